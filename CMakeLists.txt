@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.24)
+project(bitsmith VERSION 0.1.0 LANGUAGES CXX)
+
+option(BITSMITH_TESTS "Build the tests" OFF)
+option(BITSMITH_WERROR "Treat warnings as errors" OFF)
+set(BITSMITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Modules.cmake)
+
+# A module may include only what it imports here, and what those import.
+bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+bitsmith_module(format IMPORTS base)
+bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
+bitsmith_module(hub IMPORTS format LIBRARIES CURL::libcurl)
+bitsmith_module(backend IMPORTS format)
+bitsmith_module(model IMPORTS backend)
+bitsmith_module(engine IMPORTS model text)
+bitsmith_module(eval IMPORTS engine)
+bitsmith_module(quant IMPORTS backend LIBRARIES Eigen3::Eigen)
+bitsmith_module(convert IMPORTS quant model text)
+bitsmith_module(calibrate IMPORTS convert eval)
+bitsmith_module(plan IMPORTS calibrate)
+bitsmith_module(workflow IMPORTS plan hub)
+bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
+bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
+
+add_executable(bitsmith src/main.cpp)
+# Commands register themselves, so nothing refers to their object files.
+target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
+install(TARGETS bitsmith)
+
+if(BITSMITH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,58 @@
+set(BITSMITH_SOURCE_DIR ${CMAKE_CURRENT_LIST_DIR}/../src)
+cmake_path(NORMAL_PATH BITSMITH_SOURCE_DIR)
+
+set(BITSMITH_ISAS portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND BITSMITH_ISAS avx2 avx512)
+  set(BITSMITH_FLAGS_avx2 -mavx2 -mfma -mf16c)
+  set(BITSMITH_FLAGS_avx512 ${BITSMITH_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND BITSMITH_ISAS neon)
+  set(BITSMITH_FLAGS_neon -march=armv8.2-a+dotprod)
+endif()
+
+# Modules whose plain loops are hot enough to be worth -O2.
+set(BITSMITH_HOT_MODULES format backend model quant)
+
+# Makes bitsmith_NAME from src/NAME. Sources in a folder named kernels are compiled once for each
+# instruction set, with BITSMITH_ISA naming the namespace (see base/simd.h).
+function(bitsmith_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "IMPORTS;LIBRARIES")
+  set(target bitsmith_${name})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${BITSMITH_SOURCE_DIR}/${name}/*.cpp)
+  set(kernels ${sources})
+  list(FILTER kernels INCLUDE REGEX "/kernels/[^/]+$")
+  list(FILTER sources EXCLUDE REGEX "/kernels/[^/]+$")
+  list(TRANSFORM arg_IMPORTS PREPEND bitsmith_)
+  if(NOT sources)
+    add_library(${target} INTERFACE)
+    target_link_libraries(${target} INTERFACE ${arg_IMPORTS} ${arg_LIBRARIES})
+    return()
+  endif()
+
+  add_library(${target} STATIC ${sources})
+  target_include_directories(${target} PUBLIC ${BITSMITH_SOURCE_DIR})
+  target_link_libraries(${target} PUBLIC ${arg_IMPORTS} ${arg_LIBRARIES})
+  if(name IN_LIST BITSMITH_HOT_MODULES AND NOT BITSMITH_SANITIZE)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
+  if(name STREQUAL "base")
+    set_source_files_properties(${BITSMITH_SOURCE_DIR}/base/version.cpp
+                                PROPERTIES COMPILE_DEFINITIONS BITSMITH_VERSION="${PROJECT_VERSION}"
+                                           SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+  if(NOT kernels)
+    return()
+  endif()
+  foreach(isa IN LISTS BITSMITH_ISAS)
+    add_library(${target}_${isa} OBJECT ${kernels})
+    target_include_directories(${target}_${isa} PRIVATE ${BITSMITH_SOURCE_DIR})
+    target_compile_definitions(${target}_${isa} PRIVATE BITSMITH_ISA=${isa})
+    target_compile_options(${target}_${isa} PRIVATE ${BITSMITH_FLAGS_${isa}} $<$<CONFIG:Release>:-O2>)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+      # GCC 12 reports the undefined source operand inside its own AVX-512 intrinsics.
+      target_compile_options(${target}_${isa} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized -Wno-psabi)
+    endif()
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
+  endforeach()
+endfunction()

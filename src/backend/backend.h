@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/kv_cache.h"
+#include "base/rows.h"
+#include "base/thread_pool.h"
+#include "format/matrix.h"
+
+namespace bitsmith {
+
+// kInt8 rounds the inputs of affine products to int8 in groups, and keeps keys and values in 16 bits.
+enum class Activations { kFloat, kInt8 };
+// Prompt and decode kernels sum in different orders. A row's role chooses between them, never the batch size,
+// so a row's result depends neither on its neighbours nor on the number of threads.
+enum class Phase { kPrompt, kDecode };
+struct Mode {
+  Activations activations = Activations::kFloat;
+  Phase phase = Phase::kPrompt;
+};
+
+// y = x · weightᵀ
+struct Product {
+  const MatrixView* weight;
+  Rows y;
+};
+
+// The experts chosen for each row, most likely first.
+struct Routing {
+  int top_k = 0;
+  std::vector<int32_t> experts;  // [rows, top_k]
+  std::vector<float> weights;    // [rows, top_k]
+};
+
+struct Experts {
+  std::span<const MatrixView> gate, up, down;
+};
+
+// c = alpha · op(a) · op(b), or c += the same.
+struct GemmOptions {
+  bool transpose_a = false, transpose_b = false;
+  float alpha = 1;
+  bool accumulate = false;
+  bool lower_only = false;  // only c[i][j] with j ≤ i is needed; the rest of c is left unspecified
+};
+
+struct AttentionShape {
+  int heads = 0, kv_heads = 0, head_dim = 0;
+};
+
+// `length` consecutive rows of a batch, which continue one sequence from `position`.
+struct AttentionSlice {
+  KvCache* cache;
+  int64_t position, length;
+};
+
+// A gated DeltaNet's widths and its small weights.
+struct DeltaNet {
+  int key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0, conv_width = 0;
+  float norm_epsilon = 0;
+  std::span<const float> conv;            // [conv_width, channels], oldest input first
+  std::span<const float> a_log, dt_bias;  // [value_heads]
+  std::span<const float> norm_gain;       // [value_dim]
+
+  int64_t channels() const { return 2 * int64_t{key_heads} * key_dim + int64_t{value_heads} * value_dim; }
+};
+
+struct DeltaSlice {
+  float* conv_tail;  // [conv_width − 1, channels], the last inputs
+  float* state;      // [value_heads, key_dim, value_dim]
+  int64_t length;
+};
+
+struct DeltaInputs {
+  Rows qkv;  // overwritten
+  ConstRows z, a, b;
+};
+
+// Coarse operations on whole batches. Any of them may be called from inside a pool task, and then runs inline.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The kernel set: "avx512-vnni", "reference" and so on.
+  virtual std::string_view name() const = 0;
+  virtual ThreadPool& pool() const = 0;
+
+  // Rows first_row… of a weight as floats, exactly as decode_rows gives them.
+  virtual void decode(const MatrixView& weight, int64_t first_row, Rows out) = 0;
+  // Several weights applied to one input.
+  virtual void matmul(ConstRows x, std::span<const Product> products, Mode mode) = 0;
+  void matmul(const MatrixView& weight, ConstRows x, Rows y, Mode mode = {}) {
+    const Product product{&weight, y};
+    matmul(x, {&product, 1}, mode);
+  }
+  virtual void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) = 0;
+
+  // Softmax over each row of logits, then the top_k largest, ties to the lower index.
+  virtual void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) = 0;
+  // y += Σ weight · down(silu(gate x) ⊙ up x) over each row's experts.
+  virtual void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) = 0;
+
+  // Normalizes each run of gain.size() columns by itself. y may be x.
+  virtual void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) = 0;
+  // gate = silu(gate) ⊙ up
+  virtual void swiglu(Rows gate, ConstRows up) = 0;
+  // x ⊙= sigmoid(gate). A gate of one column covers the whole row.
+  virtual void sigmoid_gate(Rows x, ConstRows gate) = 0;
+  // y += x. An x with a stride of 0 adds one row to all.
+  virtual void add(ConstRows x, Rows y) = 0;
+  // Turns the pair (i, i + n) of each head, for i < n. A row of `turns` is n cosines, then n sines.
+  virtual void rope(Rows x, int head_dim, ConstRows turns) = 0;
+  // x = log softmax(x), row by row.
+  virtual void log_softmax(Rows x) = 0;
+
+  // Appends k and v to each slice's cache, then causal attention with the scale 1/√head_dim.
+  virtual void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
+                         ConstRows v, Rows out, Mode mode) = 0;
+  // Causal convolution, the gated delta rule and the gated norm. It advances each slice's state.
+  virtual void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
+                         Rows out) = 0;
+};
+
+// "cpu", or "reference" for the plain kernels that define each operation. A device that the build lacks is an error.
+std::unique_ptr<Backend> make_backend(std::string_view device, ThreadPool& pool);
+
+}  // namespace bitsmith

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/aligned_buffer.h"
+
+namespace bitsmith {
+
+// One attention layer's keys and values, in blocks of positions. The back end chooses the layout inside a block.
+// Copies share their blocks until one is written, so a snapshot costs little.
+class KvCache {
+ public:
+  static constexpr int kBlockPositions = 64;
+
+  // Makes the blocks of positions first…end−1 exist and belong to this cache alone. New blocks are zero.
+  void prepare(int64_t first, int64_t end, int64_t block_bytes);
+  uint8_t* block(int64_t index) const { return blocks_[index]->as<uint8_t>(); }
+  // Counts shared blocks in full.
+  int64_t bytes() const;
+
+ private:
+  std::vector<std::shared_ptr<AlignedBuffer>> blocks_;
+};
+
+}  // namespace bitsmith

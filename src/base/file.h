@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace bitsmith {
+
+namespace fs = std::filesystem;
+
+// Also reads pipes. A file larger than `max_bytes` is an error.
+std::string read_file(const fs::path& path, int64_t max_bytes);
+// Writes beside `path`, then renames, so a reader sees the old file or the whole new one.
+void write_file(const fs::path& path, std::string_view contents);
+
+// An open file, read and written by offset from any thread. Errors name the file and the cause.
+class File {
+ public:
+  enum class Open { kRead, kCreate, kUpdate };  // kCreate empties an existing file; kUpdate keeps it
+
+  File(const fs::path& path, Open mode);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const fs::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size() const;
+  void read_at(int64_t offset, void* data, int64_t bytes) const;
+  void write_at(int64_t offset, const void* data, int64_t bytes) const;
+  void resize(int64_t bytes) const;
+  void sync() const;
+  // An exclusive flock, held until the file is closed. False if another holds it and `wait` is off.
+  bool lock(bool wait) const;
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+// A whole file mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const fs::path& path);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&&) = delete;
+  ~MappedFile();
+
+  Bytes bytes() const { return bytes_; }
+
+ private:
+  Bytes bytes_;
+};
+
+// Takes part of a MappedFile out of the resident set. It stays readable. Never pass other memory.
+void release_mapped(Bytes range);
+// Reads part of a MappedFile in now, which is faster than a fault for each page.
+void prefault_mapped(Bytes range);
+
+}  // namespace bitsmith

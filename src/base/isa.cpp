@@ -1,0 +1,51 @@
+#include "base/isa.h"
+
+#include <cstdlib>
+#include <string>
+
+#include "base/error.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace bitsmith {
+
+std::string_view isa_name(Isa isa) {
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512-vnni", "neon"};
+  return kNames[static_cast<int>(isa)];
+}
+
+bool isa_supported(Isa isa) {
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA has F16C.
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (isa == Isa::kAvx2) return has_avx2;
+  if (isa == Isa::kAvx512) {
+    return has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  }
+#elif defined(__aarch64__) && defined(__linux__)
+  if (isa == Isa::kNeon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__aarch64__) && defined(__APPLE__)
+  if (isa == Isa::kNeon) return true;
+#endif
+  return isa == Isa::kPortable;
+}
+
+Isa active_isa() {
+  const char* variable = std::getenv("BITSMITH_ISA");
+  const std::string_view forced = variable == nullptr ? "" : variable;
+  Isa best = Isa::kPortable;
+  std::string supported;
+  for (const Isa isa : kAllIsas) {
+    if (!isa_supported(isa)) continue;
+    if (isa_name(isa) == forced) return isa;
+    best = isa;
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", isa_name(isa));
+  }
+  if (!forced.empty()) fail(ErrorKind::kUsage, "BITSMITH_ISA is '{}'; this processor runs {}", forced, supported);
+  return best;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,41 @@
+#include "format/affine.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+// Eight codes fill exactly `bits` bytes.
+void pack_codes(std::span<const uint8_t> codes, int bits, uint8_t* packed) {
+  for (size_t first = 0; first < codes.size(); first += 8, packed += bits) {
+    uint64_t word = 0;
+    for (int i = 0; i < 8; ++i) word |= uint64_t{codes[first + i]} << (i * bits);
+    std::memcpy(packed, &word, bits);
+  }
+}
+
+void unpack_codes(const uint8_t* packed, int bits, std::span<uint8_t> codes) {
+  for (size_t first = 0; first < codes.size(); first += 8, packed += bits) {
+    uint64_t word = 0;
+    std::memcpy(&word, packed, bits);
+    for (int i = 0; i < 8; ++i) codes[first + i] = static_cast<uint8_t>((word >> (i * bits)) & ((1U << bits) - 1));
+  }
+}
+
+AffineMatrix::AffineMatrix(int64_t row_count, int64_t col_count, AffineSpec affine_spec, DType type)
+    : rows(row_count),
+      cols(col_count),
+      spec(affine_spec),
+      scale_type(type),
+      codes(rows * cols * spec.bits / 8),
+      scales(rows * cols / spec.group * dtype_bytes(type)),
+      biases(scales.size()) {
+  BITSMITH_CHECK(cols % spec.group == 0);
+}
+
+MatrixView AffineMatrix::view() const {
+  return {rows, cols, Affine{spec, codes, {scale_type, scales}, {scale_type, biases}}};
+}
+
+}  // namespace bitsmith

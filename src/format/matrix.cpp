@@ -1,0 +1,108 @@
+#include "format/matrix.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/scalar.h"
+#include "format/affine.h"
+
+namespace bitsmith {
+
+namespace {
+
+Dense slice_dense(const Dense& dense, int64_t first, int64_t count) {
+  const int64_t size = dtype_bytes(dense.type);
+  return {dense.type, dense.values.subspan(first * size, count * size)};
+}
+
+float dense_at(const Dense& dense, int64_t index) {
+  float value = 0;
+  decode_floats(dense.type, dense.values.data() + index * dtype_bytes(dense.type), {&value, 1});
+  return value;
+}
+
+void decode_fp8_row(const Fp8Block& fp8, int64_t row, std::span<float> out) {
+  const int64_t cols = std::ssize(out);
+  const int64_t blocks = ceil_div(cols, fp8.block_cols);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const float scale = dense_at(fp8.scales, (fp8.first_row + row) / fp8.block_rows * blocks + block);
+    const int64_t end = std::min(cols, (block + 1) * fp8.block_cols);
+    for (int64_t c = block * fp8.block_cols; c < end; ++c) out[c] = fp8_to_float(fp8.codes[row * cols + c]) * scale;
+  }
+}
+
+void decode_affine_row(const Affine& affine, int64_t row, std::span<float> out) {
+  const auto [bits, group] = affine.spec;
+  const int64_t groups = std::ssize(out) / group;
+  uint8_t codes[128];
+  for (int64_t g = 0; g < groups; ++g) {
+    const int64_t index = row * groups + g;
+    unpack_codes(&affine.codes[index * group * bits / 8], bits, std::span(codes).first(group));
+    const float scale = dense_at(affine.scales, index), bias = dense_at(affine.biases, index);
+    for (int i = 0; i < group; ++i) out[g * group + i] = scale * static_cast<float>(codes[i]) + bias;
+  }
+}
+
+}  // namespace
+
+MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
+  BITSMITH_CHECK(first >= 0 && count >= 0 && first + count <= rows);
+  if (const auto* dense = std::get_if<Dense>(&data)) {
+    return {count, cols, slice_dense(*dense, first * cols, count * cols)};
+  }
+  if (const auto* fp8 = std::get_if<Fp8Block>(&data)) {
+    const int64_t blocks = ceil_div(cols, fp8->block_cols), start = fp8->first_row + first;
+    const auto offset = static_cast<int>(start % fp8->block_rows);
+    const Dense scales =
+        slice_dense(fp8->scales, start / fp8->block_rows * blocks, ceil_div(offset + count, fp8->block_rows) * blocks);
+    return {count, cols,
+            Fp8Block{fp8->block_rows, fp8->block_cols, offset, fp8->codes.subspan(first * cols, count * cols), scales}};
+  }
+  const auto& affine = std::get<Affine>(data);
+  const int64_t row_bytes = cols * affine.spec.bits / 8, groups = cols / affine.spec.group;
+  return {count, cols,
+          Affine{affine.spec, affine.codes.subspan(first * row_bytes, count * row_bytes),
+                 slice_dense(affine.scales, first * groups, count * groups),
+                 slice_dense(affine.biases, first * groups, count * groups)}};
+}
+
+int64_t MatrixView::bytes() const {
+  if (const auto* dense = std::get_if<Dense>(&data)) return std::ssize(dense->values);
+  if (const auto* fp8 = std::get_if<Fp8Block>(&data)) return std::ssize(fp8->codes) + std::ssize(fp8->scales.values);
+  const auto& affine = std::get<Affine>(data);
+  return std::ssize(affine.codes) + std::ssize(affine.scales.values) + std::ssize(affine.biases.values);
+}
+
+MatrixView dense_view(ConstRows values) {
+  BITSMITH_CHECK(values.stride == values.cols);
+  const Bytes bytes(reinterpret_cast<const uint8_t*>(values.data), values.rows * values.cols * sizeof(float));
+  return {values.rows, values.cols, Dense{DType::kF32, bytes}};
+}
+
+void release_mapped(const MatrixView& matrix) {
+  if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
+    release_mapped(dense->values);
+  } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
+    for (const Bytes part : {fp8->codes, fp8->scales.values}) release_mapped(part);
+  } else {
+    const auto& affine = std::get<Affine>(matrix.data);
+    for (const Bytes part : {affine.codes, affine.scales.values, affine.biases.values}) release_mapped(part);
+  }
+}
+
+void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
+  BITSMITH_CHECK(out.cols == matrix.cols && first_row + out.rows <= matrix.rows);
+  for (int64_t r = 0; r < out.rows; ++r) {
+    const int64_t row = first_row + r;
+    if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
+      decode_floats(dense->type, slice_dense(*dense, row * out.cols, out.cols).values.data(), out.row(r));
+    } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
+      decode_fp8_row(*fp8, row, out.row(r));
+    } else {
+      decode_affine_row(std::get<Affine>(matrix.data), row, out.row(r));
+    }
+  }
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "base/rows.h"
+#include "base/types.h"
+#include "format/dtype.h"
+
+namespace bitsmith {
+
+// MLX's affine format: weight = scale · code + bias, for each `group` consecutive inputs of a row.
+struct AffineSpec {
+  int bits = 4;    // 2, 3, 4, 5, 6 or 8
+  int group = 64;  // 32, 64 or 128
+  bool operator==(const AffineSpec&) const = default;
+};
+
+// Row-major F32, F16 or BF16 values.
+struct Dense {
+  DType type = DType::kF32;
+  Bytes values;
+};
+
+// E4M3 codes times one scale for each block. `first_row` is the place of row 0 inside its block.
+struct Fp8Block {
+  int block_rows = 0, block_cols = 0, first_row = 0;
+  Bytes codes;
+  Dense scales;  // [ceil((first_row + rows) / block_rows), ceil(cols / block_cols)]
+};
+
+// Each row of codes is a little-endian bit stream.
+struct Affine {
+  AffineSpec spec;
+  Bytes codes;
+  Dense scales, biases;  // [rows, cols / group], of one type
+};
+
+// One [out, in] matrix as it lies in a file. It owns nothing and may be unaligned.
+// A stack of experts is a vector of these, so fused and per-expert files look alike.
+struct MatrixView {
+  int64_t rows = 0, cols = 0;
+  std::variant<Dense, Fp8Block, Affine> data;
+
+  MatrixView slice_rows(int64_t first, int64_t count) const;
+  int64_t bytes() const;
+};
+
+// Views contiguous floats as a weight.
+MatrixView dense_view(ConstRows values);
+
+// Takes a matrix of a mapped file out of the resident set; it stays readable. Never pass one that lies in memory.
+void release_mapped(const MatrixView& matrix);
+
+// The plain definition of every format: rows first_row… as float32, with no rounding to a 16-bit type.
+// Backend::decode gives the same values faster.
+void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out);
+
+}  // namespace bitsmith

@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+
+# Test code is only glue, and compiles three times as fast unoptimized.
+add_compile_options(-O0)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC bitsmith_base GTest::gmock)
+set_source_files_properties(support/files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_DEFINITIONS BITSMITH_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+# One program for each module, from the folder of the same name.
+foreach(module base format text hub backend model engine eval quant convert calibrate plan workflow server)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${module}/*.cpp)
+  if(sources)
+    add_executable(test_${module} ${sources})
+    target_link_libraries(test_${module} PRIVATE test_support bitsmith_${module} GTest::gmock_main)
+    # Tests of code that runs a model make one with `synth`.
+    if(module MATCHES "^(model|engine|eval|server)$")
+      target_link_libraries(test_${module} PRIVATE bitsmith_convert)
+    endif()
+    add_test(NAME ${module} COMMAND test_${module} --gtest_brief=1)
+  endif()
+endforeach()
