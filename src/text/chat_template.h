@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace bitsmith {
+
+struct ChatMessage {
+  std::string role, content;
+};
+
+// The pointers are borrowed for the call, and may be null.
+struct ChatOptions {
+  const Json* tools = nullptr;      // OpenAI's array of tools
+  const Json* variables = nullptr;  // an object of further template variables, such as enable_thinking
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;  // the prompt ends inside the last message; overrides the flag above
+};
+
+// Brings messages as clients send them into the form that templates expect: null content becomes empty, text parts are
+// joined, tool arguments given as a string become an object, "developer" becomes "system", and leading system messages
+// become one. A malformed message is an error that names it.
+Json normalize_messages(const Json& messages);
+
+// A model's Jinja chat template, rendered as transformers does. Copies share it, and any thread may render.
+class ChatTemplate {
+ public:
+  // From chat_template.jinja, tokenizer_config.json or chat_template.json. Nothing if the folder has no template.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& folder);
+  // `named_tokens` is an object such as {"bos_token": "<s>"}. `name` says in an error where the source came from.
+  ChatTemplate(std::string_view source, std::string_view name, const Json* named_tokens = nullptr);
+
+  // Normalizes the messages first. A chat that the template refuses is an ErrorKind::kInput with its reason.
+  // Encode the result with AddSpecial::kNo.
+  std::string render(const Json& messages, const ChatOptions& options = {}) const;
+  std::string render(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
+
+  const std::string& source() const;
+
+ private:
+  struct State;
+  ChatTemplate() = default;
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+
+namespace bitsmith {
+
+inline constexpr int kMaxTokenId = 4'000'000;
+inline constexpr int64_t kMaxEncodeBytes = 1'000'000'000;
+
+// Whether encode() puts the tokenizer's own frame, such as a begin-of-text token, around the text. Markers written
+// in the text, such as <|im_start|>, become one token either way. A rendered chat takes kNo.
+enum class AddSpecial { kNo, kYes };
+enum class SkipSpecial { kNo, kYes };
+
+// A BPE tokenizer from tokenizer.json. It never changes: copies share their tables, and any thread may use it.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, and the named and stop tokens from the configs beside it.
+  static Tokenizer load(const std::filesystem::path& folder);
+  // From the text of a tokenizer.json alone. `name` says in an error where it came from.
+  static Tokenizer parse(std::string_view json, std::string_view name);
+
+  // Text that is not UTF-8 is an error.
+  std::vector<Token> encode(std::string_view text, AddSpecial add = AddSpecial::kNo) const;
+  // Always valid UTF-8: broken bytes become U+FFFD. Ids without text are left out.
+  std::string decode(std::span<const Token> tokens, SkipSpecial skip = SkipSpecial::kNo) const;
+
+  // One more than the largest id. A model's head may have more rows.
+  int size() const;
+  // False for padding rows and any other id that names no token. Those must never be sampled.
+  bool has_text(Token token) const;
+  // What the token adds in the middle of a text; it may be part of a character. Empty without text.
+  std::string_view token_bytes(Token token) const;
+  // The token as tokenizer.json spells it: "Ġthe", "<|im_end|>".
+  std::string_view token_name(Token token) const;
+  std::optional<Token> find_token(std::string_view name) const;
+  bool is_special(Token token) const;
+
+  std::optional<Token> bos_token() const;
+  std::optional<Token> eos_token() const;
+  // Every end token that config.json, generation_config.json or the tokenizer's config names, sorted.
+  std::span<const Token> stop_tokens() const;
+  bool is_stop(Token token) const;
+
+  // SHA-256 over every id and its name. Equal fingerprints mean that ids have the same meaning.
+  std::string fingerprint() const;
+
+ private:
+  friend class Detokenizer;
+  struct State;
+  explicit Tokenizer(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace bitsmith
