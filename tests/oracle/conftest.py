@@ -1,0 +1,94 @@
+"""Fixtures for tests that run the built program and compare it with libraries that we did not write."""
+
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+# MLX would otherwise call a C++ compiler at run time for each fused operation.
+os.environ.setdefault("MLX_DISABLE_COMPILE", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+ROOT = Path(__file__).resolve().parents[2]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def program() -> Path:
+    """build/bitsmith, or the program that BITSMITH_PROGRAM names."""
+    path = Path(os.environ.get("BITSMITH_PROGRAM", ROOT / "build" / "bitsmith")).resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is not built; run scripts/setup", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(program):
+    """run("report", folder) checks the exit status and returns the finished process, with text output."""
+
+    def run_program(*arguments, status=0, input=None, env=None, timeout=600):
+        command = [str(program), *map(str, arguments)]
+        result = subprocess.run(
+            command,
+            input=input or "",
+            capture_output=True,
+            encoding="utf-8",
+            env=os.environ | (env or {}),
+            timeout=timeout,
+            check=False,
+        )
+        assert result.returncode == status, f"{' '.join(command)} exited with {result.returncode}:\n{result.stderr}"
+        return result
+
+    return run_program
+
+
+@pytest.fixture(scope="session")
+def run_json(run):
+    """Like run, with --json added; returns the parsed value."""
+    return lambda *arguments, **options: json.loads(run(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def real_model() -> Path:
+    """The folder of a small real model. Skips only if it is not cached and the hub cannot be reached."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    try:
+        return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    except LocalEntryNotFoundError as error:
+        pytest.skip(f"{REAL_MODEL} is not cached and the hub cannot be reached: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model(family) is the folder of a random model with a tokenizer and a chat template. Do not change it.
+
+    family: llama, qwen2, qwen3, qwen3_moe, qwen3_5 or qwen3_5_moe.
+    dtype: bfloat16, float16, float32 or fp8.
+    full: with the vision tower and nested config of a qwen3_5 release, not text-only.
+    fused: one tensor for all experts, not one for each.
+    Other keywords replace config values.
+    """
+    import tiny_models
+
+    @functools.cache
+    def make(family, dtype, full, fused, overrides):
+        folder = tmp_path_factory.mktemp("tiny") / f"{family} {dtype}"
+        if fused:
+            tiny_models.rewrite(make(family, dtype, full, False, overrides), folder, tiny_models.fuse_experts)
+        elif dtype == "fp8":
+            tiny_models.rewrite(make(family, "bfloat16", full, False, overrides), folder, tiny_models.encode_fp8)
+        else:
+            tiny_models.write_model(folder, family, dtype, full, json.loads(overrides))
+        return folder
+
+    def folder_of(family, dtype="bfloat16", full=False, fused=False, **overrides):
+        return make(family, dtype, full, fused, json.dumps(overrides, sort_keys=True))
+
+    return folder_of
