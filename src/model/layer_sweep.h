@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "model/forward.h"
+#include "model/row_store.h"
+
+namespace bitsmith {
+
+using Sequence = std::vector<Token>;
+
+struct SweepOptions {
+  // Scratch grows with this. So does the use that each expert gets from one reading of its weights.
+  int64_t chunk_rows = 4096;
+  // Hidden rows that take more than this go to disk.
+  int64_t max_memory = int64_t{1} << 30;
+  fs::path spill_folder = {};  // empty: the system's temporary folder
+  Activations activations = Activations::kFloat;
+};
+
+// The hidden rows of many sequences, end to end. All of them pass one layer before the next is touched, so only
+// that layer's weights need be resident. A copy is a snapshot to resume from.
+//
+// Rows go through in chunks: whole sequences, or consecutive parts of one that is longer than a chunk. Two sweeps over
+// the same sequences have the same chunks. Copies share their scratch, so use them from one thread.
+class LayerSweep {
+ public:
+  // Starts from the embedding in `ends`. Tokens must be below config.vocab.
+  LayerSweep(Backend& backend, const Weights& ends, std::span<const Sequence> sequences, SweepOptions options = {});
+
+  int64_t rows() const { return hidden_.rows(); }
+  int64_t sequence_count() const { return std::ssize(starts_) - 1; }
+  // The first row of a sequence; of sequence_count(), rows().
+  int64_t first_row(int64_t sequence) const { return starts_[sequence]; }
+
+  // An observer sees each chunk once, in row order. If it returns false, it must do so for every chunk.
+  // The caller releases the layer when it has done with it.
+  void run_mixer(const Weights& layer, Observer* observer = nullptr);
+  void run_feed_forward(const Weights& layer, Observer* observer = nullptr);
+  void run_layer(const Weights& layer, Observer* observer = nullptr);
+  // Turns the rows into the head's input.
+  void run_final_norm(const Weights& ends);
+
+  const RowStore& hidden() const { return hidden_; }
+  // For restoring saved rows.
+  RowStore& hidden() { return hidden_; }
+  // Calls visit(first row, rows) for each chunk in order.
+  void for_each_chunk(FunctionRef<void(int64_t, ConstRows)> visit) const;
+
+ private:
+  struct Chunk {
+    int64_t first_row = 0, rows = 0;
+    bool partial = false;  // one slice of a long sequence
+    std::vector<Slice> slices = {};
+  };
+  struct Scratch {
+    Workspace workspace;
+    RowBuffer spilled;
+  };
+
+  void cut_into_chunks();
+  void update(Observer* observer, FunctionRef<void(Rows, const Pass&)> step);
+
+  Backend* backend_;
+  SweepOptions options_;
+  std::vector<int64_t> starts_;
+  std::vector<Chunk> chunks_;
+  RowStore hidden_;
+  std::shared_ptr<Scratch> scratch_;
+};
+
+}  // namespace bitsmith
