@@ -1,0 +1,274 @@
+#include "base/simd.h"
+#include "quant/group_kernels.h"
+
+namespace bitsmith::BITSMITH_ISA {
+namespace {
+
+constexpr int kClipSteps = 16;
+constexpr float kClipStep = 0.0125F;
+
+// The search moves each end of a group's range inward by these fractions of a code step.
+constexpr int kStarts = 6;
+constexpr float kInsets[kStarts] = {-0.15F, 0.05F, 0.25F, 0.45F, 0.65F, 0.9F};
+constexpr int kRefits = 2;
+
+struct Grid {
+  VecF scale, bias;
+};
+
+struct Range {
+  VecF low, high;
+};
+
+BITSMITH_INLINE Grid pick(VecI first, Grid a, Grid b) { return {first ? a.scale : b.scale, first ? a.bias : b.bias}; }
+
+template <int kDropped>
+BITSMITH_INLINE VecF round_mantissa(VecF value) {
+  const auto bits = (VecU)value;
+  return (VecF)((bits + ((1U << (kDropped - 1)) - 1) + ((bits >> kDropped) & 1)) >> kDropped << kDropped);
+}
+
+// The nearest value that `type` holds.
+BITSMITH_INLINE VecF stored(VecF value, DType type) {
+  if (type == DType::kBf16) return round_mantissa<16>(value);
+  if (type != DType::kF16) return value;
+  const VecF size = abs(value);
+  VecF rounded = size < 0x1p-14F ? (size + 0.5F) - 0.5F : round_mantissa<13>(size);
+  rounded = rounded > 65504.0F ? splat(__builtin_inff()) : rounded;
+  return (VecF)((VecU)rounded | ((VecU)value & 0x80000000U));
+}
+
+// kLanes rows of a tile.
+struct Lanes {
+  const GroupProblem& problem;
+  GroupTile& tile;
+  int first;
+
+  BITSMITH_INLINE VecF weight(int j) const { return load(&tile.weights[j][first]); }
+  BITSMITH_INLINE VecF top_code() const { return splat(static_cast<float>((1 << problem.bits) - 1)); }
+  BITSMITH_INLINE Grid as_stored(Grid grid) const {
+    return {stored(grid.scale, problem.scale_type), stored(grid.bias, problem.scale_type)};
+  }
+
+  Range range() const {
+    Range range{weight(0), weight(0)};
+    for (int j = 1; j < problem.size; ++j) range = {min(range.low, weight(j)), max(range.high, weight(j))};
+    return range;
+  }
+
+  template <class CodeOf>
+  BITSMITH_INLINE void finish(Grid grid, const CodeOf& code_of) const {
+    VecF error{}, energy{};
+    for (int j = 0; j < problem.size; ++j) {
+      const VecF code = code_of(j);
+      const VecF miss = weight(j) - (grid.scale * code + grid.bias);
+      error = fma(miss, miss, error);
+      energy = fma(weight(j), weight(j), energy);
+      store(&tile.codes[j][first], code);
+    }
+    store(tile.scales + first, grid.scale);
+    store(tile.biases + first, grid.bias);
+    store(tile.error + first, error);
+    store(tile.energy + first, energy);
+  }
+};
+
+BITSMITH_INLINE VecF nearest_code(VecF position, VecF top_code) { return round(min(max(position, VecF{}), top_code)); }
+
+// MLX's grid, before it is stored: zero and the end of larger magnitude both lie on it.
+BITSMITH_INLINE Grid stock_grid(Range range, VecF top_code) {
+  const VecI low_is_edge = abs(range.low) > abs(range.high);
+  const VecF step = max((range.high - range.low) / top_code, splat(1e-7F));
+  const VecF scale = low_is_edge ? step : -step;
+  const VecF edge = low_is_edge ? range.low : range.high;
+  const VecF zero_code = round(edge / scale);
+  return pick(zero_code != 0, {edge / zero_code, edge}, {scale, VecF{}});
+}
+
+BITSMITH_INLINE VecF stock_code(VecF weight, Range range, Grid grid, VecF top_code) {
+  return nearest_code((min(max(weight, range.low), range.high) - grid.bias) / grid.scale, top_code);
+}
+
+void finish_stock(const Lanes& lanes, Range range) {
+  const VecF top_code = lanes.top_code();
+  const Grid grid = stock_grid(range, top_code);
+  lanes.finish(lanes.as_stored(grid), [&](int j) { return stock_code(lanes.weight(j), range, grid, top_code); });
+}
+
+void round_lanes(const Lanes& lanes) { finish_stock(lanes, lanes.range()); }
+
+void clip_lanes(const Lanes& lanes) {
+  const VecF top_code = lanes.top_code();
+  const Range full = lanes.range();
+  Range best = full;
+  VecF best_error = splat(__builtin_inff());
+  for (int step = 0; step < kClipSteps; ++step) {
+    const float factor = 1 - kClipStep * static_cast<float>(step);
+    const DType type = step == 0 ? DType::kF32 : lanes.problem.scale_type;
+    const Range range{stored(full.low * factor, type), stored(full.high * factor, type)};
+    const Grid grid = stock_grid(range, top_code);
+    const Grid kept = lanes.as_stored(grid);
+    VecF error{};
+    for (int j = 0; j < lanes.problem.size; ++j) {
+      const VecF miss = lanes.weight(j) - (kept.scale * stock_code(lanes.weight(j), range, grid, top_code) + kept.bias);
+      error = fma(miss, miss, error);
+    }
+    const VecI better = error < best_error;
+    best = {better ? range.low : best.low, better ? range.high : best.high};
+    best_error = better ? error : best_error;
+  }
+  finish_stock(lanes, best);
+}
+
+enum class Metric { kPlain, kWeighted, kCoupled };
+
+// Tries many grids. Each try chooses codes, then moves the grid to the least-squares line through them.
+// With coupling, the codes are chosen last to first, each making up for the errors of those before it,
+// and weights, codes and the constant 1 all enter the line fit as v[j] + Σₖ coupling[j][k] · v[k].
+template <Metric kMetric>
+class Search {
+ public:
+  explicit Search(const Lanes& lanes) : lanes_(lanes), problem_(lanes.problem), top_code_(lanes.top_code()) {
+    for (int j = 0; j < problem_.size; ++j) {
+      targets_[j] = lanes.weight(j);
+      ones_[j] = 1;
+      if constexpr (kCoupled) {
+        for (int k = j + 1; k < problem_.size; ++k) {
+          targets_[j] = fma(splat(coupling(j, k)), lanes.weight(k), targets_[j]);
+          ones_[j] += coupling(j, k);
+        }
+      }
+      one_one_ += (kMetric == Metric::kPlain ? 1 : problem_.importance[j]) * ones_[j] * ones_[j];
+    }
+  }
+
+  void run() {
+    const Range range = lanes_.range();
+    coded_on_ = best_ = lanes_.as_stored(stock_grid(range, top_code_));
+    try_grid(best_);
+    const VecF step = (range.high - range.low) / top_code_;
+    for (const float low_inset : kInsets) {
+      const VecF low = range.low + step * low_inset;
+      Grid grids[kStarts];
+      for (int i = 0; i < kStarts; ++i) {
+        grids[i] = lanes_.as_stored({(range.high - step * kInsets[i] - low) / top_code_, low});
+      }
+      // Coupled tries wait on each code in turn, so several run together.
+      constexpr int kTogether = kCoupled ? kStarts : 1;
+      for (int i = 0; i < kStarts; i += kTogether) try_grids<kTogether>(grids + i);
+    }
+    for (int refit = 0; refit < kRefits; ++refit) try_grid(best_);
+
+    VecF codes[kMaxGroup][1];
+    Sums unused[1];
+    choose_codes<1>(kCoupled ? &coded_on_ : &best_, codes, unused);
+    lanes_.finish(best_, [&](int j) { return codes[j][0]; });
+  }
+
+ private:
+  static constexpr bool kCoupled = kMetric == Metric::kCoupled;
+
+  // Weighted products of the miss, the code and the constant 1.
+  struct Sums {
+    VecF miss_miss{}, miss_code{}, miss_one{}, code_code{}, code_one{};
+  };
+
+  BITSMITH_INLINE float coupling(int j, int k) const { return problem_.coupling[j * problem_.size + k]; }
+
+  BITSMITH_INLINE void add(Sums& sums, int j, VecF miss, VecF code) const {
+    const VecF weighted_miss = kMetric == Metric::kPlain ? miss : miss * problem_.importance[j];
+    const VecF weighted_code = kMetric == Metric::kPlain ? code : code * problem_.importance[j];
+    sums.miss_miss = fma(weighted_miss, miss, sums.miss_miss);
+    sums.miss_code = fma(weighted_miss, code, sums.miss_code);
+    sums.code_code = fma(weighted_code, code, sums.code_code);
+    sums.miss_one = kCoupled ? fma(weighted_miss, splat(ones_[j]), sums.miss_one) : sums.miss_one + weighted_miss;
+    sums.code_one = kCoupled ? fma(weighted_code, splat(ones_[j]), sums.code_one) : sums.code_one + weighted_code;
+  }
+
+  template <int kCount>
+  BITSMITH_INLINE void choose_codes(const Grid* grids, VecF (*codes)[kCount], Sums* sums) const {
+    VecF inverse[kCount];
+    for (int i = 0; i < kCount; ++i) inverse[i] = grids[i].scale != 0 ? 1 / grids[i].scale : VecF{};
+    for (int j = problem_.size - 1; j >= 0; --j) {
+      VecF carried[kCount] = {};
+      if constexpr (kCoupled) {
+        for (int k = problem_.size - 1; k > j; --k) {
+#pragma GCC unroll 8
+          for (int i = 0; i < kCount; ++i) carried[i] = fma(splat(coupling(j, k)), codes[k][i], carried[i]);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kCount; ++i) {
+        const VecF target = kCoupled ? fma(grids[i].bias, splat(-ones_[j]), targets_[j]) : targets_[j] - grids[i].bias;
+        codes[j][i] = nearest_code(kCoupled ? fma(target, inverse[i], -carried[i]) : target * inverse[i], top_code_);
+        const VecF code = kCoupled ? codes[j][i] + carried[i] : codes[j][i];
+        add(sums[i], j, fma(-grids[i].scale, code, target), code);
+      }
+    }
+  }
+
+  BITSMITH_INLINE void keep_if_better(Grid coded_on, Grid grid, VecF loss) {
+    const VecI better = loss < best_loss_;
+    coded_on_ = pick(better, coded_on, coded_on_);
+    best_ = pick(better, grid, best_);
+    best_loss_ = better ? loss : best_loss_;
+  }
+
+  BITSMITH_INLINE void refit(Grid grid, const Sums& sums) {
+    keep_if_better(grid, grid, sums.miss_miss);
+    const VecF mean_code = sums.code_one / one_one_;
+    const VecF spread = sums.code_code - mean_code * sums.code_one;
+    const VecF slope = spread > sums.code_code * 1e-5F ? (sums.miss_code - mean_code * sums.miss_one) / spread : VecF{};
+    // The bias is fitted to the scale as stored, and the loss is that of both as stored.
+    const VecF scale = stored(grid.scale + slope, problem_.scale_type);
+    const VecF scale_change = scale - grid.scale;
+    const VecF bias = stored(grid.bias + (sums.miss_one / one_one_ - scale_change * mean_code), problem_.scale_type);
+    const VecF bias_change = bias - grid.bias;
+    const VecF loss =
+        sums.miss_miss + bias_change * (bias_change * one_one_ - 2 * sums.miss_one) +
+        scale_change * (scale_change * sums.code_code + 2 * (bias_change * sums.code_one - sums.miss_code));
+    keep_if_better(grid, {scale, bias}, loss);
+  }
+
+  template <int kCount>
+  void try_grids(const Grid* grids) {
+    VecF codes[kMaxGroup][kCount];
+    Sums sums[kCount];
+    choose_codes<kCount>(grids, codes, sums);
+    for (int i = 0; i < kCount; ++i) refit(grids[i], sums[i]);
+  }
+  void try_grid(Grid grid) { try_grids<1>(&grid); }
+
+  const Lanes& lanes_;
+  const GroupProblem& problem_;
+  VecF top_code_;
+  VecF targets_[kMaxGroup];
+  Grid coded_on_{}, best_{};  // the best codes were chosen on the first, and fit the second best
+  VecF best_loss_ = splat(__builtin_inff());
+  float ones_[kMaxGroup];
+  float one_one_ = 0;
+};
+
+void search_lanes(const Lanes& lanes) {
+  if (lanes.problem.coupling != nullptr) {
+    Search<Metric::kCoupled>(lanes).run();
+  } else if (lanes.problem.importance != nullptr) {
+    Search<Metric::kWeighted>(lanes).run();
+  } else {
+    Search<Metric::kPlain>(lanes).run();
+  }
+}
+
+template <void (*kKernel)(const Lanes&)>
+void over_tile(const GroupProblem& problem, GroupTile& tile) {
+  for (int first = 0; first < kTileRows; first += kLanes) kKernel({problem, tile, first});
+}
+
+}  // namespace
+
+const GroupKernels& group_kernels() {
+  static constexpr GroupKernels kKernels{over_tile<round_lanes>, over_tile<clip_lanes>, over_tile<search_lanes>};
+  return kKernels;
+}
+
+}  // namespace bitsmith::BITSMITH_ISA
