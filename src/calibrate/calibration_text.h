@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/layer_sweep.h"
+
+namespace bitsmith {
+
+inline constexpr int64_t kMaxCalibrationTokens = 16'777'216;
+
+struct CalibrationRequest {
+  std::vector<fs::path> files;  // none: the model writes its own text
+  int64_t tokens = 0;           // 0: default_calibration_tokens
+};
+
+// Four tokens for each input of an average expert, and at least 32,768.
+int64_t default_calibration_tokens(const ModelConfig& config);
+
+// Sequences of unequal length, with no padding. Files get equal shares, and each share is spread over its file.
+// Writing text is slow, so it is kept in `cache_folder` if that is given. The folder must belong to this source alone.
+std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
+                                       const fs::path& cache_folder = {});
+
+int64_t token_count(std::span<const Sequence> sequences);
+// SHA-256 of the tokens and of where the sequences end.
+std::string text_fingerprint(std::span<const Sequence> sequences);
+
+// What the model is asked when it writes its own text.
+std::span<const std::string_view> calibration_prompts();
+
+}  // namespace bitsmith
