@@ -7,24 +7,24 @@ namespace {
 // A short run gets only the first few, so the kinds take turns: prose, code, maths, tools, languages, conversation.
 constexpr std::string_view kCalibrationPrompts[] = {
     "Write an encyclopedia entry on the Hanseatic League: its founding, chief towns, wars and decline, with dates.",
-    "Write a Python class for a least-recently-used cache, with type hints, docstrings and three unit tests.",
+    "Write a Python class for a bank account that keeps a ledger, with type hints, docstrings and three unit tests.",
     "A bakery sells rolls at $0.75 each or $8 a dozen. Priya needs 41 rolls and pays with a $50 note. What is the most "
     "change she can get? Work step by step.",
     R"(You may call this function: {"name": "find_trains", "description": "List trains between two stations", "parameters": {"type": "object", "properties": {"origin": {"type": "string"}, "destination": {"type": "string"}, "date": {"type": "string", "description": "YYYY-MM-DD"}}, "required": ["origin", "destination"]}}
 Reply with the call as JSON inside <tool_call></tool_call>. I need to get from Lyon to Turin on 3 May 2031.)",
-    "请用中文介绍大运河的历史，以及它对沿岸城市经济和文化的影响。",
+    "请用中文讲讲茶叶的种类、制作方法，以及它是怎样传到世界各地的。",
     "My flatmate keeps borrowing my things without asking, and I hate confrontation. What could I say to her?",
-    "Erkläre auf Deutsch, wie eine Wärmepumpe funktioniert und wann sie sich in einem Altbau lohnt.",
+    "Erkläre auf Deutsch, wie Gletscher entstehen und wie sie die Landschaft der Alpen geformt haben.",
     "Continue this news report: \"Officials closed the harbour on Tuesday after a cargo ship lost power and drifted",
     "Объясни по-русски, почему Байкал считают уникальным озером и какие угрозы ему грозят.",
-    "Complete this function.\n\ndef merge_intervals(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:\n"
-    "    \"\"\"Join overlapping spans.\n    >>> merge_intervals([(1, 3), (2, 5), (8, 9)])\n    [(1, 5), (8, 9)]\n"
+    "Complete this function.\n\ndef run_lengths(text: str) -> list[tuple[str, int]]:\n"
+    "    \"\"\"Count each run of one letter.\n    >>> run_lengths('aab')\n    [('a', 2), ('b', 1)]\n"
     "    \"\"\"",
     "Describe en español la vida en Tenochtitlan antes de 1519: mercados, agricultura, escuelas y religión.",
     "Find all real x with 2x^2 - 7x + 3 < 0, then integrate the polynomial over that interval. Use LaTeX.",
     "اشرح باللغة العربية كيف تتكوّن الكثبان الرملية، وكيف تتكيف النباتات والحيوانات مع الصحراء.",
     "Write a short biography of a nineteenth-century woman scientist, as a reference work would.",
-    "हिंदी में समझाइए कि मानसून कैसे बनता है और भारत की खेती पर उसका क्या असर पड़ता है।",
+    "हिंदी में समझाइए कि चंद्रग्रहण क्यों होता है और वैज्ञानिक उससे क्या सीखते हैं।",
     R"(Tools: [{"name": "stock.lookup", "parameters": {"sku": "string", "warehouse": "integer"}}, {"name": "order.create", "parameters": {"sku": "string", "quantity": "integer", "express": "boolean"}}]
 Check warehouses 2 and 7 for item KB-4410, then order 25 by express. Give each call as a JSON object with "name" and "arguments", and explain them.)",
 
@@ -34,11 +34,11 @@ Check warehouses 2 and 7 for item KB-4410, then order 25 by express. Give each c
     "Rewrite this more politely, then in ten words: \"Your invoice is wrong again. Fix it today or we cancel.\"",
     "日本語で、江戸時代の町人の暮らしと娯楽について詳しく説明してください。",
     "Compare type 1 and type 2 diabetes in a table: causes, symptoms, diagnosis and treatment.",
-    "Write a SQL query for each customer's three largest orders of last year, and suggest indexes for it.",
+    "Design SQL tables for a hotel, write a query for the rooms free on given dates, and suggest indexes.",
     "Explique en français les causes et les conséquences de la révolution de 1848.",
     "Summarize a famous football final as a sports almanac would: teams, scorers, minutes, attendance and aftermath.",
-    "A tank holds 1,200 litres. One pipe fills 35 litres a minute and a leak loses 11. It starts a quarter full. "
-    "How long until it overflows? Show the arithmetic.",
+    "A farmer has 120 hens. Three quarters lay an egg a day, and she sells boxes of 6 for $2.50. "
+    "What does she earn in a week? Show the arithmetic.",
     R"(A call to get_forecast returned <tool_response>{"city": "Tromsø", "days": [{"high": -2, "low": -9, "snow_cm": 14}, {"high": 1, "low": -4, "snow_cm": 0}], "wind_kph": 46}</tool_response>
 Tell me which day is better for a hike, and write the JSON call that would fetch the same for Bodø.)",
     "用中文解释什么是动态规划，并用 Python 写出最长公共子序列的解法。",
@@ -54,15 +54,15 @@ Tell me which day is better for a hike, and write the JSON call that would fetch
     "Give me ten names for a bicycle repair shop, each with a slogan and a fitting emoji.",
     "Describe the design, armament and service history of an early twentieth-century battleship.",
     R"(Define a JSON Schema for a function that books a meeting room (date, start, minutes, attendees, optional projector). Then show two valid calls and one invalid call.)",
-    "Расскажи о развитии железных дорог в XIX веке: даты, инженеры, главные линии.",
-    "Five friends sit in a row. Bo is not at an end, Cy is just left of Di, and Al is two seats from Ed. List every "
-    "possible seating, reasoning carefully.",
+    "Расскажи, как была открыта периодическая таблица элементов: даты, учёные, споры.",
+    "Of nine coins that look alike, one is lighter. Find it in two weighings, then say how many coins four weighings "
+    "can handle, reasoning carefully.",
     "Write a Rust function that parses \"key=value\" lines into a HashMap and returns a proper error type.",
     "Spiega in italiano come si prepara un risotto ai funghi, con dosi e tempi.",
     "What is the difference between a trademark, a patent and a copyright? Draft a short licence clause as well.",
     "اكتب مقالة قصيرة عن بيت الحكمة في بغداد وأثره في الرياضيات والطب والترجمة.",
     "Explain how CRISPR edits a gene, first to a child and then to a biochemistry student.",
-    "Two dice are rolled until their sum is 7 or 11. What is the expected number of rolls, and the chance of ending on 11?",
+    "A test finds 95% of faulty chips and flags 2% of good ones. One chip in 80 is faulty. How far can a flag be trusted?",
     "Schreibe einen Lexikonartikel über die Geschichte der Stadt Leipzig vom Mittelalter bis heute.",
     "Write Python functions to test for a palindrome, count vowels, flatten a nested list and find the nth prime.",
 

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "calibrate/calibration_text.h"
+#include "calibrate/layer_job.h"
+
+// Quantizes a model one layer at a time, fitting each to what the quantized layers before it give on some text.
+namespace bitsmith {
+
+struct CalibrationSettings {
+  std::function<RoleTarget(const TensorInfo&)> target_of;
+  DType dtype = DType::kBf16;
+  int64_t max_memory = 0;  // 0: three quarters of the machine's, and no more than the job can use
+  // For spilled rows and the state to resume from. The caller empties it if the source or the targets change, and
+  // removes it at the end. If it is empty, nothing is saved.
+  fs::path work_folder = {};
+};
+
+// Takes every tensor of the source once, from one thread. After a resumption it takes those not yet committed.
+class CalibrationSink {
+ public:
+  virtual ~CalibrationSink() = default;
+  // tensor.count matrices. Their sums compare with the source as if no scales had been folded in.
+  virtual void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) = 0;
+  // An unquantized tensor that had scales folded into it. A norm comes as its gain.
+  virtual void write_changed(const TensorInfo& tensor, std::span<const float> values) = 0;
+  virtual void write_unchanged(const TensorInfo& tensor) = 0;
+  // What has been written must survive a kill from now on. The last layer committed may be written once more.
+  virtual void commit() = 0;
+};
+
+struct CalibrationEstimate {
+  int64_t memory_bytes = 0, disk_bytes = 0;  // the disk is the work folder's, without the output
+  double multiply_adds = 0;                  // without any writing of text
+};
+
+// Reads headers only. It is an error if settings.max_memory is too little.
+CalibrationEstimate estimate_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
+                                         int threads);
+
+struct ExpertCoverage {
+  int layer = 0;
+  int unreached = 0;  // these got the uncalibrated search
+  int rare = 0;       // reached by fewer tokens than a quarter of their inputs
+  int64_t fewest_tokens = 0, median_tokens = 0;
+};
+
+struct CalibrationReport {
+  int64_t tokens = 0, sequences = 0;
+  std::string text_sha256;
+  std::vector<ExpertCoverage> coverage;  // of each layer with experts
+  int64_t fallbacks = 0;                 // matrices without usable statistics, which got the uncalibrated search
+};
+
+// {"tokens", "sequences", "text_sha256", "uncalibrated_matrices", "experts": [{"layer", "unreached", ...}]}
+Json to_json(const CalibrationReport& report);
+
+// Notes its estimate first and thinly reached experts last, and shows progress in between. It resumes after the last
+// layer that an earlier run on the same text finished. The bytes depend neither on that, nor on threads or memory.
+CalibrationReport calibrate(const ModelFiles& source, std::span<const Sequence> text,
+                            const CalibrationSettings& settings, CalibrationSink& sink, Backend& backend);
+
+}  // namespace bitsmith

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "model/layer_sweep.h"
+#include "quant/quantizer.h"
+
+namespace bitsmith {
+
+struct RoleTarget {
+  std::optional<AffineSpec> spec;  // none: it stays unquantized
+  Method method = Method::kCalibrated;
+
+  bool calibrated() const { return spec && method == Method::kCalibrated; }
+};
+
+struct LayerSettings {
+  std::array<RoleTarget, kRoleCount> targets;
+  DType dtype = DType::kBf16;
+  // Fit each tensor to the source's own inputs and outputs, and change no other for its sake.
+  bool independent = false;
+  // A thread for each expert is faster than sharing out each product, and takes more memory. The bytes are the same.
+  bool experts_in_parallel = true;
+};
+
+struct RoleResult {
+  std::vector<Quantized> matrices;  // one for each expert; the sums are against the source, with any scaling undone
+  std::vector<float> floats;        // the new values of an unquantized tensor that had scales folded into it
+};
+
+struct LayerResult {
+  std::array<RoleResult, kRoleCount> roles;
+  std::vector<int64_t> expert_tokens;  // how many calibration tokens chose each expert
+  int64_t fallbacks = 0;               // matrices with no usable statistics, which got the plain search
+};
+
+// The hidden rows of the calibration text before one layer, in the source and in the model quantized so far.
+struct Streams {
+  LayerSweep teacher, student;
+};
+
+// Quantizes a layer, and moves both streams past it.
+LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);
+
+// Quantizes the head after the last layer. If it is tied, the target and the result are kEmbedding's.
+LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend);
+
+// An embedding that is not the head has no inputs to calibrate on.
+Quantized quantize_embedding(const Weights& ends, const LayerSettings& settings, Backend& backend);
+
+}  // namespace bitsmith
