@@ -1,0 +1,71 @@
+#include "hub/settings.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int64_t kMaxTokenFileBytes = 10'000;
+
+// The first of these variables that is set and not empty.
+std::string first_variable(std::initializer_list<const char*> names, const std::string& fallback = {}) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value && *value) return value;
+  }
+  return fallback;
+}
+
+fs::path expand_home(const std::string& path) {
+  if (!path.starts_with("~/")) return path;
+  return fs::path(first_variable({"HOME"}, ".")) / path.substr(2);
+}
+
+bool means_true(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  return text == "1" || text == "ON" || text == "YES" || text == "TRUE";
+}
+
+std::string read_token(const fs::path& home) {
+  std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  std::string origin = "HF_TOKEN";
+  const fs::path file = expand_home(first_variable({"HF_TOKEN_PATH"}, (home / "token").string()));
+  std::error_code unreadable;
+  if (token.empty() && fs::is_regular_file(file, unreadable)) {
+    token = read_file(file, kMaxTokenFileBytes);
+    origin = file.string();
+  }
+  if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);
+  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  token.erase(0, token.find_first_not_of(" \t\r\n"));
+  if (!std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter <= '~'; })) {
+    fail(ErrorKind::kInput, "{} holds spaces or control characters; it should hold only the access token", origin);
+  }
+  return token;
+}
+
+}  // namespace
+
+HubSettings read_hub_settings() {
+  const fs::path home =
+      expand_home(first_variable({"HF_HOME"}, first_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
+  HubSettings settings;
+  settings.endpoint = first_variable({"HF_ENDPOINT"}, "https://huggingface.co");
+  settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
+  settings.cache = expand_home(first_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, (home / "hub").string()));
+  settings.token = read_token(home);
+  settings.certificate_file = first_variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"});
+  settings.certificate_folder = first_variable({"SSL_CERT_DIR"});
+  settings.offline = means_true(first_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  const long timeout = std::strtol(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).c_str(), nullptr, 10);
+  if (timeout > 0) settings.stall_seconds = static_cast<int>(std::min(timeout, 86'400L));
+  return settings;
+}
+
+}  // namespace bitsmith
