@@ -41,7 +41,8 @@ def run(program):
             timeout=timeout,
             check=False,
         )
-        assert result.returncode == status, f"{' '.join(command)} exited with {result.returncode}:\n{result.stderr}"
+        allowed = status if isinstance(status, tuple) else (status,)
+        assert result.returncode in allowed, f"{' '.join(command)} exited with {result.returncode}:\n{result.stderr}"
         return result
 
     return run_program
@@ -92,3 +93,23 @@ def tiny_model(tmp_path_factory):
         return make(family, dtype, full, fused, json.dumps(overrides, sort_keys=True))
 
     return folder_of
+
+
+FIGURES: dict[str, list[float]] = {}
+
+
+@pytest.fixture(scope="session")
+def figure():
+    """figure(name, value) returns the value, and lists the largest under each name after the run."""
+
+    def record(name, value):
+        FIGURES.setdefault(name, []).append(value)
+        return value
+
+    return record
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name, values in FIGURES.items():
+        worst = f" (largest of {len(values)})" if len(values) > 1 else ""
+        terminalreporter.write_line(f"{name}: {max(values):.4g}{worst}")

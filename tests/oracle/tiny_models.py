@@ -167,3 +167,11 @@ def decode_fp8(tensors: dict, config: dict) -> None:
     for name in [name for name in tensors if name + "_scale_inv" in tensors]:
         tensors[name] = tensors[name].float() * expand_scales(tensors.pop(name + "_scale_inv"), tensors[name].shape)
     del config["quantization_config"]
+
+
+def add_old_config_keys(_tensors: dict, config: dict) -> None:
+    """The keys of transformers 4, which most published models have."""
+    if "text_config" not in config:
+        config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+    if "num_local_experts" in config:
+        config["num_experts"] = config.pop("num_local_experts")

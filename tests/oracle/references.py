@@ -1,0 +1,55 @@
+"""Logits from bitsmith and from the libraries that it must agree with."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_lm
+import numpy as np
+import torch
+import transformers
+from safetensors.numpy import load_file
+
+
+def random_ids(count: int, vocabulary: int = 500) -> list[int]:
+    return np.random.default_rng(count).integers(3, vocabulary, count).tolist()
+
+
+def our_logits(run, model: Path, ids: list[int], *flags, **options) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        ids_file, output = Path(folder, "ids.json"), Path(folder, "logits.safetensors")
+        ids_file.write_text(json.dumps(ids))
+        run("logits", "--model", model, "--ids", ids_file, "-o", output, *flags, **options)
+        return load_file(output)["logits"]
+
+
+def transformers_logits(folder: Path, ids: list[int]) -> np.ndarray:
+    full = "vision_config" in json.loads((folder / "config.json").read_text())
+    loader = transformers.AutoModelForImageTextToText if full else transformers.AutoModelForCausalLM
+    model, loading = loader.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not loading["missing_keys"]
+    with torch.no_grad():
+        return model(input_ids=torch.tensor([ids])).logits[0].numpy()
+
+
+def mlx_logits(folder: Path, ids: list[int]) -> np.ndarray:
+    """In float32: on a CPU, MLX sums bfloat16 products in bfloat16, which is several percent off."""
+    model, _ = mlx_lm.load(str(folder))
+    model.set_dtype(mx.float32)
+    return np.array(model(mx.array([ids]))[0])
+
+
+def mlx_tensors(folder: Path) -> dict[str, mx.array]:
+    return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in mx.load(str(path)).items()}
+
+
+def same_bits(a: mx.array, b: mx.array) -> bool:
+    return a.dtype == b.dtype and a.shape == b.shape and mx.array_equal(a.view(mx.uint8), b.view(mx.uint8)).item()
+
+
+def mean_kl(teacher: np.ndarray, student: np.ndarray) -> float:
+    """KL(teacher || student) in nats, averaged over rows of logits."""
+    assert teacher.shape == student.shape
+    p, q = (torch.tensor(logits, dtype=torch.float64).log_softmax(-1) for logits in (teacher, student))
+    return (p.exp() * (p - q)).sum(-1).mean().item()
