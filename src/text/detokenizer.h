@@ -17,9 +17,6 @@ class Detokenizer {
   std::string finish();
 
  private:
-  std::string strip_start(std::string text);
-  std::string take_byte_run();
-
   Tokenizer tokenizer_;
   SkipSpecial skip_;
   std::string pending_;

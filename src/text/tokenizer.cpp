@@ -1,0 +1,158 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/sha256.h"
+#include "text/detokenizer.h"
+#include "text/tokenizer/state.h"
+#include "text/tokenizer_config.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::string bytes_of_name(const DecoderRules& rules, std::string_view name) {
+  if (rules.joins_with_spaces) return " " + std::string(name);
+  if (rules.spelled_bytes) {
+    std::optional<std::string> bytes = unspell_bytes(name);
+    return bytes ? std::move(*bytes) : std::string(name);
+  }
+  if (rules.byte_fallback && name.size() == 6 && name.starts_with("<0x") && name.ends_with('>')) {
+    unsigned char byte = 0;
+    if (std::from_chars(&name[3], &name[5], byte, 16).ptr == &name[5]) return {static_cast<char>(byte)};
+  }
+  std::string text;
+  while (!name.empty()) {
+    const bool is_mark = !rules.space_mark.empty() && name.starts_with(rules.space_mark);
+    text += is_mark ? ' ' : name[0];
+    name.remove_prefix(is_mark ? rules.space_mark.size() : 1);
+  }
+  return text;
+}
+
+}  // namespace
+
+Tokenizer::State::State(std::string_view json, std::string_view name) try : parts(parse_tokenizer_parts(json)) {
+  const Vocabulary& vocabulary = parts.model.vocabulary;
+  for (Token token = 0; token < vocabulary.names().size(); ++token) {
+    const std::string_view token_name = vocabulary.names()[token];
+    if (!token_name.empty()) bytes.set(token, bytes_of_name(parts.decoder, token_name));
+  }
+  for (AddedToken token : parts.added_tokens) {
+    if (vocabulary.find(token.text) == kNoToken && added.find(token.text) == kNoToken) {
+      added.add(token.text, token.token);
+    }
+    if (token.normalized) token.text = normalize(parts.normalizer, token.text);
+    (token.normalized ? normalized_finder : raw_finder).add(token);
+    bytes.set(token.token, bytes_of_name(parts.decoder, token.text));
+    special.resize(bytes.size());
+    special[token.token] = token.special;
+  }
+  for (const auto* frame : {&parts.prefix, &parts.suffix}) {
+    for (const Token token : *frame) {
+      if (bytes[token].empty()) fail(ErrorKind::kInput, "the post_processor adds id {}, which is no token", token);
+    }
+  }
+} catch (const Error& error) {
+  fail(error.kind(), "{}: {}", name, error.what());
+}
+
+Tokenizer Tokenizer::parse(std::string_view json, std::string_view name) {
+  return Tokenizer(std::make_shared<State>(json, name));
+}
+
+Tokenizer Tokenizer::load(const fs::path& folder) {
+  const fs::path path = folder / "tokenizer.json";
+  if (std::error_code ignored; !fs::exists(path, ignored)) {
+    fail(ErrorKind::kInput, "{}: not found; copy it from the original model, or save the tokenizer with transformers",
+         path.string());
+  }
+  const auto state = std::make_shared<State>(read_file(path, kMaxJsonFileBytes), path.string());
+  Tokenizer tokenizer(state);
+  TokenizerConfig config = read_tokenizer_config(folder);
+  state->bos = tokenizer.find_token(config.named_tokens["bos_token"]);
+  state->eos = tokenizer.find_token(config.named_tokens["eos_token"]);
+  std::vector<Token>& stops = state->stops = read_end_tokens(folder);
+  if (state->eos) stops.push_back(*state->eos);
+  std::sort(stops.begin(), stops.end());
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  return tokenizer;
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) const {
+  if (std::ssize(text) > kMaxEncodeBytes) {
+    fail(ErrorKind::kInput, "a text of {} bytes is past the limit of {}; split it", text.size(), kMaxEncodeBytes);
+  }
+  if (const size_t valid = valid_utf8_prefix(text); valid != text.size()) {
+    fail(ErrorKind::kInput, "the text is not UTF-8 at byte {}; save it as UTF-8", valid);
+  }
+  const TokenizerParts& parts = state_->parts;
+  std::vector<Token> tokens;
+  if (add == AddSpecial::kYes) tokens = parts.prefix;
+  WordEncoder encoder(parts.model);
+  const auto add_token = [&](Token token) { tokens.push_back(token); };
+  const auto add_word = [&](std::string_view word) { encoder.encode(word, tokens); };
+  const auto add_raw_text = [&](std::string_view raw) {
+    const std::string normalized = normalize(parts.normalizer, raw);
+    const auto add_piece = [&](std::string_view piece) {
+      each_word(parts.pre_tokenizer, piece, raw.data() == text.data() && piece.data() == normalized.data(), add_word);
+    };
+    state_->normalized_finder.split(normalized, add_piece, add_token);
+  };
+  state_->raw_finder.split(text, add_raw_text, add_token);
+  if (add == AddSpecial::kYes) tokens.insert(tokens.end(), parts.suffix.begin(), parts.suffix.end());
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens, SkipSpecial skip) const {
+  Detokenizer detokenizer(*this, skip);
+  std::string text;
+  for (const Token token : tokens) text += detokenizer.add(token);
+  return text + detokenizer.finish();
+}
+
+int Tokenizer::size() const { return state_->bytes.size(); }
+
+bool Tokenizer::has_text(Token token) const { return !token_bytes(token).empty(); }
+
+std::string_view Tokenizer::token_bytes(Token token) const { return state_->bytes[token]; }
+
+std::string_view Tokenizer::token_name(Token token) const {
+  const std::string_view added = state_->added.names()[token];
+  return added.empty() ? state_->parts.model.vocabulary.names()[token] : added;
+}
+
+std::optional<Token> Tokenizer::find_token(std::string_view name) const {
+  const Token token = std::max(state_->added.find(name), state_->parts.model.vocabulary.find(name));
+  return has_text(token) ? std::optional(token) : std::nullopt;
+}
+
+bool Tokenizer::is_special(Token token) const {
+  return token >= 0 && token < std::ssize(state_->special) && state_->special[token];
+}
+
+std::optional<Token> Tokenizer::bos_token() const { return state_->bos; }
+
+std::optional<Token> Tokenizer::eos_token() const { return state_->eos; }
+
+std::span<const Token> Tokenizer::stop_tokens() const { return state_->stops; }
+
+bool Tokenizer::is_stop(Token token) const {
+  return std::binary_search(state_->stops.begin(), state_->stops.end(), token);
+}
+
+std::string Tokenizer::fingerprint() const {
+  Sha256 hash;
+  for (Token token = 0; token < size(); ++token) {
+    const std::string_view name = token_name(token);
+    hash.add(std::to_string(name.size()) + ":").add(name);
+  }
+  return hash.finish();
+}
+
+}  // namespace bitsmith

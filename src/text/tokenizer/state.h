@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer_file.h"
+
+namespace bitsmith {
+
+struct Tokenizer::State {
+  State(std::string_view json, std::string_view name);
+
+  TokenizerParts parts;
+  Vocabulary added;  // the added tokens that the model's own vocabulary lacks
+  AddedTokenFinder raw_finder, normalized_finder;
+  TokenStrings bytes;
+  std::vector<bool> special;
+  std::optional<Token> bos, eos;
+  std::vector<Token> stops;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+// What the small files beside tokenizer.json say. Any of them may be absent.
+namespace bitsmith {
+
+struct TokenizerConfig {
+  std::map<std::string, std::string> named_tokens;    // "bos_token" to "<s>"
+  std::map<std::string, std::string> chat_templates;  // by name: "default", "tool_use"
+  std::string template_file;                          // where they came from
+};
+
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
+
+// Every eos_token_id in config.json and generation_config.json.
+std::vector<Token> read_end_tokens(const std::filesystem::path& folder);
+
+}  // namespace bitsmith
