@@ -48,8 +48,12 @@ def same_bits(a: mx.array, b: mx.array) -> bool:
     return a.dtype == b.dtype and a.shape == b.shape and mx.array_equal(a.view(mx.uint8), b.view(mx.uint8)).item()
 
 
-def mean_kl(teacher: np.ndarray, student: np.ndarray) -> float:
-    """KL(teacher || student) in nats, averaged over rows of logits."""
+def row_kl(teacher: np.ndarray, student: np.ndarray) -> torch.Tensor:
+    """KL(teacher || student) in nats, for each row of logits."""
     assert teacher.shape == student.shape
     p, q = (torch.tensor(logits, dtype=torch.float64).log_softmax(-1) for logits in (teacher, student))
-    return (p.exp() * (p - q)).sum(-1).mean().item()
+    return (p.exp() * (p - q)).sum(-1)
+
+
+def mean_kl(teacher: np.ndarray, student: np.ndarray) -> float:
+    return row_kl(teacher, student).mean().item()
