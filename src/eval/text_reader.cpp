@@ -14,22 +14,6 @@ namespace bitsmith {
 
 namespace {
 
-// Calls visit(record, where) for each line, or for each element if the file is one JSON array.
-void for_each_record(const fs::path& path, FunctionRef<bool(const Json&, const std::string&)> visit) {
-  const std::string text = read_text_file(path);
-  const size_t start = text.find_first_not_of(" \t\n");
-  if (start == std::string::npos || text[start] != '[') {
-    for_each_line(text, path, [&](std::string_view line, const std::string& where) {
-      return visit(parse_json(line, where), where);
-    });
-    return;
-  }
-  int64_t number = 0;
-  for (const Json& record : parse_json(text, path.string())) {
-    if (!visit(record, fmt::format("{}, record {}", path.string(), ++number))) return;
-  }
-}
-
 std::string plain_chat(const Json& messages) {
   std::string text;
   for (const Json& message : normalize_messages(messages)) text += message.value("content", "") + "\n";
@@ -37,6 +21,13 @@ std::string plain_chat(const Json& messages) {
 }
 
 }  // namespace
+
+void check_text_files_exist(std::span<const std::string> paths) {
+  for (const std::string& path : paths) {
+    if (!fs::exists(path)) fail(ErrorKind::kInput, "{} does not exist; give a .txt or .jsonl file", path);
+    if (fs::is_directory(path)) fail(ErrorKind::kInput, "{} is a folder; name the files in it", path);
+  }
+}
 
 std::string read_text_file(const fs::path& path) {
   std::string text = read_file(path, kMaxTextFileBytes);
@@ -61,6 +52,21 @@ void for_each_line(std::string_view text, const fs::path& path,
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     if (!visit(line, fmt::format("{}, line {}", path.string(), number))) return;
+  }
+}
+
+void for_each_record(const fs::path& path, FunctionRef<bool(const Json&, const std::string&)> visit) {
+  const std::string text = read_text_file(path);
+  const size_t start = text.find_first_not_of(" \t\n");
+  if (start == std::string::npos || text[start] != '[') {
+    for_each_line(text, path, [&](std::string_view line, const std::string& where) {
+      return visit(parse_json(line, where), where);
+    });
+    return;
+  }
+  int64_t number = 0;
+  for (const Json& record : parse_json(text, path.string())) {
+    if (!visit(record, fmt::format("{}, record {}", path.string(), ++number))) return;
   }
 }
 
@@ -142,6 +148,15 @@ Sequence TextReader::encode_prompt(std::string_view request) {
   const auto& chat = chat_template();
   if (!chat) return tokenizer_.encode(std::string(request) + "\n\n", AddSpecial::kYes);
   return tokenizer_.encode(chat->render(std::vector<ChatMessage>{{"user", std::string(request)}}));
+}
+
+void check_token_range(std::span<const Token> tokens, const ModelConfig& config, std::string_view model_name) {
+  for (const Token token : tokens) {
+    if (token < config.vocab) continue;
+    fail(ErrorKind::kInput,
+         "the tokenizer of {} gives id {}, but the model has {} tokens; restore its own tokenizer.json", model_name,
+         token, config.vocab);
+  }
 }
 
 std::vector<Sequence> cut_windows(std::span<const Token> tokens, int64_t length) {

@@ -18,11 +18,15 @@ namespace bitsmith {
 inline constexpr int64_t kMaxTextFileBytes = 1'000'000'000;
 inline constexpr int64_t kAllTokens = std::numeric_limits<int64_t>::max();
 
+// So that a mistyped name is found before any long work.
+void check_text_files_exist(std::span<const std::string> paths);
 // A UTF-8 file without its byte-order mark and with LF for CRLF.
 std::string read_text_file(const fs::path& path);
 // Calls visit(line, "FILE, line N") for each line that is not blank, until it returns false.
 void for_each_line(std::string_view text, const fs::path& path,
                    FunctionRef<bool(std::string_view, const std::string&)> visit);
+// Calls visit(record, where) for each line, or each element if the file is one JSON array, until it returns false.
+void for_each_record(const fs::path& path, FunctionRef<bool(const Json&, const std::string&)> visit);
 // .jsonl, .ndjson or .json, in any letter case.
 bool is_json_lines(const fs::path& path);
 
@@ -53,6 +57,9 @@ class TextReader {
   std::optional<ChatTemplate> template_;
   bool template_loaded_ = false, warned_of_no_template_ = false;
 };
+
+// A tokenizer may give ids for which the model has no row. That is an error that names `model_name`.
+void check_token_range(std::span<const Token> tokens, const ModelConfig& config, std::string_view model_name);
 
 // Consecutive windows of `length` tokens. A last partial one is dropped.
 std::vector<Sequence> cut_windows(std::span<const Token> tokens, int64_t length);

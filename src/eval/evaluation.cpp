@@ -1,0 +1,232 @@
+#include "eval/evaluation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/sha256.h"
+#include "base/units.h"
+#include "eval/own_text.h"
+#include "eval/result_cache.h"
+#include "eval/text_reader.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int64_t kShortestContext = 4;
+
+// What is scored: the windows of every text, and then the choices of every task.
+struct EvalInput {
+  Passages passages;
+  std::vector<TextResult> texts;  // still without scores
+  std::vector<std::vector<TaskItem>> tasks;
+};
+
+EvaluatedModel describe_model(const std::string& name, const ModelFiles& files) {
+  EvaluatedModel model{name, "", files.bytes()};
+  for (const TensorInfo& tensor : files.tensors()) {
+    model.parameters += tensor.parameters();
+    if (!is_matrix(tensor.role)) continue;
+    const auto data = files.matrices(tensor).front().data;
+    if (std::holds_alternative<Affine>(data)) model.format = "MLX affine";
+    if (std::holds_alternative<Fp8Block>(data)) model.format = "FP8";
+    if (model.format.empty()) model.format = dtype_name(std::get<Dense>(data).type);
+  }
+  return model;
+}
+
+void check_same_tokens(const NamedModel& teacher, const Tokenizer& expected, const NamedModel& model) {
+  if (!fs::exists(model.folder / "tokenizer.json")) {
+    warn("{} has no tokenizer.json, so its token ids are taken to be the teacher's", model.name);
+    return;
+  }
+  const Tokenizer found = Tokenizer::load(model.folder);
+  // A re-saved tokenizer may name spare rows that the original leaves without text.
+  for (Token token = 0; token < expected.size(); ++token) {
+    if (!expected.has_text(token) || expected.token_name(token) == found.token_name(token)) continue;
+    fail(ErrorKind::kInput,
+         "the tokenizers differ: id {} is \"{}\" in the teacher {} and \"{}\" in {}; give the model's own source as "
+         "--teacher",
+         token, expected.token_name(token), teacher.name, found.token_name(token), model.name);
+  }
+}
+
+Sequence teacher_text(Backend& backend, const fs::path& folder, int64_t tokens, const ResultCache& cache) {
+  std::string key = fmt::format("own text {} {} {}", model_identity(folder), backend.name(), tokens);
+  for (const std::string_view prompt : evaluation_prompts()) key += prompt;
+  Sequence text;
+  if (const auto saved = cache.load_bytes(key)) {
+    text.resize(saved->size() / sizeof(Token));
+    std::memcpy(text.data(), saved->data(), saved->size());
+    return text;
+  }
+  for (const Sequence& part : write_own_text(folder, backend, evaluation_prompts(), {.total_tokens = tokens})) {
+    text.insert(text.end(), part.begin(), part.end());
+  }
+  cache.save_bytes(key, {reinterpret_cast<const char*>(text.data()), text.size() * sizeof(Token)});
+  return text;
+}
+
+void add_text(const std::string& name, const Sequence& tokens, int64_t context, EvalInput& input) {
+  const int64_t windows = std::ssize(tokens) / context;
+  if (windows == 0) {
+    fail(ErrorKind::kInput, "{} has {} tokens, fewer than one window of {}; give more text or a smaller --context",
+         name, tokens.size(), context);
+  }
+  for (const Sequence& window : cut_windows(tokens, context)) input.passages.add(window, context / 2);
+  input.texts.push_back({name, windows, windows * (context - 1 - context / 2),
+                         Sha256().add(tokens.data(), windows * context * sizeof(Token)).finish()});
+}
+
+EvalInput read_input(Backend& backend, const fs::path& teacher, TextReader& reader, const EvalSettings& settings) {
+  EvalInput input;
+  for (const std::string& file : settings.text_files) {
+    add_text(file, reader.read_whole(file, settings.max_tokens.value_or(kMaxEvalTokens)), settings.context, input);
+  }
+  if (settings.text_files.empty() && settings.task_files.empty()) {
+    const int64_t tokens = settings.max_tokens.value_or(std::max(kDefaultOwnTextTokens, settings.context));
+    add_text("the teacher's own text",
+             teacher_text(backend, teacher, tokens - tokens % settings.context, ResultCache(settings.cache_folder)),
+             settings.context, input);
+  }
+  for (const std::string& file : settings.task_files) {
+    input.tasks.push_back(spread_sample(read_task_file(file), settings.max_items.value_or(kAllTokens)));
+    add_task_passages(input.tasks.back(), reader.tokenizer(), file, input.passages);
+  }
+  return input;
+}
+
+void check_passages_fit(const Passages& passages, const ModelConfig& config, const std::string& name) {
+  int64_t longest = 0;
+  for (const Sequence& tokens : passages.inputs()) {
+    longest = std::max<int64_t>(longest, std::ssize(tokens) + 1);
+    check_token_range(tokens, config, name);
+  }
+  check_token_range(passages.targets(), config, name);
+  if (longest > config.max_positions) {
+    warn("a window of {} tokens is longer than the {} that {} was made for", longest, config.max_positions, name);
+  }
+}
+
+RowStore teacher_rows(Backend& backend, const ModelFiles& files, const Passages& passages, const EvalSettings& settings,
+                      bool& cached) {
+  const ResultCache cache(settings.cache_folder);
+  const std::string key =
+      fmt::format("teacher rows {} {} {}", model_identity(files.folder()), backend.name(), passages.fingerprint());
+  RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,
+                settings.sweep.spill_folder);
+  cached = cache.load_rows(key, rows);
+  if (cached) {
+    note("Using the teacher's saved pass from {}", settings.cache_folder.string());
+  } else {
+    rows = passages.run(backend, files, settings.sweep, "Running the teacher");
+    cache.save_rows(key, rows);
+  }
+  return rows;
+}
+
+using ModelScores = std::vector<std::vector<TokenScore>>;
+
+void fill_text_scores(TextResult& text, const ModelScores& scores, int64_t first_row) {
+  const auto part = [&](const std::vector<TokenScore>& all) {
+    return std::span(all).subspan(first_row, text.scored_tokens);
+  };
+  for (const auto& model : scores) {
+    text.scores.push_back(score_text(part(scores.front()), part(model), text.scored_tokens / text.windows));
+  }
+}
+
+void summarize_scores(const EvalInput& input, const ModelScores& scores, const EvalSettings& settings,
+                      Evaluation& evaluation) {
+  TextResult all;
+  Sha256 hash;
+  for (TextResult text : input.texts) {
+    fill_text_scores(text, scores, all.scored_tokens);
+    all.name += (all.name.empty() ? "" : ", ") + text.name;
+    all.windows += text.windows;
+    all.scored_tokens += text.scored_tokens;
+    hash.add(text.token_hash);
+    evaluation.files.push_back(std::move(text));
+  }
+  int64_t passage = all.windows;
+  if (all.windows > 0) {
+    all.token_hash = input.texts.size() == 1 ? input.texts.front().token_hash : hash.finish();
+    fill_text_scores(all, scores, 0);
+    evaluation.all_text = std::move(all);
+  }
+  for (size_t t = 0; t < input.tasks.size(); ++t) {
+    int64_t choices = 0;
+    for (const TaskItem& item : input.tasks[t]) choices += std::ssize(item.choices);
+    TaskResult task{settings.task_files[t], std::ssize(input.tasks[t])};
+    const std::vector<double> teacher = passage_likelihoods(input.passages, passage, choices, scores.front());
+    for (const auto& model : scores) {
+      task.scores.push_back(
+          score_task(input.tasks[t], teacher, passage_likelihoods(input.passages, passage, choices, model)));
+    }
+    evaluation.tasks.push_back(std::move(task));
+    passage += choices;
+  }
+}
+
+}  // namespace
+
+void check_eval_settings(const EvalSettings& settings) {
+  if (settings.context < kShortestContext || settings.context > kMaxEvalTokens) {
+    fail(ErrorKind::kUsage, "--context is {}; give {} to {}", settings.context, kShortestContext,
+         format_count(kMaxEvalTokens));
+  }
+  if (settings.max_tokens && (*settings.max_tokens < settings.context || *settings.max_tokens > kMaxEvalTokens)) {
+    fail(ErrorKind::kUsage, "--max-tokens is {}; give at least one window (--context is {}) and at most {}",
+         *settings.max_tokens, settings.context, format_count(kMaxEvalTokens));
+  }
+  if (settings.max_items && *settings.max_items < 1) {
+    fail(ErrorKind::kUsage, "--max-items is {}; give 1 or more", *settings.max_items);
+  }
+  check_text_files_exist(settings.text_files);
+  check_text_files_exist(settings.task_files);
+}
+
+Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const NamedModel> models,
+                    const EvalSettings& settings) {
+  check_eval_settings(settings);
+  std::deque<ModelFiles> files;
+  const ModelConfig& config = files.emplace_back(teacher.folder).config();
+  Evaluation evaluation{settings.context, config.vocab, settings.activations};
+  evaluation.models.push_back(describe_model(teacher.name, files.front()));
+  TextReader reader(teacher.folder);
+  for (const NamedModel& model : models) {
+    const int vocabulary = files.emplace_back(model.folder).config().vocab;
+    if (vocabulary != config.vocab) {
+      fail(
+          ErrorKind::kInput,
+          "the vocabularies differ: {} tokens in the teacher {} and {} in {}; give the model's own source as --teacher",
+          config.vocab, teacher.name, vocabulary, model.name);
+    }
+    check_same_tokens(teacher, reader.tokenizer(), model);
+    evaluation.models.push_back(describe_model(model.name, files.back()));
+  }
+  const EvalInput input = read_input(backend, teacher.folder, reader, settings);
+  check_passages_fit(input.passages, config, teacher.name);
+
+  // All the models' scored rows wait for the heads together, so they share the memory limit.
+  EvalSettings shared = settings;
+  shared.sweep.max_memory /= std::ssize(files) + 1;
+  std::deque<RowStore> rows;
+  std::vector<HeadInput> heads;
+  for (size_t m = 0; m < files.size(); ++m) {
+    const std::string& name = evaluation.models[m].name;
+    shared.sweep.activations = m == 0 ? Activations::kFloat : settings.activations;
+    rows.push_back(m == 0 ? teacher_rows(backend, files[m], input.passages, shared, evaluation.teacher_cached)
+                          : input.passages.run(backend, files[m], shared.sweep, "Running " + name));
+    heads.push_back(
+        {name, Weights(files[m], kOutsideLayers).matrix(Role::kHead), &rows.back(), true, shared.sweep.activations});
+  }
+  summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
+  return evaluation;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,57 @@
+#include "eval/passages.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/sha256.h"
+
+namespace bitsmith {
+
+void Passages::add(std::span<const Token> tokens, int64_t first_scored) {
+  BITSMITH_CHECK(first_scored >= 0 && first_scored < std::ssize(tokens));
+  inputs_.emplace_back(tokens.begin(), tokens.end() - 1);
+  targets_.insert(targets_.end(), tokens.begin() + first_scored + 1, tokens.end());
+  first_targets_.push_back(std::ssize(targets_));
+}
+
+std::string Passages::fingerprint() const {
+  Sha256 hash;
+  for (int64_t p = 0; p < size(); ++p) {
+    hash.add(fmt::format("{} {};", inputs_[p].size(), first_targets_[p + 1]));
+    hash.add(inputs_[p].data(), inputs_[p].size() * sizeof(Token));
+  }
+  return hash.add(targets_.data(), targets_.size() * sizeof(Token)).finish();
+}
+
+RowStore Passages::scored_rows(LayerSweep sweep, const Weights& ends, const SweepOptions& options) const {
+  sweep.run_final_norm(ends);
+  RowStore scored(std::ssize(targets_), ends.config().hidden, options.max_memory, options.spill_folder);
+  RowBuffer buffer;
+  for (int64_t p = 0; p < size(); ++p) {
+    const int64_t end = first_targets_[p + 1];
+    for (int64_t row = first_targets_[p]; row < end; row += options.chunk_rows) {
+      const int64_t count = std::min(options.chunk_rows, end - row);
+      scored.write(row, sweep.hidden().read(sweep.first_row(p + 1) - (end - row), count, buffer));
+    }
+  }
+  return scored;
+}
+
+RowStore Passages::run(Backend& backend, const ModelFiles& files, const SweepOptions& options,
+                       const std::string& label) const {
+  const Weights ends(files, kOutsideLayers);
+  LayerSweep sweep(backend, ends, inputs_, options);
+  ends.release();
+  Progress progress(label, files.config().layer_count());
+  for (int index = 0; index < files.config().layer_count(); ++index) {
+    const Weights layer(files, index);
+    sweep.run_layer(layer);
+    layer.release();
+    progress.advance();
+  }
+  return scored_rows(std::move(sweep), ends, options);
+}
+
+}  // namespace bitsmith
