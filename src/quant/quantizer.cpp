@@ -32,6 +32,7 @@ Quantized quantize_matrix(ConstRows weights, AffineSpec spec, DType scale_type, 
     for (int64_t first_col = 0; first_col < weights.cols; first_col += spec.group) {
       for (int64_t lane = 0; lane < rows; ++lane) {
         const float* group = weights[first_row + lane] + first_col;
+#pragma GCC unroll 8
         for (int j = 0; j < spec.group; ++j) tile.weights[j][lane] = group[j];
       }
       if (!column_weights.empty()) problem.importance = &column_weights[first_col];

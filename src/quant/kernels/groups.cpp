@@ -7,9 +7,10 @@ namespace {
 constexpr int kClipSteps = 16;
 constexpr float kClipStep = 0.0125F;
 
-// The search moves each end of a group's range inward by these fractions of a code step.
-constexpr int kStarts = 6;
-constexpr float kInsets[kStarts] = {-0.15F, 0.05F, 0.25F, 0.45F, 0.65F, 0.9F};
+// The search moves each end of a group's range inward by these fractions of a code step. Feedback makes near grids
+// give unrelated codes, so there more of them pay.
+constexpr float kPlainInsets[] = {-0.1F, 0.13F, 0.35F, 0.58F, 0.85F};
+constexpr float kCoupledInsets[] = {-0.15F, 0.05F, 0.25F, 0.45F, 0.65F, 0.9F};
 constexpr int kRefits = 2;
 
 struct Grid {
@@ -147,15 +148,13 @@ class Search {
     coded_on_ = best_ = lanes_.as_stored(stock_grid(range, top_code_));
     try_grid(best_);
     const VecF step = (range.high - range.low) / top_code_;
-    for (const float low_inset : kInsets) {
-      const VecF low = range.low + step * low_inset;
+    for (int start = 0; start < kStarts; ++start) {
+      const VecF low = range.low + step * kInsets[start];
       Grid grids[kStarts];
       for (int i = 0; i < kStarts; ++i) {
         grids[i] = lanes_.as_stored({(range.high - step * kInsets[i] - low) / top_code_, low});
       }
-      // Coupled tries wait on each code in turn, so several run together.
-      constexpr int kTogether = kCoupled ? kStarts : 1;
-      for (int i = 0; i < kStarts; i += kTogether) try_grids<kTogether>(grids + i);
+      try_grids<kStarts>(grids);
     }
     for (int refit = 0; refit < kRefits; ++refit) try_grid(best_);
 
@@ -167,6 +166,8 @@ class Search {
 
  private:
   static constexpr bool kCoupled = kMetric == Metric::kCoupled;
+  static constexpr const float* kInsets = kCoupled ? kCoupledInsets : kPlainInsets;
+  static constexpr int kStarts = (kCoupled ? sizeof(kCoupledInsets) : sizeof(kPlainInsets)) / sizeof(float);
 
   // Weighted products of the miss, the code and the constant 1.
   struct Sums {
@@ -186,7 +187,8 @@ class Search {
   }
 
   template <int kCount>
-  BITSMITH_INLINE void choose_codes(const Grid* grids, VecF (*codes)[kCount], Sums* sums) const {
+  BITSMITH_INLINE void choose_codes(const Grid* grids, VecF (*codes)[kCount], Sums* totals) const {
+    Sums sums[kCount];
     VecF inverse[kCount];
     for (int i = 0; i < kCount; ++i) inverse[i] = grids[i].scale != 0 ? 1 / grids[i].scale : VecF{};
     for (int j = problem_.size - 1; j >= 0; --j) {
@@ -205,6 +207,7 @@ class Search {
         add(sums[i], j, fma(-grids[i].scale, code, target), code);
       }
     }
+    for (int i = 0; i < kCount; ++i) totals[i] = sums[i];
   }
 
   BITSMITH_INLINE void keep_if_better(Grid coded_on, Grid grid, VecF loss) {
@@ -232,9 +235,11 @@ class Search {
 
   template <int kCount>
   void try_grids(const Grid* grids) {
-    VecF codes[kMaxGroup][kCount];
+    // Coupled tries wait on each code in turn, so they run side by side. Plain ones would only run out of registers.
+    constexpr int kTogether = kCoupled ? kCount : 1;
+    VecF codes[kMaxGroup][kTogether];
     Sums sums[kCount];
-    choose_codes<kCount>(grids, codes, sums);
+    for (int i = 0; i < kCount; i += kTogether) choose_codes<kTogether>(grids + i, codes, sums + i);
     for (int i = 0; i < kCount; ++i) refit(grids[i], sums[i]);
   }
   void try_grid(Grid grid) { try_grids<1>(&grid); }
