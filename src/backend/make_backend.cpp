@@ -1,9 +1,11 @@
 #include "backend/backend.h"
+#include "backend/reference/reference_backend.h"
 #include "base/error.h"
 
 namespace bitsmith {
 
-std::unique_ptr<Backend> make_backend(std::string_view device, ThreadPool&) {
+std::unique_ptr<Backend> make_backend(std::string_view device, ThreadPool& pool) {
+  if (device == "cpu" || device == "reference") return make_reference_backend(pool);
   fail(ErrorKind::kUsage, "--device {}: this build has no such back end; use cpu", device);
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "model/profile.h"
+#include "model/rotary_table.h"
 #include "model/weights.h"
 
 // The one forward pass. Generation, evaluation and calibration differ only in the loops around it.
@@ -46,7 +47,8 @@ class Observer {
 
 // Scratch that is reused from call to call, so that a decode step allocates nothing.
 struct Workspace {
-  RowBuffer normed, projected[4], mixed, gate, turns, update;
+  RowBuffer normed, projected[4], mixed, update;
+  RotaryTable rotary;
   Routing routing;
   std::vector<LayerState> transient;
   std::vector<AttentionSlice> attention_slices;

@@ -1,0 +1,32 @@
+#include "backend/kv_cache.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/types.h"
+
+namespace bitsmith {
+
+void KvCache::prepare(int64_t first, int64_t end, int64_t block_bytes) {
+  BITSMITH_CHECK(first <= std::ssize(blocks_) * kBlockPositions);
+  for (int64_t index = first / kBlockPositions; index < ceil_div(end, kBlockPositions); ++index) {
+    if (index == std::ssize(blocks_)) blocks_.emplace_back();
+    std::shared_ptr<AlignedBuffer>& block = blocks_[index];
+    BITSMITH_CHECK(!block || block->bytes() == static_cast<size_t>(block_bytes));
+    if (block.use_count() == 1) continue;
+    auto own = std::make_shared<AlignedBuffer>();
+    auto* data = own->reserve<uint8_t>(block_bytes);
+    if (block) {
+      std::memcpy(data, block->as<uint8_t>(), block_bytes);
+    } else {
+      std::memset(data, 0, block_bytes);
+    }
+    block = std::move(own);
+  }
+}
+
+int64_t KvCache::bytes() const {
+  return blocks_.empty() ? 0 : static_cast<int64_t>(blocks_.size() * blocks_.front()->bytes());
+}
+
+}  // namespace bitsmith

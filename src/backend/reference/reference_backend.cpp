@@ -1,0 +1,258 @@
+#include "backend/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/constants.h"
+#include "base/scalar.h"
+
+namespace bitsmith {
+
+namespace {
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+double plain_dot(const float* a, const float* b, int64_t count) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
+void plain_softmax(std::vector<double>& values) {
+  const double largest = *std::max_element(values.begin(), values.end());
+  double sum = 0;
+  for (double& value : values) sum += value = std::exp(value - largest);
+  for (double& value : values) value /= sum;
+}
+
+void round_to_int8_grid(Rows x, int group) {
+  for (int64_t r = 0; r < x.rows; ++r) {
+    for (int64_t first = 0; first < x.cols; first += group) {
+      const std::span<float> values = x.row(r).subspan(first, group);
+      float largest = kSmallestInt8Range;
+      for (const float value : values) largest = std::max(largest, std::abs(value));
+      for (float& value : values) value = std::nearbyint(value * (127 / largest)) * (largest / 127);
+    }
+  }
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  using Backend::matmul;
+
+  explicit ReferenceBackend(ThreadPool& pool) : pool_(pool) {}
+
+  std::string_view name() const override { return "reference"; }
+  ThreadPool& pool() const override { return pool_; }
+
+  void decode(const MatrixView& weight, int64_t first_row, Rows out) override { decode_rows(weight, first_row, out); }
+
+  void matmul(ConstRows x, std::span<const Product> products, Mode mode) override {
+    for (const Product& product : products) {
+      RowBuffer input(x);
+      const auto* affine = std::get_if<Affine>(&product.weight->data);
+      if (affine != nullptr && mode.activations == Activations::kInt8) round_to_int8_grid(input, affine->spec.group);
+      pool_.parallel_for(product.weight->rows, [&](int64_t out, int) {
+        RowBuffer weights(1, x.cols);
+        decode_rows(*product.weight, out, weights);
+        for (int64_t r = 0; r < x.rows; ++r) {
+          product.y[r][out] = static_cast<float>(plain_dot(weights[0], input[r], x.cols));
+        }
+      });
+    }
+  }
+
+  void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) override {
+    const int64_t depth = options.transpose_a ? a.rows : a.cols;
+    pool_.parallel_for(c.rows, [&](int64_t i, int) {
+      for (int64_t j = 0; j < c.cols; ++j) {
+        double sum = 0;
+        for (int64_t k = 0; k < depth; ++k) {
+          sum += double{options.transpose_a ? a[k][i] : a[i][k]} * (options.transpose_b ? b[j][k] : b[k][j]);
+        }
+        c[i][j] = static_cast<float>(options.alpha * sum + (options.accumulate ? c[i][j] : 0));
+      }
+    });
+  }
+
+  void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) override {
+    routing = {top_k, {}, {}};
+    for (int64_t r = 0; r < logits.rows; ++r) {
+      std::vector<double> shares(logits[r], logits[r] + logits.cols);
+      plain_softmax(shares);
+      std::vector<int> order(logits.cols);
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return logits[r][a] > logits[r][b]; });
+      order.resize(top_k);
+      double total = 0;
+      for (const int expert : order) total += shares[expert];
+      for (const int expert : order) {
+        routing.experts.push_back(expert);
+        routing.weights.push_back(static_cast<float>(shares[expert] / (renormalize ? total : 1)));
+      }
+    }
+  }
+
+  void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) override {
+    pool_.parallel_for(x.rows, [&](int64_t r, int) {
+      RowBuffer gate(1, experts.gate[0].rows), up(1, gate.cols()), out(1, y.cols);
+      for (int64_t pick = r * routing.top_k; pick < (r + 1) * routing.top_k; ++pick) {
+        const int expert = routing.experts[pick];
+        matmul(experts.gate[expert], x.slice_rows(r, 1), gate, mode);
+        matmul(experts.up[expert], x.slice_rows(r, 1), up, mode);
+        swiglu(gate, up);
+        matmul(experts.down[expert], gate, out, mode);
+        for (int64_t c = 0; c < y.cols; ++c) y[r][c] += routing.weights[pick] * out[0][c];
+      }
+    });
+  }
+
+  void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) override {
+    const int64_t width = std::ssize(gain);
+    for (int64_t r = 0; r < x.rows; ++r) {
+      for (int64_t first = 0; first < x.cols; first += width) {
+        const float* in = x[r] + first;
+        const double scale = 1 / std::sqrt(plain_dot(in, in, width) / static_cast<double>(width) + epsilon);
+        for (int64_t i = 0; i < width; ++i) y[r][first + i] = static_cast<float>(in[i] * scale * gain[i]);
+      }
+    }
+  }
+
+  void swiglu(Rows gate, ConstRows up) override {
+    update(gate, [&](double value, int64_t r, int64_t c) { return value * logistic(value) * up[r][c]; });
+  }
+
+  void sigmoid_gate(Rows x, ConstRows gate) override {
+    update(x, [&](double value, int64_t r, int64_t c) { return value * logistic(gate[r][gate.cols == 1 ? 0 : c]); });
+  }
+
+  void add(ConstRows x, Rows y) override {
+    update(y, [&](double value, int64_t r, int64_t c) { return value + x[r][c]; });
+  }
+
+  void rope(Rows x, int head_dim, ConstRows turns) override {
+    const int64_t pairs = turns.cols / 2;
+    for (int64_t r = 0; r < x.rows; ++r) {
+      for (int64_t first = 0; first < x.cols; first += head_dim) {
+        float* values = x[r] + first;
+        for (int64_t i = 0; i < pairs; ++i) {
+          const double u = values[i], v = values[i + pairs], cosine = turns[r][i], sine = turns[r][i + pairs];
+          values[i] = static_cast<float>(u * cosine - v * sine);
+          values[i + pairs] = static_cast<float>(v * cosine + u * sine);
+        }
+      }
+    }
+  }
+
+  void log_softmax(Rows x) override {
+    for (int64_t r = 0; r < x.rows; ++r) {
+      const double largest = *std::max_element(x[r], x[r] + x.cols);
+      double sum = 0;
+      for (const float value : x.row(r)) sum += std::exp(value - largest);
+      for (float& value : x.row(r)) value = static_cast<float>(value - largest - std::log(sum));
+    }
+  }
+
+  void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
+                 ConstRows v, Rows out, Mode mode) override {
+    constexpr int64_t kBlock = KvCache::kBlockPositions;
+    const int64_t width = k.cols, dim = shape.head_dim;
+    const auto stored = [&](float value) {
+      return mode.activations == Activations::kInt8 ? f16_to_float(float_to_f16(std::clamp(value, -65504.F, 65504.F)))
+                                                    : value;
+    };
+    int64_t row = 0;
+    for (const AttentionSlice& slice : slices) {
+      const int64_t end = slice.position + slice.length;
+      slice.cache->prepare(slice.position, end, kBlock * 2 * width * int64_t{sizeof(float)});
+      // A position holds its keys, then its values.
+      const auto entry = [&](int64_t position) {
+        return reinterpret_cast<float*>(slice.cache->block(position / kBlock)) + position % kBlock * 2 * width;
+      };
+      for (int64_t position = slice.position; position < end; ++position, ++row) {
+        std::transform(k[row], k[row] + width, entry(position), stored);
+        std::transform(v[row], v[row] + width, entry(position) + width, stored);
+        for (int64_t head = 0; head < shape.heads; ++head) {
+          const int64_t offset = head / (shape.heads / shape.kv_heads) * dim;
+          std::vector<double> shares(position + 1);
+          for (int64_t p = 0; p <= position; ++p) {
+            shares[p] = plain_dot(q[row] + head * dim, entry(p) + offset, dim) / std::sqrt(dim);
+          }
+          plain_softmax(shares);
+          for (int64_t i = 0; i < dim; ++i) {
+            double sum = 0;
+            for (int64_t p = 0; p <= position; ++p) sum += shares[p] * entry(p)[width + offset + i];
+            out[row][head * dim + i] = static_cast<float>(sum);
+          }
+        }
+      }
+    }
+  }
+
+  void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
+                 Rows out) override {
+    int64_t row = 0;
+    for (const DeltaSlice& slice : slices) {
+      for (int64_t t = 0; t < slice.length; ++t, ++row) {
+        convolve(net, slice.conv_tail, inputs.qkv[row]);
+        for (int64_t head = 0; head < net.value_heads; ++head) {
+          float* state = slice.state + head * net.key_dim * net.value_dim;
+          delta_step(net, head, inputs, row, state, out[row] + head * net.value_dim);
+        }
+      }
+    }
+    rms_norm(out, net.norm_gain, net.norm_epsilon, out);
+    update(out, [&](double value, int64_t r, int64_t c) { return value * inputs.z[r][c] * logistic(inputs.z[r][c]); });
+  }
+
+ private:
+  static void update(Rows rows, FunctionRef<double(double, int64_t, int64_t)> next) {
+    for (int64_t r = 0; r < rows.rows; ++r) {
+      for (int64_t c = 0; c < rows.cols; ++c) rows[r][c] = static_cast<float>(next(rows[r][c], r, c));
+    }
+  }
+
+  static void convolve(const DeltaNet& net, float* tail, float* row) {
+    const int64_t channels = net.channels(), kept = net.conv_width - 1;
+    for (int64_t c = 0; c < channels; ++c) {
+      double sum = double{net.conv[kept * channels + c]} * row[c];
+      for (int64_t tap = 0; tap < kept; ++tap) {
+        sum += double{net.conv[tap * channels + c]} * tail[tap * channels + c];
+        tail[tap * channels + c] = tap + 1 < kept ? tail[(tap + 1) * channels + c] : row[c];
+      }
+      row[c] = static_cast<float>(sum * logistic(sum));
+    }
+  }
+
+  static void delta_step(const DeltaNet& net, int64_t head, const DeltaInputs& inputs, int64_t row, float* state,
+                         float* out) {
+    const int64_t keys = net.key_dim, values = net.value_dim;
+    const float* q = inputs.qkv[row] + head / (net.value_heads / net.key_heads) * keys;
+    const float* k = q + net.key_heads * keys;
+    const float* v = inputs.qkv[row] + 2 * keys * net.key_heads + head * values;
+    const double q_scale = 1 / std::sqrt((plain_dot(q, q, keys) + kDeltaUnitEpsilon) * static_cast<double>(keys));
+    const double k_scale = 1 / std::sqrt(plain_dot(k, k, keys) + kDeltaUnitEpsilon);
+    const double step = double{inputs.a[row][head]} + net.dt_bias[head];
+    const double softplus = std::max(step, 0.0) + std::log1p(std::exp(-std::abs(step)));
+    const double decay = std::exp(-std::exp(double{net.a_log[head]}) * softplus);
+    for (int64_t j = 0; j < values; ++j) {
+      double recalled = 0, result = 0;
+      for (int64_t i = 0; i < keys; ++i) recalled += decay * state[i * values + j] * k[i] * k_scale;
+      const double correction = logistic(inputs.b[row][head]) * (v[j] - recalled);
+      for (int64_t i = 0; i < keys; ++i) {
+        state[i * values + j] = static_cast<float>(decay * state[i * values + j] + correction * k[i] * k_scale);
+        result += q_scale * state[i * values + j] * q[i];
+      }
+      out[j] = static_cast<float>(result);
+    }
+  }
+
+  ThreadPool& pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend(ThreadPool& pool) { return std::make_unique<ReferenceBackend>(pool); }
+
+}  // namespace bitsmith
