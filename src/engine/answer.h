@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/sampler.h"
+#include "engine/stop_rules.h"
+#include "text/detokenizer.h"
+
+namespace bitsmith {
+
+// The rows of the head that name no token.
+std::vector<Token> padding_rows(const Vocabulary& vocabulary, int vocab);
+
+// One request's way from rows of logits to events: penalties, sampling, text and stopping. It knows no model.
+class Answer {
+ public:
+  // The request has been checked, and has max_tokens.
+  Answer(Request request, const Vocabulary& vocabulary);
+
+  const Request& request() const { return request_; }
+  // The prompt, then the answer so far.
+  std::span<const Token> tokens() const { return tokens_; }
+
+  // Chooses the next token, which is never one of `padding`. It overwrites the logits.
+  Event advance(std::span<float> logits, std::span<const Token> padding, Sampler& sampler);
+
+ private:
+  void report_logprobs(std::span<const float> logits, Sampler& sampler, Event& event) const;
+  void write_text(Event& event);
+
+  Request request_;
+  std::vector<Token> tokens_;
+  std::mt19937_64 random_;
+  std::optional<Detokenizer> detokenizer_;
+  StopStrings stop_strings_;
+  std::optional<ThinkingBudget> thinking_;
+};
+
+}  // namespace bitsmith

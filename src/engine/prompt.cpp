@@ -1,0 +1,61 @@
+#include "engine/prompt.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr std::string_view kThinkOpenTag = "<think>", kThinkCloseTag = "</think>";
+
+// Templates rewrite the start of an answer once it is history, so the next turn shares only what comes before it.
+int64_t generation_prompt_tokens(const Tokenizer& tokenizer, std::string_view prompt, std::string_view history) {
+  size_t shared = std::ranges::mismatch(prompt, history).in1 - prompt.begin();
+  while (shared < prompt.size() && is_utf8_continuation(prompt[shared])) --shared;
+  return std::ssize(tokenizer.encode(prompt.substr(shared)));
+}
+
+std::optional<ThinkingLimit> make_thinking_limit(const Tokenizer& tokenizer, const ReplyFormat& format,
+                                                 int64_t max_tokens) {
+  if (!format.has_reasoning && !format.starts_in_reasoning) return std::nullopt;
+  const std::optional<Token> open = tokenizer.find_token(kThinkOpenTag), close = tokenizer.find_token(kThinkCloseTag);
+  if (!open || !close) {
+    fail(ErrorKind::kInput, "max_thinking_tokens needs {} and {} to be single tokens, and in this model they are not",
+         kThinkOpenTag, kThinkCloseTag);
+  }
+  return ThinkingLimit{max_tokens, *open, *close, format.starts_in_reasoning,
+                       tokenizer.encode(fmt::format("\n{}\n\n", kThinkCloseTag))};
+}
+
+}  // namespace
+
+Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config) {
+  Vocabulary vocabulary{&tokenizer, config.eos_tokens};
+  for (const Token token : tokenizer.stop_tokens()) vocabulary.stop_tokens.push_back(token);
+  return vocabulary;
+}
+
+ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
+                              ChatOptions options, std::optional<int64_t> max_thinking_tokens) {
+  Json variables = options.variables != nullptr ? *options.variables : Json::object();
+  if (tokenizer.find_token(kThinkOpenTag)) variables.emplace("enable_thinking", true);
+  options.variables = &variables;
+
+  const std::string prompt = chat_template.render(messages, options);
+  ChatRequest chat{{.prompt = tokenizer.encode(prompt)}, detect_reply_format(chat_template.source(), prompt)};
+  if (options.add_generation_prompt && !options.continue_final_message) {
+    options.add_generation_prompt = false;
+    chat.request.reusable_tokens = std::ssize(chat.request.prompt) -
+                                   generation_prompt_tokens(tokenizer, prompt, chat_template.render(messages, options));
+  }
+  if (max_thinking_tokens) {
+    chat.request.thinking_limit = make_thinking_limit(tokenizer, chat.format, *max_thinking_tokens);
+  }
+  return chat;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/engine.h"
+#include "text/chat_template.h"
+#include "text/reply_parser.h"
+#include "text/tokenizer.h"
+
+// From a model's text files and a chat to what the engine takes.
+namespace bitsmith {
+
+// The stop tokens are those of the tokenizer and of the model's config together. It borrows the tokenizer.
+Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config);
+
+struct ChatRequest {
+  Request request;  // with the prompt, its reusable start and any thinking limit
+  ReplyFormat format;
+};
+
+// As in mlx-lm, enable_thinking is on for a model that can think, unless the variables say otherwise.
+ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
+                              ChatOptions options = {}, std::optional<int64_t> max_thinking_tokens = {});
+
+}  // namespace bitsmith

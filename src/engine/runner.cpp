@@ -1,0 +1,21 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+
+namespace bitsmith {
+
+void Runner::run(std::span<const Token> tokens, std::span<const Slice> batch, Phase phase) {
+  const Rows hidden = hidden_.resize(std::ssize(tokens), model_.config().hidden);
+  forward(model_, tokens, hidden, {backend_, scratch_, batch, {activations_, phase}, nullptr, profile_});
+}
+
+Rows Runner::logits(std::span<const int64_t> rows) {
+  const Rows logits = logits_.resize(std::ssize(rows), model_.config().vocab);
+  if (rows.empty()) return logits;
+  const Rows chosen = chosen_.resize(std::ssize(rows), hidden_.cols());
+  for (int64_t i = 0; i < chosen.rows; ++i) std::copy_n(hidden_[rows[i]], chosen.cols, chosen[i]);
+  head(model_.ends, chosen, logits, {backend_, scratch_, {}, {activations_, Phase::kDecode}, nullptr, profile_});
+  return logits;
+}
+
+}  // namespace bitsmith

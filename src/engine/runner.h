@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "model/forward.h"
+
+namespace bitsmith {
+
+// A model with the scratch to run it: tokens in, logits out.
+class Runner {
+ public:
+  Runner(const Model& model, Backend& backend, Activations activations)
+      : model_(model), backend_(backend), activations_(activations) {}
+
+  // Runs the slices' tokens, given end to end, and advances their states.
+  void run(std::span<const Token> tokens, std::span<const Slice> batch, Phase phase);
+  // Logits for these rows of the last run, valid until the next call. They come from the decode kernels whatever the
+  // phase was: a head serves a few rows, and one choice keeps the results the same for all callers.
+  Rows logits(std::span<const int64_t> rows);
+
+  void record_into(Profile* profile) { profile_ = profile; }
+
+ private:
+  const Model& model_;
+  Backend& backend_;
+  Activations activations_;
+  Profile* profile_ = nullptr;
+  Workspace scratch_;
+  RowBuffer hidden_, chosen_, logits_;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,61 @@
+#include "engine/stop_rules.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+void check_stop_strings(const std::vector<std::string>& stops) {
+  if (std::ssize(stops) > kMaxStopStrings) {
+    fail(ErrorKind::kInput, "stop has {} strings; the limit is {}", stops.size(), kMaxStopStrings);
+  }
+  for (const std::string& stop : stops) {
+    if (stop.empty() || std::ssize(stop) > kMaxStopStringBytes || !is_valid_utf8(stop)) {
+      fail(ErrorKind::kInput, "stop has a string of {} bytes; give 1 to {} bytes of UTF-8", stop.size(),
+           kMaxStopStringBytes);
+    }
+  }
+}
+
+std::string StopStrings::add(std::string_view text) {
+  if (found_) return {};
+  held_ += text;
+  size_t certain = held_.size();
+  for (const std::string& stop : stops_) certain = std::min(certain, held_.find(stop));
+  found_ = certain < held_.size();
+  const auto begins_stop = [&](size_t start) {
+    const std::string_view tail = std::string_view(held_).substr(start);
+    return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.starts_with(tail); });
+  };
+  if (!found_) {
+    certain = 0;
+    while (certain < held_.size() && !begins_stop(certain)) ++certain;
+  }
+  std::string released = held_.substr(0, certain);
+  held_.erase(0, found_ ? held_.size() : certain);
+  return released;
+}
+
+std::optional<Token> ThinkingBudget::forced_token() {
+  if (to_force_.empty() && open_ && spent_ >= limit_.max_tokens) {
+    to_force_.assign(limit_.closing.rbegin(), limit_.closing.rend());
+    open_ = false;
+  }
+  if (to_force_.empty()) return std::nullopt;
+  return to_force_.back();
+}
+
+void ThinkingBudget::add(Token token) {
+  if (!to_force_.empty()) {
+    to_force_.pop_back();
+  } else if (open_) {
+    open_ = token != limit_.close;
+    ++spent_;
+  } else {
+    open_ = token == limit_.open;
+  }
+}
+
+}  // namespace bitsmith
