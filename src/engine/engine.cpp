@@ -40,12 +40,12 @@ struct Engine::State {
   State(const Model& model, Vocabulary words, Backend& backend, const EngineOptions& options)
       : vocab(model.config().vocab),
         context(options.context > 0 ? options.context : model.config().max_positions),
-        caching(options.cache_bytes > 0),
+        caching(options.cache_bytes > 0 && options.cache_entries > 0),
         vocabulary(std::move(words)),
         padding(padding_rows(vocabulary, vocab)),
         runner(model, backend, options.activations),
         scheduler(options.batch),
-        cache(options.cache_bytes) {}
+        cache(options.cache_bytes, options.cache_entries) {}
 
   void start_waiting();
   void run_chunks(std::span<const Chunk> chunks, Phase phase);

@@ -22,6 +22,7 @@ struct EngineOptions {
   Activations activations = Activations::kInt8;
   int64_t context = 0;      // prompt and answer together; 0 is the model's own limit
   int64_t cache_bytes = 0;  // for the prefix cache; with 0 no snapshot is taken
+  int cache_entries = 256;  // a look-up compares with every entry
   BatchLimits batch;
 };
 

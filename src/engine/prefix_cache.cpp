@@ -25,7 +25,7 @@ PrefixCache::Match PrefixCache::find(std::span<const Token> tokens) {
 void PrefixCache::insert(std::span<const Token> tokens, const SequenceState& state) {
   const int64_t bytes = state.bytes() + static_cast<int64_t>(tokens.size_bytes());
   if (bytes > max_bytes_ || find(tokens).length == std::ssize(tokens)) return;
-  while (bytes_ + bytes > max_bytes_ || entries() >= kMaxEntries) {
+  while (bytes_ + bytes > max_bytes_ || entries() >= max_entries_) {
     bytes_ -= entries_.back().bytes;
     entries_.pop_back();
   }

@@ -13,15 +13,13 @@ namespace bitsmith {
 // serves only prompts that start with all of its tokens. The least recently used go first.
 class PrefixCache {
  public:
-  static constexpr int kMaxEntries = 256;  // a look-up compares with every entry
-
   struct Match {
     const SequenceState* state = nullptr;  // valid until the next insert
     int64_t length = 0;                    // the tokens in `state`
     int64_t shared = 0;                    // the longest start in common with any entry, usable or not
   };
 
-  explicit PrefixCache(int64_t max_bytes) : max_bytes_(max_bytes) {}
+  PrefixCache(int64_t max_bytes, int max_entries) : max_bytes_(max_bytes), max_entries_(max_entries) {}
 
   Match find(std::span<const Token> tokens);
   void insert(std::span<const Token> tokens, const SequenceState& state);
@@ -36,7 +34,7 @@ class PrefixCache {
     int64_t bytes;
   };
 
-  int64_t max_bytes_, bytes_ = 0;
+  int64_t max_bytes_, max_entries_, bytes_ = 0;
   std::list<Entry> entries_;  // most recently used first
 };
 

@@ -53,9 +53,28 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
                                    generation_prompt_tokens(tokenizer, prompt, chat_template.render(messages, options));
   }
   if (max_thinking_tokens) {
+    if (*max_thinking_tokens < 0) fail(ErrorKind::kInput, "max_thinking_tokens is negative; give 0 or more");
     chat.request.thinking_limit = make_thinking_limit(tokenizer, chat.format, *max_thinking_tokens);
   }
   return chat;
+}
+
+ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                              const std::vector<ChatMessage>& messages, const ChatOptions& options,
+                              std::optional<int64_t> max_thinking_tokens) {
+  Json list = Json::array();
+  for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
+  return make_chat_request(tokenizer, chat_template, list, options, max_thinking_tokens);
+}
+
+std::shared_ptr<const Json> parse_template_variables(std::string_view text, std::string_view flag) {
+  try {
+    Json variables = parse_json(text, flag);
+    if (!variables.is_object()) fail(ErrorKind::kInput, "{}: not a JSON object", flag);
+    return std::make_shared<const Json>(std::move(variables));
+  } catch (const Error& error) {
+    fail(ErrorKind::kUsage, R"({}; write it as '{{"enable_thinking": false}}')", error.what());
+  }
 }
 
 }  // namespace bitsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "engine/engine.h"
@@ -21,5 +22,11 @@ struct ChatRequest {
 // As in mlx-lm, enable_thinking is on for a model that can think, unless the variables say otherwise.
 ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
                               ChatOptions options = {}, std::optional<int64_t> max_thinking_tokens = {});
+ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                              const std::vector<ChatMessage>& messages, const ChatOptions& options = {},
+                              std::optional<int64_t> max_thinking_tokens = {});
+
+// A JSON object for ChatOptions::variables. `flag` names the argument in an error.
+std::shared_ptr<const Json> parse_template_variables(std::string_view text, std::string_view flag);
 
 }  // namespace bitsmith

@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "base/system.h"
+
 namespace bitsmith {
+
+void prefault_weights(const Model& model, ThreadPool& pool) {
+  if (model.files.bytes() > total_memory_bytes()) return;
+  const std::vector<TensorInfo>& tensors = model.files.tensors();
+  pool.parallel_for(std::ssize(tensors), [&](int64_t index, int) {
+    if (!is_matrix(tensors[index].role)) return;
+    for (const MatrixView& matrix : model.files.matrices(tensors[index])) prefault_mapped(matrix);
+  });
+}
 
 void Runner::run(std::span<const Token> tokens, std::span<const Slice> batch, Phase phase) {
   const Rows hidden = hidden_.resize(std::ssize(tokens), model_.config().hidden);

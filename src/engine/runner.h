@@ -6,6 +6,9 @@
 
 namespace bitsmith {
 
+// Reads the weights in now, so that the first tokens do not wait for the disk. Skipped if they would not fit in memory.
+void prefault_weights(const Model& model, ThreadPool& pool);
+
 // A model with the scratch to run it: tokens in, logits out.
 class Runner {
  public:

@@ -44,6 +44,17 @@ void decode_affine_row(const Affine& affine, int64_t row, std::span<float> out) 
   }
 }
 
+void for_each_range(const MatrixView& matrix, void (*action)(Bytes)) {
+  if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
+    action(dense->values);
+  } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
+    for (const Bytes part : {fp8->codes, fp8->scales.values}) action(part);
+  } else {
+    const auto& affine = std::get<Affine>(matrix.data);
+    for (const Bytes part : {affine.codes, affine.scales.values, affine.biases.values}) action(part);
+  }
+}
+
 }  // namespace
 
 MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
@@ -80,16 +91,8 @@ MatrixView dense_view(ConstRows values) {
   return {values.rows, values.cols, Dense{DType::kF32, bytes}};
 }
 
-void release_mapped(const MatrixView& matrix) {
-  if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
-    release_mapped(dense->values);
-  } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
-    for (const Bytes part : {fp8->codes, fp8->scales.values}) release_mapped(part);
-  } else {
-    const auto& affine = std::get<Affine>(matrix.data);
-    for (const Bytes part : {affine.codes, affine.scales.values, affine.biases.values}) release_mapped(part);
-  }
-}
+void release_mapped(const MatrixView& matrix) { for_each_range(matrix, release_mapped); }
+void prefault_mapped(const MatrixView& matrix) { for_each_range(matrix, prefault_mapped); }
 
 void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
   BITSMITH_CHECK(out.cols == matrix.cols && first_row + out.rows <= matrix.rows);

@@ -51,6 +51,7 @@ MatrixView dense_view(ConstRows values);
 
 // Takes a matrix of a mapped file out of the resident set; it stays readable. Never pass one that lies in memory.
 void release_mapped(const MatrixView& matrix);
+void prefault_mapped(const MatrixView& matrix);
 
 // The plain definition of every format: rows first_row… as float32, with no rounding to a 16-bit type.
 // Backend::decode gives the same values faster.

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/weights.h"
+
+namespace bitsmith {
+
+// A JSON array of ids that the model can run.
+std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& config);
+
+// Writes the float32 tensor "logits", [tokens, vocabulary], a few rows at a time. The file appears only when whole.
+// Tokens before `decode_from` run as a prompt, and the rest one by one through the decode kernels.
+void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
+                  int64_t decode_from, const fs::path& path);
+
+}  // namespace bitsmith
