@@ -29,8 +29,9 @@ struct ModelConfig {
   int heads = 0, kv_heads = 0, head_dim = 0;
   bool attention_gate = false;  // q_proj holds a query and a gate for each head
   bool qk_norm = false, qkv_bias = false, attention_out_bias = false;
-  std::vector<float> rope_frequencies;  // radians a position for each rotated pair, with any scaling applied
-  float rope_magnitude = 1;             // YaRN's factor on the rotated values
+  std::vector<float> rope_frequencies;      // radians a position for each rotated pair, with any scaling applied
+  double rope_base = 0, rope_fraction = 1;  // as the config gave them, to write them out again
+  float rope_magnitude = 1;                 // YaRN's factor on the rotated values
 
   int delta_key_heads = 0, delta_value_heads = 0, delta_key_dim = 0, delta_value_dim = 0, conv_width = 0;
 
@@ -44,6 +45,9 @@ struct ModelConfig {
 
   int layer_count() const { return static_cast<int>(layers.size()); }
 };
+
+// The object that holds the text model's fields: text_config if there is one, else the whole.
+const Json& text_fields(const Json& config);
 
 // `name` is the file, for errors. An option that would change the maths and is not implemented is an error.
 ModelConfig parse_model_config(const Json& config, std::string_view name);

@@ -10,6 +10,8 @@
 
 namespace bitsmith {
 
+class ShardSet;
+
 // A model folder in any layout (Hugging Face or MLX; dense, FP8 or affine), seen through the tensor table.
 // Opening reads headers only, and checks that every tensor is there with the right shape. Safe from any thread.
 class ModelFiles {
@@ -30,6 +32,20 @@ class ModelFiles {
   std::vector<MatrixView> matrices(const TensorInfo& tensor) const;
   // For a vector role. Norms come as gains, with any 1 added in float32.
   std::vector<float> values(const TensorInfo& tensor) const;
+  // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8.
+  DType stored_type(const TensorInfo& tensor) const;
+  // Null if the model has no such tensor.
+  const TensorInfo* find(Role role, int layer) const;
+
+  // Whether any matrix is in MLX's affine format.
+  bool is_affine() const;
+  // Whether the files hold gain − 1 for the norms of is_shifted_norm.
+  bool stores_shifted_norms() const;
+  const NamePrefixes& prefixes() const;
+  // The files as they are, for what the tensor table leaves out.
+  const ShardSet& shards() const;
+  // Whether a stored tensor belongs to the text model.
+  bool uses(std::string_view stored_name) const;
 
  private:
   struct Contents;

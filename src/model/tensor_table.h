@@ -54,8 +54,12 @@ enum class Role {
 };
 inline constexpr int kRoleCount = static_cast<int>(Role::kMlpDownBias) + 1;
 constexpr bool is_matrix(Role role) { return role < Role::kFinalNorm; }
+constexpr bool is_expert_stack(Role role) { return role >= Role::kExpertGate && role <= Role::kExpertDown; }
+// The norms that a source with ModelConfig::shifted_norms stores as gain − 1.
+constexpr bool is_shifted_norm(Role role) { return role >= Role::kFinalNorm && role <= Role::kKeyNorm; }
 
 enum class TensorClass { kRoutedExperts, kSharedExpert, kMlp, kDeltaNet, kAttention, kEmbeddings, kHead, kUnquantized };
+inline constexpr int kTensorClassCount = static_cast<int>(TensorClass::kUnquantized) + 1;
 // "routed_experts" and so on.
 std::string_view class_name(TensorClass tensor_class);
 
@@ -73,5 +77,18 @@ struct TensorInfo {
 
 // Every tensor of the text model: the embedding, each layer in order, the final norm, and the head unless it is tied.
 std::vector<TensorInfo> tensor_table(const ModelConfig& config);
+
+// What comes before "layers.0" and before "lm_head" in a checkpoint's names.
+struct NamePrefixes {
+  std::string body, head;
+};
+NamePrefixes mlx_prefixes(const ModelConfig& config);
+NamePrefixes hugging_face_prefixes(const ModelConfig& config);
+// The tensor's name under other prefixes.
+std::string prefixed_name(const TensorInfo& tensor, const NamePrefixes& prefixes);
+// From a stack's path, "….switch_mlp.up_proj", one expert's path in a source: "….experts.7.up_proj".
+std::string expert_path(std::string_view stack_path, int64_t expert);
+// From a stack's path, the name of the source tensor that fuses it: "….experts.gate_up_proj" or "….experts.down_proj".
+std::string fused_experts_name(std::string_view stack_path);
 
 }  // namespace bitsmith

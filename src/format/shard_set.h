@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/file.h"
+#include "format/safetensors.h"
+
+namespace bitsmith {
+
+inline constexpr std::string_view kShardIndexName = "model.safetensors.index.json";
+
+struct Shard : Safetensors {
+  fs::path path;
+};
+
+// The weight files of a folder, mapped and checked. They are found through the index, or by name without one.
+class ShardSet {
+ public:
+  explicit ShardSet(const fs::path& folder);
+
+  const std::vector<Shard>& shards() const { return shards_; }
+  // Null if there is none.
+  const StoredTensor* find(std::string_view name) const;
+  // Whether the folder's index named none of the files, and was passed over.
+  bool has_stale_index() const { return stale_index_; }
+
+ private:
+  std::vector<MappedFile> mappings_;
+  std::vector<Shard> shards_;
+  std::unordered_map<std::string_view, const StoredTensor*> by_name_;
+  bool stale_index_ = false;
+};
+
+}  // namespace bitsmith
