@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "base/progress.h"
+#include "convert/model_writer.h"
+
+// Quantizing without calibration, a tile at a time, so that memory does not grow with the model.
+namespace bitsmith {
+
+// Writes one tensor of any kind as the blueprint says, on all threads; kCalibrated is taken as kSearch.
+// `progress`, if given, advances by the tensor's parameters.
+void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& backend, Progress* progress = nullptr);
+
+// Writes and finishes every layer that the writer lacks.
+void write_all_layers(ModelWriter& writer, Backend& backend);
+
+}  // namespace bitsmith
