@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "eval/statistics.h"
+
+namespace bitsmith {
+
+struct KlPoint {
+  std::string label;
+  int64_t bytes = 0;
+  Estimate kl;
+};
+
+// An SVG of KL, on a logarithmic axis with error bars, against size. A KL of zero lies on the bottom line.
+std::string kl_chart(std::span<const KlPoint> points, std::string_view caption);
+
+}  // namespace bitsmith
