@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "format/matrix.h"
+
+namespace bitsmith {
+
+struct SpecError {
+  AffineSpec spec;
+  double ratio = 0;  // its squared weight error over the probe's
+};
+
+struct TensorSensitivity {
+  std::string name;
+  double kl = 0;  // what quantizing this tensor alone costs at the probe's width
+  std::vector<SpecError> errors;
+};
+
+// All that planning needs to know of a model, for any size.
+struct Measurements {
+  int probe_bits = 0, probes = 0;
+  int64_t scored_tokens = 0;
+  std::vector<TensorSensitivity> tensors;
+};
+
+Json measurements_json(const Measurements& measurements);
+// `name` says in an error where the value came from. Another version of the format is an error.
+Measurements parse_measurements(const Json& json, std::string_view name);
+
+}  // namespace bitsmith
