@@ -1,0 +1,24 @@
+#pragma once
+
+#include "base/progress.h"
+#include "base/thread_pool.h"
+#include "model/tensor_table.h"
+
+namespace bitsmith {
+
+// Some rows of one matrix of a stack: the unit of streaming work. Tiles depend on the shape alone.
+struct Tile {
+  int64_t index, expert, first_row, rows;
+};
+
+// Tiles start at multiples of this, so that each holds whole FP8 blocks.
+inline constexpr int64_t kTileRowStep = 128;
+
+int64_t tile_rows(const TensorInfo& tensor);
+int64_t tile_count(const TensorInfo& tensor);
+
+// Calls task(tile, worker) on all threads. `progress`, if given, advances by the tensor's parameters.
+void for_each_tile(const TensorInfo& tensor, ThreadPool& pool, Progress* progress,
+                   FunctionRef<void(const Tile&, int)> task);
+
+}  // namespace bitsmith
