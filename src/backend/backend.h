@@ -71,7 +71,7 @@ struct DeltaNet {
 
 struct DeltaSlice {
   float* conv_tail;  // [conv_width − 1, channels], the last inputs
-  float* state;      // [value_heads, key_dim, value_dim]
+  float* state;      // key_dim × value_dim values for each value head, in an order that the back end chooses
   int64_t length;
 };
 

@@ -52,7 +52,8 @@ class ReferenceBackend final : public Backend {
     for (const Product& product : products) {
       RowBuffer input(x);
       const auto* affine = std::get_if<Affine>(&product.weight->data);
-      if (affine != nullptr && mode.activations == Activations::kInt8) round_to_int8_grid(input, affine->spec.group);
+      if (affine != nullptr && mode.activations == Activations::kInt8)
+        round_to_int8_grid(input, std::min(affine->spec.group, kLargestInt8Group));
       pool_.parallel_for(product.weight->rows, [&](int64_t out, int) {
         RowBuffer weights(1, x.cols);
         decode_rows(*product.weight, out, weights);

@@ -1,0 +1,93 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include "backend/cpu/cpu.h"
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(Isa isa, ThreadPool& pool) : isa_(isa), cpu_{cpu_kernels(isa), pool} {}
+
+  std::string_view name() const override { return isa_name(isa_); }
+  ThreadPool& pool() const override { return cpu_.pool; }
+
+  void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
+    BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
+    const KernelWeight flat = flatten(weight);
+    for_each_row(out, [&](int64_t r) { cpu_.kernels.decode(flat, first_row + r, 0, out.cols, out[r]); });
+  }
+
+  void matmul(ConstRows x, std::span<const Product> products, Mode mode) override {
+    cpu_matmul(cpu_, x, products, mode);
+  }
+
+  void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) override { cpu_gemm(cpu_, a, b, c, options); }
+
+  void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) override {
+    cpu_route(cpu_, logits, top_k, renormalize, routing);
+  }
+
+  void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) override {
+    cpu_add_experts(cpu_, experts, routing, x, y, mode);
+  }
+
+  void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) override {
+    const int64_t width = std::ssize(gain);
+    for_each_row(x, [&](int64_t r) {
+      for (int64_t c = 0; c < x.cols; c += width)
+        cpu_.kernels.rms_norm(x[r] + c, gain.data(), epsilon, width, y[r] + c);
+    });
+  }
+
+  void swiglu(Rows gate, ConstRows up) override {
+    for_each_row(gate, [&](int64_t r) { cpu_.kernels.swiglu(gate[r], up[r], 1, gate.cols); });
+  }
+
+  void sigmoid_gate(Rows x, ConstRows gate) override {
+    for_each_row(x, [&](int64_t r) { cpu_.kernels.sigmoid_gate(x[r], gate[r], gate.cols == 1, x.cols); });
+  }
+
+  void add(ConstRows x, Rows y) override {
+    for_each_row(y, [&](int64_t r) { cpu_.kernels.add(x[r], y.cols, y[r]); });
+  }
+
+  void rope(Rows x, int head_dim, ConstRows turns) override {
+    for_each_row(x, [&](int64_t r) {
+      for (int64_t c = 0; c < x.cols; c += head_dim) cpu_.kernels.rope(x[r] + c, turns[r], turns.cols / 2);
+    });
+  }
+
+  void log_softmax(Rows x) override {
+    for_each_row(x, [&](int64_t r) { cpu_.kernels.log_softmax(x[r], x.cols); });
+  }
+
+  void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
+                 ConstRows v, Rows out, Mode mode) override {
+    cpu_attention(cpu_, shape, slices, q, k, v, out, mode);
+  }
+
+  void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
+                 Rows out) override {
+    cpu_delta_net(cpu_, net, slices, inputs, out);
+  }
+
+ private:
+  void for_each_row(ConstRows shape, FunctionRef<void(int64_t)> body) const {
+    cpu_.for_each_row(shape.rows, shape.cols, body);
+  }
+
+  Isa isa_;
+  Cpu cpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(Isa isa, ThreadPool& pool) {
+  BITSMITH_CHECK(isa_supported(isa));
+  return std::make_unique<CpuBackend>(isa, pool);
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/isa.h"
+#include "format/dtype.h"
+
+// What each instruction set implements. Kernels run on one thread and see only these plain types;
+// the rest of this folder owns tiling and threads.
+namespace bitsmith {
+
+// A MatrixView flattened to pointers.
+struct KernelWeight {
+  int64_t rows = 0, cols = 0;
+  DType type = DType::kF32;  // of the values; kU32 for affine codes
+  const uint8_t* values = nullptr;
+  int64_t row_bytes = 0;
+
+  DType scale_type = DType::kF32;
+  const uint8_t *scales = nullptr, *biases = nullptr;
+  int64_t scale_row_bytes = 0;
+  int64_t scale_bytes = 0;            // readable from `scales`, and from `biases`
+  int bits = 0, group = 0;            // `group` is also the width of an FP8 block
+  int block_rows = 1, first_row = 0;  // FP8
+};
+
+// Row t lies at base + index[t] · stride, or at base + t · stride with no index.
+struct RowSet {
+  uint8_t* base = nullptr;
+  int64_t stride = 0;  // bytes
+  const int32_t* index = nullptr;
+};
+
+// A row of int8 activations, x ≈ d · z: all z, then each group's d, then each group's d · Σz.
+// The two float arrays are padded with zeros to whole cache lines.
+struct Int8Layout {
+  int64_t cols = 0;
+  int group = 0;
+  int64_t scales_offset = 0, sums_offset = 0, row_bytes = 0;
+};
+
+// y[t][i] = x[t] · weight[first + i] for i < count, or += the same.
+struct ProductBlock {
+  const KernelWeight* weight = nullptr;
+  int64_t first = 0, count = 0;
+  RowSet x, y;
+  int64_t tokens = 0;
+  bool accumulate = false;
+  Int8Layout layout;  // of x, for the int8 kernels
+  void* scratch = nullptr;
+};
+
+// c[rows, cols] = alpha · op(a) · op(b), or += the same. Strides count floats.
+struct GemmBlock {
+  const float *a, *b;
+  float* c;
+  int64_t a_stride, b_stride, c_stride;
+  int64_t rows, cols, depth;
+  bool transpose_a, transpose_b, accumulate;
+  float alpha;
+  int64_t diagonal;  // c[i][j] is needed only if j ≤ i + diagonal
+  void* scratch;
+};
+
+// The most tokens of a prompt ProductBlock, and the most rows of a GemmBlock.
+inline constexpr int64_t kMaxBlockRows = 288;
+// A product's scratch, to which float decoding adds four floats for each column.
+inline constexpr int64_t kProductScratchBytes = 512 * 1024;
+
+// In a cache block, one head holds keys as [head_dim, 64 positions], then values as [64 positions, value_stride].
+inline constexpr int64_t kKvPositions = 64;
+struct KvHead {
+  uint8_t* const* blocks;
+  int64_t offset;  // of the head inside each block, in bytes
+  int64_t head_dim, value_stride;
+  bool half;  // 16-bit entries
+};
+
+// `positions` consecutive query rows, of `heads` adjacent heads each, over one head of the cache.
+struct AttentionBlock {
+  KvHead cache;
+  const float* q;
+  float* out;
+  int64_t q_stride, out_stride;
+  int64_t first_position, positions, heads;
+  int64_t score_stride;
+  float* scratch;  // positions · heads rows of score_stride + 2 · value_stride floats
+};
+
+// One key head of a DeltaNet with its value heads, over `length` rows of one sequence.
+struct DeltaBlock {
+  int64_t key_dim, value_dim, value_heads, conv_width, channels, length;
+  int64_t q_channel, k_channel, v_channel;
+  float norm_epsilon;
+  const float *conv, *norm_gain;
+  float* conv_tail;
+  const float* qkv;
+  int64_t qkv_stride;
+  // These start at the first of the value heads.
+  const float *a_log, *dt_bias, *a, *b, *z;
+  int64_t a_stride, b_stride, z_stride;
+  float *state, *out;
+  int64_t out_stride;
+  float* scratch;  // kDeltaRun rows of 2 · key_dim + (value_heads + 1) · value_dim + 2 floats
+};
+inline constexpr int64_t kDeltaRun = 64;
+
+struct CpuKernels {
+  // Columns first_col… of one row. For affine weights both numbers are multiples of 32.
+  void (*decode)(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out);
+  // x holds columns first_col… of the row.
+  void (*quantize)(const float* x, int64_t first_col, int64_t count, const Int8Layout& layout, uint8_t* row);
+
+  void (*float_prompt)(const ProductBlock&);
+  void (*float_decode)(const ProductBlock&);
+  void (*int8_prompt)(const ProductBlock&);
+  void (*int8_decode)(const ProductBlock&);
+  void (*gemm)(const GemmBlock&);
+
+  void (*append_kv)(const KvHead& cache, int64_t position, const float* key, const float* value);
+  void (*attend)(const AttentionBlock&);
+  void (*delta_net)(const DeltaBlock&);
+
+  void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);
+  // gate = silu(gate) · up · factor
+  void (*swiglu)(float* gate, const float* up, float factor, int64_t count);
+  void (*sigmoid_gate)(float* x, const float* gate, bool one_gate, int64_t count);
+  void (*add)(const float* x, int64_t count, float* y);
+  void (*rope)(float* x, const float* turns, int64_t pairs);
+  void (*log_softmax)(float* x, int64_t count);
+};
+
+BITSMITH_DECLARE_KERNELS(CpuKernels, cpu_kernels)
+
+}  // namespace bitsmith

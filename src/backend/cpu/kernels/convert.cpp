@@ -1,0 +1,110 @@
+// Stored weights to floats, and float activations to int8.
+#include "backend/constants.h"
+#include "backend/cpu/kernels/codes.h"
+
+namespace bitsmith::BITSMITH_ISA {
+
+namespace {
+
+BITSMITH_INLINE VecF splat_stored(DType type, const uint8_t* from) {
+  if (type == DType::kF32) return splat(load<float>(from));
+  const VecHalf halves = VecHalf{} + load<uint16_t>(from);
+  return type == DType::kBf16 ? load_as<DType::kBf16>(&halves) : load_as<DType::kF16>(&halves);
+}
+
+template <DType kType>
+void decode_dense(const uint8_t* from, int64_t count, float* out) {
+  constexpr int64_t kSize = size_of(kType);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(out + i, load_as<kType>(from + i * kSize));
+  if (i < count) store_first(out + i, load_short(kType, from + i * kSize, (count - i) * kSize), count - i);
+}
+
+BITSMITH_INLINE VecF fp8_values(const uint8_t* from) {
+  const VecI codes = load_bytes(from), magnitude = codes & 0x7F;
+  const VecI normal = magnitude == 0x7F ? VecI{} + 0x7FC00000 : (magnitude << 20) + (120 << 23);
+  return (VecF)((VecU)(magnitude < 8 ? to_float(magnitude) * 0x1p-9F : (VecF)normal) | (VecU)(codes & 0x80) << 24);
+}
+
+void decode_fp8(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
+  const uint8_t* codes = weight.values + row * weight.row_bytes + first_col;
+  const uint8_t* scales = weight.scales + (weight.first_row + row) / weight.block_rows * weight.scale_row_bytes;
+  for (int64_t i = 0, block = first_col / weight.group; i < count; ++block) {
+    const VecF scale = splat_stored(weight.scale_type, scales + block * size_of(weight.scale_type));
+    const int64_t end = smaller(count, (block + 1) * weight.group - first_col);
+    for (; i + kLanes <= end; i += kLanes) store(out + i, fp8_values(codes + i) * scale);
+    if (i < end) {
+      uint8_t padded[kLanes] = {};
+      __builtin_memcpy(padded, codes + i, end - i);
+      store_first(out + i, fp8_values(padded) * scale, end - i);
+      i = end;
+    }
+  }
+}
+
+template <int kBits>
+void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
+  constexpr int kStep = 32, kUnpacked = kCodes < kStep ? kCodes : kStep;
+  const uint8_t* codes = weight.values + row * weight.row_bytes;
+  const int group_shift = __builtin_ctz(weight.group);
+  for (int64_t col = first_col; col < first_col + count; col += kStep, out += kStep) {
+    const int64_t offset = row * weight.scale_row_bytes + (col >> group_shift) * size_of(weight.scale_type);
+    const VecF scale = splat_stored(weight.scale_type, weight.scales + offset);
+    const VecF bias = splat_stored(weight.scale_type, weight.biases + offset);
+    alignas(64) uint8_t bytes[64];
+    BITSMITH_UNROLL
+    for (int i = 0; i < kStep; i += kUnpacked)
+      store(bytes + i, unpack<kBits, kUnpacked>(codes + (col + i) / 8 * kBits));
+    BITSMITH_UNROLL
+    for (int i = 0; i < kStep; i += kLanes) store(out + i, scale * to_float(load_bytes(bytes + i)) + bias);
+  }
+}
+
+BITSMITH_INLINE void store_as_bytes(uint8_t* to, VecI values) {
+#if defined(__AVX512F__)
+  store(to, _mm512_cvtepi32_epi8((__m512i)values));
+#elif defined(__AVX2__)
+  const __m128i words =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
+  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(words, words)));
+#else
+  for (int i = 0; i < kLanes; ++i) to[i] = static_cast<uint8_t>(values[i]);
+#endif
+}
+
+}  // namespace
+
+void decode(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
+  const uint8_t* values = weight.values + row * weight.row_bytes;
+  switch (weight.type) {
+    case DType::kF32: return decode_dense<DType::kF32>(values + 4 * first_col, count, out);
+    case DType::kF16: return decode_dense<DType::kF16>(values + 2 * first_col, count, out);
+    case DType::kBf16: return decode_dense<DType::kBf16>(values + 2 * first_col, count, out);
+    case DType::kFp8: return decode_fp8(weight, row, first_col, count, out);
+    default:
+      return with_bits(weight.bits, [&](auto bits) { decode_affine<bits.value>(weight, row, first_col, count, out); });
+  }
+}
+
+void quantize(const float* x, int64_t first_col, int64_t count, const Int8Layout& layout, uint8_t* row) {
+  auto* scales = reinterpret_cast<float*>(row + layout.scales_offset);
+  auto* sums = reinterpret_cast<float*>(row + layout.sums_offset);
+  const int width = layout.group;
+  int64_t group = first_col / width;
+  for (int64_t first = 0; first < count; first += width, ++group) {
+    VecF magnitudes = splat(kSmallestInt8Range), sum{};
+    for (int i = 0; i < width; i += kLanes) magnitudes = max(magnitudes, abs(load(x + first + i)));
+    const float largest = max_lane(magnitudes), inverse = 127 / largest, scale = largest / 127;
+    for (int i = 0; i < width; i += kLanes) {
+      const VecF z = round(load(x + first + i) * inverse);
+      store_as_bytes(row + first_col + first + i, round_to_int(z));
+      sum += z;
+    }
+    scales[group] = scale;
+    sums[group] = scale * sum_lanes(sum);
+  }
+  if (first_col + count < layout.cols) return;
+  for (; group % 16 != 0; ++group) scales[group] = sums[group] = 0;
+}
+
+}  // namespace bitsmith::BITSMITH_ISA

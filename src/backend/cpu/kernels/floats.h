@@ -1,0 +1,189 @@
+#pragma once
+
+#include "backend/cpu/kernels/kernels.h"
+
+// Loading, storing and rearranging vectors of floats, and the functions of one value.
+namespace bitsmith::BITSMITH_ISA {
+
+constexpr int64_t size_of(DType type) { return type == DType::kF32 ? 4 : 2; }
+
+// kLanes unsigned bytes.
+BITSMITH_INLINE VecI load_bytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+  return (VecI)_mm512_cvtepu8_epi32(load<__m128i>(from));
+#elif defined(__AVX2__)
+  return (VecI)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
+#else
+  return VecI{from[0], from[1], from[2], from[3]};
+#endif
+}
+
+BITSMITH_INLINE VecU load_halves(const void* from) {
+#if defined(__AVX512F__)
+  return (VecU)_mm512_cvtepu16_epi32(load<__m256i>(from));
+#elif defined(__AVX2__)
+  return (VecU)_mm256_cvtepu16_epi32(load<__m128i>(from));
+#else
+  return __builtin_convertvector(load<VecHalf>(from), VecU);
+#endif
+}
+
+template <DType kType>
+BITSMITH_INLINE VecF load_as(const void* from) {
+  if constexpr (kType == DType::kF32) return load(from);
+  if constexpr (kType == DType::kBf16) return (VecF)(load_halves(from) << 16);
+#if defined(__AVX512F__)
+  return _mm512_cvtph_ps(load<__m256i>(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(load<__m128i>(from));
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return vcvt_f32_f16(load<float16x4_t>(from));
+#else
+  const VecU bits = load_halves(from), magnitude = bits & 0x7FFF;
+  const VecF normal = (VecF)(magnitude >= 0x7C00 ? magnitude << 13 | 0x7F800000 : (magnitude << 13) + (112 << 23));
+  return (VecF)((VecU)(magnitude < 0x400 ? to_float((VecI)magnitude) * 0x1p-24F : normal) | (bits & 0x8000) << 16);
+#endif
+}
+
+BITSMITH_INLINE VecF load_as(DType type, const void* from) {
+  if (type == DType::kBf16) return load_as<DType::kBf16>(from);
+  return type == DType::kF16 ? load_as<DType::kF16>(from) : load(from);
+}
+
+// Reads only `bytes` bytes. Kept out of line: it serves the ragged ends of hot loops.
+__attribute__((noinline)) inline VecF load_short(DType type, const void* from, int64_t bytes) {
+  VecF padded{};
+  __builtin_memcpy(&padded, from, bytes);
+  return load_as(type, &padded);
+}
+
+// Values past the 16-bit range become its ends.
+BITSMITH_INLINE VecHalf to_f16(VecF value) {
+  value = max(min(value, splat(65504.F)), splat(-65504.F));
+#if defined(__AVX512F__)
+  return (VecHalf)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
+  return (VecHalf)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return (VecHalf)vcvt_f16_f32(value);
+#else
+  const VecU magnitude = (VecU)abs(value);
+  const VecU normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  const VecU bits = magnitude < 0x38800000 ? (VecU)(abs(value) + 0.5F) & 0x7FF : normal;
+  return __builtin_convertvector(bits | ((VecU)value >> 16 & 0x8000), VecHalf);
+#endif
+}
+
+// These two handle `left` values, or a whole vector if there are more.
+BITSMITH_INLINE VecF load_some(const float* from, int64_t left) {
+  return left >= kLanes ? load(from) : load_first(from, left);
+}
+
+BITSMITH_INLINE void store_some(float* to, VecF value, int64_t left) {
+  if (left >= kLanes) {
+    store(to, value);
+  } else {
+    store_first(to, value, left);
+  }
+}
+
+// Calls body(first, left) for each vector of `count` values. `left` is a constant in all but the last call.
+template <class Body>
+BITSMITH_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) body(first, int64_t{kLanes});
+  if (first < count) body(first, count - first);
+}
+#define BITSMITH_INLINE_LAMBDA __attribute__((always_inline))
+
+BITSMITH_INLINE VecI lane_numbers() {
+  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<VecI>(kNumbers);
+}
+
+// a0 b0 a1 b1 …, from the lower or the upper halves.
+#if defined(__AVX512F__)
+BITSMITH_INLINE VecF zip_low(VecF a, VecF b) {
+  return __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+BITSMITH_INLINE VecF zip_high(VecF a, VecF b) {
+  return __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+#elif defined(__AVX2__)
+BITSMITH_INLINE VecF zip_low(VecF a, VecF b) { return __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
+#else
+BITSMITH_INLINE VecF zip_low(VecF a, VecF b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); }
+BITSMITH_INLINE VecF zip_high(VecF a, VecF b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); }
+#endif
+
+BITSMITH_INLINE void transpose(VecF (&rows)[kLanes]) {
+  VecF next[kLanes];
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Two rounds inside the 128-bit halves, then one across them.
+  BITSMITH_UNROLL
+  for (int i = 0; i < kLanes; i += 4) {
+    const VecF a = _mm256_unpacklo_ps(rows[i], rows[i + 2]), b = _mm256_unpacklo_ps(rows[i + 1], rows[i + 3]);
+    const VecF c = _mm256_unpackhi_ps(rows[i], rows[i + 2]), d = _mm256_unpackhi_ps(rows[i + 1], rows[i + 3]);
+    next[i] = _mm256_unpacklo_ps(a, b);
+    next[i + 1] = _mm256_unpackhi_ps(a, b);
+    next[i + 2] = _mm256_unpacklo_ps(c, d);
+    next[i + 3] = _mm256_unpackhi_ps(c, d);
+  }
+  BITSMITH_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x31);
+  }
+#else
+  BITSMITH_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    BITSMITH_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      next[2 * i] = zip_low(rows[i], rows[i + kLanes / 2]);
+      next[2 * i + 1] = zip_high(rows[i], rows[i + kLanes / 2]);
+    }
+    BITSMITH_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+#endif
+}
+
+// Within 2 ulp. It gives 0 rather than a subnormal, and stays finite.
+BITSMITH_INLINE VecF exp(VecF x) {
+  const VecF bounded = min(splat(88.F), max(splat(-87.F), x));
+  const VecF twos = round(bounded * 1.44269504F);
+  // ln 2 in two parts, the first short enough for an exact product.
+  const VecF rest = fma(twos, splat(2.12194440e-4F), fma(twos, splat(-0.693359375F), bounded));
+  constexpr float kSeries[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1, 1};
+  VecF sum = splat(1.F / 5040);
+  BITSMITH_UNROLL
+  for (const float term : kSeries) sum = fma(sum, rest, splat(term));
+  return x < -87.F ? VecF{} : sum * (VecF)((round_to_int(twos) + 127) << 23);
+}
+
+BITSMITH_INLINE VecF sigmoid(VecF x) { return 1.F / (1.F + exp(-x)); }
+BITSMITH_INLINE VecF silu(VecF x) { return x / (1.F + exp(-x)); }
+
+BITSMITH_INLINE float sum_of_squares(const float* x, int64_t count) {
+  VecF sum{};
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    const VecF value = load_some(x + i, left);
+    sum = fma(value, value, sum);
+  });
+  return sum_lanes(sum);
+}
+
+BITSMITH_INLINE float largest_of(const float* x, int64_t count) {
+  VecF largest = splat(-__builtin_inff());
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    largest = lane_numbers() < static_cast<int>(left) ? max(largest, load_some(x + i, left)) : largest;
+  });
+  return max_lane(largest);
+}
+
+BITSMITH_INLINE void copy_scaled(const float* x, float factor, int64_t count, float* y) {
+  for_each_vector(count, [&](int64_t i, int64_t left)
+                             BITSMITH_INLINE_LAMBDA { store_some(y + i, load_some(x + i, left) * factor, left); });
+}
+
+}  // namespace bitsmith::BITSMITH_ISA

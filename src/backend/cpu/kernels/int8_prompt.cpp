@@ -1,0 +1,179 @@
+// Many tokens times affine weights. Arithmetic bounds it, so a panel of rows is unpacked once, with one row
+// in each lane, and every token passes over it. No sum across lanes remains.
+#include "backend/cpu/kernels/codes.h"
+
+namespace bitsmith::BITSMITH_ISA {
+
+namespace {
+
+constexpr int kInt8Vectors = 2, kInt8Rows = kInt8Vectors * kLanes;
+constexpr int kInt8Tokens = kLanes == 16 ? 6 : 4;
+constexpr int kInt8Depth = 1024;
+
+struct Int8Panel {
+  VecI codes[kInt8Depth / 4][kInt8Vectors];  // four inputs in each lane
+  VecF scales[kInt8Depth / 32][kInt8Vectors], biases[kInt8Depth / 32][kInt8Vectors];
+  VecF partial[kMaxBlockRows][kInt8Vectors];  // each token's sum over the earlier columns
+};
+static_assert(sizeof(Int8Panel) <= kProductScratchBytes);
+
+// The part of a ProductBlock that one panel covers.
+struct PanelPlace {
+  int64_t first_row, rows, first_col, cols;
+};
+
+template <int kBits, int kCount>
+BITSMITH_INLINE void pack_code_square(const uint8_t* const (&rows)[kLanes], int64_t col, VecI* to) {
+  VecF square[kLanes];
+  BITSMITH_UNROLL
+  for (int r = 0; r < kLanes; ++r) square[r] = (VecF)unpack_for_dot<kBits, kCount>(rows[r] + col / 8 * kBits);
+  transpose(square);
+  BITSMITH_UNROLL
+  for (int i = 0; i < kLanes; ++i) to[i * kInt8Vectors] = (VecI)square[i];
+}
+
+template <int kBits>
+void pack_codes(const ProductBlock& block, const PanelPlace& place, Int8Panel& panel) {
+  const KernelWeight& weight = *block.weight;
+  for (int v = 0; v < kInt8Vectors; ++v) {
+    const uint8_t* rows[kLanes];
+    for (int r = 0; r < kLanes; ++r) {
+      const int64_t row = block.first + place.first_row + smaller(v * kLanes + r, place.rows - 1);
+      rows[r] = weight.values + row * weight.row_bytes + place.first_col / 8 * kBits;
+    }
+    int64_t col = 0;
+    for (; col + kCodes <= place.cols; col += kCodes)
+      pack_code_square<kBits, kCodes>(rows, col, &panel.codes[col / 4][v]);
+    if constexpr (kCodes > 32) {
+      if (col < place.cols) pack_code_square<kBits, 32>(rows, col, &panel.codes[col / 4][v]);
+    }
+  }
+}
+
+void pack_scales(const ProductBlock& block, const PanelPlace& place, Int8Panel& panel) {
+  const int64_t first_group = place.first_col / block.layout.group, groups = place.cols / block.layout.group;
+  for (int v = 0; v < kInt8Vectors; ++v) {
+    for (int64_t first = 0; first < groups; first += kLanes) {
+      VecF scales[kLanes], biases[kLanes];
+      for (int r = 0; r < kLanes; ++r) {
+        const int64_t row = block.first + place.first_row + smaller(v * kLanes + r, place.rows - 1);
+        const GroupScales stored = load_group_scales(*block.weight, row, first_group + first);
+        scales[r] = stored.scales;
+        biases[r] = stored.biases;
+      }
+      transpose(scales);
+      transpose(biases);
+      BITSMITH_UNROLL
+      for (int g = 0; g < kLanes; ++g) {
+        panel.scales[first + g][v] = scales[g];
+        panel.biases[first + g][v] = biases[g];
+      }
+    }
+  }
+}
+
+template <bool kCentred, int kTokens>
+BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
+                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
+  for (int64_t col = first_col; col < first_col + width; col += 8, codes += 2) {
+    BITSMITH_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      const VecI z0 = VecI{} + load<int32_t>(x[t] + col), z1 = VecI{} + load<int32_t>(x[t] + col + 4);
+      BITSMITH_UNROLL
+      for (int v = 0; v < kInt8Vectors; ++v) dots[t][v] = dot<kCentred>(dots[t][v], codes[0][v], z0, codes[1][v], z1);
+    }
+  }
+}
+
+// The weights of the next panel, requested a few lines at a time while this one is multiplied.
+struct Lookahead {
+  const uint8_t *next, *end;
+  int64_t lines;
+
+  BITSMITH_INLINE void advance() {
+    for (int64_t i = 0; i < lines && next < end; ++i, next += 64) __builtin_prefetch(next, 0, 2);
+  }
+};
+
+template <bool kCentred, int kTokens>
+__attribute__((noinline)) void multiply_int8_tile(const ProductBlock& block, const PanelPlace& place,
+                                                  int64_t first_token, Int8Panel& panel, Lookahead& lookahead) {
+  const Int8Layout layout = block.layout;
+  const bool last = place.first_col + place.cols == layout.cols;
+  const uint8_t *x[kTokens], *upcoming[kTokens];
+  VecF sums[kTokens][kInt8Vectors];
+  BITSMITH_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    x[t] = row_at<uint8_t>(block.x, first_token + t);
+    upcoming[t] = row_at<uint8_t>(block.x, smaller(first_token + kTokens + t, block.tokens - 1));
+    BITSMITH_UNROLL
+    for (int v = 0; v < kInt8Vectors; ++v) {
+      sums[t][v] = place.first_col == 0 ? VecF{} : panel.partial[first_token + t][v];
+      if (last) __builtin_prefetch(row_at<float>(block.y, first_token + t) + place.first_row + v * kLanes, 1);
+    }
+  }
+  const int64_t first_group = place.first_col / layout.group;
+  for (int64_t g = 0, col = 0; col < place.cols; ++g, col += layout.group) {
+    VecI dots[kTokens][kInt8Vectors] = {};
+    dot_group<kCentred>(panel.codes + col / 4, x, place.first_col + col, layout.group, dots);
+    lookahead.advance();
+    BITSMITH_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      __builtin_prefetch(upcoming[t] + place.first_col + col);
+      const VecF scale = splat(load<float>(x[t] + layout.scales_offset + 4 * (first_group + g)));
+      const VecF total = splat(load<float>(x[t] + layout.sums_offset + 4 * (first_group + g)));
+      BITSMITH_UNROLL
+      for (int v = 0; v < kInt8Vectors; ++v) {
+        sums[t][v] = fma(to_float(dots[t][v]), panel.scales[g][v] * scale, fma(panel.biases[g][v], total, sums[t][v]));
+      }
+    }
+  }
+  BITSMITH_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    float* y = row_at<float>(block.y, first_token + t) + place.first_row;
+    BITSMITH_UNROLL
+    for (int v = 0; v < kInt8Vectors; ++v) {
+      const int64_t left = place.rows - v * kLanes;
+      if (!last) {
+        panel.partial[first_token + t][v] = sums[t][v];
+      } else if (left > 0) {
+        store_some(y + v * kLanes, block.accumulate ? sums[t][v] + load_some(y + v * kLanes, left) : sums[t][v], left);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void int8_prompt(const ProductBlock& block) {
+  const KernelWeight& weight = *block.weight;
+  auto& panel = *static_cast<Int8Panel*>(block.scratch);
+  const int64_t steps = (block.tokens + kInt8Tokens - 1) / kInt8Tokens * (weight.cols / block.layout.group);
+  for (int64_t row = 0; row < block.count; row += kInt8Rows) {
+    const int64_t rows = smaller(kInt8Rows, block.count - row), next_row = block.first + row + rows;
+    const int64_t next_bytes = smaller(kInt8Rows, block.count - row - rows) * weight.row_bytes;
+    const uint8_t* next = weight.values + next_row * weight.row_bytes;
+    Lookahead lookahead{next, next + next_bytes, next_bytes / 64 / steps + 1};
+    for (int64_t offset = 0; offset < kInt8Rows * weight.scale_row_bytes && next_bytes > 0; offset += 64) {
+      __builtin_prefetch(weight.scales + next_row * weight.scale_row_bytes + offset, 0, 2);
+      __builtin_prefetch(weight.biases + next_row * weight.scale_row_bytes + offset, 0, 2);
+    }
+    for (int64_t col = 0; col < weight.cols; col += kInt8Depth) {
+      const PanelPlace place{row, rows, col, smaller(kInt8Depth, weight.cols - col)};
+      with_bits(weight.bits, [&](auto bits) { pack_codes<bits.value>(block, place, panel); });
+      pack_scales(block, place, panel);
+      for (int64_t t = 0, tile = 0; t < block.tokens; t += tile) {
+        tile = next_tile(block.tokens - t, kInt8Tokens);
+        with_constant<kInt8Tokens>(tile, [&](auto tokens) {
+          if (is_centred(weight.bits)) {
+            multiply_int8_tile<is_centred(8), tokens.value>(block, place, t, panel, lookahead);
+          } else {
+            multiply_int8_tile<false, tokens.value>(block, place, t, panel, lookahead);
+          }
+        });
+      }
+    }
+  }
+}
+
+}  // namespace bitsmith::BITSMITH_ISA

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "backend/cpu/kernel_table.h"
+#include "base/simd.h"
+
+// Tiles must be unrolled completely to live in registers.
+#define BITSMITH_UNROLL _Pragma("GCC unroll 16")
+
+namespace bitsmith::BITSMITH_ISA {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr bool kManyRegisters = true;  // 32, not 16
+#else
+inline constexpr bool kManyRegisters = false;
+#endif
+
+BITSMITH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+template <class T>
+BITSMITH_INLINE T* row_at(const RowSet& rows, int64_t t) {
+  return reinterpret_cast<T*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
+}
+
+template <int kValue>
+struct Constant {
+  static constexpr int value = kValue;
+};
+
+// Calls body(Constant<value>) for a value from 1 to kMost.
+template <int kMost, class Body>
+BITSMITH_INLINE void with_constant(int64_t value, const Body& body) {
+  if constexpr (kMost > 1) {
+    if (value < kMost) return with_constant<kMost - 1>(value, body);
+  }
+  body(Constant<kMost>{});
+}
+
+// The size of the next tile, so that the last two share what is left and neither is very thin.
+BITSMITH_INLINE int64_t next_tile(int64_t left, int64_t most) {
+  return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+}
+
+// The entries of CpuKernels.
+void decode(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out);
+void quantize(const float* x, int64_t first_col, int64_t count, const Int8Layout& layout, uint8_t* row);
+void float_prompt(const ProductBlock& block);
+void float_decode(const ProductBlock& block);
+void int8_prompt(const ProductBlock& block);
+void int8_decode(const ProductBlock& block);
+void gemm(const GemmBlock& block);
+void append_kv(const KvHead& cache, int64_t position, const float* key, const float* value);
+void attend(const AttentionBlock& block);
+void delta_net(const DeltaBlock& block);
+void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, float* y);
+void swiglu(float* gate, const float* up, float factor, int64_t count);
+void sigmoid_gate(float* x, const float* gate, bool one_gate, int64_t count);
+void add(const float* x, int64_t count, float* y);
+void rope(float* x, const float* turns, int64_t pairs);
+void log_softmax(float* x, int64_t count);
+
+}  // namespace bitsmith::BITSMITH_ISA

@@ -1,0 +1,181 @@
+#include "backend/cpu/product.h"
+
+#include "backend/constants.h"
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+void* product_scratch(int64_t cols) {
+  thread_local AlignedBuffer scratch;
+  return scratch.reserve<uint8_t>(kProductScratchBytes + 4 * cols * int64_t{sizeof(float)});
+}
+
+// As even a split as possible into parts of at most `most`, each a multiple of `step` but the last.
+int64_t even_part(int64_t total, int64_t most, int64_t step) {
+  return std::min(most, round_up(ceil_div(total, ceil_div(total, most)), step));
+}
+
+struct MatmulTask {
+  const Product* product;
+  const Operand* x;
+  int64_t first, count, first_token, tokens;
+};
+
+// Long streams first and short ones last, so that the threads read far ahead and still finish together.
+int64_t next_decode_rows(int64_t bytes_left, int64_t row_bytes, int threads) {
+  constexpr int64_t kLeastBytes = 48'000;
+  return round_up(ceil_div(std::max(kLeastBytes, bytes_left * 2 / (3 * threads)), row_bytes), 16);
+}
+
+}  // namespace
+
+KernelWeight flatten(const MatrixView& matrix) {
+  KernelWeight weight{.rows = matrix.rows, .cols = matrix.cols};
+  const auto set_scales = [&](const Dense& scales, int group) {
+    weight.group = group;
+    weight.scale_type = scales.type;
+    weight.scales = scales.values.data();
+    weight.scale_row_bytes = ceil_div(matrix.cols, group) * dtype_bytes(scales.type);
+    weight.scale_bytes = std::ssize(scales.values);
+  };
+  if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
+    weight.type = dense->type;
+    weight.values = dense->values.data();
+    weight.row_bytes = matrix.cols * dtype_bytes(dense->type);
+  } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
+    weight.type = DType::kFp8;
+    weight.values = fp8->codes.data();
+    weight.row_bytes = matrix.cols;
+    weight.block_rows = fp8->block_rows;
+    weight.first_row = fp8->first_row;
+    set_scales(fp8->scales, fp8->block_cols);
+  } else {
+    const auto& affine = std::get<Affine>(matrix.data);
+    weight.type = DType::kU32;
+    weight.values = affine.codes.data();
+    weight.bits = affine.spec.bits;
+    weight.row_bytes = matrix.cols * weight.bits / 8;
+    weight.biases = affine.biases.values.data();
+    set_scales(affine.scales, affine.spec.group);
+  }
+  return weight;
+}
+
+int int8_group(const MatrixView& weight, Mode mode) {
+  const auto* affine = std::get_if<Affine>(&weight.data);
+  return affine != nullptr && mode.activations == Activations::kInt8 ? std::min(affine->spec.group, kLargestInt8Group)
+                                                                     : 0;
+}
+
+Int8Layout int8_layout(int64_t cols, int group) {
+  const int64_t codes = round_up(cols, 64), floats = round_up(cols / group * int64_t{sizeof(float)}, 64);
+  // An odd number of lines spreads a tile's rows over the cache sets.
+  return {cols, group, codes, codes + floats, (codes + 2 * floats) | 64};
+}
+
+RowSet row_set(ConstRows rows) {
+  return {reinterpret_cast<uint8_t*>(const_cast<float*>(rows.data)), rows.stride * int64_t{sizeof(float)}};
+}
+
+RowSet skip_rows(const RowSet& rows, int64_t first) {
+  if (rows.index != nullptr) return {rows.base, rows.stride, rows.index + first};
+  return {rows.base + first * rows.stride, rows.stride};
+}
+
+void Operands::reset(ConstRows x) {
+  x_ = x;
+  forms_[0] = {row_set(x), {}};
+  forms_[1] = forms_[2] = {};
+}
+
+const Operand& Operands::for_weight(const Cpu& cpu, const MatrixView& weight, Mode mode) {
+  BITSMITH_CHECK(weight.cols == x_.cols);
+  const int group = int8_group(weight, mode);
+  Operand& form = forms_[group / 32];
+  if (form.layout.group == group) return form;
+  form.layout = int8_layout(x_.cols, group);
+  form.rows = {storage_[group / 32].reserve<uint8_t>(x_.rows * form.layout.row_bytes), form.layout.row_bytes};
+  cpu.for_each_row(x_.rows, x_.cols, [&](int64_t row) {
+    cpu.kernels.quantize(x_[row], 0, x_.cols, form.layout, form.rows.base + row * form.rows.stride);
+  });
+  return form;
+}
+
+void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int64_t count, const Operand& x,
+                    const RowSet& y, int64_t tokens, bool accumulate, Phase phase) {
+  const KernelWeight flat = flatten(weight);
+  const CpuKernels& kernels = cpu.kernels;
+  const bool int8 = x.layout.group != 0;
+  const auto kernel = phase == Phase::kDecode ? (int8 ? kernels.int8_decode : kernels.float_decode)
+                                              : (int8 ? kernels.int8_prompt : kernels.float_prompt);
+  const int64_t part = even_part(tokens, kMaxBlockRows, 12);
+  for (int64_t t = 0; t < tokens; t += part) {
+    kernel({&flat, first, count, skip_rows(x.rows, t), skip_rows(y, t), std::min(part, tokens - t), accumulate,
+            x.layout, product_scratch(flat.cols)});
+  }
+}
+
+void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, Mode mode) {
+  if (x.rows == 0) return;
+  thread_local Operands operands;
+  thread_local std::vector<MatmulTask> task_storage;
+  std::vector<MatmulTask>& tasks = task_storage;
+  operands.reset(x);
+  tasks.clear();
+  int64_t bytes_left = 0, all_rows = 0;
+  for (const Product& product : products) {
+    BITSMITH_CHECK(product.y.rows == x.rows && product.y.cols == product.weight->rows);
+    bytes_left += product.weight->bytes();
+    all_rows += product.weight->rows;
+  }
+  const bool decode = mode.phase == Phase::kDecode;
+  const int64_t tokens = decode ? x.rows : even_part(x.rows, kMaxBlockRows, 12);
+  const int64_t wanted_tasks = 4 * int64_t{cpu.pool.size()};
+  const int64_t prompt_rows = std::clamp<int64_t>(all_rows * ceil_div(x.rows, tokens) / wanted_tasks / 64, 1, 8) * 64;
+  for (int64_t t = 0; t < x.rows; t += tokens) {
+    for (const Product& product : products) {
+      const MatrixView& weight = *product.weight;
+      const Operand& operand = operands.for_weight(cpu, weight, mode);
+      const int64_t row_bytes = weight.rows == 0 ? 0 : weight.bytes() / weight.rows;
+      for (int64_t first = 0, count = 0; first < weight.rows; first += count) {
+        count = std::min(weight.rows - first,
+                         decode ? next_decode_rows(bytes_left, row_bytes, cpu.pool.size()) : prompt_rows);
+        bytes_left -= count * row_bytes;
+        tasks.push_back({&product, &operand, first, count, t, std::min(tokens, x.rows - t)});
+      }
+    }
+  }
+  cpu.pool.parallel_for(std::ssize(tasks), [&](int64_t index, int) {
+    const MatmulTask& task = tasks[index];
+    const Rows y = task.product->y.slice_rows(task.first_token, task.tokens).slice_cols(task.first, task.count);
+    multiply_block(cpu, *task.product->weight, task.first, task.count,
+                   {skip_rows(task.x->rows, task.first_token), task.x->layout}, row_set(y), task.tokens, false,
+                   mode.phase);
+  });
+}
+
+void cpu_gemm(const Cpu& cpu, ConstRows a, ConstRows b, Rows c, const GemmOptions& options) {
+  const int64_t depth = options.transpose_a ? a.rows : a.cols;
+  BITSMITH_CHECK(c.rows == (options.transpose_a ? a.cols : a.rows) &&
+                 c.cols == (options.transpose_b ? b.rows : b.cols));
+  BITSMITH_CHECK(depth == (options.transpose_b ? b.cols : b.rows));
+  if (c.rows == 0 || c.cols == 0) return;
+  if (depth == 0 && !options.accumulate) fill_rows(c, 0);
+  const int64_t rows = even_part(c.rows, kMaxBlockRows, 48), row_parts = ceil_div(c.rows, rows);
+  const int64_t cols = even_part(c.cols, row_parts >= 2 * int64_t{cpu.pool.size()} ? 1024 : 512, 64);
+  const int64_t col_parts = ceil_div(c.cols, cols);
+  cpu.pool.parallel_for(row_parts * col_parts, [&](int64_t task, int) {
+    // From the bottom up, since the last rows of a triangle are the longest.
+    const int64_t i = (row_parts - 1 - task / col_parts) * rows, j = task % col_parts * cols;
+    const int64_t height = std::min(rows, c.rows - i);
+    if (options.lower_only && j >= i + height) return;
+    cpu.kernels.gemm({options.transpose_a ? a.data + i : a[i], options.transpose_b ? b[j] : b.data + j, c[i] + j,
+                      a.stride, b.stride, c.stride, height, std::min(cols, c.cols - j), depth, options.transpose_a,
+                      options.transpose_b, options.accumulate, options.alpha, options.lower_only ? i - j : c.cols,
+                      product_scratch(0)});
+  });
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/cpu/cpu.h"
+
+// What matmul and the experts share: activations in the form that a weight takes, and one block of a product.
+namespace bitsmith {
+
+// Rows of floats, or of int8 in groups if layout.group is set.
+struct Operand {
+  RowSet rows;
+  Int8Layout layout;
+};
+
+// The group in which activations are rounded for this weight, or 0 if they stay float.
+int int8_group(const MatrixView& weight, Mode mode);
+Int8Layout int8_layout(int64_t cols, int group);
+RowSet row_set(ConstRows rows);
+// Rows first… of a set.
+RowSet skip_rows(const RowSet& rows, int64_t first);
+
+// One input in each form that its weights need, made on first use.
+class Operands {
+ public:
+  void reset(ConstRows x);
+  const Operand& for_weight(const Cpu& cpu, const MatrixView& weight, Mode mode);
+
+ private:
+  ConstRows x_;
+  Operand forms_[3];  // float, groups of 32, groups of 64
+  AlignedBuffer storage_[3];
+};
+
+// y[t][i] = x[t] · weight[first + i], or += the same, on this thread.
+void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int64_t count, const Operand& x,
+                    const RowSet& y, int64_t tokens, bool accumulate, Phase phase);
+
+}  // namespace bitsmith

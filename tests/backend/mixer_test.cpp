@@ -1,0 +1,92 @@
+#include "backend/kernel_suite.h"
+
+namespace bitsmith::testing {
+namespace {
+
+// Runs one sequence in pieces that end at `ends`.
+RowBuffer attend_in_pieces(Backend& backend, const AttentionShape& shape, ConstRows q, ConstRows k, ConstRows v,
+                           Mode mode, std::initializer_list<int64_t> ends) {
+  RowBuffer out(q.rows, q.cols);
+  KvCache cache;
+  int64_t first = 0;
+  for (const int64_t end : ends) {
+    const AttentionSlice slice{&cache, first, end - first};
+    const auto piece = [&](auto rows) { return rows.slice_rows(first, end - first); };
+    backend.attention(shape, {&slice, 1}, piece(q), piece(k), piece(v), piece(out.view()), mode);
+    first = end;
+  }
+  return out;
+}
+
+TEST_P(Kernels, AttentionMatchesHoweverTheSequenceIsCut) {
+  for (const AttentionShape shape : {AttentionShape{6, 2, 22}, AttentionShape{2, 1, 80}, AttentionShape{1, 1, 64}}) {
+    const int64_t width = int64_t{shape.kv_heads} * shape.head_dim;
+    const RowBuffer q = random_rows(70, int64_t{shape.heads} * shape.head_dim, 3), k = random_rows(70, width),
+                    v = random_rows(70, width);
+    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+      const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {70});
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), 1e-5F))
+          << describe(mode);
+      EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 63, 64, 65, 70}), whole, 0));
+    }
+  }
+}
+
+TEST_P(Kernels, CopiesOfACacheContinueApartInOneBatch) {
+  const AttentionShape shape{2, 1, 16};
+  const RowBuffer q = random_rows(12, 32), k = random_rows(12, 16), v = random_rows(12, 16);
+  RowBuffer out(12, 32);
+  KvCache original;
+  const auto run = [&](std::initializer_list<AttentionSlice> slices, int64_t first, int64_t count) {
+    tuned_->attention(shape, {slices.begin(), slices.size()}, q.view().slice_rows(first, count),
+                      k.view().slice_rows(first, count), v.view().slice_rows(first, count),
+                      out.view().slice_rows(first, count), {});
+  };
+  run({{&original, 0, 5}}, 0, 5);
+  KvCache copy = original;
+  run({{&original, 5, 3}, {&copy, 5, 4}}, 5, 7);
+  const RowBuffer expected = attend_in_pieces(*tuned_, shape, q, k, v, {}, {8});
+  EXPECT_TRUE(rows_match(out.view().slice_rows(0, 8), expected.view().slice_rows(0, 8), 0));
+}
+
+struct DeltaCase {
+  DeltaNet net;
+  RowBuffer qkv, z, a, b;
+
+  // Two sequences: rows from 3 on in pieces that end at `ends`, and rows 0 to 2 in one batch with the first piece.
+  RowBuffer run(Backend& backend, std::initializer_list<int64_t> ends) const {
+    RowBuffer out(z.rows(), z.cols()), inputs(qkv.view());
+    RowBuffer tails(2, (net.conv_width - 1) * net.channels()), states(2, z.cols() * net.key_dim);
+    int64_t first = 0;
+    for (const int64_t end : ends) {
+      std::vector<DeltaSlice> slices;
+      if (first == 0) slices.push_back({tails[0], states[0], 3});
+      slices.push_back({tails[1], states[1], end - (first == 0 ? 3 : first)});
+      const auto piece = [&](auto rows) { return rows.slice_rows(first, end - first); };
+      backend.delta_net(net, slices, {piece(inputs.view()), piece(z.view()), piece(a.view()), piece(b.view())},
+                        piece(out.view()));
+      first = end;
+    }
+    return out;
+  }
+};
+
+TEST_P(Kernels, DeltaNetMatchesHoweverTheSequenceIsCut) {
+  for (DeltaNet net : {DeltaNet{2, 4, 18, 83, 4, 1e-6F}, DeltaNet{1, 3, 32, 16, 2, 1e-6F}}) {
+    const RowBuffer conv = random_rows(1, net.conv_width * net.channels()), gates = random_rows(2, net.value_heads);
+    const RowBuffer gain = random_rows(1, net.value_dim);
+    net.conv = conv.view().row(0);
+    net.a_log = gates.view().row(0);
+    net.dt_bias = gates.view().row(1);
+    net.norm_gain = gain.view().row(0);
+    const DeltaCase test{net, random_rows(72, net.channels()),
+                         random_rows(72, int64_t{net.value_heads} * net.value_dim),
+                         random_rows(72, net.value_heads, 12), random_rows(72, net.value_heads, 3)};
+    const RowBuffer whole = test.run(*tuned_alone_, {72});
+    EXPECT_TRUE(rows_match(whole, test.run(*reference_, {72}), 1e-4F));
+    EXPECT_TRUE(rows_match(test.run(*tuned_, {4, 5, 7, 40, 72}), whole, 0));
+  }
+}
+
+}  // namespace
+}  // namespace bitsmith::testing

@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "backend/kernel_suite.h"
+#include "base/error.h"
+#include "format/affine.h"
+
+namespace bitsmith::testing {
+namespace {
+
+// Float rounding over a few thousand terms.
+constexpr float kSumTolerance = 2e-5F;
+constexpr DType kFloatTypes[] = {DType::kBf16, DType::kF16, DType::kF32};
+
+void expect_products_match(Backend& tuned, Backend& reference, const MatrixView& weight, ConstRows x) {
+  RowBuffer decoded(weight.rows, weight.cols), defined(weight.rows, weight.cols);
+  tuned.decode(weight, 0, decoded);
+  reference.decode(weight, 0, defined);
+  EXPECT_TRUE(rows_match(decoded, defined, 0));
+  for (const Mode mode : kAllModes) {
+    RowBuffer actual(x.rows, weight.rows), expected(x.rows, weight.rows);
+    fill_rows(actual, 99);
+    tuned.matmul(weight, x, actual, mode);
+    reference.matmul(weight, x, expected, mode);
+    EXPECT_TRUE(rows_match(actual, expected, kSumTolerance)) << describe(mode);
+  }
+}
+
+TEST_P(Kernels, AffineProductsMatchAtEveryWidthAndGroup) {
+  int round = 0;
+  for (const int bits : kAffineBits) {
+    for (const int group : kAffineGroups) {
+      // Short rows, then rows longer than a panel; both an odd number of groups.
+      for (const int64_t cols : {3 * group, 1024 + group}) {
+        const int64_t rows = cols > 1024 ? 5 : 37, tokens = 1 + round % 11;
+        SCOPED_TRACE(fmt::format("{} bits, group {}, {} x {}, {} tokens", bits, group, rows, cols, tokens));
+        const MatrixView weight = affine_matrix(rows, cols, {bits, group}, kFloatTypes[round++ % 3]);
+        const RowBuffer x = random_rows(tokens, cols);
+        expect_products_match(*tuned_, *reference_, weight, x);
+        expect_products_match(*tuned_, *reference_, weight, x.view().slice_rows(0, 1));
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, LargestCodesAndActivationsDoNotSaturate) {
+  for (const int bits : kAffineBits) {
+    for (const uint8_t byte : {0x00, 0xFF}) {
+      MatrixView weight = affine_matrix(3, 128, {bits, 64}, DType::kBf16);
+      const std::vector<uint8_t> codes(3 * 128 * bits / 8, byte);
+      std::get<Affine>(weight.data).codes = codes;
+      RowBuffer x(3, 128);
+      fill_rows(x.view().slice_rows(0, 1), 1);
+      fill_rows(x.view().slice_rows(1, 1), -1);
+      expect_products_match(*tuned_, *reference_, weight, x);
+    }
+  }
+}
+
+TEST_P(Kernels, DenseAndFp8ProductsMatchOnOddShapes) {
+  for (const DType type : kFloatTypes) {
+    for (const int64_t cols : {1, 45, 301}) {
+      SCOPED_TRACE(fmt::format("{}, {} columns", dtype_name(type), cols));
+      const RowBuffer x = random_rows(7, cols);
+      expect_products_match(*tuned_, *reference_, dense_matrix(70, cols, type), x);
+      expect_products_match(*tuned_, *reference_, fp8_matrix(70, cols, cols > 128 ? 128 : 20, type).slice_rows(23, 41),
+                            x);
+    }
+  }
+}
+
+TEST_P(Kernels, ARowDependsOnNeitherItsBatchNorTheThreads) {
+  const RowBuffer x = random_rows(301, 128);
+  const MatrixView weights[] = {affine_matrix(700, 128, {5, 64}, DType::kBf16),
+                                affine_matrix(33, 128, {8, 32}, DType::kF16), dense_matrix(70, 128, DType::kBf16)};
+  for (const Mode mode : kAllModes) {
+    RowBuffer y[] = {{301, 700}, {301, 33}, {301, 70}};
+    const Product products[] = {{&weights[0], y[0]}, {&weights[1], y[1]}, {&weights[2], y[2]}};
+    tuned_->matmul(x, products, mode);
+    for (const Product& product : products) {
+      for (const int64_t row : {0, 155, 156, 300}) {
+        RowBuffer alone(1, product.y.cols);
+        tuned_alone_->matmul(*product.weight, x.view().slice_rows(row, 1), alone, mode);
+        EXPECT_TRUE(rows_match(product.y.slice_rows(row, 1), alone, 0)) << describe(mode);
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, GemmMatchesWithEveryOption) {
+  struct Shape {
+    int64_t rows, cols, depth;
+  };
+  for (const auto& [rows, cols, depth] : {Shape{17, 70, 260}, Shape{300, 21, 5}, Shape{5, 530, 3}}) {
+    for (int flags = 0; flags < 8; ++flags) {
+      const GemmOptions options{(flags & 1) != 0, (flags & 2) != 0, -0.5F, (flags & 4) != 0};
+      const RowBuffer a = options.transpose_a ? random_rows(depth, rows) : random_rows(rows, depth);
+      const RowBuffer b = options.transpose_b ? random_rows(cols, depth) : random_rows(depth, cols);
+      RowBuffer actual = random_rows(rows, cols + 3), expected(actual.view());
+      tuned_->gemm(a, b, actual.view().slice_cols(1, cols), options);
+      reference_->gemm(a, b, expected.view().slice_cols(1, cols), options);
+      EXPECT_TRUE(rows_match(actual, expected, kSumTolerance)) << rows << " rows, options " << flags;
+    }
+  }
+}
+
+TEST_P(Kernels, GemmFillsTheWholeLowerTriangle) {
+  const RowBuffer x = random_rows(3, 531);
+  RowBuffer actual(531, 531), expected(531, 531);
+  tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true});
+  tuned_alone_->gemm(x, x, expected, {.transpose_a = true});
+  for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(std::equal(actual[r], actual[r] + r + 1, expected[r])) << r;
+}
+
+TEST_P(Kernels, RoutingMatchesAndTiesGoToTheLowerExpert) {
+  RowBuffer logits = random_rows(9, 37, 3);
+  fill_rows(logits.view().slice_rows(4, 1), 2);
+  for (const bool renormalize : {false, true}) {
+    Routing actual, expected;
+    tuned_->route(logits, 5, renormalize, actual);
+    reference_->route(logits, 5, renormalize, expected);
+    EXPECT_EQ(actual.experts, expected.experts);
+    EXPECT_EQ(actual.experts[24], 4);
+    EXPECT_TRUE(rows_match({actual.weights.data(), 9, 5}, {expected.weights.data(), 9, 5}, 1e-6F));
+  }
+}
+
+TEST_P(Kernels, ExpertsMatchAndKeepRowsApart) {
+  std::vector<MatrixView> gate, up, down;
+  for (int expert = 0; expert < 5; ++expert) {
+    gate.push_back(affine_matrix(96, 128, {4, 64}, DType::kBf16));
+    up.push_back(affine_matrix(96, 128, {3, 32}, DType::kBf16));
+    down.push_back(affine_matrix(128, 96, {6, 32}, DType::kBf16));
+  }
+  const Experts experts{gate, up, down};
+  const RowBuffer x = random_rows(310, 128), start = random_rows(310, 128, 0.1F);
+  RowBuffer logits = random_rows(310, 5);
+  // One expert takes every row, which is more than a block holds, and one takes none.
+  fill_rows(logits.view().slice_cols(1, 1), 2.5F);
+  fill_rows(logits.view().slice_cols(3, 1), -9);
+  Routing routing, last_rows;
+  reference_->route(logits, 2, true, routing);
+  reference_->route(logits.view().slice_rows(307, 3), 2, true, last_rows);
+  for (const Mode mode : kAllModes) {
+    RowBuffer actual(start.view()), alone(start.view().slice_rows(307, 3)), expected(alone.view());
+    tuned_->add_experts(experts, routing, x, actual, mode);
+    tuned_alone_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), alone, mode);
+    reference_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), expected, mode);
+    EXPECT_TRUE(rows_match(actual.view().slice_rows(307, 3), alone, 0)) << describe(mode);
+    // A hidden value on a rounding border may land one int8 step away.
+    EXPECT_TRUE(rows_match(alone, expected, mode.activations == Activations::kInt8 ? 2e-3F : kSumTolerance))
+        << describe(mode);
+  }
+}
+
+}  // namespace
+}  // namespace bitsmith::testing
