@@ -1,0 +1,93 @@
+#include "cli/generation_flags.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "engine/sampler.h"
+
+namespace bitsmith {
+
+Argument model_argument(std::string& model) {
+  return {.names = "--model",
+          .target = &model,
+          .help = "A folder or a Hugging Face name",
+          .required = true,
+          .value_name = "MODEL"};
+}
+
+Argument activations_argument(std::string& activations) {
+  return {.names = "--activations",
+          .target = &activations,
+          .help = "int8 is faster; float is exact",
+          .choices = {"float", "int8"}};
+}
+
+Activations parse_activations(std::string_view activations) {
+  return activations == "int8" ? Activations::kInt8 : Activations::kFloat;
+}
+
+void check_flag_range(std::string_view flag, int64_t value, int64_t low, int64_t high) {
+  if (value >= low && value <= high) return;
+  fail(ErrorKind::kUsage, "{} is {}; give {} {}", flag, value, low,
+       high == INT64_MAX ? "or more" : fmt::format("to {}", high));
+}
+
+void AnswerFlags::add_to(std::vector<Argument>& arguments) {
+  arguments.insert(
+      arguments.end(),
+      {{"-m,--max-tokens", &max_tokens, "The longest answer; -1 is the room left in the context"},
+       {"--max-thinking-tokens", &max_thinking_tokens, "Close the think block after this many tokens"},
+       {"--temp", &sampling.temperature, "Temperature; 0 takes the likeliest token"},
+       {"--top-p", &sampling.top_p, "Keep the likeliest tokens that together have this probability"},
+       {"--top-k", &sampling.top_k, "Keep this many tokens; 0 keeps all"},
+       {"--min-p", &sampling.min_p, "Keep tokens with at least this share of the best one's probability"},
+       {"--min-tokens-to-keep", &sampling.min_tokens_to_keep, "Tokens that --min-p cannot remove"},
+       {"--repetition-penalty", &sampling.repetition_penalty, "Divides the logits of the last 20 tokens"},
+       {"--presence-penalty", &sampling.presence_penalty, "Taken from the logit of each token in the answer"},
+       {"--frequency-penalty", &sampling.frequency_penalty, "The same, once for each time it appears"},
+       {"--seed", &sampling.seed, "Makes sampling repeatable"}});
+}
+
+void AnswerFlags::check() const {
+  check_flag_range("--max-tokens", max_tokens, -1);
+  check_flag_range("--max-thinking-tokens", max_thinking_tokens.value_or(0), 0);
+  try {
+    check_sampling(sampling, 0);
+  } catch (const Error& error) {
+    // The message starts with the setting's name.
+    const std::string_view message = error.what();
+    std::string name(message.substr(0, message.find(' ')));
+    for (char& c : name) c = c == '_' ? '-' : c;
+    fail(ErrorKind::kUsage, "--{}{}", name == "temperature" ? "temp" : name, message.substr(name.size()));
+  }
+}
+
+void RefusedFlags::add_to(std::vector<Argument>& arguments, std::initializer_list<const char*> with_value,
+                          std::initializer_list<const char*> switches) {
+  for (const char* name : with_value) {
+    arguments.push_back({.names = name, .target = &flags_.emplace_back(Flag{name}).values, .hidden = true});
+  }
+  for (const char* name : switches) {
+    arguments.push_back({.names = name, .target = &flags_.emplace_back(Flag{name}).given, .hidden = true});
+  }
+}
+
+void RefusedFlags::check() const {
+  for (const Flag& flag : flags_) {
+    if (flag.given || !flag.values.empty()) {
+      fail(ErrorKind::kUsage, "{} is an mlx-lm flag that bitsmith does not support; leave it out", flag.name);
+    }
+  }
+}
+
+void print_generated_text(std::string_view text) {
+  static const bool on_terminal = is_terminal(1);
+  if (!on_terminal) return print_result(text);
+  std::string shown;
+  for (const char c : text) {
+    if (c != '\r') shown += c == '\n' || c == '\t' ? std::string(1, c) : printable({&c, 1});
+  }
+  print_result(shown);
+}
+
+}  // namespace bitsmith

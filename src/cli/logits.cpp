@@ -1,0 +1,42 @@
+#include "base/error.h"
+#include "cli/generation_flags.h"
+#include "engine/logits_file.h"
+#include "hub/hub.h"
+
+namespace bitsmith {
+
+namespace {
+
+class LogitsCommand : public Command {
+ public:
+  std::vector<Argument> arguments() override {
+    return {model_argument(model_),
+            {.names = "--ids", .target = &ids_, .help = "A JSON array of token ids", .required = true},
+            {.names = "-o,--output", .target = &output_, .help = "The safetensors file to write", .required = true},
+            activations_argument(activations_),
+            {"--decode-from", &decode_from_, "From this position on, feed one token at a time as generation does"}};
+  }
+
+  void run(Backend& backend) override {
+    check_flag_range("--decode-from", decode_from_.value_or(0), 0);
+    const Model model(resolve_model(model_));
+    std::error_code absent;
+    if (fs::equivalent(output_, ids_, absent) ||
+        fs::equivalent(fs::absolute(output_).parent_path(), model.files.folder(), absent)) {
+      fail(ErrorKind::kUsage, "-o {} is the ids file or lies in the model's folder; write somewhere else", output_);
+    }
+    const std::vector<Token> tokens = read_token_ids(ids_, model.config());
+    write_logits(model, backend, parse_activations(activations_), tokens, decode_from_.value_or(INT64_MAX), output_);
+  }
+
+ private:
+  std::string model_, ids_, output_, activations_ = "float";
+  std::optional<int64_t> decode_from_;
+};
+
+const RegisterCommand<LogitsCommand> kLogitsCommand("logits", "Write a model's logits for given token ids",
+                                                    "bitsmith logits --model out --ids ids.json -o logits.safetensors");
+
+}  // namespace
+
+}  // namespace bitsmith

@@ -1,0 +1,85 @@
+#include "engine/logits_file.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "engine/runner.h"
+#include "engine/scheduler.h"
+#include "format/safetensors.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int64_t kLogitRowsAtOnce = 64;
+
+void write_logit_rows(const Model& model, Runner& runner, std::span<const Token> tokens, int64_t decode_from,
+                      const File& file) {
+  const int64_t count = std::ssize(tokens), row_bytes = model.config().vocab * int64_t{sizeof(float)};
+  const TensorLayout layout{"logits", DType::kF32, {count, model.config().vocab}};
+  const std::string header = safetensors_header({&layout, 1}, "pt");
+  file.write_at(0, header.data(), std::ssize(header));
+
+  Progress progress("Logits", count);
+  SequenceState state;
+  std::vector<int64_t> rows;
+  for (int64_t position = 0; position < count;) {
+    const bool decoding = position >= decode_from;
+    const int64_t length = decoding ? 1 : std::min(BatchLimits().chunk_alone, std::min(count, decode_from) - position);
+    const Slice slice{&state, position, length};
+    runner.run(tokens.subspan(position, length), {&slice, 1}, decoding ? Phase::kDecode : Phase::kPrompt);
+    for (int64_t first = 0; first < length; first += kLogitRowsAtOnce) {
+      rows.resize(std::min(kLogitRowsAtOnce, length - first));
+      std::iota(rows.begin(), rows.end(), first);
+      const Rows logits = runner.logits(rows);
+      file.write_at(std::ssize(header) + (position + first) * row_bytes, logits.data, logits.rows * row_bytes);
+      progress.advance(logits.rows);
+    }
+    position += length;
+  }
+}
+
+}  // namespace
+
+std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& config) {
+  const Json ids = read_json(path);
+  if (!ids.is_array() || ids.empty()) {
+    fail(ErrorKind::kInput, "{} is not a JSON array with at least one token id, such as [1, 2, 3]", path.string());
+  }
+  if (static_cast<int64_t>(ids.size()) > config.max_positions) {
+    fail(ErrorKind::kInput, "{} has {} ids, but the model's context holds {}", path.string(), ids.size(),
+         config.max_positions);
+  }
+  std::vector<Token> tokens;
+  for (const Json& id : ids) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(config.vocab)) {
+      fail(ErrorKind::kInput, "{}: item {} is {:.40}, but the model's ids are the whole numbers 0 to {}", path.string(),
+           tokens.size(), dump_json(id), config.vocab - 1);
+    }
+    tokens.push_back(id.get<Token>());
+  }
+  return tokens;
+}
+
+void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
+                  int64_t decode_from, const fs::path& path) {
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    fail(ErrorKind::kUsage, "{} is not a plain file; name a file to write", path.string());
+  }
+  const File file(fmt::format("{}.{:x}.partial", path.string(), std::random_device()()), File::Open::kCreate);
+  try {
+    Runner runner(model, backend, activations);
+    write_logit_rows(model, runner, tokens, decode_from, file);
+    fs::rename(file.path(), path);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(file.path(), ignored);
+    throw;
+  }
+}
+
+}  // namespace bitsmith
