@@ -1,0 +1,17 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace bitsmith {
+
+// A request that cannot be served, as OpenAI's error object describes it.
+struct ApiError : std::runtime_error {
+  ApiError(int http_status, const std::string& message, std::string field = "", std::string error_code = "")
+      : std::runtime_error(message), status(http_status), param(std::move(field)), code(std::move(error_code)) {}
+
+  int status;
+  std::string param, code;
+};
+
+}  // namespace bitsmith
