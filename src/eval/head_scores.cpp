@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "eval/logit_kernels.h"
+#include "eval/score_kernels.h"
 
 namespace bitsmith {
 
@@ -54,7 +54,7 @@ Rescale add_tile(RunningSoftmax& row, std::span<const float> logits, int64_t fir
 class BlockScorer {
  public:
   BlockScorer(Backend& backend, std::span<const HeadInput> models)
-      : backend_(backend), models_(models), kernels_(logit_kernels(active_isa())), spilled_(models.size()) {}
+      : backend_(backend), models_(models), kernels_(score_kernels(active_isa())), spilled_(models.size()) {}
 
   void start(int64_t first_row, std::span<const Token> targets) {
     targets_ = targets;
@@ -117,7 +117,7 @@ class BlockScorer {
 
   Backend& backend_;
   std::span<const HeadInput> models_;
-  const LogitKernels& kernels_;
+  const ScoreKernels& kernels_;
   std::span<const Token> targets_;
   std::vector<RowBuffer> spilled_;
   std::vector<ConstRows> inputs_;

@@ -1,4 +1,4 @@
-#include "eval/logit_kernels.h"
+#include "eval/score_kernels.h"
 
 #include "base/simd.h"
 
@@ -48,8 +48,8 @@ float weighted_difference(const float* weights, const float* a, const float* b, 
 
 }  // namespace
 
-const LogitKernels& logit_kernels() {
-  static constexpr LogitKernels kTable{summarize, weighted_difference};
+const ScoreKernels& score_kernels() {
+  static constexpr ScoreKernels kTable{summarize, weighted_difference};
   return kTable;
 }
 
