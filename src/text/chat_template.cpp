@@ -1,0 +1,196 @@
+#include "text/chat_template.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/jinja/budget.h"
+#include "text/jinja/renderer.h"
+#include "text/jinja/strings.h"
+#include "text/tokenizer_config.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+// A rendering may do this much work, and this many times the size of what it is given.
+constexpr int64_t kBaseTemplateWork = 256'000'000, kTemplateWorkPerInput = 128;
+
+jinja::Value to_template_value(const Json& json) {
+  using jinja::Value;
+  if (json.is_string()) return Value::string(repair_utf8(json.get_ref<const std::string&>()));
+  if (json.is_boolean()) return Value::boolean(json.get<bool>());
+  if (json.is_number_float()) return Value::real(json.get<double>());
+  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return Value::huge_integer(json.get<uint64_t>());
+  if (json.is_number()) return Value::integer(json.get<int64_t>());
+  if (json.is_array()) {
+    jinja::Items items;
+    for (const Json& item : json) items.push_back(to_template_value(item));
+    return Value::list(std::move(items));
+  }
+  if (!json.is_object()) return Value::none();
+  jinja::Members members;
+  for (const auto& [key, item] : json.items())
+    members.emplace_back(Value::string(repair_utf8(key)), to_template_value(item));
+  return Value::dict(std::move(members));
+}
+
+void normalize_content(Json& content, const std::string& where) {
+  if (content.is_string()) return;
+  if (!content.is_null() && !content.is_array()) {
+    fail(ErrorKind::kInput, "{}.content must be a string or a list of text parts", where);
+  }
+  std::string joined;
+  for (const Json& part : content) {
+    if (!part.contains("text") || !part["text"].is_string()) {
+      fail(ErrorKind::kInput, "{}.content has a part of type {}; only text is supported", where,
+           part.contains("type") ? dump_json(part["type"]).substr(0, 40) : "unknown");
+    }
+    joined += part["text"].get_ref<const std::string&>();
+  }
+  content = std::move(joined);
+}
+
+void normalize_tool_calls(Json& calls, const std::string& where) {
+  if (!calls.is_array()) fail(ErrorKind::kInput, "{}.tool_calls must be a list", where);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const std::string call = fmt::format("{}.tool_calls[{}]", where, i);
+    Json& function = calls[i].contains("function") ? calls[i]["function"] : calls[i];
+    if (!function.contains("name") || !function["name"].is_string()) {
+      fail(ErrorKind::kInput, "{} needs a function with a name", call);
+    }
+    Json& arguments = function["arguments"];
+    if (arguments.is_string()) {
+      const std::string text = arguments.get<std::string>();
+      arguments = text.empty() ? Json() : parse_json(text, call + ".function.arguments");
+    }
+    if (arguments.is_null()) arguments = Json::object();
+    if (!arguments.is_object()) fail(ErrorKind::kInput, "{}.function.arguments must be a JSON object", call);
+  }
+}
+
+Json normalize_message(Json message, const std::string& where) {
+  if (!message.contains("role") || !message["role"].is_string()) {
+    fail(ErrorKind::kInput, R"({} must be an object with a "role")", where);
+  }
+  if (message["role"] == "developer") message["role"] = "system";
+  normalize_content(message["content"], where);
+  // Templates ask whether a key is present, so what clients send for "nothing" must go.
+  Json::object_t kept;
+  for (auto& [key, value] : message.get_ref<Json::object_t&>()) {
+    if (!value.is_null() && (key != "tool_calls" || !value.empty())) kept.emplace_back(key, std::move(value));
+  }
+  message = std::move(kept);
+  if (message.contains("tool_calls")) normalize_tool_calls(message["tool_calls"], where);
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message.contains(key)) continue;
+    const Json reasoning = message[key];
+    if (!message.contains("thinking")) message["thinking"] = reasoning;
+    message["reasoning_content"] = reasoning;
+    break;
+  }
+  return message;
+}
+
+// The template cannot say where the last message ends, so a mark is put there and sought in the result.
+constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+std::string cut_at_continue_mark(const std::string& prompt) {
+  const size_t position = prompt.rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
+  if (position == std::string::npos) fail(ErrorKind::kInput, "the last message is left out, so it cannot be continued");
+  const std::string_view before = std::string_view(prompt).substr(0, position);
+  const bool was_trimmed = prompt.compare(position, kContinueMark.size(), kContinueMark) != 0;
+  return std::string(was_trimmed ? jinja::strip(before, jinja::Ends::kRight) : before);
+}
+
+}  // namespace
+
+Json normalize_messages(const Json& messages) {
+  if (!messages.is_array() || messages.empty())
+    fail(ErrorKind::kInput, "messages must be a list of at least one message");
+  Json normalized = Json::array();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    Json message = normalize_message(messages[i], fmt::format("messages[{}]", i));
+    if (normalized.size() == 1 && normalized[0]["role"] == "system" && message["role"] == "system") {
+      normalized[0]["content"].get_ref<std::string&>() += "\n\n" + message["content"].get<std::string>();
+    } else {
+      normalized.push_back(std::move(message));
+    }
+  }
+  return normalized;
+}
+
+struct ChatTemplate::State {
+  // A template that cannot be parsed fails when it is used: the model still works without it.
+  struct Variant {
+    explicit Variant(std::string_view text) : source(text) {
+      try {
+        root = jinja::parse_template(source);
+      } catch (const Error& error) {
+        failure = error.what();
+      }
+    }
+    std::string source, failure;
+    jinja::Node root = {jinja::Node::Kind::kBlock};
+  };
+
+  std::string name;
+  Variant plain;
+  std::optional<Variant> with_tools;
+  Json named_tokens;
+};
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string_view name, const Json* named_tokens)
+    : state_(std::make_shared<State>(State{std::string(name), State::Variant(source), std::nullopt,
+                                           named_tokens != nullptr ? *named_tokens : Json()})) {}
+
+std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder) {
+  const TokenizerConfig config = read_tokenizer_config(folder);
+  const auto& sources = config.chat_templates;
+  if (!sources.contains("default")) return std::nullopt;
+  State state = {config.template_file, State::Variant(sources.at("default")), std::nullopt, config.named_tokens};
+  if (sources.contains("tool_use")) state.with_tools.emplace(sources.at("tool_use"));
+  ChatTemplate loaded;
+  loaded.state_ = std::make_shared<State>(std::move(state));
+  return loaded;
+}
+
+std::string ChatTemplate::render(const Json& messages, const ChatOptions& options) const {
+  const bool has_tools = options.tools != nullptr && !options.tools->empty();
+  if (has_tools && !options.tools->is_array()) fail(ErrorKind::kInput, "tools must be a list");
+  Json variables = state_->named_tokens;
+  variables["documents"] = nullptr;
+  if (options.variables != nullptr && !options.variables->is_null()) {
+    if (!options.variables->is_object()) fail(ErrorKind::kInput, "the chat template's variables must be a JSON object");
+    variables.update(*options.variables);
+  }
+  variables["tools"] = has_tools ? *options.tools : Json();
+  variables["add_generation_prompt"] = options.add_generation_prompt && !options.continue_final_message;
+  Json& chat = variables["messages"] = normalize_messages(messages);
+  if (options.continue_final_message) chat.back()["content"].get_ref<std::string&>() += kContinueMark;
+
+  const State::Variant& variant = has_tools && state_->with_tools ? *state_->with_tools : state_->plain;
+  if (!variant.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state_->name, variant.failure);
+  try {
+    jinja::Budget budget(INT64_MAX);
+    const jinja::Value given = to_template_value(variables);
+    budget.set_limit(kBaseTemplateWork + kTemplateWorkPerInput * budget.spent());
+    const std::string prompt = jinja::render(variant.root, given.as_members());
+    return options.continue_final_message ? cut_at_continue_mark(prompt) : prompt;
+  } catch (const jinja::Refusal& refusal) {
+    fail(ErrorKind::kInput, "the model's chat template refuses this chat: {}",
+         repair_utf8(std::string_view(refusal.what()).substr(0, 500)));
+  } catch (const Error& error) {
+    fail(error.kind(), "the model's chat template failed on this chat: {}", error.what());
+  }
+}
+
+std::string ChatTemplate::render(const std::vector<ChatMessage>& messages, const ChatOptions& options) const {
+  Json list = Json::array();
+  for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
+  return render(list, options);
+}
+
+const std::string& ChatTemplate::source() const { return state_->plain.source; }
+
+}  // namespace bitsmith

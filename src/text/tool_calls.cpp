@@ -1,0 +1,188 @@
+#include "text/tool_calls.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+const Json& member_or_null(const Json& object, const std::string& key) {
+  static const Json null;
+  return object.contains(key) ? object[key] : null;
+}
+
+std::optional<Json> try_parse_json(std::string_view text) {
+  try {
+    return parse_json(text, "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+const Json* follow_reference(const Json& root, const Json& reference) {
+  if (!reference.is_string() || !reference.get_ref<const std::string&>().starts_with('#')) return nullptr;
+  try {
+    return &root.at(Json::json_pointer(reference.get<std::string>().substr(1)));
+  } catch (const Json::exception&) {
+    return nullptr;
+  }
+}
+
+// The schema and all that it reaches through anyOf, oneOf, allOf and $ref, once each.
+std::vector<const Json*> alternatives_of(const Json& root, const Json& schema) {
+  std::vector<const Json*> found = {&schema};
+  std::set<const Json*> seen = {&schema, nullptr};
+  const auto add = [&](const Json* other) {
+    if (seen.insert(other).second) found.push_back(other);
+  };
+  for (size_t next = 0; next < found.size(); ++next) {
+    add(follow_reference(root, member_or_null(*found[next], "$ref")));
+    for (const char* key : {"anyOf", "oneOf", "allOf"}) {
+      for (const Json& other : member_or_null(*found[next], key)) add(&other);
+    }
+  }
+  return found;
+}
+
+// JSON Schema's names for the types that the parameter may have. Empty if it is declared without any.
+std::set<std::string> types_of(const Json& root, const std::string& parameter) {
+  std::set<std::string> types;
+  bool declared = false;
+  for (const Json* object : alternatives_of(root, root)) {
+    const Json& property = member_or_null(member_or_null(*object, "properties"), parameter);
+    declared = declared || !property.is_null();
+    for (const Json* schema : alternatives_of(root, property)) {
+      for (const Json& type : member_or_null(*schema, "type")) {
+        if (type.is_string()) types.insert(type.get<std::string>());
+      }
+      for (const Json& value : member_or_null(*schema, "enum")) types.insert(value.type_name());
+      if (schema->contains("const")) types.insert((*schema)["const"].type_name());
+      if (member_or_null(*schema, "nullable") == true) types.insert("null");
+    }
+  }
+  if (!declared) types.insert("string");
+  // Schemas written by hand often use Python's names.
+  for (const auto& [alias, name] :
+       {std::pair("int", "integer"), std::pair("float", "number"), std::pair("bool", "boolean"),
+        std::pair("dict", "object"), std::pair("list", "array"), std::pair("tuple", "array")}) {
+    if (types.contains(alias)) types.insert(name);
+  }
+  return types;
+}
+
+// Text that fits none of the types stays a string.
+Json typed_value(std::string_view text, const std::set<std::string>& types) {
+  const std::string_view bare = trim_reply_spaces(text);
+  const std::optional<Json> value = try_parse_json(bare == "True"    ? "true"
+                                                   : bare == "False" ? "false"
+                                                   : bare == "None"  ? "null"
+                                                                     : bare);
+  if (!value || value->is_string()) return text;
+  if (types.empty() || types.contains(value->type_name())) return *value;
+  if (value->is_null() && !types.contains("string")) return *value;
+  if (!value->is_number() || !types.contains("integer")) return text;
+  if (value->is_number_integer()) return *value;
+  const auto number = value->get<double>();
+  return number == std::floor(number) && std::abs(number) < 0x1p53 ? Json(static_cast<int64_t>(number)) : Json(text);
+}
+
+// Takes `opening`, a name and '>' from the front of `text`.
+std::optional<std::string> take_named_tag(std::string_view& text, std::string_view opening) {
+  const size_t end = text.find_first_of(">\n");
+  if (!text.starts_with(opening) || end == std::string_view::npos || text[end] != '>') return std::nullopt;
+  const std::string_view name = trim_reply_spaces(text.substr(opening.size(), end - opening.size()));
+  text.remove_prefix(end + 1);
+  return name.empty() ? std::nullopt : std::optional(std::string(name));
+}
+
+// Values are not escaped, so a closing tag counts only before the next parameter or the end.
+std::optional<std::string_view> take_parameter_text(std::string_view& text) {
+  constexpr std::string_view kClosing = "</parameter>";
+  for (size_t end = text.find(kClosing); end != std::string_view::npos; end = text.find(kClosing, end + 1)) {
+    const std::string_view rest = trim_reply_spaces(text.substr(end + kClosing.size()));
+    if (!rest.empty() && !rest.starts_with("<parameter=")) continue;
+    std::string_view value = text.substr(0, end);
+    if (value.starts_with('\n')) value.remove_prefix(1);
+    if (value.ends_with('\n')) value.remove_suffix(1);
+    text = rest;
+    return value;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+ToolCallReader::ToolCallReader(const Json* tools) {
+  if (tools != nullptr && !tools->empty()) tools_ = std::make_shared<const Json>(*tools);
+}
+
+const Json* ToolCallReader::find_schema(std::string_view name) const {
+  for (const Json& tool : *tools_) {
+    const Json& function = tool.contains("function") ? tool["function"] : tool;
+    if (member_or_null(function, "name") == name) return &member_or_null(function, "parameters");
+  }
+  return nullptr;
+}
+
+std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
+  constexpr std::string_view kClosing = "</function>";
+  text = trim_reply_spaces(text);
+  const std::optional<std::string> name = take_named_tag(text, "<function=");
+  if (!name) return std::nullopt;
+  if (text.ends_with(kClosing)) text.remove_suffix(kClosing.size());
+  const Json* schema = find_schema(*name);
+  const Json no_schema;
+
+  Json arguments = Json::object();
+  for (text = trim_reply_spaces(text); !text.empty();) {
+    const std::optional<std::string> key = take_named_tag(text, "<parameter=");
+    const std::optional<std::string_view> value = key ? take_parameter_text(text) : std::nullopt;
+    if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
+    arguments[*key] = typed_value(*value, types_of(schema != nullptr ? *schema : no_schema, *key));
+  }
+  return ToolCall{*name, dump_json(arguments)};
+}
+
+std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) {
+  const Json call = try_parse_json(text).value_or(Json());
+  const Json& name = member_or_null(call, "name");
+  Json arguments = member_or_null(call, call.contains("arguments") ? "arguments" : "parameters");
+  if (arguments.is_string()) arguments = try_parse_json(arguments.get<std::string>()).value_or(false);
+  if (arguments.is_null()) arguments = Json::object();
+  if (!name.is_string() || !arguments.is_object()) return std::nullopt;
+  return ToolCall{name.get<std::string>(), dump_json(arguments)};
+}
+
+std::vector<ToolCall> ToolCallReader::read_bare_json(std::string_view text) const {
+  std::vector<ToolCall> calls;
+  for (size_t start = 0; (start = text.find_first_not_of("; \t\r\n", start)) != std::string_view::npos;) {
+    size_t end = start;
+    JsonPosition position;
+    do {
+      position.advance(text[end++]);
+    } while (end < text.size() && position.depth() > 0);
+    std::optional<ToolCall> call = read_json(text.substr(start, end - start));
+    if (!call || find_schema(call->name) == nullptr) return {};
+    calls.push_back(std::move(*call));
+    start = end;
+  }
+  return calls;
+}
+
+void JsonPosition::advance(char byte) {
+  if (std::exchange(escaped_, false)) return;
+  if (byte == '"') in_string_ = !in_string_;
+  escaped_ = in_string_ && byte == '\\';
+  if (!in_string_) depth_ += byte == '{' ? 1 : byte == '}' ? -1 : 0;
+}
+
+std::string_view trim_reply_spaces(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kReplySpaces), text.size()));
+  return text.substr(0, text.find_last_not_of(kReplySpaces) + 1);
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "text/reply_parser.h"
+
+namespace bitsmith {
+
+// Reads the text of whole calls, against the tools that a request offers.
+class ToolCallReader {
+ public:
+  explicit ToolCallReader(const Json* tools);
+
+  bool has_tools() const { return tools_ != nullptr; }
+  // <function=NAME>...</function>, with values typed by the tool's schema.
+  std::optional<ToolCall> read_xml(std::string_view text) const;
+  // {"name": ..., "arguments": ...}
+  static std::optional<ToolCall> read_json(std::string_view text);
+  // JSON calls with semicolons or spaces between them. Nothing marks them as calls, so each must name an offered tool.
+  std::vector<ToolCall> read_bare_json(std::string_view text) const;
+
+ private:
+  // The tool's "parameters", or null if no tool has this name.
+  const Json* find_schema(std::string_view name) const;
+
+  std::shared_ptr<const Json> tools_;
+};
+
+// Follows JSON one byte at a time, to tell text inside a string from text outside.
+class JsonPosition {
+ public:
+  void advance(char byte);
+  bool in_string() const { return in_string_; }
+  int64_t depth() const { return depth_; }
+
+ private:
+  bool in_string_ = false, escaped_ = false;
+  int64_t depth_ = 0;
+};
+
+inline constexpr std::string_view kReplySpaces = " \t\r\n";
+std::string_view trim_reply_spaces(std::string_view text);
+
+}  // namespace bitsmith
