@@ -19,6 +19,10 @@ endif()
 
 # Fused multiply-adds are written out where wanted, so results do not depend on the optimizer.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC takes the sources that a unity build includes for headers.
+  add_compile_options(-Wno-subobject-linkage)
+endif()
 if(BITSMITH_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -19,7 +19,7 @@ bitsmith_module(format IMPORTS base)
 bitsmith_module(backend IMPORTS format)
 bitsmith_module(quant IMPORTS backend)
 # No kernel needs these, and they need OpenSSL or are slow to compile.
-set(unused base/sha256.cpp base/json.cpp format/safetensors.cpp format/shards.cpp)
+set(unused base/sha256.cpp base/json.cpp format/safetensors.cpp format/shard_set.cpp format/shard_writer.cpp)
 list(TRANSFORM unused PREPEND ${BITSMITH_SOURCE_DIR}/)
 set_source_files_properties(${unused} PROPERTIES HEADER_FILE_ONLY ON)
 
