@@ -38,13 +38,13 @@ std::string bytes_of_name(const DecoderRules& rules, std::string_view name) {
 }  // namespace
 
 Tokenizer::State::State(std::string_view json, std::string_view name) try : parts(parse_tokenizer_parts(json)) {
-  const Vocabulary& vocabulary = parts.model.vocabulary;
+  const TokenTable& vocabulary = parts.model.vocabulary;
   for (Token token = 0; token < vocabulary.names().size(); ++token) {
     const std::string_view token_name = vocabulary.names()[token];
     if (!token_name.empty()) bytes.set(token, bytes_of_name(parts.decoder, token_name));
   }
   for (AddedToken token : parts.added_tokens) {
-    if (vocabulary.find(token.text) == kNoToken && added.find(token.text) == kNoToken) {
+    if (vocabulary.find(token.text) == kAbsentToken && added.find(token.text) == kAbsentToken) {
       added.add(token.text, token.token);
     }
     if (token.normalized) token.text = normalize(parts.normalizer, token.text);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/token_table.h"
 
 namespace bitsmith {
 
@@ -16,7 +16,7 @@ inline constexpr size_t kMaxAddedTokenBytes = 1024;
 
 struct AddedToken {
   std::string text;
-  Token token = kNoToken;
+  Token token = kAbsentToken;
   bool special = false;
   bool normalized = false;   // it is sought after the normalizer has run, not before
   bool single_word = false;  // it does not count inside a word

@@ -20,17 +20,17 @@ size_t MergeTable::slot_of(Token left, Token right) const {
   const uint64_t key = (static_cast<uint64_t>(left) << 24) | static_cast<uint64_t>(right);
   for (size_t index = ((key * 0x9E3779B97F4A7C15) >> 36) & mask;; index = (index + 1) & mask) {
     const Merge& slot = slots_[index];
-    if (slot.left == kNoToken || (slot.left == left && slot.right == right)) return index;
+    if (slot.left == kAbsentToken || (slot.left == left && slot.right == right)) return index;
   }
 }
 
 const Merge* MergeTable::find(Token left, Token right) const {
   const Merge& slot = slots_[slot_of(left, right)];
-  return slot.left == kNoToken ? nullptr : &slot;
+  return slot.left == kAbsentToken ? nullptr : &slot;
 }
 
 void WordEncoder::encode(std::string_view word, std::vector<Token>& tokens) {
-  if (const Token whole = model_.ignore_merges ? model_.vocabulary.find(word) : kNoToken; whole != kNoToken) {
+  if (const Token whole = model_.ignore_merges ? model_.vocabulary.find(word) : kAbsentToken; whole != kAbsentToken) {
     tokens.push_back(whole);
     return;
   }
@@ -47,7 +47,7 @@ void WordEncoder::encode(std::string_view word, std::vector<Token>& tokens) {
     Symbol& left = symbols_[best.position];
     Symbol& right = symbols_[left.next];
     left = {best.result, left.previous, right.next};
-    right.token = kNoToken;
+    right.token = kAbsentToken;
     if (left.next < count) symbols_[left.next].previous = best.position;
     if (left.previous >= 0) offer(left.previous);
     offer(best.position);
@@ -64,11 +64,11 @@ void WordEncoder::split_into_symbols(std::string_view word) {
     const size_t start = end;
     next_character(word, end);
     const std::string_view character = word.substr(start, end - start);
-    if (const Token token = model_.vocabulary.find(character); token != kNoToken) {
+    if (const Token token = model_.vocabulary.find(character); token != kAbsentToken) {
       if (unknown_waits) push_symbol(model_.unknown);
       unknown_waits = false;
       push_symbol(token);
-    } else if (!push_byte_symbols(character) && model_.unknown != kNoToken) {
+    } else if (!push_byte_symbols(character) && model_.unknown != kAbsentToken) {
       if (unknown_waits && !model_.fuse_unknown) push_symbol(model_.unknown);
       unknown_waits = true;
     }
@@ -81,7 +81,7 @@ bool WordEncoder::push_byte_symbols(std::string_view character) {
   std::array<Token, 4> bytes{};
   for (size_t i = 0; i < character.size(); ++i) {
     bytes[i] = model_.vocabulary.find(fmt::format("<0x{:02X}>", static_cast<unsigned char>(character[i])));
-    if (bytes[i] == kNoToken) return false;
+    if (bytes[i] == kAbsentToken) return false;
   }
   for (size_t i = 0; i < character.size(); ++i) push_symbol(bytes[i]);
   return true;
@@ -94,7 +94,7 @@ void WordEncoder::push_symbol(Token token) {
 
 const Merge* WordEncoder::merge_at(int32_t position) const {
   const Symbol& left = symbols_[position];
-  if (left.token == kNoToken || left.next == std::ssize(symbols_)) return nullptr;
+  if (left.token == kAbsentToken || left.next == std::ssize(symbols_)) return nullptr;
   return model_.merges.find(left.token, symbols_[left.next].token);
 }
 

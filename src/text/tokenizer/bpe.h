@@ -4,12 +4,12 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/vocabulary.h"
+#include "text/tokenizer/token_table.h"
 
 namespace bitsmith {
 
 struct Merge {
-  Token left = kNoToken, right = kNoToken, result = kNoToken;
+  Token left = kAbsentToken, right = kAbsentToken, result = kAbsentToken;
   int32_t rank = 0;
 };
 
@@ -26,9 +26,9 @@ class MergeTable {
 };
 
 struct BpeModel {
-  Vocabulary vocabulary;
+  TokenTable vocabulary;
   MergeTable merges;
-  Token unknown = kNoToken;
+  Token unknown = kAbsentToken;
   bool fuse_unknown = false;   // a run of unknown characters is one token
   bool byte_fallback = false;  // an unknown character is spelled <0xNN>
   bool ignore_merges = false;  // a word that is in the vocabulary is taken whole
@@ -42,7 +42,7 @@ class WordEncoder {
 
  private:
   struct Symbol {
-    Token token;  // kNoToken once merged into the one before
+    Token token;  // kAbsentToken once merged into the one before
     int32_t previous, next;
   };
   struct Candidate {

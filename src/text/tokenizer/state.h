@@ -12,7 +12,7 @@ struct Tokenizer::State {
   State(std::string_view json, std::string_view name);
 
   TokenizerParts parts;
-  Vocabulary added;  // the added tokens that the model's own vocabulary lacks
+  TokenTable added;  // the added tokens that the model's own vocabulary lacks
   AddedTokenFinder raw_finder, normalized_finder;
   TokenStrings bytes;
   std::vector<bool> special;

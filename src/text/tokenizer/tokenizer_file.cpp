@@ -175,14 +175,14 @@ void read_decoder(const Json& part, TokenizerParts& parts) {
 
 // The tokenizers library numbers added tokens in order, whatever ids the file gives, and models are trained through it.
 void read_added_tokens(const Json& part, TokenizerParts& parts) {
-  const Vocabulary& vocabulary = parts.model.vocabulary;
-  Vocabulary beyond_model;
+  const TokenTable& vocabulary = parts.model.vocabulary;
+  TokenTable beyond_model;
   Token next = vocabulary.count();
   for (const Json& entry : part) {
     const std::string text = text_field(entry, "content");
     if (text.empty()) continue;
     Token token = std::max(vocabulary.find(text), beyond_model.find(text));
-    if (token == kNoToken) beyond_model.add(text, token = next);
+    if (token == kAbsentToken) beyond_model.add(text, token = next);
     next = std::max(next, token + 1);
     parts.added_tokens.push_back({text, token, flag_field(entry, "special"), flag_field(entry, "normalized"),
                                   flag_field(entry, "single_word"), flag_field(entry, "lstrip"),
@@ -203,7 +203,7 @@ void read_model_options(const Json& options, TokenizerParts& parts) {
 }
 
 // A merge is "left right" or ["left", "right"].
-MergeTable read_merges(JsonScanner scanner, const Vocabulary& vocabulary) {
+MergeTable read_merges(JsonScanner scanner, const TokenTable& vocabulary) {
   std::vector<Merge> merges;
   std::string left_buffer, right_buffer, joined;
   scanner.each_element([&] {
@@ -222,7 +222,7 @@ MergeTable read_merges(JsonScanner scanner, const Vocabulary& vocabulary) {
     }
     const Merge merge = {vocabulary.find(left), vocabulary.find(right),
                          vocabulary.find(joined.assign(left).append(right)), static_cast<int32_t>(merges.size())};
-    if (std::min({merge.left, merge.right, merge.result}) == kNoToken) {
+    if (std::min({merge.left, merge.right, merge.result}) == kAbsentToken) {
       fail(ErrorKind::kInput, "the merge of \"{}\" and \"{}\" uses a token that is not in the vocabulary",
            left.substr(0, 80), right.substr(0, 80));
     }

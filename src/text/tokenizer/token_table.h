@@ -9,7 +9,7 @@
 
 namespace bitsmith {
 
-inline constexpr Token kNoToken = -1;
+inline constexpr Token kAbsentToken = -1;
 
 // A string for each id, all in one block of memory.
 class TokenStrings {
@@ -31,7 +31,7 @@ class TokenStrings {
 };
 
 // Token names and ids, both ways.
-class Vocabulary {
+class TokenTable {
  public:
   // A repeated name or id is an error.
   void add(std::string_view name, int64_t id);
@@ -42,7 +42,7 @@ class Vocabulary {
  private:
   struct Slot {
     uint32_t hash = 0;
-    Token token = kNoToken;
+    Token token = kAbsentToken;
   };
   size_t slot_of(std::string_view name, uint32_t hash) const;
   void grow();
