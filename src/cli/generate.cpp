@@ -1,0 +1,139 @@
+#include "engine/generate.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "cli/generation_flags.h"
+#include "engine/prompt.h"
+#include "hub/hub.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int64_t kMaxPromptBytes = 64'000'000;
+
+std::string replace_in_prompt(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+class GenerateCommand : public Command {
+ public:
+  std::vector<Argument> arguments() override {
+    std::vector<Argument> arguments = {
+        model_argument(model_),
+        {"-p,--prompt", &prompt_, R"(- reads standard input; \n and \t are expanded)"},
+        {"--system-prompt", &system_prompt_, "A system message before the prompt"},
+        {"--prefill-response", &prefill_response_, "The start of the answer"},
+        {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
+        {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+        {"--extra-eos-token", &extra_end_tokens_, "Further tokens that end the answer"},
+        {"--stop", &stop_strings_, "Texts that end the answer"},
+        {"--prefill-step-size", &options_.batch.chunk_alone, "Prompt tokens in one pass"},
+        {.names = "--verbose",
+         .target = &verbose_,
+         .help = "Print speed and memory on standard error",
+         .choices = {"true", "false", "t", "f"}},
+        activations_argument(activations_)};
+    answer_.add_to(arguments);
+    refused_.add_to(
+        arguments,
+        {"--adapter-path", "--image", "--xtc-probability", "--xtc-threshold", "--max-kv-size", "--prompt-cache-file",
+         "--kv-bits", "--kv-group-size", "--quantized-kv-start", "--draft-model", "--num-draft-tokens"},
+        {"--trust-remote-code", "--use-default-chat-template", "--quantize-activations"});
+    return arguments;
+  }
+
+  void run(Backend& backend) override {
+    refused_.check();
+    answer_.check();
+    check_flag_range("--prefill-step-size", options_.batch.chunk_alone, 1);
+    const auto variables = parse_template_variables(template_config_, "--chat-template-config");
+    const std::string text = read_prompt();
+
+    const fs::path folder = resolve_model(model_);
+    const Model model(folder);
+    const Tokenizer tokenizer = Tokenizer::load(folder);
+    Request request = make_prompt(folder, tokenizer, text, *variables);
+    request.sampling = answer_.sampling;
+    request.max_tokens = answer_.token_limit();
+    request.stop_strings = stop_strings_;
+    for (const std::string& name : extra_end_tokens_) request.stop_tokens.push_back(end_token(tokenizer, name));
+
+    options_.activations = parse_activations(activations_);
+    Engine engine(model, make_vocabulary(tokenizer, model.config()), backend, options_);
+    const Completion completion = generate(engine, std::move(request), [](const Event& event) {
+      print_generated_text(event.text);
+      return true;
+    });
+    print_result("\n");
+    if (verbose_.starts_with('t')) report(completion.usage);
+  }
+
+ private:
+  std::string read_prompt() const {
+    std::string text = prompt_ == "-" ? replace_in_prompt(read_file("/dev/stdin", kMaxPromptBytes), "\r\n", "\n")
+                                      : replace_in_prompt(replace_in_prompt(prompt_, "\\n", "\n"), "\\t", "\t");
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    if (!is_valid_utf8(text)) {
+      fail(ErrorKind::kInput, "--prompt is not UTF-8 at byte {}; convert it first", valid_utf8_prefix(text));
+    }
+    return text;
+  }
+
+  Request make_prompt(const fs::path& folder, const Tokenizer& tokenizer, const std::string& text,
+                      const Json& variables) const {
+    const auto chat_template = ignore_chat_template_ ? std::nullopt : ChatTemplate::load(folder);
+    if (!chat_template) {
+      if (system_prompt_ || prefill_response_ || answer_.max_thinking_tokens) {
+        warn("no chat template is used, so --system-prompt, --prefill-response and --max-thinking-tokens do nothing");
+      }
+      return {.prompt = tokenizer.encode(text, AddSpecial::kYes)};
+    }
+    std::vector<ChatMessage> messages;
+    if (system_prompt_) messages.push_back({"system", *system_prompt_});
+    messages.push_back({"user", text});
+    if (prefill_response_) messages.push_back({"assistant", *prefill_response_});
+    const ChatOptions options{.variables = &variables, .continue_final_message = prefill_response_.has_value()};
+    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens).request;
+  }
+
+  static Token end_token(const Tokenizer& tokenizer, const std::string& name) {
+    if (const std::optional<Token> token = tokenizer.find_token(name)) return *token;
+    fail(ErrorKind::kUsage, "--extra-eos-token '{}' is not one token of this model; use --stop for any text", name);
+  }
+
+  static void report(const Usage& usage) {
+    const auto rate = [](int64_t tokens, double seconds) {
+      return seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
+    };
+    if (usage.generated_tokens == 0) return;
+    note("Prompt: {} tokens, {:.3f} tokens-per-sec", usage.prompt_tokens,
+         rate(usage.prompt_tokens, usage.prompt_seconds));
+    note("Generation: {} tokens, {:.3f} tokens-per-sec", usage.generated_tokens,
+         rate(usage.generated_tokens - 1, usage.decode_seconds));
+    note("Peak memory: {:.3f} GB", static_cast<double>(peak_memory_bytes()) / 1e9);
+  }
+
+  std::string model_, prompt_ = "hello", template_config_ = "{}", verbose_ = "true", activations_ = "int8";
+  std::optional<std::string> system_prompt_, prefill_response_;
+  std::vector<std::string> extra_end_tokens_, stop_strings_;
+  bool ignore_chat_template_ = false;
+  AnswerFlags answer_{.max_tokens = 100};
+  RefusedFlags refused_;
+  EngineOptions options_;
+};
+
+const RegisterCommand<GenerateCommand> kGenerateCommand(
+    "generate", "Answer one prompt",
+    R"(bitsmith generate --model out --prompt "Why is the sky blue?" --max-tokens 200)");
+
+}  // namespace
+
+}  // namespace bitsmith
