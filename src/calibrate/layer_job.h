@@ -38,16 +38,18 @@ struct LayerResult {
 
 // The hidden rows of the calibration text before one layer, in the source and in the model quantized so far.
 struct Streams {
+  const ModelFiles& source;
   LayerSweep teacher, student;
 };
 
 // Quantizes a layer, and moves both streams past it.
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);
 
+// Quantizes an embedding that is not also the head. It has no inputs, but its rows are the inputs of the first
+// layers, so feedback steers its errors into the directions that those read least.
+Quantized calibrate_embedding(const ModelFiles& source, const RoleTarget& target, DType dtype, Backend& backend);
+
 // Quantizes the head after the last layer. If it is tied, the target and the result are kEmbedding's.
 LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend);
-
-// An embedding that is not the head has no inputs to calibrate on.
-Quantized quantize_embedding(const Weights& ends, const LayerSettings& settings, Backend& backend);
 
 }  // namespace bitsmith

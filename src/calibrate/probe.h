@@ -14,10 +14,12 @@ using SpecsByRole = std::array<std::optional<AffineSpec>, kRoleCount>;
 using MatricesByRole = std::array<std::vector<AffineMatrix>, kRoleCount>;
 
 // Gives the planner tensors with the errors that calibration leaves. Each is fitted to the unquantized model's inputs
-// and to its own outputs, so any one of them can be swapped in alone. Judge them on other text than they were fitted on.
+// and to its own outputs, so any one of them can be swapped in alone. Judge them on other text than they were fitted
+// on.
 class CalibratedProbe {
  public:
-  CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend, SweepOptions options = {});
+  CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
+                  SweepOptions options = {});
   ~CalibratedProbe();
   CalibratedProbe(const CalibratedProbe&) = delete;
   CalibratedProbe& operator=(const CalibratedProbe&) = delete;

@@ -62,7 +62,8 @@ Tell me which day is better for a hike, and write the JSON call that would fetch
     "What is the difference between a trademark, a patent and a copyright? Draft a short licence clause as well.",
     "اكتب مقالة قصيرة عن بيت الحكمة في بغداد وأثره في الرياضيات والطب والترجمة.",
     "Explain how CRISPR edits a gene, first to a child and then to a biochemistry student.",
-    "A test finds 95% of faulty chips and flags 2% of good ones. One chip in 80 is faulty. How far can a flag be trusted?",
+    "A test finds 95% of faulty chips and flags 2% of good ones. One chip in 80 is faulty. How far can a flag be "
+    "trusted?",
     "Schreibe einen Lexikonartikel über die Geschichte der Stadt Leipzig vom Mittelalter bis heute.",
     "Write Python functions to test for a palindrome, count vowels, flatten a nested list and find the nth prime.",
 

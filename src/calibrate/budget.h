@@ -1,0 +1,20 @@
+#pragma once
+
+#include "calibrate/calibrate.h"
+
+namespace bitsmith {
+
+// How a run keeps within its memory. None of it changes the result.
+struct CalibrationBudget {
+  CalibrationEstimate estimate;
+  SweepOptions teacher, student;
+  bool experts_in_parallel = true;
+};
+
+CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
+                              int threads);
+
+// Multiply-adds a second in a float product on this machine, measured in a few hundredths of a second.
+double measure_product_rate(Backend& backend);
+
+}  // namespace bitsmith

@@ -1,0 +1,115 @@
+#include "calibrate/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/sha256.h"
+#include "base/version.h"
+#include "calibrate/piece_sizes.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int kCheckpointVersion = 1;
+
+int64_t bytes_of(ConstRows rows) { return rows.rows * rows.cols * int64_t{sizeof(float)}; }
+
+// Reads both streams' rows chunk by chunk, and returns their SHA-256. Without `streams` it only checks them.
+std::string read_saved_rows(const File& file, int64_t rows, int64_t cols, Streams* streams) {
+  Sha256 hash;
+  RowBuffer buffer;
+  int64_t offset = 0;
+  for (LayerSweep Streams::* stream : {&Streams::teacher, &Streams::student}) {
+    for (int64_t first = 0; first < rows; first += kChunkRows) {
+      const Rows chunk = buffer.resize(std::min(kChunkRows, rows - first), cols);
+      file.read_at(offset, chunk.data, bytes_of(chunk));
+      offset += bytes_of(chunk);
+      hash.add(chunk.data, bytes_of(chunk));
+      if (streams != nullptr) (streams->*stream).hidden().write(first, chunk);
+    }
+  }
+  return hash.finish();
+}
+
+CalibrationReport with_saved_counts(CalibrationReport report, const Json& saved) {
+  report.fallbacks = saved.at("uncalibrated_matrices");
+  for (const Json& layer : saved.at("experts")) {
+    report.coverage.push_back({layer.at("layer"), layer.at("unreached"), layer.at("rare"), layer.at("fewest_tokens"),
+                               layer.at("median_tokens")});
+  }
+  return report;
+}
+
+}  // namespace
+
+Json to_json(const CalibrationReport& report) {
+  Json experts = Json::array();
+  for (const ExpertCoverage& layer : report.coverage) {
+    experts.push_back({{"layer", layer.layer},
+                       {"unreached", layer.unreached},
+                       {"rare", layer.rare},
+                       {"fewest_tokens", layer.fewest_tokens},
+                       {"median_tokens", layer.median_tokens}});
+  }
+  return {{"tokens", report.tokens},
+          {"sequences", report.sequences},
+          {"text_sha256", report.text_sha256},
+          {"uncalibrated_matrices", report.fallbacks},
+          {"experts", experts}};
+}
+
+fs::path Checkpoint::rows_path(int finished_layers) const {
+  return folder_ / fmt::format("calibration-rows-{}.f32", finished_layers % 2);
+}
+
+int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
+  if (folder_.empty() || !fs::exists(record_path())) return 0;
+  const int64_t rows = streams.student.rows(), cols = streams.student.hidden().cols();
+  int finished = 0;
+  try {
+    const Json record = read_json(record_path());
+    if (record.at("version") == kCheckpointVersion && record.at("bitsmith") == version() &&
+        record.at("report").at("text_sha256") == report.text_sha256) {
+      const int layers = record.at("finished_layers");
+      const File file(rows_path(layers), File::Open::kRead);
+      if (record.at("rows_sha256") == read_saved_rows(file, rows, cols, nullptr)) {
+        report = with_saved_counts(report, record.at("report"));
+        finished = layers;
+      }
+    }
+  } catch (const std::exception&) {
+    finished = 0;
+  }
+  if (finished > 0) {
+    read_saved_rows(File(rows_path(finished), File::Open::kRead), rows, cols, &streams);
+  } else {
+    note("The saved calibration is damaged or was made from other text; starting again");
+    fs::remove(record_path());
+  }
+  return finished;
+}
+
+void Checkpoint::save(int finished_layers, const Streams& streams, const CalibrationReport& report) const {
+  if (folder_.empty()) return;
+  const File file(rows_path(finished_layers), File::Open::kCreate);
+  Sha256 hash;
+  int64_t offset = 0;
+  for (const LayerSweep* stream : {&streams.teacher, &streams.student}) {
+    stream->for_each_chunk([&](int64_t, ConstRows chunk) {
+      file.write_at(offset, chunk.data, bytes_of(chunk));
+      hash.add(chunk.data, bytes_of(chunk));
+      offset += bytes_of(chunk);
+    });
+  }
+  file.sync();
+  write_json(record_path(), {{"version", kCheckpointVersion},
+                             {"bitsmith", version()},
+                             {"finished_layers", finished_layers},
+                             {"rows_sha256", hash.finish()},
+                             {"report", to_json(report)}});
+  fs::remove(rows_path(finished_layers + 1));
+}
+
+}  // namespace bitsmith

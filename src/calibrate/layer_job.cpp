@@ -1,0 +1,195 @@
+#include "calibrate/layer_job.h"
+
+#include <algorithm>
+
+#include "calibrate/expert_samples.h"
+#include "calibrate/mlp_fit.h"
+#include "calibrate/sensitivity.h"
+#include "quant/output_drift.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::vector<Role> roles_present(const Weights& weights, std::initializer_list<Role> roles) {
+  std::vector<Role> present;
+  for (const Role role : roles) {
+    if (weights.has(role)) present.push_back(role);
+  }
+  return present;
+}
+
+TokenSample unweighted_tokens(const LayerWork& work) {
+  return every_token(std::vector<float>(work.streams.student.rows(), 1));
+}
+
+void quantize_readers(LayerWork& work, std::span<const Role> readers, InputModel inputs,
+                      std::span<const float> factors) {
+  for (const Role role : readers) {
+    work.quantize(role, 0, inputs, {factors, {}});
+    work.adopt(role);
+  }
+}
+
+void fit_norm_readers(LayerWork& work, Role norm, std::span<const Role> readers) {
+  Hessian hessian = normed_hessian(work, norm, unweighted_tokens(work));
+  const std::vector<float> factors = work.fold_into_norm(norm, readers, hessian);
+  quantize_readers(work, readers, InputModel(hessian), factors);
+}
+
+// Gathers the statistics of the mixer's output projection, once the teacher has passed the mixer.
+class MixerOutputObserver : public Observer {
+ public:
+  MixerOutputObserver(const LayerWork& work, const MatrixView& projection)
+      : hessian(projection.cols),
+        drift(projection.cols, projection.rows),
+        work_(work),
+        projection_(projection),
+        weights_(inverse_row_energies(work.streams.teacher)) {}
+
+  bool on_input(Site site, ConstRows x, const Routing*) override {
+    if (site != Site::kMixerOutput) return true;
+    const std::span<const float> weights = std::span(weights_).subspan(first_row_, x.rows);
+    copy_rows(x, weighted_.resize(x.rows, x.cols));
+    weigh_rows(weighted_, weights);
+    hessian.add(weighted_, weights, work_.backend);
+    if (!work_.settings.independent) {
+      const Rows misses = misses_of(x);
+      weigh_rows(misses, weights);
+      const int64_t early = std::clamp<int64_t>(std::ssize(weights_) / 2 - first_row_, 0, x.rows);
+      for (const auto [half, first, count] : {std::array<int64_t, 3>{0, 0, early}, {1, early, x.rows - early}}) {
+        if (count == 0) continue;
+        drift.add(static_cast<int>(half), weighted_.view().slice_rows(first, count), misses.slice_rows(first, count),
+                  work_.backend);
+      }
+    }
+    first_row_ += x.rows;
+    return false;
+  }
+
+  Hessian hessian;
+  OutputDrift drift;
+
+ private:
+  Rows misses_of(ConstRows x) {
+    const Rows misses = misses_.resize(x.rows, projection_.rows);
+    work_.backend.matmul(projection_, x, misses);
+    if (work_.source.has(Role::kAttentionOutBias)) {
+      work_.backend.add({work_.source.values(Role::kAttentionOutBias).data(), misses.rows, misses.cols, 0}, misses);
+    }
+    work_.backend.add(work_.streams.student.hidden().read(first_row_, x.rows, spilled_), misses);
+    const ConstRows wanted = work_.streams.teacher.hidden().read(first_row_, x.rows, spilled_);
+    for (int64_t i = 0; i < misses.rows * misses.cols; ++i) misses.data[i] = wanted.data[i] - misses.data[i];
+    return misses;
+  }
+
+  const LayerWork& work_;
+  const MatrixView& projection_;
+  std::vector<float> weights_;
+  int64_t first_row_ = 0;
+  RowBuffer weighted_, misses_, spilled_;
+};
+
+void fit_mixer_output(LayerWork& work, Role role) {
+  InputModel inputs;
+  RowBuffer wanted = work.load(work.source.matrix(role));
+  if (work.target(role).calibrated()) {
+    MixerOutputObserver observer(work, work.source.matrix(role));
+    work.streams.student.run_mixer(work.student, &observer);
+    inputs = InputModel(observer.hessian);
+    if (inputs.informative() && !work.settings.independent && (int(3) & 2)) {
+      observer.drift.correct(wanted, inputs.factor(work.target(role).spec->group, work.backend), work.backend);
+    }
+  }
+  work.quantize(role, 0, inputs, {}, wanted);
+  work.adopt(role);
+}
+
+void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hessian& all_tokens,
+                        std::span<const float> factors) {
+  const auto fit = [&](int64_t expert, int) {
+    const TokenSample& sample = samples.routed[expert];
+    InputModel inputs(normed_hessian(work, Role::kFeedForwardNorm, sample), &all_tokens);
+    fit_mlp(work, {Role::kExpertGate, Role::kExpertUp, Role::kExpertDown, expert}, std::move(inputs), factors, sample);
+  };
+  if (work.settings.experts_in_parallel) {
+    work.backend.pool().parallel_for(std::ssize(samples.routed), fit);
+  } else {
+    for (int64_t expert = 0; expert < std::ssize(samples.routed); ++expert) fit(expert, 0);
+  }
+}
+
+void fit_feed_forward(LayerWork& work) {
+  const TokenSample tokens = every_token(inverse_row_energies(work.streams.teacher));
+  const std::vector<Role> readers =
+      roles_present(work.source, {Role::kMlpGate, Role::kMlpUp, Role::kExpertGate, Role::kExpertUp, Role::kSharedGate,
+                                  Role::kSharedUp, Role::kRouter, Role::kSharedSwitch});
+  Hessian hessian = normed_hessian(work, Role::kFeedForwardNorm, tokens);
+  const std::vector<float> factors = work.fold_into_norm(Role::kFeedForwardNorm, readers, hessian);
+  if (work.source.kind().experts) {
+    quantize_readers(work, roles_present(work.source, {Role::kRouter, Role::kSharedSwitch}), InputModel(hessian),
+                     factors);
+    const ExpertSamples samples = sample_experts(work, tokens);
+    work.result.expert_tokens = samples.chosen;
+    fit_routed_experts(work, samples, hessian, factors);
+    if (work.source.has(Role::kSharedGate)) {
+      fit_mlp(work, {Role::kSharedGate, Role::kSharedUp, Role::kSharedDown},
+              InputModel(normed_hessian(work, Role::kFeedForwardNorm, samples.shared), &hessian), factors,
+              samples.shared);
+    }
+  } else {
+    fit_mlp(work, {Role::kMlpGate, Role::kMlpUp, Role::kMlpDown}, InputModel(hessian), factors, tokens);
+  }
+  for (const Role role : readers) work.adopt(role);
+  for (const Role role : roles_present(work.source, {Role::kMlpDown, Role::kExpertDown, Role::kSharedDown})) {
+    work.adopt(role);
+  }
+}
+
+}  // namespace
+
+LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
+  LayerWork work(layer, settings, streams, backend);
+  fit_norm_readers(work, Role::kMixerNorm,
+                   roles_present(layer, {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ,
+                                         Role::kDeltaA, Role::kDeltaB}));
+  streams.teacher.run_mixer(layer);
+  work.steering = router_sensitivity(streams.source, layer.layer(), backend);
+  fit_mixer_output(work, layer.kind().delta_net ? Role::kDeltaOut : Role::kAttentionOut);
+  if (settings.independent) {
+    streams.student = streams.teacher;
+  } else {
+    streams.student.run_mixer(work.student);
+  }
+
+  streams.teacher.run_feed_forward(layer);
+  layer.release();
+  work.steering = router_sensitivity(streams.source, layer.layer() + 1, backend);
+  fit_feed_forward(work);
+  if (settings.independent) {
+    streams.student = streams.teacher;
+  } else {
+    streams.student.run_feed_forward(work.student);
+  }
+  layer.release();
+  return work.finish();
+}
+
+Quantized calibrate_embedding(const ModelFiles& source, const RoleTarget& target, DType dtype, Backend& backend) {
+  InputModel readers(embedding_sensitivity(source, backend));
+  return quantize_to({Weights(source, kOutsideLayers).matrix(Role::kEmbedding), target, dtype}, readers, backend);
+}
+
+LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend) {
+  LayerWork work(ends, settings, streams, backend);
+  if (ends.config().tied_embeddings) {
+    InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(work)), nullptr, 0.01);
+    work.quantize(Role::kEmbedding, 0, inputs, {});
+  } else {
+    work.result_of(Role::kEmbedding) = {};
+    fit_norm_readers(work, Role::kFinalNorm, std::array{Role::kHead});
+  }
+  return work.finish();
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "calibrate/layer_job.h"
+#include "quant/hessian.h"
+#include "quant/hessian_factor.h"
+
+// What the steps of one layer's calibration share.
+namespace bitsmith {
+
+// A Hessian's estimate, factored when a group size first needs it.
+class InputModel {
+ public:
+  // Says nothing about the inputs.
+  InputModel() = default;
+  explicit InputModel(const Hessian& hessian, const Hessian* prior = nullptr, double extra_damping = 0);
+
+  explicit InputModel(RowBuffer lower_triangle) : estimate_(std::move(lower_triangle)) {}
+
+  bool informative() const { return estimate_.rows() > 0; }
+  const HessianFactor& factor(int group, Backend& backend);
+
+ private:
+  RowBuffer estimate_;
+  std::map<int, HessianFactor> factors_;
+};
+
+// How a matrix differs from the source's because scales were folded into it. Either span may be empty.
+struct Folding {
+  std::span<const float> column_factors, row_divisors;
+};
+
+struct MatrixJob {
+  const MatrixView& source;
+  RoleTarget target;
+  DType dtype;
+  Folding folding = {};
+  ConstRows wanted = {};                    // if it has rows, the weights to come near in place of the folded source
+  const HessianFactor* steering = nullptr;  // needs `wanted`
+};
+
+// Quantizes by the target's method. Without informative inputs, kCalibrated is kSearch.
+Quantized quantize_to(const MatrixJob& job, InputModel& inputs, Backend& backend);
+
+class LayerWork {
+ public:
+  LayerWork(const Weights& source_weights, const LayerSettings& layer_settings, Streams& layer_streams,
+            Backend& layer_backend);
+
+  const RoleTarget& target(Role role) const { return settings.targets[static_cast<size_t>(role)]; }
+  RoleResult& result_of(Role role) { return result.roles[static_cast<size_t>(role)]; }
+
+  // A source matrix as floats, with the scales folded in.
+  RowBuffer load(const MatrixView& matrix, Folding folding = {}) const;
+  // Quantizes matrix `index` of a role by its method, if it has a spec, and returns what the student will multiply by.
+  // `wanted` replaces the folded source as the weights to come near. Threads may work on different matrices.
+  MatrixView quantize(Role role, int64_t index, InputModel& inputs, Folding folding, ConstRows wanted = {});
+  // Puts a role's finished matrices into the student's weights.
+  void adopt(Role role);
+
+  // Moves channel scales from a norm's gain into the `readers` of its output, if they all allow it. It returns the
+  // readers' column factors, or none, and `hessian` then describes the new output.
+  std::vector<float> fold_into_norm(Role norm, std::span<const Role> readers, Hessian& hessian);
+
+  LayerResult finish();
+
+  const Weights& source;
+  const LayerSettings& settings;
+  Streams& streams;
+  Backend& backend;
+  Weights student;
+  LayerResult result;
+  std::optional<HessianFactor> steering;  // for the matrices that are added to the hidden rows
+
+ private:
+  std::vector<double> column_energy(std::span<const Role> readers) const;
+
+  std::atomic<int64_t> fallbacks_ = 0;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,142 @@
+#include "calibrate/mlp_fit.h"
+
+#include "quant/channel_scales.h"
+#include "quant/output_drift.h"
+
+namespace bitsmith {
+
+namespace {
+
+Rows normed_rows(const LayerWork& work, Role norm, std::span<const int64_t> rows, RowBuffer& buffer) {
+  const Rows x = gather_rows(work.streams.student.hidden(), rows, buffer);
+  work.backend.rms_norm(x, work.student.values(norm), work.source.config().norm_epsilon, x);
+  return x;
+}
+
+class MlpFit {
+ public:
+  MlpFit(LayerWork& work, const MlpRoles& roles, std::span<const float> input_factors, const TokenSample& sample)
+      : work_(work),
+        backend_(work.backend),
+        roles_(roles),
+        input_factors_(input_factors),
+        sample_(sample),
+        gate_(work.load(source(roles.gate), {input_factors, {}})),
+        up_(work.load(source(roles.up), {input_factors, {}})),
+        down_(work.load(source(roles.down))) {}
+
+  void run(InputModel inputs) {
+    if (may_scale_hidden()) scale_hidden();
+    const MatrixView gate = work_.quantize(roles_.gate, roles_.index, inputs, {input_factors_, {}}, gate_);
+    const MatrixView up = work_.quantize(roles_.up, roles_.index, inputs, {input_factors_, hidden_factors_}, up_);
+    inputs = {};
+    InputModel hidden = work_.target(roles_.down).calibrated() ? observe_hidden(gate, up) : InputModel();
+    work_.quantize(roles_.down, roles_.index, hidden, {hidden_factors_, {}}, down_);
+  }
+
+ private:
+  const MatrixView& source(Role role) const { return work_.source.stack(role)[roles_.index]; }
+  int64_t width() const { return down_.cols(); }
+  int down_group() const { return work_.target(roles_.down).spec->group; }
+
+  void add_bias(Role role, Rows y) const {
+    if (work_.source.has(role)) backend_.add({work_.source.values(role).data(), y.rows, y.cols, 0}, y);
+  }
+
+  Rows hidden_of(ConstRows x, const MatrixView& gate, const MatrixView& up, RowBuffer& buffer) {
+    const Product products[] = {{&gate, buffer.resize(x.rows, width())}, {&up, spare_.resize(x.rows, width())}};
+    backend_.matmul(x, products, {});
+    add_bias(Role::kMlpGateBias, buffer);
+    add_bias(Role::kMlpUpBias, spare_);
+    backend_.swiglu(buffer, spare_);
+    return buffer;
+  }
+
+  bool may_scale_hidden() const {
+    return (int(7) & 4) && !work_.settings.independent && work_.target(roles_.up).calibrated() &&
+           work_.target(roles_.down).calibrated() && !work_.source.has(Role::kMlpUpBias);
+  }
+
+  // A row of up has grids of its own, so dividing it costs nothing; down's column is multiplied to match.
+  void scale_hidden() {
+    constexpr int64_t kTokensPerInput = 4;
+    Hessian hessian(width());
+    for_each_batch(sample_.thinned(kTokensPerInput * width()), [&](const TokenBatch& batch) {
+      const Rows x = normed_rows(work_, Role::kFeedForwardNorm, batch.rows, x_);
+      const Rows hidden = hidden_of(x, dense_view(gate_), dense_view(up_), hidden_);
+      weigh_rows(hidden, batch.weights);
+      hessian.add(hidden, batch.weights, backend_);
+    });
+    if (!hessian.informative()) return;
+    std::vector<double> energy(width());
+    add_column_energy(down_, energy);
+    hidden_factors_ =
+        channel_scales(HessianFactor(hessian.estimate(), down_group(), backend_).rounding_costs(), energy);
+    rescale(up_, {}, hidden_factors_);
+    rescale(down_, hidden_factors_, {});
+  }
+
+  // A dense MLP can aim at the teacher's rows. An expert is one of several, and only makes up for its own errors.
+  Rows misses_of(const TokenBatch& batch, ConstRows x, ConstRows hidden) {
+    const Rows misses = misses_.resize(x.rows, x.cols);
+    if (work_.source.kind().experts || 0) {
+      const Rows exact = hidden_of(x, dense_view(gate_), dense_view(up_), exact_);
+      for (int64_t i = 0; i < exact.rows * exact.cols; ++i) exact.data[i] -= hidden.data[i];
+      backend_.matmul(dense_view(down_), exact, misses);
+      return misses;
+    }
+    backend_.matmul(dense_view(down_), hidden, misses);
+    add_bias(Role::kMlpDownBias, misses);
+    backend_.add(gather_rows(work_.streams.student.hidden(), batch.rows, spare_), misses);
+    const Rows wanted = gather_rows(work_.streams.teacher.hidden(), batch.rows, spare_);
+    for (int64_t i = 0; i < misses.rows * misses.cols; ++i) misses.data[i] = wanted.data[i] - misses.data[i];
+    return misses;
+  }
+
+  InputModel observe_hidden(const MatrixView& gate, const MatrixView& up) {
+    const bool correct = !work_.settings.independent && (int(3) & 1);
+    Hessian hessian(width());
+    OutputDrift drift(correct ? width() : 0, down_.rows());
+    for_each_batch(sample_, [&](const TokenBatch& batch) {
+      const Rows x = normed_rows(work_, Role::kFeedForwardNorm, batch.rows, x_);
+      const Rows hidden = hidden_of(x, gate, up, hidden_);
+      const Rows misses = correct ? misses_of(batch, x, hidden) : Rows();
+      weigh_rows(hidden, batch.weights);
+      hessian.add(hidden, batch.weights, backend_);
+      weigh_rows(misses, batch.weights);
+      if (correct) drift.add(batch.half, hidden, misses, backend_);
+    });
+    InputModel model(hessian);
+    if (correct && model.informative()) drift.correct(down_, model.factor(down_group(), backend_), backend_);
+    return model;
+  }
+
+  LayerWork& work_;
+  Backend& backend_;
+  MlpRoles roles_;
+  std::span<const float> input_factors_;
+  const TokenSample& sample_;
+  RowBuffer gate_, up_, down_;  // unrounded, with the scales folded in
+  std::vector<float> hidden_factors_;
+  RowBuffer x_, hidden_, exact_, misses_, spare_;
+};
+
+}  // namespace
+
+void fit_mlp(LayerWork& work, const MlpRoles& roles, InputModel inputs, std::span<const float> input_factors,
+             const TokenSample& sample) {
+  MlpFit(work, roles, input_factors, sample).run(std::move(inputs));
+}
+
+Hessian normed_hessian(const LayerWork& work, Role norm, const TokenSample& sample) {
+  Hessian hessian(work.source.config().hidden);
+  RowBuffer buffer;
+  for_each_batch(sample, [&](const TokenBatch& batch) {
+    const Rows x = normed_rows(work, norm, batch.rows, buffer);
+    weigh_rows(x, batch.weights);
+    hessian.add(x, batch.weights, work.backend);
+  });
+  return hessian;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,72 @@
+#include "calibrate/token_sample.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/interrupt.h"
+#include "calibrate/piece_sizes.h"
+
+namespace bitsmith {
+
+TokenSample TokenSample::thinned(int64_t limit) const {
+  TokenSample kept;
+  const int64_t count = std::min(limit, size());
+  for (int64_t i = 0; i < count; ++i) {
+    kept.rows.push_back(rows[i * size() / count]);
+    kept.weights.push_back(weights[i * size() / count]);
+  }
+  return kept;
+}
+
+TokenSample every_token(std::vector<float> weights) {
+  std::vector<int64_t> rows(weights.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  return {std::move(rows), std::move(weights)};
+}
+
+void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit) {
+  for (int half = 0; half < 2; ++half) {
+    const int64_t end = sample.size() * (half + 1) / 2;
+    for (int64_t first = sample.size() * half / 2; first < end; first += kBatchRows) {
+      check_interrupt();
+      const int64_t count = std::min(kBatchRows, end - first);
+      visit({std::span(sample.rows).subspan(first, count), std::span(sample.weights).subspan(first, count), half});
+    }
+  }
+}
+
+Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer) {
+  const Rows out = buffer.resize(std::ssize(rows), store.cols());
+  RowBuffer spilled;
+  for (int64_t i = 0; i < out.rows; ++i) copy_rows(store.read(rows[i], 1, spilled), out.slice_rows(i, 1));
+  return out;
+}
+
+void weigh_rows(Rows values, std::span<const float> weights) {
+  for (int64_t row = 0; row < values.rows; ++row) {
+    const float root = std::sqrt(weights[row]);
+    for (float& value : values.row(row)) value *= root;
+  }
+}
+
+std::vector<float> inverse_row_energies(const LayerSweep& sweep) {
+  std::vector<float> weights;
+  sweep.for_each_chunk([&](int64_t, ConstRows chunk) {
+    for (int64_t row = 0; row < chunk.rows; ++row) {
+      double energy = 0;
+      for (const double value : chunk.row(row)) energy += value * value;
+      weights.push_back(static_cast<float>(energy));
+    }
+  });
+  // Relative to the median, and capped so that a row near zero cannot swamp the rest in turn.
+  constexpr float kLargestWeight = 16;
+  std::vector<float> sorted = weights;
+  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
+  const float median = sorted[sorted.size() / 2];
+  for (float& weight : weights) weight = weight * kLargestWeight > median ? median / weight : kLargestWeight;
+  for (float& weight : weights) weight = std::pow(weight, 1);
+  return weights;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/layer_sweep.h"
+
+namespace bitsmith {
+
+// Rows of a sweep, in rising order, and how much an error at each matters.
+struct TokenSample {
+  std::vector<int64_t> rows;
+  std::vector<float> weights;
+
+  int64_t size() const { return std::ssize(rows); }
+  // At most `limit` of them, evenly spread.
+  TokenSample thinned(int64_t limit) const;
+};
+
+TokenSample every_token(std::vector<float> weights);
+
+struct TokenBatch {
+  std::span<const int64_t> rows;
+  std::span<const float> weights;
+  int half;  // 0 for the first half of the sample, 1 for the second
+};
+
+void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
+// Safe from any thread.
+Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer);
+// Multiplies each row by the root of its weight.
+void weigh_rows(Rows values, std::span<const float> weights);
+
+// Later layers see a row only through a norm, so an error counts relative to the row's size. This gives each row the
+// inverse of its mean square, which also keeps the few huge rows of trained models from swamping the statistics.
+std::vector<float> inverse_row_energies(const LayerSweep& sweep);
+
+}  // namespace bitsmith

@@ -1,0 +1,62 @@
+#include "quant/hessian.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace bitsmith {
+
+void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
+  backend.gemm(x, x, sum_, {.transpose_a = true, .accumulate = true, .lower_only = true});
+  for (const double weight : weights) {
+    weight_ += weight;
+    squared_weight_ += weight * weight;
+  }
+}
+
+void Hessian::divide_inputs(std::span<const float> divisors) {
+  for (int64_t i = 0; i < inputs(); ++i) {
+    for (int64_t j = 0; j <= i; ++j) sum_[i][j] /= divisors[i] * divisors[j];
+  }
+}
+
+double Hessian::mean_energy() const {
+  double trace = 0;
+  for (int64_t i = 0; i < inputs(); ++i) trace += sum_[i][i];
+  return trace / static_cast<double>(inputs());
+}
+
+bool Hessian::informative() const {
+  const double energy = mean_energy();
+  return energy > 1e-25 && energy < 1e30;
+}
+
+RowBuffer Hessian::estimate(const Hessian* prior) const {
+  const auto width = static_cast<double>(inputs());
+  const double energy = mean_energy();
+  double tokens = effective_tokens();
+  float own_share = 1, prior_share = 0;
+  if (prior != nullptr) {
+    const double borrowed = 1 * width;
+    const double share = borrowed / (borrowed + tokens);
+    own_share = static_cast<float>(1 - share);
+    prior_share = static_cast<float>(share * energy / prior->mean_energy());
+    tokens = 1 / ((1 - share) * (1 - share) / tokens + share * share / prior->effective_tokens());
+  }
+  const auto kept = static_cast<float>(tokens / (tokens + 0.25 * width));
+  RowBuffer result(inputs(), inputs());
+  std::vector<float> diagonal(inputs());
+  for (int64_t i = 0; i < inputs(); ++i) {
+    for (int64_t j = 0; j <= i; ++j) {
+      result[i][j] = own_share * sum_[i][j] + (prior != nullptr ? prior_share * prior->sum_[i][j] : 0);
+    }
+    diagonal[i] = result[i][i];
+  }
+  // The median, unlike the mean, ignores the few huge channels that trained models have.
+  std::ranges::nth_element(diagonal, diagonal.begin() + inputs() / 2);
+  const double typical = std::max<double>(diagonal[inputs() / 2], energy * 1e-3);
+  const auto floor = static_cast<float>(typical * (0.01 + 0.1 * width / tokens));
+  for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * (1 + 0.001) / kept + floor;
+  return result;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+
+#include "backend/backend.h"
+
+namespace bitsmith {
+
+// H = Σ weight · x xᵀ over the inputs x of one matrix. A row's error e changes the outputs by e H eᵀ, squared.
+class Hessian {
+ public:
+  explicit Hessian(int64_t inputs) : sum_(inputs, inputs) {}
+
+  // Row i of `x` has been multiplied by √weights[i] already.
+  void add(ConstRows x, std::span<const float> weights, Backend& backend);
+  // Becomes the Hessian of the same inputs divided by `divisors`.
+  void divide_inputs(std::span<const float> divisors);
+
+  int64_t inputs() const { return sum_.rows(); }
+  ConstRows sum() const { return sum_; }
+  // How many equally weighted tokens would give as steady an estimate.
+  double effective_tokens() const { return squared_weight_ > 0 ? weight_ * weight_ / squared_weight_ : 0; }
+  // Of the diagonal. Not a positive, finite number if the inputs say nothing.
+  double mean_energy() const;
+  bool informative() const;
+
+  // The lower triangle of an estimate that holds up on other text, at the scale of the sum: the fewer the tokens,
+  // the nearer it is to `prior` if that is given, and to its own diagonal.
+  RowBuffer estimate(const Hessian* prior = nullptr) const;
+
+ private:
+  RowBuffer sum_;  // lower triangle
+  double weight_ = 0, squared_weight_ = 0;
+};
+
+}  // namespace bitsmith

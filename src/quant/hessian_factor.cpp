@@ -1,0 +1,150 @@
+#include "quant/hessian_factor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::vector<int> groups_by_rising_energy(ConstRows hessian, int group) {
+  std::vector<double> energy(hessian.rows / group);
+  for (int64_t i = 0; i < hessian.rows; ++i) energy[i / group] += hessian[i][i];
+  std::vector<int> order(hessian.rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int input) { return energy[input / group]; });
+  return order;
+}
+
+// Cholesky of a full symmetric block in place, taking the smallest pivot first. `taken` gets the order of the pivots.
+bool factor_smallest_first(Rows block, std::span<int> taken) {
+  const int64_t size = block.rows;
+  std::iota(taken.begin(), taken.end(), 0);
+  for (int64_t j = 0; j < size; ++j) {
+    int64_t pivot = j;
+    for (int64_t k = j + 1; k < size; ++k) pivot = block[k][k] < block[pivot][pivot] ? k : pivot;
+    if (!(block[pivot][pivot] > 0)) return false;
+    std::swap(taken[j], taken[pivot]);
+    for (int64_t k = 0; k < size; ++k) std::swap(block[j][k], block[pivot][k]);
+    for (int64_t k = 0; k < size; ++k) std::swap(block[k][j], block[k][pivot]);
+    const float root = std::sqrt(block[j][j]);
+    for (int64_t k = 0; k < size; ++k) block[j][k] = k < j ? 0 : block[j][k] / root;
+    for (int64_t i = j + 1; i < size; ++i) {
+      for (int64_t k = j + 1; k < size; ++k) block[i][k] -= block[j][i] * block[j][k];
+    }
+  }
+  return true;
+}
+
+template <class T>
+void reorder(T* values, std::span<const int> from, std::vector<T>& scratch) {
+  scratch.assign(values, values + from.size());
+  for (size_t i = 0; i < from.size(); ++i) values[i] = scratch[from[i]];
+}
+
+}  // namespace
+
+HessianFactor::HessianFactor(ConstRows hessian, int group, Backend& backend) : group_(group) {
+  BITSMITH_CHECK(hessian.rows % group == 0);
+  for (float damping = 0; !factor(hessian, damping, backend); damping = std::max(1e-3F, 10 * damping)) {
+    BITSMITH_CHECK(damping < 1e9F);
+    needed_damping_ = true;
+  }
+}
+
+bool HessianFactor::factor(ConstRows hessian, float damping, Backend& backend) {
+  const int64_t size = hessian.rows;
+  order_ = groups_by_rising_energy(hessian, group_);
+  upper_ = RowBuffer(size, size);
+  // Block by block, so that reading across the diagonal stays in the cache.
+  for (int64_t top = 0; top < size; top += group_) {
+    for (int64_t left = top; left < size; left += group_) {
+      for (int64_t i = top; i < top + group_; ++i) {
+        for (int64_t j = left; j < left + group_; ++j) {
+          upper_[i][j] = hessian[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
+        }
+      }
+    }
+  }
+  for (int64_t i = 0; i < size; ++i) upper_[i][i] *= 1 + damping;
+  for (int64_t first = 0; first < size; first += group_) {
+    if (!factor_block(first, backend)) return false;
+  }
+  return true;
+}
+
+bool HessianFactor::factor_block(int64_t first, Backend& backend) {
+  const int64_t width = inputs() - first;
+  const Rows done = upper_.view().slice_rows(0, first).slice_cols(first, width);
+  const Rows panel = upper_.view().slice_rows(first, group_).slice_cols(first, width);
+  if (first > 0) {
+    backend.gemm(done.slice_cols(0, group_), done, panel, {.transpose_a = true, .alpha = -1, .accumulate = true});
+  }
+
+  std::vector<int> taken(group_), spare_order;
+  if (!factor_smallest_first(panel.slice_cols(0, group_), taken)) return false;
+  std::vector<float> spare_row;
+  reorder(&order_[first], taken, spare_order);
+  for (int64_t i = 0; i < first; ++i) reorder(done[i], taken, spare_row);
+  if (width == group_) return true;
+
+  const Rows rest = panel.slice_cols(group_, width - group_);
+  RowBuffer reordered(group_, rest.cols);
+  for (int i = 0; i < group_; ++i) std::ranges::copy(rest.row(taken[i]), reordered[i]);
+  backend.gemm(block_inverse(first), reordered, rest, {.transpose_a = true});
+  return true;
+}
+
+RowBuffer HessianFactor::block_inverse(int64_t first) const {
+  const ConstRows block = upper().slice_rows(first, group_).slice_cols(first, group_);
+  RowBuffer inverse(group_, group_);
+  for (int i = group_ - 1; i >= 0; --i) {
+    float* row = inverse[i];
+    row[i] = 1;
+    for (int k = i + 1; k < group_; ++k) {
+      for (int j = k; j < group_; ++j) row[j] -= block[i][k] * inverse[k][j];
+    }
+    for (int j = i; j < group_; ++j) row[j] /= block[i][i];
+  }
+  return inverse;
+}
+
+std::vector<float> HessianFactor::rounding_costs() const {
+  std::vector<float> costs(inputs());
+  for (int64_t place = 0; place < inputs(); ++place) costs[order_[place]] = upper_[place][place] * upper_[place][place];
+  return costs;
+}
+
+RowBuffer HessianFactor::whiten(ConstRows values, Backend& backend) const {
+  RowBuffer result(inputs(), values.cols), block(group_, values.cols);
+  for (int64_t first = 0; first < inputs(); first += group_) {
+    for (int i = 0; i < group_; ++i) std::ranges::copy(values.row(order_[first + i]), block[i]);
+    if (first > 0) {
+      backend.gemm(upper().slice_rows(0, first).slice_cols(first, group_), result.view().slice_rows(0, first), block,
+                   {.transpose_a = true, .alpha = -1, .accumulate = true});
+    }
+    backend.gemm(block_inverse(first), block, result.view().slice_rows(first, group_), {.transpose_a = true});
+  }
+  return result;
+}
+
+RowBuffer HessianFactor::unwhiten(RowBuffer values, Backend& backend) const {
+  RowBuffer result(inputs(), values.cols());
+  for (int64_t end = inputs(); end > 0; end -= group_) {
+    const int64_t first = end - group_;
+    const Rows solved = values.view().slice_rows(first, group_);
+    RowBuffer block{ConstRows(solved)};
+    if (end < inputs()) {
+      backend.gemm(upper().slice_rows(first, group_).slice_cols(end, inputs() - end),
+                   values.view().slice_rows(end, inputs() - end), block, {.alpha = -1, .accumulate = true});
+    }
+    backend.gemm(block_inverse(first), block, solved, {});
+    for (int i = 0; i < group_; ++i) std::ranges::copy(solved.row(i), result[order_[first + i]]);
+  }
+  return result;
+}
+
+}  // namespace bitsmith

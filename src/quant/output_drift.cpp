@@ -1,0 +1,34 @@
+#include "quant/output_drift.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+namespace bitsmith {
+
+void OutputDrift::add(int half, ConstRows x, ConstRows misses, Backend& backend) {
+  backend.gemm(x, misses, halves_[half], {.transpose_a = true, .accumulate = true});
+}
+
+double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& backend) const {
+  RowBuffer sum = factor.whiten(halves_[0], backend);
+  const RowBuffer second = factor.whiten(halves_[1], backend);
+  // Each half is half the signal plus noise of its own, so their product measures the signal alone.
+  double signal = 0, total = 0;
+  for (int64_t i = 0; i < sum.rows(); ++i) {
+    for (int64_t j = 0; j < sum.cols(); ++j) {
+      signal += 4.0 * sum[i][j] * second[i][j];
+      sum[i][j] += second[i][j];
+      total += double{sum[i][j]} * sum[i][j];
+    }
+  }
+  if (!(signal > 0) || !std::isfinite(total)) return 0;
+  const auto share = static_cast<float>(1 * signal / total);
+  const RowBuffer change = factor.unwhiten(std::move(sum), backend);
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    for (int64_t j = 0; j < weights.cols; ++j) weights[row][j] += share * change[j][row];
+  }
+  return share;
+}
+
+}  // namespace bitsmith

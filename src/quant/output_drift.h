@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+
+#include "quant/hessian_factor.h"
+
+namespace bitsmith {
+
+// Earlier quantization has moved a matrix's inputs, so its outputs miss the teacher's even before it is rounded.
+// This finds the change of weights that takes back the part of that miss which the inputs predict.
+class OutputDrift {
+ public:
+  OutputDrift(int64_t inputs, int64_t outputs) : halves_{RowBuffer(inputs, outputs), RowBuffer(inputs, outputs)} {}
+
+  // `misses` are the wanted outputs less the present ones. Both are weighted as for the Hessian.
+  // `half` is 0 or 1; the two should hold unrelated text.
+  void add(int half, ConstRows x, ConstRows misses, Backend& backend);
+
+  // Adds the least-squares change to `weights`, shrunk by how far the two halves disagree on it.
+  // Returns the share that was applied.
+  double correct(Rows weights, const HessianFactor& factor, Backend& backend) const;
+
+ private:
+  std::array<RowBuffer, 2> halves_;  // Σ x missᵀ
+};
+
+}  // namespace bitsmith
