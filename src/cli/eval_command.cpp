@@ -1,0 +1,64 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "workflow/eval_job.h"
+
+namespace bitsmith {
+
+namespace {
+
+class EvalCommand : public Command {
+ public:
+  std::vector<Argument> arguments() override {
+    EvalSettings& settings = job_.settings;
+    return {
+        {"MODEL", &job_.models, "The models to judge: folders or hub names", true},
+        {.names = "--teacher",
+         .target = &job_.teacher,
+         .help = "The unquantized model to compare with",
+         .required = true,
+         .value_name = "SOURCE"},
+        {.names = "--text",
+         .target = &settings.text_files,
+         .help = "Text to score, .txt or .jsonl; by default the teacher writes its own",
+         .value_name = "FILE"},
+        {"--context", &settings.context, "Tokens in a window; its second half is scored"},
+        {"--max-tokens", &settings.max_tokens,
+         "Tokens to take from each file; by default all, or 8192 of the teacher's own"},
+        {.names = "--tasks",
+         .target = &settings.task_files,
+         .help = "Multiple-choice files, in the ARC or HellaSwag layout",
+         .value_name = "FILE"},
+        {"--max-items", &settings.max_items, "Items to take from each task file, spread over it"},
+        {.names = "--activations",
+         .target = &activations_,
+         .help = "The models' activations; int8 is what generate uses",
+         .choices = {"float", "int8"}},
+        {.names = "--chart", .target = &job_.chart, .help = "Write an SVG of KL against size", .value_name = "FILE"},
+        {"--overwrite", &job_.overwrite, "Replace the chart if it exists"},
+        {"--update-card", &job_.update_card, "Write the figures into each model's README.md"},
+        {"--no-cache", &no_cache_, "Neither use nor save the teacher's pass"},
+        {"--json", &json_, "Print the result as JSON"},
+    };
+  }
+
+  void run(Backend& backend) override {
+    job_.settings.activations = activations_ == "int8" ? Activations::kInt8 : Activations::kFloat;
+    job_.use_cache = !no_cache_;
+    const Evaluation evaluation = run_eval(job_, backend);
+    print_result(json_ ? dump_json(evaluation_json(evaluation), 2) + "\n" : evaluation_text(evaluation));
+  }
+
+ private:
+  EvalJob job_;
+  std::string activations_ = "float";
+  bool no_cache_ = false, json_ = false;
+};
+
+const RegisterCommand<EvalCommand> kEvalCommand(
+    "eval", "Measure how far models are from their teacher",
+    "bitsmith eval out --teacher Qwen/Qwen3.6-35B-A3B-FP8 --text held-out.txt --max-tokens 8192");
+
+}  // namespace
+
+}  // namespace bitsmith
