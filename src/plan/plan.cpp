@@ -1,0 +1,222 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "plan/knapsack.h"
+#include "plan/saved_sensitivity.h"
+#include "plan/trial_quantizer.h"
+
+namespace bitsmith {
+
+namespace {
+
+// Near the widths that plans use. A narrower probe would leave the range in which KL follows the squared error.
+constexpr AffineSpec kProbeSpec{4, 64};
+
+// The default recipe says which modules are worth quantizing: routers and small gates are not.
+Recipe default_classes(Method method) {
+  Recipe recipe = load_recipe("mixed-4bit");
+  recipe.force_method(method);
+  return recipe;
+}
+
+std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSettings& settings) {
+  std::vector<TensorChoice> trials = make_blueprint(default_classes(settings.method), source, settings.type).tensors;
+  std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
+  for (TensorChoice& trial : trials) trial.spec = fit_group(kProbeSpec, trial.tensor.cols);
+  return trials;
+}
+
+// What one decoded token reads of the tensor, as Model::decode_bytes counts.
+int64_t decode_bytes_of(const TensorChoice& choice, const ModelConfig& config) {
+  const TensorInfo& tensor = choice.tensor;
+  if (!is_matrix(tensor.role)) return 0;
+  if (tensor.role == Role::kEmbedding)
+    return choice.bytes() / tensor.rows + (config.tied_embeddings ? choice.bytes() : 0);
+  return tensor.tensor_class == TensorClass::kRoutedExperts ? choice.bytes() / tensor.count * config.top_k
+                                                            : choice.bytes();
+}
+
+// The ways to store each tensor, by rising size.
+using Candidates = std::vector<std::vector<TensorChoice>>;
+
+bool is_overridden(const TensorInfo& tensor, const PlanSettings& settings) {
+  return std::ranges::any_of(settings.overrides, [&](const Rule& rule) { return rule_matches(rule.match, tensor); });
+}
+
+Candidates list_candidates(const ModelFiles& source, const PlanSettings& settings) {
+  Recipe recipe = default_classes(settings.method);
+  recipe.rules.insert(recipe.rules.end(), settings.overrides.begin(), settings.overrides.end());
+  Candidates candidates;
+  for (TensorChoice choice : make_blueprint(recipe, source, settings.type).tensors) {
+    auto& ways = candidates.emplace_back();
+    if (!choice.spec || is_overridden(choice.tensor, settings)) {
+      ways.push_back(choice);
+      continue;
+    }
+    for (const AffineSpec spec : specs_that_fit(choice.tensor.cols)) {
+      choice.spec = spec;
+      ways.push_back(choice);
+    }
+    std::ranges::sort(ways, {}, [](const TensorChoice& way) { return std::pair(way.bytes(), way.spec->bits); });
+  }
+  return candidates;
+}
+
+void check_plan_numbers(const PlanSettings& settings) {
+  const PlanTarget& target = settings.target;
+  if (target.bytes.has_value() == target.bits_per_weight.has_value()) {
+    fail(ErrorKind::kUsage, "give one of --target-size and --target-bpw");
+  }
+  if (target.bits_per_weight && !(*target.bits_per_weight > 0 && std::isfinite(*target.bits_per_weight))) {
+    fail(ErrorKind::kUsage, "--target-bpw is {}; give a positive number, such as 4.5", *target.bits_per_weight);
+  }
+  if (settings.tokens < 16 || settings.tokens > kMaxPlanTokens) {
+    fail(ErrorKind::kUsage, "--probe-tokens is {}; give 16 to {}", settings.tokens, format_count(kMaxPlanTokens));
+  }
+  // Each probe may hold a file open.
+  constexpr int kMostProbes = 900;
+  if (settings.max_probes < 1 || settings.max_probes > kMostProbes) {
+    fail(ErrorKind::kUsage, "--probes is {}; give 1 to {}", settings.max_probes, kMostProbes);
+  }
+}
+
+int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, const PlanTarget& target) {
+  int64_t least = target.other_bytes;
+  int64_t most = target.other_bytes;
+  int64_t least_decode = 0;
+  int64_t parameters = target.other_parameters;
+  for (const auto& ways : candidates) {
+    least += ways.front().bytes();
+    most += ways.back().bytes();
+    least_decode += decode_bytes_of(ways.front(), config);
+    parameters += ways.front().tensor.parameters();
+  }
+  const double bytes_per_bit = static_cast<double>(parameters) / 8;
+  const double budget =
+      target.bytes ? static_cast<double>(*target.bytes) : std::floor(target.bits_per_weight.value() * bytes_per_bit);
+  if (budget < static_cast<double>(least) || budget > static_cast<double>(most)) {
+    // Rounded inward, so that both ends can be typed as they stand.
+    fail(
+        ErrorKind::kInput,
+        "{} is out of reach for this model; choose from {} to {} bytes ({} to {}), or {:.3f} to {:.3f} bits per weight",
+        target.bytes ? "--target-size " + format_size(*target.bytes)
+                     : fmt::format("--target-bpw {}", *target.bits_per_weight),
+        least, most, format_size(least), format_size(most),
+        std::ceil(1000 * static_cast<double>(least) / bytes_per_bit) / 1000,
+        std::floor(1000 * static_cast<double>(most) / bytes_per_bit) / 1000);
+  }
+  if (target.max_decode_bytes && *target.max_decode_bytes < least_decode) {
+    fail(ErrorKind::kInput, "--max-decode-size {} is out of reach for this model; choose {} bytes ({}) or more",
+         format_size(*target.max_decode_bytes), least_decode, format_size(least_decode));
+  }
+  return static_cast<int64_t>(budget);
+}
+
+// KL grows with the squared error. Nothing for a tensor that is stored unquantized.
+double predicted_kl(const TensorSensitivity* measured, const TensorChoice& choice) {
+  if (measured == nullptr || !choice.spec) return 0;
+  const auto error = std::ranges::find(measured->errors, *choice.spec, &SpecError::spec);
+  BITSMITH_CHECK(error != measured->errors.end());
+  return measured->kl * error->ratio;
+}
+
+// A rule for each class's commonest form, and then the tensors that differ from it.
+Recipe recipe_of(std::span<const PlannedTensor> tensors, const PlanSettings& settings) {
+  std::map<TensorClass, std::map<std::pair<int, int>, int>> counts;
+  for (const auto& [choice, probe_kl, kl] : tensors) {
+    if (choice.spec) ++counts[choice.tensor.tensor_class][{choice.spec->bits, choice.spec->group}];
+  }
+  Recipe recipe{"measured", settings.method};
+  std::map<TensorClass, AffineSpec> commonest;
+  for (const auto& [tensor_class, forms] : counts) {
+    const auto [bits, group] = std::ranges::max_element(forms, {}, [](const auto& form) { return form.second; })->first;
+    commonest[tensor_class] = {bits, group};
+    recipe.rules.push_back({std::string(class_name(tensor_class)), bits, group});
+  }
+  // Overrides come before the exceptions, each of which is spelled out, so that none inherits a planned group size.
+  recipe.rules.insert(recipe.rules.end(), settings.overrides.begin(), settings.overrides.end());
+  for (const auto& [choice, probe_kl, kl] : tensors) {
+    if (!choice.spec) continue;
+    if (choice.spec != commonest[choice.tensor.tensor_class] || is_overridden(choice.tensor, settings)) {
+      recipe.rules.push_back({choice.tensor.name, choice.spec->bits, choice.spec->group, std::nullopt, true});
+    }
+  }
+  return recipe;
+}
+
+}  // namespace
+
+double Plan::predicted_kl() const {
+  double sum = 0;
+  for (const PlannedTensor& tensor : tensors) sum += tensor.predicted_kl;
+  return sum;
+}
+
+int64_t check_plan(const ModelFiles& source, const PlanSettings& settings) {
+  check_plan_numbers(settings);
+  if (probe_trials(source, settings).empty()) {
+    fail(ErrorKind::kInput, "{} has no matrix whose width is a multiple of 32, so there is nothing to plan",
+         source.folder().string());
+  }
+  return checked_budget(list_candidates(source, settings), source.config(), settings.target);
+}
+
+Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Measurements& measurements) {
+  const PlanTarget& target = settings.target;
+  const Candidates candidates = list_candidates(source, settings);
+  Plan plan{.budget = checked_budget(candidates, source.config(), target),
+            .bytes = target.other_bytes,
+            .parameters = target.other_parameters,
+            .probe_bits = measurements.probe_bits,
+            .probes = measurements.probes,
+            .scored_tokens = measurements.scored_tokens};
+  std::map<std::string_view, const TensorSensitivity*> measured;
+  for (const TensorSensitivity& tensor : measurements.tensors) measured[tensor.name] = &tensor;
+
+  std::vector<KnapsackItem> items;
+  for (const auto& ways : candidates) {
+    KnapsackItem& item = items.emplace_back();
+    for (const TensorChoice& way : ways) {
+      item.push_back(
+          {way.bytes(), decode_bytes_of(way, source.config()), predicted_kl(measured[way.tensor.name], way)});
+    }
+  }
+  KnapsackLimits limits{plan.budget - target.other_bytes};
+  if (target.max_decode_bytes) limits.decode_bytes = *target.max_decode_bytes;
+  const std::vector<int> picks = solve_knapsack(items, limits);
+
+  for (size_t t = 0; t < candidates.size(); ++t) {
+    const TensorChoice& choice = candidates[t][picks[t]];
+    const KnapsackOption& option = items[t][picks[t]];
+    plan.bytes += option.bytes;
+    plan.decode_bytes += option.decode_bytes;
+    plan.parameters += choice.tensor.parameters();
+    if (const TensorSensitivity* tensor = measured[choice.tensor.name])
+      plan.tensors.push_back({choice, tensor->kl, option.loss});
+  }
+  plan.recipe = recipe_of(plan.tensors, settings);
+  BITSMITH_CHECK(make_blueprint(plan.recipe, source, settings.type).bytes() + target.other_bytes == plan.bytes);
+  return plan;
+}
+
+Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& backend,
+               std::span<const Sequence> text) {
+  check_plan(source, settings);
+  const SavedSensitivity sensitivity = find_or_measure(source, probe_trials(source, settings), settings, text, backend);
+  Plan plan = solve_plan(source, settings, sensitivity.measurements);
+  plan.measurements_cached = sensitivity.cached;
+  if (plan.bytes < plan.budget - plan.budget / 50 && settings.target.max_decode_bytes) {
+    warn("the plan takes {} of the {} allowed, because --max-decode-size leaves no room for more",
+         format_size(plan.bytes), format_size(plan.budget));
+  }
+  return plan;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "convert/blueprint.h"
+#include "model/layer_sweep.h"
+#include "plan/measurements.h"
+
+namespace bitsmith {
+
+struct ProbeText {
+  std::span<const Sequence> scored;  // each of two tokens or more
+  std::span<const Sequence> fitted;  // for Method::kCalibrated
+};
+
+// Measures the KL that each tensor costs when it alone is quantized. `trials` says how, in the order of the tensor
+// table. Each probe is a copy of the teacher's sweep with some tensors swapped; all of them pass a layer together, so
+// the source is read once. Tensors that share a probe divide its KL by how far each moves the hidden rows.
+Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
+                                 int max_probes, Backend& backend);
+
+}  // namespace bitsmith

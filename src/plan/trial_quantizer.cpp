@@ -1,0 +1,83 @@
+#include "plan/trial_quantizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int64_t kTrialTileWeights = 1 << 18;
+// A thousand groups put a ratio within a few percent.
+constexpr int64_t kSampledWeights = 1 << 16;
+
+Quantized quantize_finite(ConstRows weights, AffineSpec spec, const TensorChoice& choice) {
+  Quantized result = quantize_matrix(weights, spec, choice.type, choice.method);
+  if (!result.sums.finite()) {
+    fail(ErrorKind::kInput, "{} holds a weight that is NaN, infinite or too large for {}; fetch the source again",
+         choice.tensor.name, dtype_name(choice.type));
+  }
+  return result;
+}
+
+void place_rows(const AffineMatrix& part, int64_t first_row, AffineMatrix& whole) {
+  for (const auto bytes : {&AffineMatrix::codes, &AffineMatrix::scales, &AffineMatrix::biases}) {
+    std::ranges::copy(part.*bytes, (whole.*bytes).begin() + first_row * (std::ssize(whole.*bytes) / whole.rows));
+  }
+}
+
+}  // namespace
+
+std::vector<AffineMatrix> quantize_for_trial(std::span<const MatrixView> matrices, const TensorChoice& choice,
+                                             Backend& backend) {
+  const TensorInfo& tensor = choice.tensor;
+  const AffineSpec spec = choice.spec.value();
+  std::vector<AffineMatrix> result(tensor.count, AffineMatrix(tensor.rows, tensor.cols, spec, choice.type));
+  const int64_t tile_rows = ceil_div(kTrialTileWeights, tensor.cols);
+  const int64_t tiles = ceil_div(tensor.rows, tile_rows);
+  std::vector<RowBuffer> buffers(backend.pool().size());
+  backend.pool().parallel_for(tensor.count * tiles, [&](int64_t task, int worker) {
+    const int64_t first = task % tiles * tile_rows;
+    const Rows weights = buffers[worker].resize(std::min(tile_rows, tensor.rows - first), tensor.cols);
+    backend.decode(matrices[task / tiles], first, weights);
+    place_rows(quantize_finite(weights, spec, choice).matrix, first, result[task / tiles]);
+  });
+  return result;
+}
+
+std::vector<SpecError> measure_error_ratios(std::span<const MatrixView> matrices, const TensorChoice& choice,
+                                            Backend& backend) {
+  const TensorInfo& tensor = choice.tensor;
+  const int64_t all_rows = tensor.count * tensor.rows;
+  RowBuffer sample(std::min(all_rows, ceil_div(kSampledWeights, tensor.cols)), tensor.cols);
+  const int64_t stride = all_rows / sample.rows();
+  for (int64_t r = 0; r < sample.rows(); ++r) {
+    // The offset keeps the sample from meeting the same row of every head or expert.
+    const int64_t row = r * all_rows / sample.rows() + r * 7919 % stride;
+    backend.decode(matrices[row / tensor.rows], row % tensor.rows, sample.view().slice_rows(r, 1));
+  }
+  std::vector<SpecError> errors;
+  for (const AffineSpec spec : specs_that_fit(tensor.cols)) errors.push_back({spec});
+  backend.pool().parallel_for(std::ssize(errors), [&](int64_t e, int) {
+    errors[e].ratio = quantize_finite(sample, errors[e].spec, choice).sums.error;
+  });
+  const double probed = std::ranges::find(errors, choice.spec.value(), &SpecError::spec)->ratio;
+  for (SpecError& error : errors) {
+    // A sample that the probe stores exactly, such as zeros, says nothing: a step halves with each bit.
+    error.ratio = probed > 0 ? error.ratio / probed : std::exp2(2 * (choice.spec->bits - error.spec.bits));
+  }
+  return errors;
+}
+
+std::vector<AffineSpec> specs_that_fit(int64_t cols) {
+  std::vector<AffineSpec> specs;
+  for (const int bits : kAffineBits) {
+    for (const int group : kAffineGroups) {
+      if (cols % group == 0) specs.push_back({bits, group});
+    }
+  }
+  return specs;
+}
+
+}  // namespace bitsmith
