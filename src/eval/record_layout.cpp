@@ -83,7 +83,7 @@ Json standard_record(const Json& record, std::string_view where) {
   if (has_list(record, "conversations"))
     return chat_record(share_gpt_messages(record["conversations"]), record, "tools");
   if (has_string(record, "text")) return text_and_code(record);
-  if (has_list(record, "question") && record["question"][0].is_array()) {
+  if (has_list(record, "question") && record["question"][0].is_array() && !record["question"][0].empty()) {
     return chat_record(record["question"][0], record, "function");
   }
   if (has_string(record, "instruction")) return instruction_record(record);

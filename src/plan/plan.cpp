@@ -213,7 +213,7 @@ Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& 
   Plan plan = solve_plan(source, settings, sensitivity.measurements);
   plan.measurements_cached = sensitivity.cached;
   if (plan.bytes < plan.budget - plan.budget / 50 && settings.target.max_decode_bytes) {
-    warn("the plan takes {} of the {} allowed, because --max-decode-size leaves no room for more",
+    warn("the plan takes {} of the {} allowed, because within --max-decode-size more would not lower the KL",
          format_size(plan.bytes), format_size(plan.budget));
   }
   return plan;

@@ -1,0 +1,208 @@
+#include "eval/evaluation.h"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "convert/synth.h"
+#include "eval/evaluation_report.h"
+#include "eval/own_text.h"
+#include "eval/result_cache.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace bitsmith {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::error_of;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class EvaluationTest : public ::testing::Test {
+ protected:
+  NamedModel make_model(const std::string& name, uint64_t seed = 0) {
+    synthesize_from_file(testing::test_data("configs/qwen3.json"), folder_ / name,
+                         {.layers = 1, .seed = seed, .overwrite = true}, pool_);
+    return {name, folder_ / name};
+  }
+  std::string file(std::string_view name, std::string_view contents) {
+    write_file(folder_ / name, contents);
+    return (folder_ / name).string();
+  }
+  std::string digits(std::string_view name, int count) {
+    std::string text;
+    while (count-- > 0) text += static_cast<char>('0' + random_() % 10);
+    return file(name, text);
+  }
+  std::string text_of(std::string_view name, std::string_view contents) {
+    TextReader reader(teacher_.folder);
+    return reader.tokenizer().decode(reader.read_whole(file(name, contents)));
+  }
+  Evaluation run(const std::vector<NamedModel>& models, const EvalSettings& settings) {
+    return evaluate(*backend_, teacher_, models, settings);
+  }
+
+  testing::TempFolder folder_;
+  ThreadPool pool_{2};
+  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
+  std::mt19937 random_{4};
+  NamedModel teacher_ = make_model("teacher");
+};
+
+TEST_F(EvaluationTest, AModelAgainstItselfHasNoKl) {
+  const Evaluation result =
+      run({teacher_, make_model("other", 1)},
+          {.text_files = {digits("a.txt", 70), digits("b.txt", 200)}, .context = 32, .max_tokens = 100});
+  EXPECT_EQ(result.files[0].scored_tokens, 2 * 15);
+  EXPECT_EQ(result.files[1].scored_tokens, 3 * 15);
+  const std::vector<TextScores>& scores = result.all_text.value().scores;
+  EXPECT_EQ(scores[1].kl.mean, 0);
+  EXPECT_EQ(scores[1].top1_agreement.mean, 1);
+  EXPECT_GT(scores[2].kl.mean, 0.01);
+  EXPECT_NEAR(5 * scores[2].kl.mean, 2 * result.files[0].scores[2].kl.mean + 3 * result.files[1].scores[2].kl.mean,
+              1e-9);
+  EXPECT_THAT(evaluation_text(result), HasSubstr("positions 16 to 30"));
+}
+
+TEST_F(EvaluationTest, LongWindowsGoThroughInChunksAndOnDisk) {
+  const NamedModel other = make_model("other", 1);
+  EvalSettings settings{.text_files = {digits("a.txt", 1200)}, .context = 1200};
+  const double whole = run({other}, settings).files[0].scores[1].kl.mean;
+  settings.sweep = {.chunk_rows = 100, .max_memory = 0};
+  EXPECT_NEAR(run({other}, settings).files[0].scores[1].kl.mean, whole, 1e-5 * whole);
+}
+
+TEST_F(EvaluationTest, TheSavedPassServesOnlyTheSameTeacherAndText) {
+  const NamedModel other = make_model("other", 1);
+  const EvalSettings settings{.text_files = {digits("a.txt", 64)}, .context = 32, .cache_folder = folder_ / "cache"};
+  const Evaluation first = run({other}, settings);
+  const Evaluation second = run({other}, settings);
+  EXPECT_FALSE(first.teacher_cached);
+  EXPECT_TRUE(second.teacher_cached);
+  EXPECT_EQ(first.files[0].scores[1].window_kl, second.files[0].scores[1].window_kl);
+
+  File(fs::directory_iterator(settings.cache_folder)->path(), File::Open::kUpdate).write_at(40, "damage", 6);
+  EXPECT_FALSE(run({other}, settings).teacher_cached);
+  digits("a.txt", 64);
+  EXPECT_FALSE(run({other}, settings).teacher_cached);
+  make_model("teacher", 2);
+  EXPECT_FALSE(run({other}, settings).teacher_cached);
+}
+
+TEST_F(EvaluationTest, AFullCacheDropsTheLeastRecentlyUsed) {
+  const ResultCache cache(folder_ / "cache", 2500);
+  cache.save_bytes("a", std::string(1000, 'a'));
+  cache.save_bytes("b", std::string(1000, 'b'));
+  EXPECT_TRUE(cache.load_bytes("a"));
+  cache.save_bytes("c", std::string(1000, 'c'));
+  EXPECT_EQ(cache.load_bytes("a"), std::string(1000, 'a'));
+  EXPECT_FALSE(cache.load_bytes("b"));
+}
+
+TEST_F(EvaluationTest, OtherTokenIdsAreRefused) {
+  const NamedModel other = make_model("other");
+  std::string tokenizer = read_file(other.folder / "tokenizer.json", kMaxTextFileBytes);
+  for (size_t at = 0; (at = tokenizer.find("im_start", at)) != std::string::npos;) tokenizer.replace(at, 2, "my");
+  write_file(other.folder / "tokenizer.json", tokenizer);
+  EXPECT_THAT(error_of([&] { run({other}, {.text_files = {digits("a.txt", 600)}}); }), HasSubstr("id 257"));
+}
+
+TEST_F(EvaluationTest, TooLittleTextIsRefused) {
+  EXPECT_THAT(error_of([&] { run({teacher_}, {.text_files = {digits("a.txt", 20)}}); }),
+              HasSubstr("a.txt has 20 tokens"));
+  EXPECT_THAT(error_of([&] { run({teacher_}, {.max_tokens = 100}); }), HasSubstr("--max-tokens"));
+  EXPECT_THAT(error_of([&] { run({teacher_}, {.context = 2}); }), HasSubstr("--context"));
+}
+
+TEST_F(EvaluationTest, NamesStayTextInTheChartAndTheCard) {
+  const Evaluation result = run({{"<b>|x", teacher_.folder}}, {.text_files = {digits("a.txt", 32)}, .context = 32});
+  EXPECT_THAT(evaluation_chart(result), HasSubstr("&lt;b&gt;|x"));
+  EXPECT_THAT(evaluation_chart(result), Not(HasSubstr("nan")));
+  EXPECT_THAT(evaluation_markdown(result), HasSubstr(R"(| \<b\>\|x |)"));
+}
+
+TEST_F(EvaluationTest, OwnTextFollowsTheSeedAndHasTheLengthAskedFor) {
+  const std::string_view prompts[] = {"a", "b"};
+  const auto write = [&](uint64_t seed, Backend& backend) {
+    return write_own_text(teacher_.folder, backend, prompts,
+                          {.total_tokens = 150, .max_reply_tokens = 8, .seed = seed});
+  };
+  const std::vector<Sequence> texts = write(1, *backend_);
+  size_t tokens = 0;
+  for (const Sequence& text : texts) tokens += text.size();
+  EXPECT_EQ(tokens, 150);
+  ThreadPool alone(1);
+  EXPECT_EQ(write(1, *make_backend("cpu", alone)), texts);
+  EXPECT_NE(write(2, *backend_), texts);
+}
+
+TEST_F(EvaluationTest, FilesAsWindowsSavesThemReadLikeCleanOnes) {
+  EXPECT_EQ(text_of("a.txt", "\xEF\xBB\xBFone\r\n\r\ntwo\r\n"), "one\n\ntwo\n");
+  EXPECT_EQ(text_of("a.JSONL", "\xEF\xBB\xBF{\"text\": \"one\"}\r\n \r\n{\"text\": \"two\"}"), "one\n\ntwo\n\n");
+  EXPECT_EQ(text_of("a.json", R"([{"text": "one"}, "two"])"), "one\n\ntwo\n\n");
+}
+
+TEST_F(EvaluationTest, EveryChatLayoutGoesThroughTheTemplate) {
+  for (const char* record :
+       {R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]})",
+        R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})",
+        R"({"question": "Q", "answer": "A"})", R"({"prompt": "Q", "completion": "A"})",
+        R"({"instruction": "Q", "instances": [{"input": "", "output": "A"}]})"}) {
+    EXPECT_EQ(text_of("a.jsonl", record), "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n");
+  }
+  EXPECT_EQ(TextReader(teacher_.folder).read_documents(folder_ / "a.jsonl").at(0).at(0), 257);
+}
+
+TEST_F(EvaluationTest, BadTextNamesItsLine) {
+  EXPECT_THAT(error_of([&] { text_of("a.jsonl", "\"a\"\n\n{\"id\": 1}"); }), HasSubstr("a.jsonl, line 3"));
+  EXPECT_THAT(error_of([&] { text_of("a.jsonl", "\"a\"\n{\"messages\": [3]}"); }), HasSubstr("a.jsonl, line 2"));
+  EXPECT_THAT(error_of([&] { text_of("a.txt", "a\n\xFF"); }), HasSubstr("line 2: this is not UTF-8"));
+}
+
+TEST_F(EvaluationTest, RandomRecordsAreReadOrRefusedWithTheirFile) {
+  const char* keys[] = {"text",          "code",     "test_list", "messages", "tools",
+                        "conversations", "question", "function",  "answer",   "instruction",
+                        "instances",     "query",    "choices",   "gold",     "answerKey"};
+  const char* values[] = {"1",
+                          "null",
+                          R"("a")",
+                          "[]",
+                          "[1]",
+                          "[[]]",
+                          "[[1]]",
+                          R"(["a", "b"])",
+                          "{}",
+                          R"([{"role": "user", "content": "a"}])",
+                          R"([{"from": 1}])"};
+  TextReader reader(teacher_.folder);
+  const File record(folder_ / "a.jsonl", File::Open::kCreate);
+  for (int trial = 0; trial < 400; ++trial) {
+    std::string text;
+    for (int k = 0; k < 5; ++k) {
+      text += std::string(k == 0 ? "{\"" : ",\"") + keys[random_() % std::size(keys)] + "\":";
+      text += values[random_() % std::size(values)];
+    }
+    text += "}";
+    record.resize(0);
+    record.write_at(0, text.data(), std::ssize(text));
+    const auto refused_or_read = ::testing::ContainsRegex("a.jsonl|no error");
+    EXPECT_THAT(error_of([&] { reader.read_whole(record.path()); }), refused_or_read) << text;
+    EXPECT_THAT(error_of([&] { read_task_file(record.path()); }), refused_or_read) << text;
+  }
+}
+
+TEST_F(EvaluationTest, ReadsEachTaskLayout) {
+  const TaskItem arc{"Question: Why?\nAnswer:", {"a", "b"}, 1};
+  EXPECT_THAT(read_task_file(file("a.jsonl", R"({"query": "Question: Why?", "choices": ["a", "b"], "gold": 1}
+{"question": "Why?", "choices": {"text": ["a", "b"], "label": ["A", "B"]}, "answerKey": "B"})")),
+              ElementsAre(arc, arc));
+  EXPECT_THAT(read_task_file(file("a.txt", "He\r\n2\r\na\r\nb\r\nc\r\nd\r\n\r\n")),
+              ElementsAre(TaskItem{"He", {"a", "b", "c", "d"}, 2}));
+  EXPECT_THAT(error_of([&] { read_task_file(file("a.txt", "He\n2\na\n")); }), HasSubstr("3 of its 6 lines"));
+  EXPECT_THAT(error_of([&] { read_task_file(file("a.jsonl", R"({"query": "q", "choices": ["a", "b"], "gold": 2})")); }),
+              HasSubstr("line 1: the right answer is none"));
+}
+
+}  // namespace
+}  // namespace bitsmith

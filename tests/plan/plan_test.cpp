@@ -1,0 +1,156 @@
+#include "plan/plan.h"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "convert/synth.h"
+#include "eval/head_scores.h"
+#include "eval/passages.h"
+#include "plan/plan_report.h"
+#include "plan/probe_groups.h"
+#include "plan/sensitivity.h"
+#include "plan/trial_quantizer.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace bitsmith {
+namespace {
+
+using testing::error_of;
+using ::testing::HasSubstr;
+
+TEST(ProbeGroups, BandsFitTheLimitAndSetTheOuterLayersApart) {
+  std::vector<TensorInfo> tensors{{Role::kEmbedding}};
+  for (int layer = 0; layer < 6; ++layer) tensors.push_back({Role::kQuery, layer});
+  EXPECT_THAT(assign_probes(tensors, 100), ::testing::ElementsAre(0, 1, 2, 3, 4, 5, 6));
+  EXPECT_THAT(assign_probes(tensors, 5), ::testing::ElementsAre(0, 1, 2, 2, 3, 3, 4));
+  EXPECT_THAT(assign_probes(tensors, 1), ::testing::ElementsAre(0, 1, 1, 1, 1, 1, 1));
+}
+
+class PlanTest : public ::testing::Test {
+ protected:
+  const ModelFiles& make_source(const std::string& family) {
+    synthesize_from_file(testing::test_data("configs/" + family + ".json"), folder_ / family, {.layers = 2}, pool_);
+    std::mt19937 random(6);
+    for (Sequence& sequence : text_) std::ranges::generate(sequence, [&] { return random() % 256; });
+    return source_.emplace(folder_ / family);
+  }
+  Plan plan() { return make_plan(source_.value(), settings_, *backend_, text_); }
+
+  // A whole pass with the trials swapped in, at most one to a layer.
+  double direct_kl(const ModelFiles& source, std::span<const TensorChoice> trials) {
+    Passages passages;
+    for (const Sequence& sequence : text_) passages.add(sequence, std::ssize(sequence) / 8);
+    Model model(source.folder());
+    std::vector<std::vector<AffineMatrix>> kept;
+    for (const TensorChoice& trial : trials) {
+      kept.push_back(quantize_for_trial(source.matrices(trial.tensor), trial, *backend_));
+      Weights& weights = trial.tensor.layer == kOutsideLayers ? model.ends : model.layers[trial.tensor.layer];
+      weights.replace(trial.tensor.role, {kept.back()[0].view()});
+      if (trial.tensor.role == Role::kEmbedding && source.config().tied_embeddings) {
+        weights.replace(Role::kHead, {kept.back()[0].view()});
+      }
+    }
+    LayerSweep sweep(*backend_, model.ends, passages.inputs());
+    for (const Weights& layer : model.layers) sweep.run_layer(layer);
+    const RowStore rows[] = {passages.run(*backend_, source, {}, "teacher"),
+                             passages.scored_rows(sweep, model.ends, {})};
+    const HeadInput heads[] = {{"teacher", Weights(source, kOutsideLayers).matrix(Role::kHead), &rows[0]},
+                               {"trial", model.ends.matrix(Role::kHead), &rows[1], false}};
+    const auto scores = score_heads(*backend_, heads, passages.targets());
+    double sum = 0;
+    for (const TokenScore& score : scores[1]) sum += score.kl;
+    return sum / static_cast<double>(scores[1].size());
+  }
+
+  testing::TempFolder folder_;
+  ThreadPool pool_{2};
+  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
+  std::optional<ModelFiles> source_;
+  std::vector<Sequence> text_ = std::vector<Sequence>(4, Sequence(16));
+  PlanSettings settings_{.target = {.bits_per_weight = 5}, .method = Method::kRtn, .cache_folder = folder_ / "cache"};
+};
+
+TEST_F(PlanTest, AProbeGivesTheKlOfAWholePassWithItsTensorsSwapped) {
+  const ModelFiles& source = make_source("qwen3");
+  std::vector<TensorChoice> trials = make_blueprint(load_recipe("mixed-4bit-clip"), source).tensors;
+  std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
+  const Measurements each = measure_sensitivity(source, trials, {text_}, 100, *backend_);
+  for (size_t t = 0; t < trials.size(); ++t) {
+    EXPECT_NEAR(each.tensors[t].kl, direct_kl(source, {&trials[t], 1}), 1e-9) << trials[t].tensor.name;
+  }
+  const Measurements banded = measure_sensitivity(source, trials, {text_}, 1, *backend_);
+  std::vector<TensorChoice> band;
+  double shares = 0;
+  for (size_t t = 0; t < trials.size(); ++t) {
+    if (trials[t].tensor.role != Role::kMlpDown) continue;
+    band.push_back(trials[t]);
+    shares += banded.tensors[t].kl;
+  }
+  EXPECT_NEAR(shares, direct_kl(source, band), 1e-9);
+}
+
+TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
+  const ModelFiles& source = make_source("qwen3_5_moe");
+  EXPECT_FALSE(plan().measurements_cached);
+  double last_kl = HUGE_VAL;
+  for (const double bits : {2.7, 3.3, 4.5, 6.0, 8.9}) {
+    settings_.target.bits_per_weight = bits;
+    const Plan result = plan();
+    const Blueprint blueprint = make_blueprint(result.recipe, source);
+    const double used = 8 * static_cast<double>(blueprint.bytes()) / static_cast<double>(blueprint.parameters());
+    EXPECT_TRUE(result.measurements_cached);
+    EXPECT_LE(used, bits);
+    EXPECT_GE(used, 0.98 * bits);
+    EXPECT_LT(result.predicted_kl(), last_kl);
+    EXPECT_FALSE(blueprint.choice(Role::kRouter, 0).spec);
+    last_kl = result.predicted_kl();
+  }
+  text_[0][0] ^= 1;
+  EXPECT_FALSE(plan().measurements_cached);
+}
+
+TEST_F(PlanTest, ADecodeLimitAndOverridesHold) {
+  const ModelFiles& source = make_source("qwen3_5_moe");
+  settings_.overrides = {parse_override("lm_head=8"), parse_override("layers.1.*.out_proj=16")};
+  const Plan unlimited = plan();
+  settings_.target.max_decode_bytes = unlimited.decode_bytes * 9 / 10;
+  const Plan limited = plan();
+  EXPECT_LE(limited.decode_bytes, settings_.target.max_decode_bytes);
+  EXPECT_LE(limited.bytes, limited.budget);
+  EXPECT_GE(limited.decode_bytes, unlimited.decode_bytes * 88 / 100);
+  const Blueprint blueprint = make_blueprint(limited.recipe, source);
+  EXPECT_EQ(blueprint.choice(Role::kHead, kOutsideLayers).spec, (AffineSpec{8, 64}));
+  EXPECT_FALSE(blueprint.choice(Role::kDeltaOut, 1).spec);
+  EXPECT_THAT(plan_text(limited), HasSubstr("routed_experts down_proj"));
+  EXPECT_THAT(plan_chart(limited), HasSubstr("layers.1.linear_attn.out_proj: KL"));
+}
+
+TEST_F(PlanTest, AnImpossibleTargetGivesTheRangeAndBothEndsWork) {
+  make_source("llama");
+  settings_.target = {.bytes = 1000};
+  const std::string message = error_of([&] { plan(); });
+  ASSERT_THAT(message, HasSubstr("choose from "));
+  for (const std::string_view before : {"choose from ", " to "}) {
+    settings_.target.bytes = std::stoll(message.substr(message.find(before) + before.size()));
+    EXPECT_EQ(plan().bytes, settings_.target.bytes);
+  }
+  settings_.target = {.bits_per_weight = 12};
+  EXPECT_THAT(error_of([&] { plan(); }), HasSubstr("--target-bpw 12 is out of reach"));
+  settings_.target = {.bits_per_weight = 5, .max_decode_bytes = 10};
+  EXPECT_THAT(error_of([&] { plan(); }), HasSubstr("--max-decode-size"));
+}
+
+TEST_F(PlanTest, TheCalibratedMethodHasMeasurementsOfItsOwn) {
+  make_source("llama");
+  plan();
+  settings_.method = Method::kCalibrated;
+  const Plan result = plan();
+  EXPECT_FALSE(result.measurements_cached);
+  EXPECT_EQ(result.recipe.method, Method::kCalibrated);
+  for (const PlannedTensor& tensor : result.tensors) EXPECT_GT(tensor.probe_kl, 0) << tensor.choice.tensor.name;
+}
+
+}  // namespace
+}  // namespace bitsmith
