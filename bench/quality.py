@@ -41,8 +41,12 @@ class Builder:
     def plan_like_the_last(self, name: str, method: str) -> None:
         """A plan with no more bytes than the last build."""
         size = self.bitsmith("report", self.models[-1])["bytes"]
-        flags = ["--method", method, "--calibration", *self.options.calibration]
-        self.quantize(name, "--target-size", size, *flags)
+        recipe = self.options.work / f"{name}.json"
+        text = ["--calibration", *self.options.calibration]
+        if not recipe.exists():
+            flags = ["--target-size", size, "--method", method, "--probe-tokens", self.options.probe_tokens]
+            self.bitsmith("plan", self.options.source, "-o", recipe, *flags, *text)
+        self.quantize(name, "--recipe", recipe, *(text if method == "calibrated" else []))
 
     def four_and_eight(self) -> None:
         """Experts or MLP at 4 bits, and whatever else mixed-4bit quantizes at 8."""
@@ -83,6 +87,7 @@ def main() -> None:
     parser.add_argument("--text", nargs="+", required=True, help="held-out text")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the builds and result.json")
     parser.add_argument("--max-tokens", type=int, default=8192, help="of each held-out file")
+    parser.add_argument("--probe-tokens", type=int, default=4096)
     parser.add_argument("--calibrated", action="store_true", help="add the calibrated method, which is slow")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
