@@ -11,6 +11,12 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Arithmetic lives in the kernels and is optimized there; -O1 halves the time to build the rest.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+set(BITSMITH_HOT_FLAGS $<$<CONFIG:Release>:-O2>)
+if(BITSMITH_SANITIZE)
+  # Instrumented code takes far longer to optimize than its tests take to run.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0")
+  set(BITSMITH_HOT_FLAGS $<$<CONFIG:Release>:-O1>)
+endif()
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

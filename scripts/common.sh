@@ -99,7 +99,7 @@ configure() {
 compile() {
   local folder=$1
   shift
-  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(cores)}" --target "${@:-all}" >&2
+  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(cores)}" --target "${@:-all}" -- -k 0 >&2
 }
 
 find_python() {
