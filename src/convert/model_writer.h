@@ -1,9 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "convert/blueprint.h"
 
@@ -16,6 +14,9 @@ struct WriterOptions {
   // and the program's version are covered already.
   std::string fingerprint;
 };
+
+// Changes when the config or a weight file does. It reads no tensor data.
+std::string source_fingerprint(const ModelFiles& source);
 
 // Writes an MLX checkpoint in a work folder, and resumes an earlier run that had the same fingerprint.
 // The source and the blueprint must outlive it. The write functions are safe from any thread.
@@ -37,21 +38,16 @@ class ModelWriter {
   // blueprint's type, and any that is not finite is an error.
   void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, ConstRows values);
 
-  // What has been written, as ModelFiles would give it. The views are of mapped files, and live until finish().
-  std::vector<MatrixView> matrices(const TensorInfo& tensor) const;
-  std::vector<float> values(const TensorInfo& tensor) const;
-  // Over all that was written of the tensor, in this run or in the finished layers of an earlier one.
+  // Puts everything on disk, so that each tensor that is whole by now survives a kill.
+  void commit();
+  // Whether this run or an earlier one committed the tensor. It may still be written again.
+  bool is_committed(const TensorInfo& tensor) const;
+  // Of a committed tensor.
   ErrorSums error_sums(const TensorInfo& tensor) const;
-
-  // Records that every tensor of a layer, or of kOutsideLayers, is on disk. Layers may come in any order.
-  // `notes` is any text that the caller wants back after a resume.
-  void finish_layer(int layer, const std::string& notes = {});
-  bool is_finished(int layer) const;
-  std::string layer_notes(int layer) const;
   // For the caller's own files. It survives a kill, and goes when the model is finished or the work is stale.
   fs::path scratch_folder() const;
 
-  // Once every layer is finished: writes the config, tokenizer files, index, bitsmith.json (`provenance`) and
+  // Once every tensor is committed: writes the config, tokenizer files, index, bitsmith.json (`provenance`) and
   // README.md (unless empty), and moves the model into place.
   void finish(const Json& provenance, const std::string& readme = {});
   // Forgets the work, when running again could not succeed.

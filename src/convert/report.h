@@ -22,6 +22,7 @@ struct ClassReport {
   std::vector<WidthShare> widths;  // the commonest first
   int64_t parameters = 0, bytes = 0;
   std::optional<double> relative_rms;
+  std::optional<Method> method;  // known only while quantizing, and only if the class has just one
 };
 
 // What a run will need.
@@ -33,13 +34,14 @@ struct Report {
   int64_t bytes = 0, tensors = 0, parameters = 0;  // tensor data as stored, a kept vision tower included
   std::vector<ClassReport> classes;                // those that the model has
   std::vector<std::string> problems;               // what the folder check found
+  std::vector<std::string> notes;                  // limits of loaders that are no fault of the folder
   std::optional<Needs> needs;                      // in a dry run
-  std::vector<int> unreached_experts;              // by layer, after calibrating a model with experts
+  std::vector<int64_t> unreached_experts;          // by layer, after calibrating a model with experts
 
   double bits_per_weight() const { return 8 * static_cast<double>(bytes) / static_cast<double>(parameters); }
 };
 
-// What the blueprint will give. With a writer that has finished its layers, the errors too.
+// What the blueprint will give. With a writer that has committed every tensor, the errors too.
 Report report_blueprint(const Blueprint& blueprint, const ModelWriter* writer = nullptr);
 // Counts the source's vision tower in, as --keep-vision stores it.
 void add_vision_tower(const ModelFiles& source, DType type, Report& report);

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/file.h"
+#include "model/model_files.h"
 
 // The files that travel with the weights.
 namespace bitsmith {
@@ -16,5 +16,10 @@ bool is_vision_side_file(std::string_view name);
 
 // Byte for byte.
 void copy_side_files(const fs::path& from, const fs::path& to, bool with_vision);
+
+// Every end token that the config, the generation config or the tokenizer names.
+std::vector<Token> all_stop_tokens(const ModelFiles& model);
+// MLX loaders let the generation config's end tokens replace the config's, so it has to name them all.
+void complete_generation_config(const fs::path& folder, const std::vector<Token>& stop_tokens);
 
 }  // namespace bitsmith

@@ -11,7 +11,10 @@ namespace bitsmith {
 // `progress`, if given, advances by the tensor's parameters.
 void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& backend, Progress* progress = nullptr);
 
-// Writes and finishes every layer that the writer lacks.
-void write_all_layers(ModelWriter& writer, Backend& backend);
+// Writes every tensor that the writer lacks, and commits after each layer.
+void write_all_tensors(ModelWriter& writer, Backend& backend);
+
+// The peak resident set of write_all_tensors, erring on the high side.
+int64_t estimate_stream_memory(const ModelFiles& source, int threads);
 
 }  // namespace bitsmith

@@ -22,4 +22,9 @@ void for_each_tile(const TensorInfo& tensor, ThreadPool& pool, Progress* progres
   });
 }
 
+void decode_and_release(const MatrixView& matrix, const Tile& tile, Rows out, Backend& backend) {
+  backend.decode(matrix, tile.first_row, out);
+  release_mapped(matrix.slice_rows(tile.first_row, tile.rows));
+}
+
 }  // namespace bitsmith

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/backend.h"
 #include "base/progress.h"
-#include "base/thread_pool.h"
 #include "model/tensor_table.h"
 
 namespace bitsmith {
@@ -20,5 +20,8 @@ int64_t tile_count(const TensorInfo& tensor);
 // Calls task(tile, worker) on all threads. `progress`, if given, advances by the tensor's parameters.
 void for_each_tile(const TensorInfo& tensor, ThreadPool& pool, Progress* progress,
                    FunctionRef<void(const Tile&, int)> task);
+
+// Reads a tile of a mapped matrix, and takes it out of the resident set again.
+void decode_and_release(const MatrixView& matrix, const Tile& tile, Rows out, Backend& backend);
 
 }  // namespace bitsmith

@@ -113,4 +113,8 @@ const StoredTensor* ShardSet::find(std::string_view name) const {
   return found == by_name_.end() ? nullptr : found->second;
 }
 
+void ShardSet::release() const {
+  for (const MappedFile& mapping : mappings_) release_mapped(mapping.bytes());
+}
+
 }  // namespace bitsmith

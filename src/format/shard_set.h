@@ -25,6 +25,8 @@ class ShardSet {
   const StoredTensor* find(std::string_view name) const;
   // Whether the folder's index named none of the files, and was passed over.
   bool has_stale_index() const { return stale_index_; }
+  // Takes every file out of the resident set. They stay readable.
+  void release() const;
 
  private:
   std::vector<MappedFile> mappings_;

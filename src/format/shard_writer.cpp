@@ -44,7 +44,6 @@ void ShardWriter::open_shard(const fs::path& path, std::vector<TensorLayout> ten
   kept_contents_ = kept_contents_ && file.size() == end;
   file.write_at(0, header.data(), std::ssize(header));
   file.resize(end);
-  mappings_.emplace_back(path);
 }
 
 const ShardWriter::Place& ShardWriter::place_of(std::string_view name) const {
@@ -57,11 +56,6 @@ void ShardWriter::write(std::string_view name, int64_t offset, Bytes data) const
   const Place& place = place_of(name);
   BITSMITH_CHECK(offset >= 0 && offset + std::ssize(data) <= place.bytes);
   files_[place.shard].write_at(place.offset + offset, data.data(), std::ssize(data));
-}
-
-Bytes ShardWriter::read(std::string_view name) const {
-  const Place& place = place_of(name);
-  return mappings_[place.shard].bytes().subspan(place.offset, place.bytes);
 }
 
 void ShardWriter::sync() const {

@@ -22,8 +22,6 @@ class ShardWriter {
 
   // `offset` counts bytes from the start of the tensor.
   void write(std::string_view name, int64_t offset, Bytes data) const;
-  // The tensor in a mapping of its file, which shows what has been written.
-  Bytes read(std::string_view name) const;
   // Whether every file was there at its full size already.
   bool kept_contents() const { return kept_contents_; }
   void sync() const;
@@ -40,7 +38,6 @@ class ShardWriter {
 
   fs::path folder_;
   std::vector<File> files_;
-  std::vector<MappedFile> mappings_;
   std::map<std::string, Place, std::less<>> places_;
   bool kept_contents_;
 };

@@ -82,6 +82,8 @@ int64_t ModelFiles::bytes() const {
   return total;
 }
 
+void ModelFiles::release() const { shards().release(); }
+
 std::vector<MatrixView> ModelFiles::matrices(const TensorInfo& tensor) const { return contents_->views_of(tensor); }
 
 std::vector<float> ModelFiles::values(const TensorInfo& tensor) const {

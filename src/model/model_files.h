@@ -46,6 +46,8 @@ class ModelFiles {
   const ShardSet& shards() const;
   // Whether a stored tensor belongs to the text model.
   bool uses(std::string_view stored_name) const;
+  // Takes the files out of the resident set, with the pages that the system mapped around those that were read.
+  void release() const;
 
  private:
   struct Contents;

@@ -19,14 +19,14 @@ class TensorLocator {
   const NamePrefixes& prefixes() const { return prefixes_; }
   // tensor.count views. A vector comes as one dense matrix.
   std::vector<MatrixView> locate(const TensorInfo& tensor);
+  // By stored name. `shape` is [rows, cols], or [count, rows, cols] for a stack.
+  std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
   bool has_located(std::string_view name) const { return located_.contains(name); }
 
  private:
   const StoredTensor& take(const std::string& name, const std::string& needed_by = {});
   Dense take_floats(const std::string& name, const Shape& shape, const std::string& needed_by = {});
   void check_shape(const StoredTensor& tensor, const Shape& shape) const;
-  // `shape` is [rows, cols], or [count, rows, cols] for a stack.
-  std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);
   std::vector<MatrixView> take_experts(const TensorInfo& tensor, const std::string& path);

@@ -1,6 +1,7 @@
+#include "convert/synth.h"
+
 #include "base/log.h"
 #include "cli/command.h"
-#include "convert/synth.h"
 
 namespace bitsmith {
 

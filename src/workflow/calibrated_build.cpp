@@ -1,0 +1,53 @@
+#include "workflow/calibrated_build.h"
+
+#include "convert/stream.h"
+
+namespace bitsmith {
+
+namespace {
+
+class WriterSink : public CalibrationSink {
+ public:
+  WriterSink(ModelWriter& writer, Backend& backend) : writer_(writer), backend_(backend) {}
+
+  void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) override {
+    for (int64_t expert = 0; expert < std::ssize(matrices); ++expert)
+      writer_.write(tensor, expert, 0, matrices[expert]);
+  }
+
+  void write_changed(const TensorInfo& tensor, std::span<const float> values) override {
+    writer_.write(tensor, 0, 0, ConstRows(values.data(), tensor.count * tensor.rows, tensor.cols));
+  }
+
+  void write_unchanged(const TensorInfo& tensor) override {
+    write_tensor(writer_.blueprint().choice(tensor.role, tensor.layer), writer_, backend_);
+  }
+
+  void commit() override { writer_.commit(); }
+
+ private:
+  ModelWriter& writer_;
+  Backend& backend_;
+};
+
+}  // namespace
+
+CalibrationSettings calibration_settings(const Blueprint& blueprint, int64_t max_memory) {
+  const auto target_of = [&blueprint](const TensorInfo& tensor) {
+    const TensorChoice& choice = blueprint.choice(tensor.role, tensor.layer);
+    return RoleTarget{choice.spec, choice.method};
+  };
+  return {.target_of = target_of, .dtype = blueprint.type, .max_memory = max_memory};
+}
+
+CalibrationReport write_calibrated(ModelWriter& writer, std::span<const Sequence> text, int64_t max_memory,
+                                   Backend& backend) {
+  CalibrationSettings settings = calibration_settings(writer.blueprint(), max_memory);
+  settings.work_folder = writer.scratch_folder();
+  WriterSink sink(writer, backend);
+  CalibrationReport report = calibrate(writer.source(), text, settings, sink, backend);
+  writer.commit();
+  return report;
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "calibrate/calibrate.h"
+#include "convert/model_writer.h"
+
+// Joins calibration, which knows no files, to the model writer.
+namespace bitsmith {
+
+// The blueprint must outlive the result.
+CalibrationSettings calibration_settings(const Blueprint& blueprint, int64_t max_memory);
+
+// Writes and commits every tensor.
+CalibrationReport write_calibrated(ModelWriter& writer, std::span<const Sequence> text, int64_t max_memory,
+                                   Backend& backend);
+
+}  // namespace bitsmith

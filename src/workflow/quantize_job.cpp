@@ -1,0 +1,224 @@
+#include "workflow/quantize_job.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "base/version.h"
+#include "convert/dequantize.h"
+#include "convert/folder_check.h"
+#include "convert/model_card.h"
+#include "convert/output_folder.h"
+#include "convert/stream.h"
+#include "convert/vision.h"
+#include "eval/result_cache.h"
+#include "format/shard_set.h"
+#include "hub/hub.h"
+#include "plan/plan_report.h"
+#include "workflow/calibrated_build.h"
+#include "workflow/quantize_settings.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int kProvenanceVersion = 1;
+
+// A stray layer or bias would mean that the config describes another model than the weights.
+void warn_of_dropped_tensors(const ModelFiles& source) {
+  for (const Shard& shard : source.shards().shards()) {
+    for (const StoredTensor& tensor : shard.tensors) {
+      const std::string& name = tensor.name;
+      if (source.uses(name) || is_vision_tensor(name) || name.find("mtp.") != std::string::npos ||
+          name.ends_with("inv_freq") || name.ends_with("lm_head.weight")) {
+        continue;
+      }
+      warn("{} is no part of the model that config.json describes; it and any like it are left out", name);
+      return;
+    }
+  }
+}
+
+// One job on one opened source.
+class QuantizeRun {
+ public:
+  QuantizeRun(const QuantizeJob& job, const QuantizeSettings& settings, const ModelFiles& source, Backend& backend)
+      : job_(job),
+        settings_(settings),
+        source_(source),
+        backend_(backend),
+        blueprint_(make_blueprint(settings.recipe, source, settings.type)) {
+    if (source.is_affine() && job.bits != kUnquantizedBits) {
+      fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source",
+           job.source);
+    }
+    warn_of_dropped_tensors(source);
+    if (job.keep_vision) add_vision_tower(source, blueprint_.type, tower_);
+    if (!settings_.plan) return;
+    settings_.plan->target.other_bytes = tower_.bytes;
+    settings_.plan->target.other_parameters = tower_.parameters;
+    settings_.plan->cache_folder = default_cache_folder();
+    budget_ = check_plan(source, *settings_.plan);
+  }
+
+  Report dry_run(int64_t download_bytes) const {
+    for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
+    Report report = make_report(nullptr);
+    report.needs = estimate_needs();
+    report.needs->download_bytes = download_bytes;
+    if (settings_.plan) {
+      report.notes.push_back(fmt::format(
+          "the table is of mixed-4bit; the real run measures, then chooses bits that fit {}", format_size(budget_)));
+    }
+    return report;
+  }
+
+  Report run() {
+    estimate_needs();
+    const bool calibrates = blueprint_.uses(Method::kCalibrated);
+    if (calibrates) text_ = load_text();
+    if (settings_.plan) choose_bits();
+    for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
+    ModelWriter writer(source_, blueprint_, job_.output, {job_.overwrite, job_.keep_vision, fingerprint_});
+    Report report;
+    try {
+      std::vector<int64_t> unreached;
+      if (calibrates) unreached = calibrate_into(writer);
+      if (!calibrates) write_all_tensors(writer, backend_);
+      report = make_report(&writer);
+      report.unreached_experts = unreached;
+      finish(writer, report);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInput) writer.discard();
+      throw;
+    }
+    check_folder(ModelFiles(job_.output), report);
+    return report;
+  }
+
+ private:
+  Report make_report(const ModelWriter* writer) const {
+    Report report = report_blueprint(blueprint_, writer);
+    if (job_.keep_vision) add_vision_tower(source_, blueprint_.type, report);
+    return report;
+  }
+
+  // It is an error if --max-memory is too little.
+  Needs estimate_needs() const {
+    const int threads = backend_.pool().size();
+    Needs needs{estimate_stream_memory(source_, threads), settings_.plan ? budget_ : blueprint_.bytes() + tower_.bytes};
+    if (blueprint_.uses(Method::kCalibrated)) return with_calibration(needs);
+    if (job_.max_memory && *job_.max_memory < needs.memory_bytes) {
+      fail(ErrorKind::kUsage, "--max-memory is {}, and this model needs {} on {} threads; allow more",
+           format_size(*job_.max_memory), format_size(needs.memory_bytes), threads);
+    }
+    return needs;
+  }
+
+  Needs with_calibration(const Needs& plain) const {
+    const int64_t tokens = job_.calibration_tokens.value_or(default_calibration_tokens(source_.config()));
+    const CalibrationEstimate estimate = estimate_calibration(
+        source_, calibration_settings(blueprint_, job_.max_memory.value_or(0)), tokens, backend_.pool().size());
+    return {estimate.memory_bytes, plain.disk_bytes + estimate.disk_bytes};
+  }
+
+  std::vector<Sequence> load_text() {
+    const fs::path cache = default_cache_folder();
+    std::vector<Sequence> text =
+        calibration_text(source_, settings_.calibration, backend_,
+                         cache.empty() ? cache : cache / ("text-" + source_fingerprint(source_)));
+    fingerprint_ = text_fingerprint(text);
+    return text;
+  }
+
+  void choose_bits() {
+    const Plan plan = make_plan(source_, *settings_.plan, backend_, text_);
+    settings_.recipe = plan.recipe;
+    blueprint_ = make_blueprint(plan.recipe, source_, settings_.type);
+    details_["plan"] = plan_summary_json(plan);
+  }
+
+  // Returns the number of experts that no token reached, by layer.
+  std::vector<int64_t> calibrate_into(ModelWriter& writer) {
+    const CalibrationReport report = write_calibrated(writer, text_, job_.max_memory.value_or(0), backend_);
+    details_["calibration"] = to_json(report);
+    std::vector<int64_t> unreached(report.coverage.empty() ? 0 : source_.config().layer_count());
+    for (const ExpertCoverage& layer : report.coverage) unreached[layer.layer] = layer.unreached;
+    return unreached;
+  }
+
+  void finish(ModelWriter& writer, const Report& report) const {
+    // The files may be published, so a folder goes by its own name, without the path to it.
+    const bool local = fs::exists(job_.source);
+    const std::string folder_name = fs::canonical(source_.folder()).filename().string();
+    const std::string name = local ? folder_name : job_.source;
+    const std::vector<std::string> command = quantize_command(job_, name);
+    Json figures = report_json(report), provenance;
+    for (const char* checked_later : {"problems", "notes"}) figures.erase(checked_later);
+    provenance["version"] = kProvenanceVersion;
+    provenance["bitsmith"] = version();
+    provenance["source"] = name;
+    if (!local) provenance["source_revision"] = folder_name;
+    provenance["command"] = command;
+    provenance["recipe"] = recipe_json(settings_.recipe);
+    provenance.update(details_);
+    provenance["report"] = figures;
+    writer.finish(provenance, render_model_card({name, source_.folder(), command, figures}));
+  }
+
+  const QuantizeJob& job_;
+  QuantizeSettings settings_;
+  const ModelFiles& source_;
+  Backend& backend_;
+  Blueprint blueprint_;
+  Report tower_;
+  int64_t budget_ = 0;
+  std::vector<Sequence> text_;
+  std::string fingerprint_;
+  Json details_ = Json::object();
+};
+
+}  // namespace
+
+Report run_quantize(const QuantizeJob& job, Backend& backend) {
+  const QuantizeSettings settings(job);
+  if (!job.output.empty()) check_output(job.output, job.source, job.overwrite);
+  if (job.dry_run) {
+    const ModelHeaders headers(job.source, {job.revision});
+    const ModelFiles source(headers.folder());
+    return QuantizeRun(job, settings, source, backend).dry_run(headers.download_bytes());
+  }
+  const ModelFiles source(resolve_model(job.source, {job.revision}));
+  return QuantizeRun(job, settings, source, backend).run();
+}
+
+Report run_convert(const ConvertJob& job, Backend& backend) {
+  if (job.quantize && job.dequantize) fail(ErrorKind::kUsage, "-q and -d are opposites; give one of them");
+  if (fs::exists(job.output) && !(fs::is_directory(job.output) && fs::is_empty(job.output))) {
+    fail(ErrorKind::kInput, "{} exists already; remove it, or choose another --mlx-path", job.output);
+  }
+  QuantizeJob quantize{.source = job.source, .revision = job.revision, .output = job.output, .dtype = job.dtype};
+  quantize.bits = job.quantize ? job.bits.value_or(4) : kUnquantizedBits;
+  if (job.quantize) {
+    quantize.group_size = job.group_size.value_or(64);
+    quantize.method = job.method;
+  } else if (job.bits || job.group_size || job.method) {
+    warn("without -q nothing is quantized");
+  }
+  return run_quantize(quantize, backend);
+}
+
+Report run_report(const std::string& model, const std::string& source, Backend& backend) {
+  const ModelFiles files(resolve_model(model));
+  if (source.empty()) return report_model(files, nullptr, backend);
+  const ModelFiles original(resolve_model(source));
+  return report_model(files, &original, backend);
+}
+
+void run_dequantize(const std::string& model, const std::string& output, bool overwrite, Backend& backend) {
+  check_output(output, model, overwrite);
+  dequantize_model(ModelFiles(resolve_model(model)), output, overwrite, backend);
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,103 @@
+#include "workflow/quantize_settings.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::optional<DType> parse_dtype_flag(const std::optional<std::string>& name) {
+  if (!name) return {};
+  if (name == "bfloat16") return DType::kBf16;
+  if (name == "float16") return DType::kF16;
+  if (name == "float32") return DType::kF32;
+  fail(ErrorKind::kUsage, "--dtype {}: use bfloat16, float16 or float32", *name);
+}
+
+std::optional<Method> parse_method_flags(const QuantizeJob& job) {
+  if (!job.method) return job.calibration.empty() ? std::nullopt : std::optional(Method::kCalibrated);
+  const std::optional<Method> method = parse_method(*job.method);
+  if (!method) fail(ErrorKind::kUsage, "--method {}: use rtn, clip, search or calibrated", *job.method);
+  // With a target, the text still serves the measurements.
+  if (!job.calibration.empty() && method != Method::kCalibrated && !job.target_bytes && !job.target_bits_per_weight) {
+    fail(ErrorKind::kUsage, "--method {} makes no use of --calibration; leave one of them out", *job.method);
+  }
+  return method;
+}
+
+void check_flag_conflicts(const QuantizeJob& job) {
+  std::vector<std::string_view> choosers;
+  if (job.recipe) choosers.emplace_back("--recipe");
+  if (job.bits || job.group_size) choosers.emplace_back(job.bits ? "--bits" : "--group-size");
+  if (job.target_bytes) choosers.emplace_back("--target-size");
+  if (job.target_bits_per_weight) choosers.emplace_back("--target-bpw");
+  if (choosers.size() > 1) {
+    fail(ErrorKind::kUsage, "{} and {} both choose the bits; give one, and --set for exceptions", choosers[0],
+         choosers[1]);
+  }
+  if (job.max_decode_bytes && !job.target_bytes && !job.target_bits_per_weight) {
+    fail(ErrorKind::kUsage, "--max-decode-size needs --target-size or --target-bpw");
+  }
+  if (job.output.empty() && !job.dry_run) fail(ErrorKind::kUsage, "no output was given; name a folder with -o");
+  if (job.calibration_tokens && (*job.calibration_tokens < 1 || *job.calibration_tokens > kMaxCalibrationTokens)) {
+    fail(ErrorKind::kUsage, "--calibration-tokens is {}; give 1 to {}", *job.calibration_tokens, kMaxCalibrationTokens);
+  }
+}
+
+}  // namespace
+
+QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_flag(job.dtype)) {
+  check_flag_conflicts(job);
+  recipe = job.bits || job.group_size ? uniform_recipe(job.bits.value_or(4), job.group_size.value_or(64))
+                                      : load_recipe(job.recipe.value_or("mixed-4bit"));
+  if (const std::optional<Method> method = parse_method_flags(job)) recipe.force_method(*method);
+  std::vector<Rule> overrides;
+  for (const std::string& text : job.overrides) recipe.rules.push_back(overrides.emplace_back(parse_override(text)));
+
+  const bool calibrates =
+      recipe.method == Method::kCalibrated ||
+      std::ranges::any_of(recipe.rules, [](const Rule& rule) { return rule.method == Method::kCalibrated; });
+  if (job.calibration_tokens && !calibrates) {
+    fail(ErrorKind::kUsage, "--calibration-tokens needs --calibration or --method calibrated");
+  }
+  for (const std::string& file : job.calibration) {
+    if (!fs::exists(file)) fail(ErrorKind::kInput, "--calibration {}: there is no such file", file);
+    calibration.files.emplace_back(file);
+  }
+  calibration.tokens = job.calibration_tokens.value_or(0);
+  if (job.target_bytes || job.target_bits_per_weight) {
+    plan = PlanSettings{.target = {job.target_bytes, job.target_bits_per_weight, job.max_decode_bytes},
+                        .method = recipe.method,
+                        .type = type,
+                        .overrides = overrides,
+                        .calibration = calibration};
+  }
+}
+
+std::vector<std::string> quantize_command(const QuantizeJob& job, const std::string& source_name) {
+  std::vector<std::string> words = {"bitsmith", "quantize", source_name, "-o", "OUT"};
+  const auto add = [&](const char* flag, const auto& value) {
+    if (value) words.insert(words.end(), {flag, fmt::format("{}", *value)});
+  };
+  // The words are published with the model, so files go by their names alone.
+  const auto file_name = [](const std::string& path) { return fs::path(path).filename().string(); };
+  if (job.revision != "main") add("--revision", &job.revision);
+  if (job.recipe) add("--recipe", std::optional(file_name(*job.recipe)));
+  add("--bits", job.bits);
+  add("--group-size", job.group_size);
+  add("--target-size", job.target_bytes);
+  add("--target-bpw", job.target_bits_per_weight);
+  add("--max-decode-size", job.max_decode_bytes);
+  for (const std::string& text : job.overrides) add("--set", &text);
+  add("--method", job.method);
+  if (!job.calibration.empty()) words.emplace_back("--calibration");
+  for (const std::string& file : job.calibration) words.push_back(file_name(file));
+  add("--calibration-tokens", job.calibration_tokens);
+  add("--dtype", job.dtype);
+  if (job.keep_vision) words.emplace_back("--keep-vision");
+  return words;
+}
+
+}  // namespace bitsmith
