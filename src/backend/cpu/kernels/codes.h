@@ -1,132 +1,10 @@
 #pragma once
 
 #include "backend/cpu/kernels/floats.h"
+#include "backend/cpu/kernels/unpack.h"
 
-// The two things that differ between instruction sets for affine weights: unpacking codes to bytes,
-// and the dot product of bytes. A VecI holds kCodes of them, in the order of the file.
+// What the affine kernels share: the dot product of codes and activations, and the groups' scales.
 namespace bitsmith::BITSMITH_ISA {
-
-inline constexpr int kCodes = 4 * kLanes;
-
-// Two neighbouring codes always fit in the 16 bits that start at their first byte. For each such pair of a
-// 128-bit lane: which two bytes to fetch, and how many bits precede the pair.
-template <int kBits>
-struct PairPlaces {
-  alignas(64) uint8_t bytes[64];
-  alignas(64) uint16_t shifts[32], factors[32], lane_words[32];
-
-  // `lead` counts the bytes that precede the codes in odd lanes.
-  constexpr explicit PairPlaces(int lead) : bytes(), shifts(), factors(), lane_words() {
-    for (int pair = 0; pair < 32; ++pair) {
-      const int lane = pair / 8, bit = pair % 8 * 2 * kBits, first = bit / 8 + lane % 2 * lead;
-      bytes[2 * pair] = static_cast<uint8_t>(first);
-      bytes[2 * pair + 1] = static_cast<uint8_t>(first < 15 ? first + 1 : first);
-      shifts[pair] = static_cast<uint16_t>(bit % 8);
-      factors[pair] = static_cast<uint16_t>(1 << (16 - 2 * kBits - bit % 8));
-      lane_words[pair] = static_cast<uint16_t>(lane * kBits + pair % 8);
-    }
-  }
-};
-
-// unpack<kBits, kCount> reads exactly the bytes of kCount codes. Only AVX-512 has vectors of over 32 codes;
-// asked for 32, it leaves the rest zero.
-#if defined(__AVX512F__)
-
-template <int kBits, int kCount = kCodes>
-BITSMITH_INLINE VecI unpack(const uint8_t* from) {
-  constexpr int kBytes = kCount * kBits / 8;
-  constexpr auto kWords = static_cast<__mmask16>((1 << kBytes / 4) - 1);
-  if constexpr (kBytes == 64) {
-    return load<VecI>(from);
-  } else if constexpr (kBits == 8) {
-    return (VecI)_mm512_maskz_loadu_epi32(kWords, from);
-  } else if constexpr (kBits == 4) {
-    const __m512i pairs =
-        _mm512_cvtepu8_epi16(kBytes == 32 ? load<__m256i>(from) : _mm256_zextsi128_si256(load<__m128i>(from)));
-    return (VecI)_mm512_ternarylogic_epi32(pairs, _mm512_slli_epi16(pairs, 4), _mm512_set1_epi8(15), 0xA8);
-  } else {
-    static constexpr PairPlaces<kBits> kPlaces(0);
-    constexpr int16_t kMask = (1 << kBits) - 1;
-    const __m512i lanes =
-        _mm512_permutexvar_epi16(load<__m512i>(kPlaces.lane_words), _mm512_maskz_loadu_epi32(kWords, from));
-    const __m512i pairs =
-        _mm512_srlv_epi16(_mm512_shuffle_epi8(lanes, load<__m512i>(kPlaces.bytes)), load<__m512i>(kPlaces.shifts));
-    const __m512i second = _mm512_slli_epi16(pairs, 8 - kBits) & _mm512_set1_epi16(kMask << 8);
-    return (VecI)_mm512_ternarylogic_epi32(pairs, _mm512_set1_epi16(kMask), second, 0xEA);
-  }
-}
-
-#elif defined(__AVX2__)
-
-template <int kBits, int kCount = kCodes>
-BITSMITH_INLINE VecI unpack(const uint8_t* from) {
-  if constexpr (kBits == 8) {
-    return load<VecI>(from);
-  } else if constexpr (kBits == 4) {
-    const __m256i pairs = _mm256_cvtepu8_epi16(load<__m128i>(from));
-    return (VecI)((pairs | _mm256_slli_epi16(pairs, 4)) & _mm256_set1_epi8(15));
-  } else {
-    // The upper lane is loaded so that it ends where the codes do.
-    constexpr int kWindow = kBits > 4 ? 16 : 8;
-    static constexpr PairPlaces<kBits> kPlaces(kWindow - 2 * kBits);
-    constexpr int16_t kMask = (1 << kBits) - 1;
-    const uint8_t* upper = from + 4 * kBits - kWindow;
-    __m256i lanes;
-    if constexpr (kWindow == 16) {
-      lanes = _mm256_set_m128i(load<__m128i>(upper), load<__m128i>(from));
-    } else {
-      lanes =
-          _mm256_blend_epi32(_mm256_set1_epi64x(load<int64_t>(from)), _mm256_set1_epi64x(load<int64_t>(upper)), 0xF0);
-    }
-    // With no shift by lane, a product moves each pair to the top of its word.
-    const __m256i pairs =
-        _mm256_mullo_epi16(_mm256_shuffle_epi8(lanes, load<__m256i>(kPlaces.bytes)), load<__m256i>(kPlaces.factors));
-    return (VecI)((_mm256_srli_epi16(pairs, 16 - 2 * kBits) & _mm256_set1_epi16(kMask)) |
-                  (_mm256_srli_epi16(pairs, 8 - kBits) & _mm256_set1_epi16(kMask << 8)));
-  }
-}
-
-#elif defined(__ARM_FEATURE_DOTPROD)
-
-template <int kBits, int kCount = kCodes>
-BITSMITH_INLINE VecI unpack(const uint8_t* from) {
-  if constexpr (kBits == 8) {
-    return load<VecI>(from);
-  } else if constexpr (kBits == 4) {
-    const uint16x8_t pairs = vmovl_u8(vld1_u8(from));
-    return (VecI)((pairs | pairs << 4) & 0x0F0F);
-  } else {
-    static constexpr PairPlaces<kBits> kPlaces(0);
-    constexpr uint16_t kMask = (1 << kBits) - 1;
-    uint64_t low = 0, high = 0;
-    __builtin_memcpy(&low, from, kBits > 4 ? 8 : 2 * kBits);
-    if constexpr (kBits > 4) __builtin_memcpy(&high, from + 8, 2 * kBits - 8);
-    const uint8x16_t bytes = vqtbl1q_u8((uint8x16_t)uint64x2_t{low, high}, load<uint8x16_t>(kPlaces.bytes));
-    const uint16x8_t pairs = vshlq_u16((uint16x8_t)bytes, -load<int16x8_t>(kPlaces.shifts));
-    return (VecI)((pairs & kMask) | (pairs << (8 - kBits) & static_cast<uint16_t>(kMask << 8)));
-  }
-}
-
-#else
-
-template <int kBits, int kCount = kCodes>
-BITSMITH_INLINE VecI unpack(const uint8_t* from) {
-  uint64_t halves[2];
-  BITSMITH_UNROLL
-  for (int i = 0; i < 2; ++i) {
-    uint64_t word = 0;
-    __builtin_memcpy(&word, from + i * kBits, kBits);
-    // Each round moves the upper half of every run of codes to its own place: fours, twos, then ones.
-    constexpr uint64_t kFour = (1ULL << 4 * kBits) - 1, kTwo = ((1ULL << 2 * kBits) - 1) * 0x100000001,
-                       kOne = ((1ULL << kBits) - 1) * 0x1000100010001;
-    word = (word & kFour) | (word >> 4 * kBits) << 32;
-    word = (word & kTwo) | (word >> 2 * kBits & kTwo) << 16;
-    halves[i] = (word & kOne) | (word >> kBits & kOne) << 8;
-  }
-  return load<VecI>(halves);
-}
-
-#endif
 
 // AVX2's byte product saturates on codes above 127, and Arm's takes signed bytes. There, 8-bit codes are centred
 // by subtracting 128, and 128 scales are added to the bias.
@@ -136,10 +14,13 @@ constexpr bool is_centred(int bits) { return bits == 8; }
 constexpr bool is_centred(int) { return false; }
 #endif
 
-template <int kBits, int kCount = kCodes>
-BITSMITH_INLINE VecI unpack_for_dot(const uint8_t* from) {
-  const VecI codes = unpack<kBits, kCount>(from);
-  return is_centred(kBits) ? (VecI)((VecU)codes ^ 0x80808080U) : codes;
+template <int kBits, int kPieces>
+BITSMITH_INLINE void unpack_for_dot(const uint8_t* const* rows, int64_t offset, VecI (&pieces)[kPieces]) {
+  unpack<kBits>(rows, offset, pieces);
+  if constexpr (is_centred(kBits)) {
+    BITSMITH_UNROLL
+    for (VecI& piece : pieces) piece = (VecI)((VecU)piece ^ 0x80808080U);
+  }
 }
 
 // Adds to each lane of `sum` the products of its four codes and four activations.
@@ -196,7 +77,7 @@ BITSMITH_INLINE GroupScales load_group_scales(const KernelWeight& weight, int64_
     result = {load_short(weight.scale_type, weight.scales + offset, left),
               load_short(weight.scale_type, weight.biases + offset, left)};
   }
-  if (doubled) result = {zip_low(result.scales, result.scales), zip_low(result.biases, result.biases)};
+  if (doubled) result = {double_lanes(result.scales), double_lanes(result.biases)};
   if (is_centred(weight.bits)) result.biases += 128.F * result.scales;
   return result;
 }

@@ -44,19 +44,26 @@ void decode_fp8(const KernelWeight& weight, int64_t row, int64_t first_col, int6
 
 template <int kBits>
 void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
-  constexpr int kStep = 32, kUnpacked = kCodes < kStep ? kCodes : kStep;
   const uint8_t* codes = weight.values + row * weight.row_bytes;
   const int group_shift = __builtin_ctz(weight.group);
-  for (int64_t col = first_col; col < first_col + count; col += kStep, out += kStep) {
-    const int64_t offset = row * weight.scale_row_bytes + (col >> group_shift) * size_of(weight.scale_type);
-    const VecF scale = splat_stored(weight.scale_type, weight.scales + offset);
-    const VecF bias = splat_stored(weight.scale_type, weight.biases + offset);
-    alignas(64) uint8_t bytes[64];
+  const int64_t end = first_col + count;
+  // Here each quad takes its own run of 32 codes from the one row.
+  for (int64_t col = first_col; col < end;) {
+    const uint8_t* runs[kQuads];
     BITSMITH_UNROLL
-    for (int i = 0; i < kStep; i += kUnpacked)
-      store(bytes + i, unpack<kBits, kUnpacked>(codes + (col + i) / 8 * kBits));
-    BITSMITH_UNROLL
-    for (int i = 0; i < kStep; i += kLanes) store(out + i, scale * to_float(load_bytes(bytes + i)) + bias);
+    for (int q = 0; q < kQuads; ++q) runs[q] = codes + smaller(col + 32 * q, end - 32) / 8 * kBits;
+    VecI pieces[2];
+    unpack<kBits>(runs, 0, pieces);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(pieces);
+    for (int q = 0; q < kQuads && col < end; ++q, col += 32, out += 32) {
+      const int64_t offset = row * weight.scale_row_bytes + (col >> group_shift) * size_of(weight.scale_type);
+      const VecF scale = splat_stored(weight.scale_type, weight.scales + offset);
+      const VecF bias = splat_stored(weight.scale_type, weight.biases + offset);
+      BITSMITH_UNROLL
+      for (int i = 0; i < 32; i += kLanes) {
+        store(out + i, scale * to_float(load_bytes(bytes + i / 16 * sizeof(VecI) + 16 * q + i % 16)) + bias);
+      }
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 // Float products of many rows: both operands are copied to cache-sized panels, whatever their stored form.
 #include "backend/cpu/kernels/float_tile.h"
+#include "backend/cpu/kernels/quads.h"
 
 namespace bitsmith::BITSMITH_ISA {
 

@@ -94,57 +94,20 @@ BITSMITH_INLINE void for_each_vector(int64_t count, const Body& body) {
   for (; first + kLanes <= count; first += kLanes) body(first, int64_t{kLanes});
   if (first < count) body(first, count - first);
 }
-#define BITSMITH_INLINE_LAMBDA __attribute__((always_inline))
 
 BITSMITH_INLINE VecI lane_numbers() {
   constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<VecI>(kNumbers);
 }
 
-// a0 b0 a1 b1 …, from the lower or the upper halves.
+// v0 v0 v1 v1 …
+BITSMITH_INLINE VecF double_lanes(VecF v) {
 #if defined(__AVX512F__)
-BITSMITH_INLINE VecF zip_low(VecF a, VecF b) {
-  return __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-}
-BITSMITH_INLINE VecF zip_high(VecF a, VecF b) {
-  return __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-}
+  return __builtin_shufflevector(v, v, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7);
 #elif defined(__AVX2__)
-BITSMITH_INLINE VecF zip_low(VecF a, VecF b) { return __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11); }
+  return __builtin_shufflevector(v, v, 0, 0, 1, 1, 2, 2, 3, 3);
 #else
-BITSMITH_INLINE VecF zip_low(VecF a, VecF b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); }
-BITSMITH_INLINE VecF zip_high(VecF a, VecF b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); }
-#endif
-
-BITSMITH_INLINE void transpose(VecF (&rows)[kLanes]) {
-  VecF next[kLanes];
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  // Two rounds inside the 128-bit halves, then one across them.
-  BITSMITH_UNROLL
-  for (int i = 0; i < kLanes; i += 4) {
-    const VecF a = _mm256_unpacklo_ps(rows[i], rows[i + 2]), b = _mm256_unpacklo_ps(rows[i + 1], rows[i + 3]);
-    const VecF c = _mm256_unpackhi_ps(rows[i], rows[i + 2]), d = _mm256_unpackhi_ps(rows[i + 1], rows[i + 3]);
-    next[i] = _mm256_unpacklo_ps(a, b);
-    next[i + 1] = _mm256_unpackhi_ps(a, b);
-    next[i + 2] = _mm256_unpacklo_ps(c, d);
-    next[i + 3] = _mm256_unpackhi_ps(c, d);
-  }
-  BITSMITH_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    rows[i] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x20);
-    rows[i + 4] = _mm256_permute2f128_ps(next[i], next[i + 4], 0x31);
-  }
-#else
-  BITSMITH_UNROLL
-  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-    BITSMITH_UNROLL
-    for (int i = 0; i < kLanes / 2; ++i) {
-      next[2 * i] = zip_low(rows[i], rows[i + kLanes / 2]);
-      next[2 * i + 1] = zip_high(rows[i], rows[i + kLanes / 2]);
-    }
-    BITSMITH_UNROLL
-    for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
-  }
+  return __builtin_shufflevector(v, v, 0, 0, 1, 1);
 #endif
 }
 

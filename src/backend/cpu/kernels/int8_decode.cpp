@@ -1,49 +1,130 @@
-// Few tokens times affine weights. Memory bounds it, so rows are read as they lie in the file.
+// Few tokens times affine weights. Memory bounds it, so rows are read as they lie in the file. With one row in each
+// quad, a whole group adds up in integers before it is scaled, which halves the work for each further token.
 #include "backend/cpu/kernels/codes.h"
 
 namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-constexpr int64_t kCodePrefetchBytes = 1024, kScalePrefetchBytes = 256;
+constexpr int64_t kCodePrefetchBytes = 2048, kScalePrefetchBytes = 512;
+constexpr int kMostDecodeTokens = kLanes == 16 ? 6 : 3;
 
-// Adds one group of each row to that row's sum with each token. `factors` holds scale · d.
-template <int kBits, int kGroup, int kRows, int kTokens>
-BITSMITH_INLINE void add_group(const uint8_t* const (&codes)[kRows], const uint8_t* const (&x)[kTokens], int64_t group,
-                               const float* factors, VecF (&sums)[kRows][kTokens]) {
-  constexpr int kCount = kGroup < kCodes ? kGroup : kCodes, kVectors = kGroup / kCount;
-  constexpr bool kCentred = is_centred(kBits);
-  BITSMITH_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const uint8_t* packed = codes[r] + group * (kGroup * kBits / 8);
-    __builtin_prefetch(packed + kCodePrefetchBytes);
-    VecI w[kVectors];
+// How one group of activations' worth of codes is stored and unpacked.
+template <int kCodeBits, int kGroupPieces, bool kByBytes = false>
+struct GroupForm {
+  static constexpr int kBits = kCodeBits, kPieces = kGroupPieces, kBytes = 2 * kBits * kPieces;
+
+  static BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t group, VecI (&pieces)[kPieces]) {
+#if defined(__AVX512F__)
+    if constexpr (kByBytes) return unpack_by_bytes<kBits>(rows, group * kBytes, pieces);
+#endif
+    unpack_for_dot<kBits>(rows, group * kBytes, pieces);
+  }
+};
+
+// The scales and biases of kLanes groups. Quad r of vector q holds row r's for groups 4q to 4q + 3.
+struct QuadScales {
+  VecF scales[kQuads], biases[kQuads];
+};
+
+__attribute__((noinline)) void load_any_scales(const KernelWeight& weight, const int64_t (&rows)[kQuads],
+                                               int64_t first_group, QuadScales& to) {
+  for (int r = 0; r < kQuads; ++r) {
+    const GroupScales stored = load_group_scales(weight, rows[r], first_group);
+    to.scales[r] = stored.scales;
+    to.biases[r] = stored.biases;
+  }
+}
+
+template <bool kCentred>
+BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t (&rows)[kQuads], int64_t first_group,
+                                      QuadScales& to) {
+  const int64_t last_end = rows[kQuads - 1] * weight.scale_row_bytes + 2 * (first_group + kLanes);
+  // The usual form, with none of the general one's branches: short rows would spend a third of their time there.
+  if (!kCentred && weight.scale_type == DType::kBf16 && weight.group != 128 && last_end <= weight.scale_bytes) {
     BITSMITH_UNROLL
-    for (int v = 0; v < kVectors; ++v) w[v] = unpack_for_dot<kBits, kCount>(packed + v * kCount * kBits / 8);
+    for (int r = 0; r < kQuads; ++r) {
+      const int64_t offset = rows[r] * weight.scale_row_bytes + 2 * first_group;
+      to.scales[r] = load_as<DType::kBf16>(weight.scales + offset);
+      to.biases[r] = load_as<DType::kBf16>(weight.biases + offset);
+    }
+  } else {
+    load_any_scales(weight, rows, first_group, to);
+  }
+  transpose_quads(to.scales);
+  transpose_quads(to.biases);
+}
+
+template <bool kCentred, int kPieces, int kTokens>
+BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&x)[kTokens], int64_t group, VecF scales,
+                               int64_t scales_offset, VecF (&sums)[kTokens]) {
+  VecI dots[kTokens] = {};
+  BITSMITH_UNROLL
+  for (int p = 0; p < kPieces; p += 2) {
     BITSMITH_UNROLL
     for (int t = 0; t < kTokens; ++t) {
-      const uint8_t* z = x[t] + group * kGroup;
-      VecI sum{};
-      if constexpr (kVectors == 1) {
-        sum = dot<kCentred>(sum, w[0], load<VecI>(z));
-      } else {
-        BITSMITH_UNROLL
-        for (int v = 0; v < kVectors; v += 2) {
-          sum = dot<kCentred>(sum, w[v], load<VecI>(z + v * kCodes), w[v + 1], load<VecI>(z + (v + 1) * kCodes));
-        }
+      const uint8_t* z = x[t] + (group * kPieces + p) * 16;
+      dots[t] = dot<kCentred>(dots[t], w[p], broadcast_quad(z), w[p + 1], broadcast_quad(z + 16));
+    }
+  }
+  BITSMITH_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    sums[t] = fma(to_float(dots[t]), scales * load<float>(x[t] + scales_offset + 4 * group), sums[t]);
+  }
+}
+
+// Quad r of sums[t] gathers the product of rows[r] and x[t].
+template <class Form, int kTokens>
+BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&rows)[kQuads], const Int8Layout& layout,
+                                    const uint8_t* const (&x)[kTokens], VecF (&sums)[kTokens]) {
+  constexpr bool kCentred = is_centred(Form::kBits);
+  // Unpacking runs a group ahead, where registers allow: its long chain would otherwise fill the processor's queues.
+  constexpr bool kAhead = kManyRegisters && Form::kBits != 4;
+  const int64_t groups = weight.cols / (16 * Form::kPieces);
+  const uint8_t* codes[kQuads];
+  BITSMITH_UNROLL
+  for (int r = 0; r < kQuads; ++r) codes[r] = weight.values + rows[r] * weight.row_bytes;
+  // The rows are read side by side, but requested from memory as one stream.
+  const uint8_t* wanted = codes[0] + kQuads * weight.row_bytes + kCodePrefetchBytes;
+  VecI w[Form::kPieces], next[Form::kPieces];
+  if constexpr (kAhead) Form::unpack(codes, 0, next);
+  for (int64_t first = 0; first < groups; first += kLanes) {
+    QuadScales stored;
+    load_quad_scales<kCentred>(weight, rows, first, stored);
+    const int64_t wanted_scales = rows[0] * weight.scale_row_bytes + 2 * kQuads * first + kScalePrefetchBytes;
+    BITSMITH_UNROLL
+    for (int line = 0; line < 2 * kQuads * kLanes; line += 64) {
+      __builtin_prefetch(weight.scales + wanted_scales + line);
+      __builtin_prefetch(weight.biases + wanted_scales + line);
+    }
+    BITSMITH_UNROLL
+    for (int q = 0; q < kQuads; ++q) {
+      BITSMITH_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        sums[t] = fma(stored.biases[q], (VecF)broadcast_quad(x[t] + layout.sums_offset + 4 * first + 16 * q), sums[t]);
       }
-      sums[r][t] = fma(to_float(sum), splat(factors[(r * kTokens + t) * kLanes]), sums[r][t]);
+    }
+    const int64_t end = smaller(first + kLanes, groups);
+    VecI lane{};
+    for (int64_t group = first; group < end; ++group, lane += 1, wanted += kQuads * Form::kBytes) {
+      BITSMITH_UNROLL
+      for (int line = 0; line < kQuads * Form::kBytes; line += 64) __builtin_prefetch(wanted + line);
+      if constexpr (kAhead) {
+        BITSMITH_UNROLL
+        for (int p = 0; p < Form::kPieces; ++p) w[p] = next[p];
+        Form::unpack(codes, smaller(group + 1, groups - 1), next);
+      } else {
+        Form::unpack(codes, group, w);
+      }
+      const VecF scales = spread_lane(stored.scales[(group >> 2) & (kQuads - 1)], lane);
+      add_group<kCentred>(w, x, group, scales, layout.scales_offset, sums);
     }
   }
 }
 
-// Rows i, i + gap, i + 2 · gap … of the block for each i in [begin, end): far-apart streams keep more reads in flight.
-template <int kBits, int kGroup, int kRows, int kTokens>
-__attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t first_token, int64_t begin, int64_t end,
-                                           int64_t gap) {
-  const KernelWeight weight = *block.weight;
-  const Int8Layout layout = block.layout;
-  const int64_t groups = weight.cols / kGroup;
+// Rows [begin, end) of the block.
+template <class Form, int kTokens>
+__attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t first_token, int64_t begin, int64_t end) {
   const uint8_t* x[kTokens];
   float* y[kTokens];
   BITSMITH_UNROLL
@@ -51,64 +132,34 @@ __attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t fi
     x[t] = row_at<uint8_t>(block.x, first_token + t);
     y[t] = row_at<float>(block.y, first_token + t);
   }
-  for (int64_t i = begin; i < end; ++i) {
-    int64_t rows[kRows];
-    const uint8_t* codes[kRows];
+  for (int64_t i = begin; i < end; i += kQuads) {
+    int64_t rows[kQuads];
     BITSMITH_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      rows[r] = block.first + smaller(i + r * gap, block.count - 1);
-      codes[r] = weight.values + rows[r] * weight.row_bytes;
-      __builtin_prefetch(weight.scales + rows[r] * weight.scale_row_bytes + kScalePrefetchBytes);
-      __builtin_prefetch(weight.biases + rows[r] * weight.scale_row_bytes + kScalePrefetchBytes);
-    }
-    VecF sums[kRows][kTokens] = {};
-    for (int64_t first = 0; first < groups; first += kLanes) {
-      alignas(64) float factors[kRows * kTokens * kLanes];
+    for (int r = 0; r < kQuads; ++r) rows[r] = block.first + smaller(i + r, end - 1);
+    VecF sums[kTokens] = {};
+    multiply_quads<Form>(*block.weight, rows, block.layout, x, sums);
+    const int64_t count = smaller(kQuads, end - i);
+    BITSMITH_UNROLL
+    for (int t = 0; t < kTokens; ++t) {
+      const VecF totals = sum_quads(sums[t]);
       BITSMITH_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const GroupScales stored = load_group_scales(weight, rows[r], first);
-        BITSMITH_UNROLL
-        for (int t = 0; t < kTokens; ++t) {
-          store(factors + (r * kTokens + t) * kLanes, stored.scales * load(x[t] + layout.scales_offset + 4 * first));
-          sums[r][t] = fma(stored.biases, load(x[t] + layout.sums_offset + 4 * first), sums[r][t]);
-        }
+      for (int r = 0; r < kQuads; ++r) {
+        if (r < count) y[t][i + r] = block.accumulate ? y[t][i + r] + totals[4 * r] : totals[4 * r];
       }
-      const int64_t count = smaller(kLanes, groups - first);
-      for (int64_t g = 0; g < count; ++g) add_group<kBits, kGroup>(codes, x, first + g, factors + g, sums);
-    }
-    BITSMITH_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const int64_t out = i + r * gap;
-      if (out >= block.count) continue;
-      BITSMITH_UNROLL
-      for (int t = 0; t < kTokens; ++t) y[t][out] = sum_lanes(sums[r][t]) + (block.accumulate ? y[t][out] : 0);
     }
   }
 }
 
-template <int kBits, int kGroup>
+template <class Form>
 void multiply_streaming(const ProductBlock& block) {
-  if (block.tokens == 1) {
-    constexpr int kRows = kManyRegisters ? 4 : 2;
-    const int64_t gap = (block.count + kRows - 1) / kRows;
-    return stream_rows<kBits, kGroup, kRows, 1>(block, 0, 0, gap, gap);
-  }
-  // A few rows at a time stay in the first cache while all tokens pass over them.
-  constexpr int64_t kRun = 4;
-  const int64_t gap = (block.count + 1) / 2;
-  for (int64_t begin = 0; begin < gap; begin += kRun) {
-    const int64_t end = smaller(begin + kRun, gap);
-    for (int64_t t = 0, left = block.tokens; left > 0; left = block.tokens - t) {
-      if (kLanes == 16 && left >= 6 && left != 7) {
-        if constexpr (kLanes == 16) stream_rows<kBits, kGroup, 2, 6>(block, t, begin, end, gap);
-        t += 6;
-      } else if (left == 2 || left == 4) {
-        stream_rows<kBits, kGroup, 2, 2>(block, t, begin, end, gap);
-        t += 2;
-      } else {
-        stream_rows<kBits, kGroup, 2, 3>(block, t, begin, end, gap);
-        t += 3;
-      }
+  // With more tokens than one pass takes, a few rows at a time stay in the first cache for all passes.
+  const int64_t run = block.tokens <= kMostDecodeTokens ? block.count : 4;
+  for (int64_t begin = 0; begin < block.count; begin += run) {
+    for (int64_t t = 0, tile = 0; t < block.tokens; t += tile) {
+      tile = next_tile(block.tokens - t, kMostDecodeTokens);
+      with_constant<kMostDecodeTokens>(tile, [&](auto tokens) {
+        stream_rows<Form, tokens.value>(block, t, begin, smaller(begin + run, block.count));
+      });
     }
   }
 }
@@ -117,8 +168,14 @@ void multiply_streaming(const ProductBlock& block) {
 
 void int8_decode(const ProductBlock& block) {
   with_bits(block.weight->bits, [&](auto bits) {
-    if (block.layout.group == 32) return multiply_streaming<bits.value, 32>(block);
-    multiply_streaming<bits.value, 64>(block);
+    constexpr int kBits = decltype(bits)::value;
+    if (block.layout.group == 32) return multiply_streaming<GroupForm<kBits, 2>>(block);
+#if defined(__AVX512F__)
+    if constexpr (kBits == 3 || kBits == 5 || kBits == 6) {
+      if (has_byte_permutes()) return multiply_streaming<GroupForm<kBits, 4, true>>(block);
+    }
+#endif
+    multiply_streaming<GroupForm<kBits, 4>>(block);
   });
 }
 

@@ -22,31 +22,33 @@ struct PanelPlace {
   int64_t first_row, rows, first_col, cols;
 };
 
-template <int kBits, int kCount>
-BITSMITH_INLINE void pack_code_square(const uint8_t* const (&rows)[kLanes], int64_t col, VecI* to) {
-  VecF square[kLanes];
+// Quad q of the i-th unpacking is row 4q + i, so that one transposition inside the quads puts row r in lane r.
+template <int kBits, int kPieces>
+BITSMITH_INLINE void pack_pieces(const uint8_t* const (&rows)[4][kQuads], int64_t col, VecI* to) {
+  VecI pieces[4][kPieces];
   BITSMITH_UNROLL
-  for (int r = 0; r < kLanes; ++r) square[r] = (VecF)unpack_for_dot<kBits, kCount>(rows[r] + col / 8 * kBits);
-  transpose(square);
+  for (int i = 0; i < 4; ++i) unpack_for_dot<kBits>(rows[i], col / 8 * kBits, pieces[i]);
   BITSMITH_UNROLL
-  for (int i = 0; i < kLanes; ++i) to[i * kInt8Vectors] = (VecI)square[i];
+  for (int p = 0; p < kPieces; ++p) {
+    VecF four[4] = {(VecF)pieces[0][p], (VecF)pieces[1][p], (VecF)pieces[2][p], (VecF)pieces[3][p]};
+    transpose_in_quads(four);
+    BITSMITH_UNROLL
+    for (int i = 0; i < 4; ++i) to[(4 * p + i) * kInt8Vectors] = (VecI)four[i];
+  }
 }
 
 template <int kBits>
 void pack_codes(const ProductBlock& block, const PanelPlace& place, Int8Panel& panel) {
   const KernelWeight& weight = *block.weight;
   for (int v = 0; v < kInt8Vectors; ++v) {
-    const uint8_t* rows[kLanes];
+    const uint8_t* rows[4][kQuads];
     for (int r = 0; r < kLanes; ++r) {
       const int64_t row = block.first + place.first_row + smaller(v * kLanes + r, place.rows - 1);
-      rows[r] = weight.values + row * weight.row_bytes + place.first_col / 8 * kBits;
+      rows[r % 4][r / 4] = weight.values + row * weight.row_bytes + place.first_col / 8 * kBits;
     }
     int64_t col = 0;
-    for (; col + kCodes <= place.cols; col += kCodes)
-      pack_code_square<kBits, kCodes>(rows, col, &panel.codes[col / 4][v]);
-    if constexpr (kCodes > 32) {
-      if (col < place.cols) pack_code_square<kBits, 32>(rows, col, &panel.codes[col / 4][v]);
-    }
+    for (; col + 64 <= place.cols; col += 64) pack_pieces<kBits, 4>(rows, col, &panel.codes[col / 4][v]);
+    if (col < place.cols) pack_pieces<kBits, 2>(rows, col, &panel.codes[col / 4][v]);
   }
 }
 

@@ -5,6 +5,7 @@
 
 // Tiles must be unrolled completely to live in registers.
 #define BITSMITH_UNROLL _Pragma("GCC unroll 16")
+#define BITSMITH_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace bitsmith::BITSMITH_ISA {
 
