@@ -92,6 +92,7 @@ std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, Backend
   text = write_own_text(source.folder(), backend, calibration_prompts(),
                         {.total_tokens = tokens, .max_reply_tokens = sequence_limit(source.config(), tokens)});
   if (!cache_folder.empty()) {
+    fs::create_directories(cache_folder);
     write_file(
         cache,
         dump_json(
@@ -122,13 +123,7 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
     warn("the calibration files hold {} tokens of the {} wanted; more text would give a better model",
          format_count(token_count(text)), format_count(tokens));
   }
-  for (const Sequence& sequence : text) {
-    if (const Token largest = std::ranges::max(sequence); largest >= source.config().vocab) {
-      fail(ErrorKind::kInput,
-           "{}: the tokenizer gave id {}, but the model has {} tokens; use the model's own tokenizer",
-           source.folder().string(), largest, source.config().vocab);
-    }
-  }
+  for (const Sequence& sequence : text) check_token_range(sequence, source.config(), source.folder().string());
   return text;
 }
 

@@ -7,6 +7,9 @@ namespace bitsmith {
 
 namespace {
 
+constexpr int kRanksForEachChosen = 4;
+constexpr int64_t kEnoughTokensPerInput = 4;
+
 struct Candidate {
   int32_t row;
   float gate;
@@ -21,13 +24,12 @@ TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const flo
   if (kept.empty()) return {};
   const int64_t borrowed = std::clamp<int64_t>(enough - std::ssize(kept), 0, std::ssize(candidates.passed_over));
   if (borrowed > 0) std::ranges::stable_sort(candidates.passed_over, std::greater(), &Candidate::gate);
-  for (int64_t i = 0; i < borrowed; ++i) candidates.passed_over[i].gate *= 1;
   kept.insert(kept.end(), candidates.passed_over.begin(), candidates.passed_over.begin() + borrowed);
   std::ranges::sort(kept, {}, &Candidate::row);
   TokenSample sample;
   for (const Candidate& candidate : kept) {
     sample.rows.push_back(candidate.row);
-    sample.weights.push_back(token_weights[candidate.row] * std::pow(candidate.gate, 2));
+    sample.weights.push_back(token_weights[candidate.row] * candidate.gate * candidate.gate);
   }
   return sample;
 }
@@ -36,7 +38,7 @@ TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const flo
 
 ExpertSamples sample_experts(const LayerWork& work, const TokenSample& tokens) {
   const ModelConfig& config = work.source.config();
-  const int ranks = std::min<int>(config.experts, 4 * config.top_k);
+  const int ranks = std::min(config.experts, kRanksForEachChosen * config.top_k);
   std::vector<Candidates> candidates(config.experts);
   ExpertSamples samples{{}, {}, tokens};
   RowBuffer x, logits;
@@ -60,12 +62,12 @@ ExpertSamples sample_experts(const LayerWork& work, const TokenSample& tokens) {
     work.backend.matmul(work.student.matrix(Role::kSharedSwitch), x, logits.resize(hidden.rows, 1));
     for (int64_t row = 0; row < hidden.rows; ++row) {
       const float gate = 1 / (1 + std::exp(-logits[row][0]));
-      samples.shared.weights[first + row] *= std::pow(gate, 2);
+      samples.shared.weights[first + row] *= gate * gate;
     }
   });
   for (Candidates& expert : candidates) {
     samples.chosen.push_back(std::ssize(expert.chosen));
-    samples.routed.push_back(sample_of(std::move(expert), 4 * config.hidden, tokens.weights));
+    samples.routed.push_back(sample_of(std::move(expert), kEnoughTokensPerInput * config.hidden, tokens.weights));
   }
   return samples;
 }

@@ -11,16 +11,15 @@ namespace bitsmith {
 
 namespace {
 
+// A tied head is also the embedding, which cares for every direction alike.
+constexpr double kTiedDamping = 0.01;
+
 std::vector<Role> roles_present(const Weights& weights, std::initializer_list<Role> roles) {
   std::vector<Role> present;
   for (const Role role : roles) {
     if (weights.has(role)) present.push_back(role);
   }
   return present;
-}
-
-TokenSample unweighted_tokens(const LayerWork& work) {
-  return every_token(std::vector<float>(work.streams.student.rows(), 1));
 }
 
 void quantize_readers(LayerWork& work, std::span<const Role> readers, InputModel inputs,
@@ -32,7 +31,7 @@ void quantize_readers(LayerWork& work, std::span<const Role> readers, InputModel
 }
 
 void fit_norm_readers(LayerWork& work, Role norm, std::span<const Role> readers) {
-  Hessian hessian = normed_hessian(work, norm, unweighted_tokens(work));
+  Hessian hessian = normed_hessian(work, norm, unweighted_tokens(work.streams.student));
   const std::vector<float> factors = work.fold_into_norm(norm, readers, hessian);
   quantize_readers(work, readers, InputModel(hessian), factors);
 }
@@ -78,8 +77,7 @@ class MixerOutputObserver : public Observer {
       work_.backend.add({work_.source.values(Role::kAttentionOutBias).data(), misses.rows, misses.cols, 0}, misses);
     }
     work_.backend.add(work_.streams.student.hidden().read(first_row_, x.rows, spilled_), misses);
-    const ConstRows wanted = work_.streams.teacher.hidden().read(first_row_, x.rows, spilled_);
-    for (int64_t i = 0; i < misses.rows * misses.cols; ++i) misses.data[i] = wanted.data[i] - misses.data[i];
+    subtract_rows(work_.streams.teacher.hidden().read(first_row_, x.rows, spilled_), misses, misses);
     return misses;
   }
 
@@ -97,7 +95,7 @@ void fit_mixer_output(LayerWork& work, Role role) {
     MixerOutputObserver observer(work, work.source.matrix(role));
     work.streams.student.run_mixer(work.student, &observer);
     inputs = InputModel(observer.hessian);
-    if (inputs.informative() && !work.settings.independent && (int(3) & 2)) {
+    if (inputs.informative() && !work.settings.independent) {
       observer.drift.correct(wanted, inputs.factor(work.target(role).spec->group, work.backend), work.backend);
     }
   }
@@ -150,10 +148,10 @@ void fit_feed_forward(LayerWork& work) {
 
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(layer, settings, streams, backend);
+  streams.teacher.run_mixer(layer);
   fit_norm_readers(work, Role::kMixerNorm,
                    roles_present(layer, {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ,
                                          Role::kDeltaA, Role::kDeltaB}));
-  streams.teacher.run_mixer(layer);
   work.steering = router_sensitivity(streams.source, layer.layer(), backend);
   fit_mixer_output(work, layer.kind().delta_net ? Role::kDeltaOut : Role::kAttentionOut);
   if (settings.independent) {
@@ -183,7 +181,8 @@ Quantized calibrate_embedding(const ModelFiles& source, const RoleTarget& target
 LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(ends, settings, streams, backend);
   if (ends.config().tied_embeddings) {
-    InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(work)), nullptr, 0.01);
+    InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(work.streams.student)), nullptr,
+                      kTiedDamping);
     work.quantize(Role::kEmbedding, 0, inputs, {});
   } else {
     work.result_of(Role::kEmbedding) = {};

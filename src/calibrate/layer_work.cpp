@@ -144,11 +144,17 @@ void LayerWork::adopt(Role role) {
   student.replace(role, std::move(views));
 }
 
+void LayerWork::change_unquantized(Role role, ConstRows values) {
+  std::vector<float>& floats = result_of(role).floats;
+  floats.assign(values[0], values[values.rows]);
+  round_to(settings.dtype, floats);
+  student.replace(role, {dense_view({floats.data(), values.rows, values.cols})});
+}
+
 std::vector<double> LayerWork::column_energy(std::span<const Role> readers) const {
   // Every row would say no more than this many of each matrix do.
   constexpr int64_t kSampledRows = 2048;
   std::vector<double> energy(source.config().hidden);
-  // An error costs four times less for each further bit, so the coarsest readers decide.
   for (const Role role : readers) {
     if (!target(role).spec) continue;
     std::vector<double> own(energy.size());
@@ -160,6 +166,7 @@ std::vector<double> LayerWork::column_energy(std::span<const Role> readers) cons
       backend.decode(stack[index / stack[0].rows], index % stack[0].rows, row);
       add_column_energy(row, own);
     }
+    // An error costs a quarter as much for each further bit, so the coarsest readers decide.
     const double share = std::ldexp(static_cast<double>(step), -2 * target(role).spec->bits);
     for (size_t j = 0; j < energy.size(); ++j) energy[j] += share * own[j];
   }
@@ -167,7 +174,6 @@ std::vector<double> LayerWork::column_energy(std::span<const Role> readers) cons
 }
 
 std::vector<float> LayerWork::fold_into_norm(Role norm, std::span<const Role> readers, Hessian& hessian) {
-  if (!(int(7) & (norm == Role::kFeedForwardNorm ? 1 : 2))) return {};
   const auto calibrated = std::ranges::find_if(readers, [&](Role role) { return target(role).calibrated(); });
   const auto allows = [&](Role role) {
     return target(role).calibrated() || (!target(role).spec && source.stack(role).size() == 1);
@@ -192,12 +198,7 @@ std::vector<float> LayerWork::fold_into_norm(Role norm, std::span<const Role> re
   hessian.divide_inputs(scales);
 
   for (const Role role : readers) {
-    if (target(role).spec) continue;
-    const RowBuffer scaled = load(source.matrix(role), {scales, {}});
-    std::vector<float>& floats = result_of(role).floats;
-    floats.assign(scaled[0], scaled[scaled.rows()]);
-    round_to(settings.dtype, floats);
-    student.replace(role, {dense_view({floats.data(), scaled.rows(), scaled.cols()})});
+    if (!target(role).spec) change_unquantized(role, load(student.matrix(role), {scales, {}}));
   }
   return scales;
 }

@@ -59,6 +59,8 @@ class LayerWork {
   MatrixView quantize(Role role, int64_t index, InputModel& inputs, Folding folding, ConstRows wanted = {});
   // Puts a role's finished matrices into the student's weights.
   void adopt(Role role);
+  // New values for an unquantized matrix, in the result and in the student's weights.
+  void change_unquantized(Role role, ConstRows values);
 
   // Moves channel scales from a norm's gain into the `readers` of its output, if they all allow it. It returns the
   // readers' column factors, or none, and `hessian` then describes the new output.

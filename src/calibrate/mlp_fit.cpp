@@ -53,7 +53,7 @@ class MlpFit {
   }
 
   bool may_scale_hidden() const {
-    return (int(7) & 4) && !work_.settings.independent && work_.target(roles_.up).calibrated() &&
+    return !work_.settings.independent && work_.target(roles_.up).calibrated() &&
            work_.target(roles_.down).calibrated() && !work_.source.has(Role::kMlpUpBias);
   }
 
@@ -79,22 +79,21 @@ class MlpFit {
   // A dense MLP can aim at the teacher's rows. An expert is one of several, and only makes up for its own errors.
   Rows misses_of(const TokenBatch& batch, ConstRows x, ConstRows hidden) {
     const Rows misses = misses_.resize(x.rows, x.cols);
-    if (work_.source.kind().experts || 0) {
+    if (work_.source.kind().experts) {
       const Rows exact = hidden_of(x, dense_view(gate_), dense_view(up_), exact_);
-      for (int64_t i = 0; i < exact.rows * exact.cols; ++i) exact.data[i] -= hidden.data[i];
+      subtract_rows(exact, hidden, exact);
       backend_.matmul(dense_view(down_), exact, misses);
       return misses;
     }
     backend_.matmul(dense_view(down_), hidden, misses);
     add_bias(Role::kMlpDownBias, misses);
     backend_.add(gather_rows(work_.streams.student.hidden(), batch.rows, spare_), misses);
-    const Rows wanted = gather_rows(work_.streams.teacher.hidden(), batch.rows, spare_);
-    for (int64_t i = 0; i < misses.rows * misses.cols; ++i) misses.data[i] = wanted.data[i] - misses.data[i];
+    subtract_rows(gather_rows(work_.streams.teacher.hidden(), batch.rows, spare_), misses, misses);
     return misses;
   }
 
   InputModel observe_hidden(const MatrixView& gate, const MatrixView& up) {
-    const bool correct = !work_.settings.independent && (int(3) & 1);
+    const bool correct = !work_.settings.independent;
     Hessian hessian(width());
     OutputDrift drift(correct ? width() : 0, down_.rows());
     for_each_batch(sample_, [&](const TokenBatch& batch) {

@@ -11,6 +11,8 @@ namespace bitsmith {
 
 namespace {
 
+constexpr int kLayersAhead = 4;
+
 // Adds `share` · WᵀW, for the rows W of the readers with the norm's gain folded in, scaled to a mean diagonal of 1.
 void add_readers(const Weights& weights, Role norm, std::initializer_list<Role> readers, double share, Rows sum,
                  Backend& backend) {
@@ -42,29 +44,33 @@ RowBuffer identity(int64_t size) {
 }  // namespace
 
 RowBuffer embedding_sensitivity(const ModelFiles& source, Backend& backend) {
+  // Beside 1 for every direction. Later layers see less and less of the embedded row itself.
+  constexpr double kReaderShare = 30, kGateShare = 0.3, kMixerDecay = 0.1, kRouterDecay = 0.25;
   RowBuffer sum = identity(source.config().hidden);
-  for (int layer = 0; layer < std::min(4, source.config().layer_count()); ++layer) {
+  for (int layer = 0; layer < std::min(kLayersAhead, source.config().layer_count()); ++layer) {
     const Weights weights(source, layer);
-    const double share = std::pow(0.5, layer);
+    const double mixer_share = std::pow(kMixerDecay, layer);
     add_readers(weights, Role::kMixerNorm, {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ},
-                std::pow(0.5, layer) * 3, sum, backend);
-    add_readers(weights, Role::kMixerNorm, {Role::kDeltaA, Role::kDeltaB}, share * 0.3, sum, backend);
-    add_readers(weights, Role::kFeedForwardNorm, {Role::kRouter}, share * 3, sum, backend);
+                kReaderShare * mixer_share, sum, backend);
+    add_readers(weights, Role::kMixerNorm, {Role::kDeltaA, Role::kDeltaB}, kGateShare * mixer_share, sum, backend);
+    add_readers(weights, Role::kFeedForwardNorm, {Role::kRouter}, kReaderShare * std::pow(kRouterDecay, layer), sum,
+                backend);
   }
   return sum;
 }
 
 std::optional<HessianFactor> router_sensitivity(const ModelFiles& source, int first_layer, Backend& backend) {
   const ModelConfig& config = source.config();
+  constexpr double kRouterShare = 0.7, kDecay = 0.5;
+  // Nothing makes up for the block that is rounded last, so there must be many; but large ones are faster.
   constexpr int kLeastBlocks = 12;
   int block = 128;
   while (block > 16 && (config.hidden % block != 0 || config.hidden / block < kLeastBlocks)) block /= 2;
-  if (config.experts == 0 || first_layer >= config.layer_count() || config.hidden % block != 0 || 1 == 0)
-    return std::nullopt;
+  if (config.experts == 0 || first_layer >= config.layer_count() || config.hidden % block != 0) return std::nullopt;
   RowBuffer sum = identity(config.hidden);
-  for (int layer = first_layer; layer < std::min(first_layer + 4, config.layer_count()); ++layer) {
-    add_readers(Weights(source, layer), Role::kFeedForwardNorm, {Role::kRouter}, 1 * std::pow(0.5, layer - first_layer),
-                sum, backend);
+  for (int layer = first_layer; layer < std::min(first_layer + kLayersAhead, config.layer_count()); ++layer) {
+    add_readers(Weights(source, layer), Role::kFeedForwardNorm, {Role::kRouter},
+                kRouterShare * std::pow(kDecay, layer - first_layer), sum, backend);
   }
   return HessianFactor(sum, block, backend);
 }

@@ -25,6 +25,8 @@ TokenSample every_token(std::vector<float> weights) {
   return {std::move(rows), std::move(weights)};
 }
 
+TokenSample unweighted_tokens(const LayerSweep& sweep) { return every_token(std::vector<float>(sweep.rows(), 1)); }
+
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit) {
   for (int half = 0; half < 2; ++half) {
     const int64_t end = sample.size() * (half + 1) / 2;
@@ -43,6 +45,10 @@ Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer
   return out;
 }
 
+void subtract_rows(ConstRows a, ConstRows b, Rows out) {
+  for (int64_t row = 0; row < out.rows; ++row) std::ranges::transform(a.row(row), b.row(row), out[row], std::minus());
+}
+
 void weigh_rows(Rows values, std::span<const float> weights) {
   for (int64_t row = 0; row < values.rows; ++row) {
     const float root = std::sqrt(weights[row]);
@@ -56,7 +62,7 @@ std::vector<float> inverse_row_energies(const LayerSweep& sweep) {
     for (int64_t row = 0; row < chunk.rows; ++row) {
       double energy = 0;
       for (const double value : chunk.row(row)) energy += value * value;
-      weights.push_back(static_cast<float>(energy));
+      weights.push_back(static_cast<float>(std::fmin(energy, 1e30)));
     }
   });
   // Relative to the median, and capped so that a row near zero cannot swamp the rest in turn.
@@ -65,7 +71,6 @@ std::vector<float> inverse_row_energies(const LayerSweep& sweep) {
   std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
   const float median = sorted[sorted.size() / 2];
   for (float& weight : weights) weight = weight * kLargestWeight > median ? median / weight : kLargestWeight;
-  for (float& weight : weights) weight = std::pow(weight, 1);
   return weights;
 }
 

@@ -18,6 +18,7 @@ struct TokenSample {
 };
 
 TokenSample every_token(std::vector<float> weights);
+TokenSample unweighted_tokens(const LayerSweep& sweep);
 
 struct TokenBatch {
   std::span<const int64_t> rows;
@@ -28,6 +29,8 @@ struct TokenBatch {
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
 // Safe from any thread.
 Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer);
+// out = a − b, where `out` may be either.
+void subtract_rows(ConstRows a, ConstRows b, Rows out);
 // Multiplies each row by the root of its weight.
 void weigh_rows(Rows values, std::span<const float> weights);
 

@@ -5,6 +5,17 @@
 
 namespace bitsmith {
 
+namespace {
+
+// Each thing that an estimate is shrunk toward counts as this many tokens for each input.
+constexpr double kPriorTokens = 1, kDiagonalTokens = 0.2, kFloorTokens = 0.1;
+// Of the typical input's energy, added however many tokens there are.
+constexpr double kDamping = 0.01;
+// Keeps inputs that always move together from being singular in float32.
+constexpr float kRoundingMargin = 1.001F;
+
+}  // namespace
+
 void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
   backend.gemm(x, x, sum_, {.transpose_a = true, .accumulate = true, .lower_only = true});
   for (const double weight : weights) {
@@ -36,13 +47,13 @@ RowBuffer Hessian::estimate(const Hessian* prior) const {
   double tokens = effective_tokens();
   float own_share = 1, prior_share = 0;
   if (prior != nullptr) {
-    const double borrowed = 1 * width;
+    const double borrowed = kPriorTokens * width;
     const double share = borrowed / (borrowed + tokens);
     own_share = static_cast<float>(1 - share);
     prior_share = static_cast<float>(share * energy / prior->mean_energy());
     tokens = 1 / ((1 - share) * (1 - share) / tokens + share * share / prior->effective_tokens());
   }
-  const auto kept = static_cast<float>(tokens / (tokens + 0.25 * width));
+  const auto kept = static_cast<float>(tokens / (tokens + kDiagonalTokens * width));
   RowBuffer result(inputs(), inputs());
   std::vector<float> diagonal(inputs());
   for (int64_t i = 0; i < inputs(); ++i) {
@@ -54,8 +65,8 @@ RowBuffer Hessian::estimate(const Hessian* prior) const {
   // The median, unlike the mean, ignores the few huge channels that trained models have.
   std::ranges::nth_element(diagonal, diagonal.begin() + inputs() / 2);
   const double typical = std::max<double>(diagonal[inputs() / 2], energy * 1e-3);
-  const auto floor = static_cast<float>(typical * (0.01 + 0.1 * width / tokens));
-  for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * (1 + 0.001) / kept + floor;
+  const auto floor = static_cast<float>(typical * (kDamping + kFloorTokens * width / tokens));
+  for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * kRoundingMargin / kept + floor;
   return result;
 }
 

@@ -20,8 +20,9 @@ class Hessian {
   ConstRows sum() const { return sum_; }
   // How many equally weighted tokens would give as steady an estimate.
   double effective_tokens() const { return squared_weight_ > 0 ? weight_ * weight_ / squared_weight_ : 0; }
-  // Of the diagonal. Not a positive, finite number if the inputs say nothing.
+  // Of the diagonal.
   double mean_energy() const;
+  // False if the inputs were all zero, or not all finite.
   bool informative() const;
 
   // The lower triangle of an estimate that holds up on other text, at the scale of the sum: the fewer the tokens,

@@ -51,7 +51,6 @@ HessianFactor::HessianFactor(ConstRows hessian, int group, Backend& backend) : g
   BITSMITH_CHECK(hessian.rows % group == 0);
   for (float damping = 0; !factor(hessian, damping, backend); damping = std::max(1e-3F, 10 * damping)) {
     BITSMITH_CHECK(damping < 1e9F);
-    needed_damping_ = true;
   }
 }
 

@@ -22,7 +22,6 @@ class HessianFactor {
   ConstRows upper() const { return upper_; }
   // The inverse of U's diagonal block at the group that starts at place `first`.
   RowBuffer block_inverse(int64_t first) const;
-  bool needed_damping() const { return needed_damping_; }
 
   // For each input, the cost of a unit of squared rounding error after feedback.
   std::vector<float> rounding_costs() const;
@@ -39,7 +38,6 @@ class HessianFactor {
   int group_;
   std::vector<int> order_;
   RowBuffer upper_;
-  bool needed_damping_ = false;
 };
 
 }  // namespace bitsmith

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 
 namespace bitsmith {
 
@@ -23,7 +22,7 @@ double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& 
     }
   }
   if (!(signal > 0) || !std::isfinite(total)) return 0;
-  const auto share = static_cast<float>(1 * signal / total);
+  const auto share = static_cast<float>(signal / total);
   const RowBuffer change = factor.unwhiten(std::move(sum), backend);
   for (int64_t row = 0; row < weights.rows; ++row) {
     for (int64_t j = 0; j < weights.cols; ++j) weights[row][j] += share * change[j][row];

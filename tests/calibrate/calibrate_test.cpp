@@ -1,0 +1,224 @@
+#include "calibrate/calibrate.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <random>
+
+#include "calibrate/budget.h"
+#include "calibrate/memory_sink.h"
+#include "convert/synth.h"
+#include "eval/own_text.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace bitsmith::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+// Few distinct tokens, so that even random weights give inputs with structure to learn.
+std::vector<Sequence> random_text(int sequences, int length, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<Sequence> text(sequences);
+  for (Sequence& sequence : text) {
+    for (int i = 0; i < length; ++i) sequence.push_back(static_cast<Token>(random() % 24));
+  }
+  return text;
+}
+
+CalibrationSettings uniform(int bits, Method method = Method::kCalibrated) {
+  return {[=](const TensorInfo& tensor) {
+    if (tensor.tensor_class == TensorClass::kUnquantized) return RoleTarget{};
+    return RoleTarget{AffineSpec{bits, tensor.role == Role::kKey ? 32 : 64}, method};
+  }};
+}
+
+class Calibrate : public ::testing::Test {
+ protected:
+  const ModelFiles& make(const std::string& family, SynthFormat format = SynthFormat::kBf16) {
+    const fs::path model = folder_ / family;
+    synthesize_from_file(test_data("configs/" + family + ".json"), model, {.format = format, .layers = 2}, pool_);
+    source_ = std::make_unique<ModelFiles>(model);
+    return *source_;
+  }
+
+  MemorySink run(const CalibrationSettings& settings, std::span<const Sequence> text, int threads = 1) {
+    ThreadPool pool(threads);
+    MemorySink sink;
+    report_ = calibrate(*source_, text, settings, sink, *make_backend("cpu", pool));
+    return sink;
+  }
+
+  RowBuffer logits(const MemorySink& model) {
+    const Weights ends = model.weights(*source_, kOutsideLayers);
+    LayerSweep sweep(*backend_, ends, random_text(4, 32, 99));
+    for (int layer = 0; layer < source_->config().layer_count(); ++layer)
+      sweep.run_layer(model.weights(*source_, layer));
+    sweep.run_final_norm(ends);
+    RowBuffer spare, result(sweep.rows(), source_->config().vocab);
+    backend_->matmul(ends.matrix(Role::kHead), sweep.hidden().read(0, sweep.rows(), spare), result);
+    return result;
+  }
+
+  double held_out_error(const MemorySink& model) {
+    const RowBuffer exact = logits({}), rounded = logits(model);
+    ErrorSums sums;
+    for (int64_t i = 0; i < exact.rows() * exact.cols(); ++i) {
+      sums += {std::pow(exact[0][i] - rounded[0][i], 2), std::pow(exact[0][i], 2)};
+    }
+    return sums.relative_rms();
+  }
+
+  TempFolder folder_;
+  ThreadPool pool_{1};
+  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
+  std::unique_ptr<ModelFiles> source_;
+  std::vector<Sequence> text_ = random_text(12, 32, 1);
+  CalibrationReport report_;
+};
+
+class CalibrateFamily : public Calibrate, public ::testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Each, CalibrateFamily,
+                         ::testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"));
+
+TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
+  const ModelFiles& source = make(GetParam());
+  const MemorySink model = run(uniform(4), text_);
+  EXPECT_EQ(model.writes.size(), source.tensors().size());
+  for (const auto& [key, count] : model.writes) EXPECT_EQ(count, 1);
+  EXPECT_LT(held_out_error(model), 0.85 * held_out_error(run(uniform(4, Method::kSearch), text_)));
+}
+
+TEST_F(Calibrate, FoldedScalesKeepTheFunctionAndTheReportedErrors) {
+  make("llama");
+  const MemorySink model = run(uniform(8), text_);
+  EXPECT_TRUE(model.changed.contains({0, Role::kFeedForwardNorm}));
+  EXPECT_LT(held_out_error(model), held_out_error(run(uniform(8, Method::kRtn), text_)));
+  EXPECT_LT(model.quantized.at({0, Role::kMlpUp})[0].sums.relative_rms(), 0.02);
+}
+
+TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {
+  make("qwen3_5_moe", SynthFormat::kFp8);
+  CalibrationSettings tight = uniform(3);
+  tight.work_folder = folder_ / "work";
+  tight.max_memory = estimate_calibration(*source_, tight, token_count(text_), 3).memory_bytes;
+  while (plan_budget(*source_, tight, token_count(text_), 3).student.max_memory > 0) tight.max_memory -= 50'000;
+  EXPECT_FALSE(plan_budget(*source_, tight, token_count(text_), 3).experts_in_parallel);
+  const MemorySink alone = run(uniform(3), text_);
+  EXPECT_TRUE(run(uniform(3), text_, 3).same_as(alone));
+  EXPECT_TRUE(run(tight, text_, 3).same_as(alone));
+
+  tight.max_memory = 1'000'000;
+  EXPECT_THAT(error_of([&] { run(tight, text_); }), HasSubstr("--max-memory"));
+}
+
+class CalibrateStopped : public Calibrate {
+ protected:
+  void SetUp() override {
+    make("qwen3_moe");
+    settings_.work_folder = folder_ / "work";
+    sink_.stop_at_commit = 2;
+    ASSERT_EQ(error_of([&] { calibrate(*source_, text_, settings_, sink_, *backend_); }), "stopped");
+  }
+  // Returns how often the first layer has been written.
+  int resume_and_compare() {
+    const CalibrationReport resumed = calibrate(*source_, text_, settings_, sink_, *backend_);
+    EXPECT_TRUE(sink_.same_as(run(uniform(4), text_)));
+    EXPECT_EQ(resumed.coverage.size(), report_.coverage.size());
+    return sink_.writes.at({0, Role::kQuery});
+  }
+
+  CalibrationSettings settings_ = uniform(4);
+  MemorySink sink_;
+};
+
+TEST_F(CalibrateStopped, ResumesAfterItsLastLayerWithTheSameBytes) { EXPECT_EQ(resume_and_compare(), 1); }
+
+TEST_F(CalibrateStopped, StartsAgainOnOtherText) {
+  text_ = random_text(12, 32, 2);
+  EXPECT_EQ(resume_and_compare(), 2);
+}
+
+TEST_F(CalibrateStopped, StartsAgainIfTheSavedRowsAreDamaged) {
+  File(settings_.work_folder / "calibration-rows-1.f32", File::Open::kUpdate).write_at(100, "junk", 4);
+  EXPECT_EQ(resume_and_compare(), 2);
+}
+
+TEST_F(Calibrate, UnreachedExpertsGetTheSearchAndAreCounted) {
+  const int experts = make("qwen3_5_moe").config().experts;
+  const std::vector<Sequence> text{{5, 9}};
+  const MemorySink searched = run(uniform(4, Method::kSearch), text), model = run(uniform(4), text);
+  ASSERT_EQ(report_.coverage.size(), 2U);
+  for (const ExpertCoverage& layer : report_.coverage) {
+    EXPECT_GE(layer.unreached, experts / 2);
+    EXPECT_EQ(layer.unreached + layer.rare, experts);
+    int as_searched = 0;
+    for (int expert = 0; expert < experts; ++expert) {
+      const MemorySink::Key key{layer.layer, Role::kExpertUp};
+      as_searched += model.quantized.at(key)[expert].matrix.codes == searched.quantized.at(key)[expert].matrix.codes;
+    }
+    EXPECT_EQ(as_searched, layer.unreached);
+  }
+  EXPECT_LT(held_out_error(model), 1.25 * held_out_error(searched));
+}
+
+TEST_F(Calibrate, ANanWeightIsNamed) {
+  const ModelFiles& source = make("qwen3_moe");
+  const TensorInfo tensor = *std::ranges::find(source.tensors(), Role::kExpertDown, &TensorInfo::role);
+  const Bytes values = std::get<Dense>(source.matrices(tensor)[1].data).values;
+  const fs::path path = source.folder() / "model.safetensors";
+  const size_t offset = read_file(path, 100'000'000).find(std::string(values.begin(), values.begin() + 64));
+  File(path, File::Open::kUpdate).write_at(static_cast<int64_t>(offset), "\xC0\x7F", 2);
+  EXPECT_THAT(error_of([&] { run(uniform(4), text_); }), HasSubstr(tensor.name));
+}
+
+TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
+  const ModelFiles& source = make("llama");
+  write_file(folder_ / "long.txt", std::string(3000, 'a') + std::string(3000, 'b'));
+  write_file(folder_ / "chats.jsonl",
+             R"({"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]})");
+  const auto text = calibration_text(source, {{folder_ / "long.txt", folder_ / "chats.jsonl"}, 600}, *backend_);
+  EXPECT_EQ(token_count(text), 600);
+  const auto count = [&](Token token) {
+    int64_t total = 0;
+    for (const Sequence& sequence : text) total += std::ranges::count(sequence, token);
+    return total;
+  };
+  EXPECT_EQ(count(257), 2);
+  EXPECT_GT(count('a'), 100);
+  EXPECT_GT(count('b'), 100);
+
+  write_file(folder_ / "empty.txt", "");
+  EXPECT_THAT(error_of([&] { calibration_text(source, {{folder_ / "empty.txt"}, 0}, *backend_); }),
+              HasSubstr("empty.txt"));
+}
+
+TEST_F(Calibrate, OwnTextIsKeptAndADamagedCopyIsWrittenAgain) {
+  const ModelFiles& source = make("llama");
+  const auto own = [&] { return calibration_text(source, {{}, 300}, *backend_, folder_ / "cache"); };
+  const std::vector<Sequence> text = own();
+  EXPECT_EQ(token_count(text), 300);
+  const fs::path kept = folder_ / "cache" / "own-text.json";
+  write_file(kept, "{");
+  EXPECT_EQ(own(), text);
+  fs::remove(source.folder() / "tokenizer.json");
+  EXPECT_EQ(own(), text);
+}
+
+TEST(CalibrationText, TheFlagshipGetsFourTokensForEachExpertInput) {
+  ModelConfig config;
+  config.hidden = 2048;
+  config.experts = 256;
+  config.top_k = 8;
+  EXPECT_EQ(default_calibration_tokens(config), 262'144);
+}
+
+TEST(CalibrationText, NoPromptIsAlsoOneOfEvaluation) {
+  for (const std::string_view prompt : calibration_prompts()) {
+    EXPECT_EQ(std::ranges::count(evaluation_prompts(), prompt), 0) << prompt;
+  }
+}
+
+}  // namespace
+}  // namespace bitsmith::testing

@@ -1,0 +1,203 @@
+#include "quant/feedback.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "quant/channel_scales.h"
+#include "quant/hessian.h"
+#include "quant/matrices.h"
+#include "quant/output_drift.h"
+
+namespace bitsmith::testing {
+namespace {
+
+constexpr int64_t kInputs = 128;
+
+class Feedback : public ::testing::Test {
+ protected:
+  RowBuffer product(ConstRows x, ConstRows weights) {
+    RowBuffer y(x.rows, weights.rows);
+    backend_->gemm(x, weights, y, {.transpose_b = true});
+    return y;
+  }
+
+  // Inputs with a steep spectrum. Every seed draws from the same distribution.
+  RowBuffer inputs(int64_t tokens, unsigned seed) {
+    RowBuffer mixing = gaussian(kInputs, kInputs, 99);
+    std::vector<float> spectrum(kInputs);
+    for (int j = 0; j < kInputs; ++j) spectrum[j] = 1e4F / static_cast<float>(j + 4);
+    rescale(mixing, spectrum, {});
+    return product(gaussian(tokens, kInputs, seed), mixing);
+  }
+
+  Hessian hessian_of(ConstRows x) {
+    Hessian hessian(x.cols);
+    hessian.add(x, std::vector<float>(x.rows, 1), *backend_);
+    return hessian;
+  }
+
+  double output_error(ConstRows x, ConstRows exact, ConstRows rounded) {
+    RowBuffer difference(exact);
+    for (int64_t i = 0; i < exact.rows * exact.cols; ++i) difference[0][i] -= rounded.data[i];
+    std::vector<double> energy(exact.rows);
+    add_column_energy(product(x, difference), energy);
+    return std::accumulate(energy.begin(), energy.end(), 0.0);
+  }
+
+  // The held-out output error of feedback, over that of the plain search.
+  double gain(const RowBuffer& estimate, AffineSpec spec, Isa isa = active_isa()) {
+    const HessianFactor factor(estimate, spec.group, *backend_);
+    const AffineMatrix fed = feed_back(weights_, spec.bits, DType::kBf16, factor, *backend_, isa);
+    const AffineMatrix plain = quantize_matrix(weights_, spec, DType::kBf16, Method::kSearch).matrix;
+    return output_error(held_out_, weights_, decoded(fed)) / output_error(held_out_, weights_, decoded(plain));
+  }
+
+  ThreadPool pool_{1};
+  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
+  RowBuffer weights_ = gaussian(37, kInputs, 1);
+  RowBuffer held_out_ = inputs(256, 2);
+};
+
+TEST_F(Feedback, TheFactorMultipliesBackAndSolves) {
+  const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate();
+  const auto at = [&](int64_t i, int64_t j) { return hessian[std::max(i, j)][std::min(i, j)]; };
+  const HessianFactor factor(hessian, 32, *backend_);
+
+  const RowBuffer wanted = gaussian(kInputs, 1, 4);
+  const RowBuffer solved = factor.unwhiten(factor.whiten(wanted, *backend_), *backend_);
+  RowBuffer square(kInputs, kInputs);
+  backend_->gemm(factor.upper(), factor.upper(), square, {.transpose_a = true});
+  for (int i = 0; i < kInputs; ++i) {
+    EXPECT_EQ(factor.order()[i] / 32, factor.order()[i - i % 32] / 32);
+    double reached = 0;
+    for (int j = 0; j < kInputs; ++j) {
+      ASSERT_NEAR(square[i][j], at(factor.order()[i], factor.order()[j]), 1e-4 * at(i, i));
+      reached += at(i, j) * solved[j][0];
+    }
+    EXPECT_NEAR(reached, wanted[i][0], 1e-4);
+  }
+}
+
+TEST_F(Feedback, ASingularHessianIsDampedUntilItFactors) {
+  RowBuffer ones(kInputs, kInputs);
+  fill_rows(ones, 1);
+  const HessianFactor factor(ones, 64, *backend_);
+
+  EXPECT_GT(std::ranges::min(factor.rounding_costs()), 0);
+}
+
+TEST_F(Feedback, LowersHeldOutErrorAtEveryWidthAndGroup) {
+  const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate();
+  for (const int bits : kAffineBits) {
+    for (const int group : kAffineGroups) EXPECT_LT(gain(estimate, {bits, group}), 0.45) << bits << '/' << group;
+  }
+}
+
+// Textbook error feedback in double, on the grid of each group's original range.
+RowBuffer plain_feedback(ConstRows weights, const HessianFactor& factor, int bits) {
+  const ConstRows upper = factor.upper();
+  const double top = (1 << bits) - 1;
+  RowBuffer rounded(weights.rows, weights.cols);
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    std::vector<double> errors(weights.cols);
+    for (int64_t place = weights.cols - 1; place >= 0; --place) {
+      const int input = factor.order()[place];
+      const auto [low, high] =
+          std::ranges::minmax(weights.row(row).subspan(input - input % factor.group(), factor.group()));
+      double target = weights[row][input];
+      for (int64_t k = place + 1; k < weights.cols; ++k) target += errors[k] * upper[place][k] / upper[place][place];
+      const double step = (high - low) / top;
+      rounded[row][input] = static_cast<float>(low + step * std::clamp(std::round((target - low) / step), 0.0, top));
+      errors[place] = weights[row][input] - rounded[row][input];
+    }
+  }
+  return rounded;
+}
+
+TEST_F(Feedback, EveryInstructionSetBeatsTextbookFeedback) {
+  const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(), 64, *backend_);
+  const double textbook = output_error(held_out_, weights_, plain_feedback(weights_, factor, 4));
+  for (const Isa isa : kAllIsas) {
+    if (!isa_supported(isa)) continue;
+    const AffineMatrix fed = feed_back(weights_, 4, DType::kBf16, factor, *backend_, isa);
+    EXPECT_LT(output_error(held_out_, weights_, decoded(fed)), 0.85 * textbook) << isa_name(isa);
+  }
+}
+
+TEST_F(Feedback, FewTokensDoLittleHarmAndAPriorHelps) {
+  const Hessian thin = hessian_of(inputs(3, 3)), prior = hessian_of(inputs(2048, 4));
+  EXPECT_LT(gain(thin.estimate(), {4, 64}), 1.1);
+  EXPECT_LT(gain(thin.estimate(&prior), {4, 64}), 0.45);
+  EXPECT_FALSE(Hessian(kInputs).informative());
+}
+
+TEST_F(Feedback, AnInputThatNeverFiredKeepsItsWeights) {
+  RowBuffer x = inputs(512, 3);
+  for (int64_t row = 0; row < x.rows(); ++row) x[row][5] = 0;
+  const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
+  const RowBuffer rounded = decoded(feed_back(weights_, 6, DType::kBf16, factor, *backend_));
+  for (int64_t row = 0; row < weights_.rows(); ++row) EXPECT_NEAR(rounded[row][5], weights_[row][5], 0.004);
+}
+
+TEST_F(Feedback, ThreadsDoNotChangeTheBytes) {
+  const RowBuffer x = inputs(300, 3), weights = gaussian(300, kInputs, 5);
+  const auto run = [&](int threads) {
+    ThreadPool pool(threads);
+    const auto backend = make_backend("cpu", pool);
+    Hessian hessian(kInputs);
+    hessian.add(x, std::vector<float>(x.rows(), 1), *backend);
+    return feed_back(weights, 3, DType::kF16, HessianFactor(hessian.estimate(), 32, *backend), *backend);
+  };
+  EXPECT_TRUE(same_bytes(run(1), run(3)));
+}
+
+TEST_F(Feedback, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
+  constexpr int kOutputs = 192;
+  const RowBuffer weights = gaussian(kOutputs, kInputs, 7), directions = gaussian(4, kOutputs, 8);
+  RowBuffer sensitivity(kOutputs, kOutputs);
+  backend_->gemm(directions, directions, sensitivity, {.transpose_a = true, .alpha = 1000});
+  for (int i = 0; i < kOutputs; ++i) sensitivity[i][i] += 1;
+  const HessianFactor factor(hessian_of(inputs(1024, 3)).estimate(), 64, *backend_),
+      outputs(sensitivity, 16, *backend_);
+  const RowBuffer plain = decoded(feed_back(weights, 4, DType::kBf16, factor, *backend_));
+  const RowBuffer steered = decoded(feed_back_steered(weights, 4, DType::kBf16, factor, outputs, *backend_));
+  const auto along = [&](ConstRows matrix) {
+    RowBuffer projected(directions.rows(), kInputs);
+    backend_->gemm(directions, matrix, projected, {});
+    return projected;
+  };
+  EXPECT_LT(output_error(held_out_, along(weights), along(steered)),
+            0.3 * output_error(held_out_, along(weights), along(plain)));
+  EXPECT_LT(output_error(held_out_, weights, steered), 1.25 * output_error(held_out_, weights, plain));
+}
+
+TEST_F(Feedback, DriftFollowsASignalAndIgnoresNoise) {
+  const RowBuffer x = inputs(2048, 3), zero(weights_.rows(), kInputs);
+  const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
+  const auto change_for = [&](ConstRows misses) {
+    OutputDrift drift(kInputs, misses.cols);
+    for (int half = 0; half < 2; ++half) {
+      drift.add(half, x.view().slice_rows(half * 1024L, 1024), misses.slice_rows(half * 1024L, 1024), *backend_);
+    }
+    RowBuffer change(misses.cols, kInputs);
+    drift.correct(change, factor, *backend_);
+    return change;
+  };
+  EXPECT_LT(output_error(held_out_, weights_, change_for(product(x, weights_))),
+            0.02 * output_error(held_out_, weights_, zero));
+  // Plain least squares would fit one sixteenth of the noise.
+  const double noise = 2048 * 0.02 * 0.02 * static_cast<double>(zero.rows());
+  EXPECT_LT(output_error(x, zero, change_for(gaussian(2048, zero.rows(), 6))), noise / 1000);
+}
+
+TEST_F(Feedback, ChannelScalesFavourCostlyInputsAndSmallColumns) {
+  const std::vector<float> scales = channel_scales(std::vector<float>{1, 100, 1, 1}, std::vector<double>{1, 1, 100, 1});
+  EXPECT_GT(scales[1], scales[0]);
+  EXPECT_LT(scales[2], scales[0]);
+  EXPECT_NEAR(scales[0] * scales[1] * scales[2] * scales[3], 1, 1e-5);
+}
+
+}  // namespace
+}  // namespace bitsmith::testing
