@@ -37,16 +37,18 @@ def run(command: Iterable[object], isa: str | None = None) -> tuple[str, float, 
     return output, time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def cache_only(wanted: Iterable[Path], others: Iterable[Path]) -> None:
-    if hasattr(os, "posix_fadvise"):
-        for path in others:
+def drop_from_cache(paths: Iterable[Path]) -> None:
+    if sys.platform == "linux":
+        for path in paths:
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_into_cache(path: Path) -> None:
     block = bytearray(1 << 24)
-    for path in wanted:
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(block):
-                pass
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(block):
+            pass
 
 
 def measure_bandwidth(options: argparse.Namespace) -> Figures:
@@ -67,7 +69,7 @@ def measure_bitsmith(options: argparse.Namespace) -> Figures:
         return result
 
     first_token = [options.bitsmith, "generate", *common, "--prompt", "a", "--ignore-chat-template", "--max-tokens", 1]
-    short = bench(0, options.decode_tokens)
+    short = bench(0, options.decode_tokens)  # this also reads the model into the page cache
     figures = {
         "decode": short["decode_tokens_per_second"],
         "memory": short["peak_memory_bytes"],
@@ -128,9 +130,10 @@ def main() -> None:
     samples: dict[str, list[float]] = defaultdict(list)
     for number in range(options.rounds):
         figures = measure_bandwidth(options)
-        cache_only(shards, [options.gguf])
+        drop_from_cache([options.gguf, *shards])
         figures |= measure_bitsmith(options)
-        cache_only([options.gguf], shards)
+        drop_from_cache(shards)
+        read_into_cache(options.gguf)
         figures |= measure_peer(options)
         print(
             f"round {number + 1}:", ", ".join(f"{name} {value:.4g}" for name, value in figures.items()), file=sys.stderr

@@ -121,6 +121,10 @@ MappedFile::MappedFile(const fs::path& path) {
   void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
   if (data == MAP_FAILED) fail_on_file("map", path);
   bytes_ = {static_cast<const uint8_t*>(data), size};
+#ifdef MADV_HUGEPAGE
+  // A token touches half a million small pages. File systems that cache in huge ones spare it those table walks.
+  advise_pages(bytes_, MADV_HUGEPAGE);
+#endif
 }
 
 MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}

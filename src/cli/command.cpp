@@ -69,6 +69,9 @@ int parse_and_run(int argc, const char* const* argv) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
+    if (chosen.empty() && argc > 1 && argv[1][0] != '-') {
+      fail(ErrorKind::kUsage, "there is no command '{}'; see 'bitsmith --help'", argv[1]);
+    }
     fail(ErrorKind::kUsage, "{}; see 'bitsmith {}--help'", error.what(),
          chosen.empty() ? "" : chosen.front()->get_name() + " ");
   }

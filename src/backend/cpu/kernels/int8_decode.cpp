@@ -150,6 +150,18 @@ __attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t fi
   }
 }
 
+// The first rows, which no earlier row has asked for. An expert is only some ten microseconds of work.
+void request_start(const ProductBlock& block) {
+  const KernelWeight& weight = *block.weight;
+  for (int64_t offset = 0; offset < kScalePrefetchBytes; offset += 64) {
+    __builtin_prefetch(weight.scales + block.first * weight.scale_row_bytes + offset);
+    __builtin_prefetch(weight.biases + block.first * weight.scale_row_bytes + offset);
+  }
+  for (int64_t offset = 0; offset < kQuads * weight.row_bytes + kCodePrefetchBytes; offset += 64) {
+    __builtin_prefetch(weight.values + block.first * weight.row_bytes + offset);
+  }
+}
+
 template <class Form>
 void multiply_streaming(const ProductBlock& block) {
   // With more tokens than one pass takes, a few rows at a time stay in the first cache for all passes.
@@ -167,6 +179,7 @@ void multiply_streaming(const ProductBlock& block) {
 }  // namespace
 
 void int8_decode(const ProductBlock& block) {
+  request_start(block);
   with_bits(block.weight->bits, [&](auto bits) {
     constexpr int kBits = decltype(bits)::value;
     if (block.layout.group == 32) return multiply_streaming<GroupForm<kBits, 2>>(block);
