@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(bitsmith VERSION 0.1.0 LANGUAGES CXX)
 
 option(BITSMITH_TESTS "Build the tests" OFF)
+option(BITSMITH_PYTHON "Build the Python package, in python/ under the build folder" OFF)
 option(BITSMITH_WERROR "Treat warnings as errors" OFF)
 set(BITSMITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -31,6 +32,9 @@ add_executable(bitsmith src/main.cpp)
 target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
 install(TARGETS bitsmith)
 
+if(BITSMITH_PYTHON)
+  add_subdirectory(python)
+endif()
 if(BITSMITH_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "cli/generation_flags.h"
 #include "hub/hub.h"
+#include "text/chat_template.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
 
@@ -11,29 +14,51 @@ namespace bitsmith {
 
 namespace {
 
+std::string read_text_to_tokenize(const std::string& file) {
+  std::string text = read_file(file == "-" ? "/dev/stdin" : file, kMaxEncodeBytes);
+  if (!is_valid_utf8(text)) {
+    fail(ErrorKind::kInput, "{} is not UTF-8 at byte {}; save it as UTF-8", file, valid_utf8_prefix(text));
+  }
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+std::string render_chat_file(const fs::path& folder, const std::string& file) {
+  const std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder);
+  if (!chat_template) fail(ErrorKind::kInput, "{} has no chat template; use --file", folder.string());
+  Json chat = parse_json(read_text_to_tokenize(file), file);
+  if (!chat.is_object()) return chat_template->render(chat);
+  const Json tools = std::move(chat["tools"]), variables = std::move(chat["chat_template_kwargs"]);
+  const ChatOptions options = {&tools, &variables, chat["add_generation_prompt"] != false,
+                               chat["continue_final_message"] == true};
+  return chat_template->render(chat["messages"], options);
+}
+
 class TokenizeCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
     return {model_argument(model_),
-            {.names = "--file", .target = &file_, .help = "UTF-8 text; - reads standard input", .required = true},
+            {.names = "--file", .target = &file_, .help = "UTF-8 text; - reads standard input"},
+            {"--chat", &chat_, "JSON: a list of messages, or an object with messages, tools and chat_template_kwargs"},
+            {"--text", &print_text_, "Print the text, not its ids: with --chat, the prompt"},
             {"--add-special-tokens", &add_special_, "Add what the tokenizer puts around a text, such as a begin token"},
             {.names = "--json", .target = &json_, .hidden = true}};
   }
 
   void run(Backend&) override {
-    const std::string contents = read_file(file_ == "-" ? "/dev/stdin" : file_, kMaxEncodeBytes);
-    if (!is_valid_utf8(contents)) {
-      fail(ErrorKind::kInput, "{} is not UTF-8 at byte {}; save it as UTF-8", file_, valid_utf8_prefix(contents));
-    }
-    const auto text = std::string_view(contents).substr(contents.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-    const Tokenizer tokenizer = Tokenizer::load(ModelHeaders(model_).folder());
+    if (file_.empty() == chat_.empty()) fail(ErrorKind::kUsage, "give either --file or --chat");
+    const ModelHeaders model(model_);
+    const std::string text = chat_.empty() ? read_text_to_tokenize(file_) : render_chat_file(model.folder(), chat_);
+    if (print_text_) return print_result(json_ ? dump_json(text) + "\n" : text);
+    const Tokenizer tokenizer = Tokenizer::load(model.folder());
     const std::vector<Token> tokens = tokenizer.encode(text, add_special_ ? AddSpecial::kYes : AddSpecial::kNo);
     print_result(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
   }
 
  private:
-  std::string model_, file_;
-  bool add_special_ = false, json_ = false;  // the output is JSON either way
+  std::string model_, file_, chat_;
+  bool print_text_ = false;
+  bool add_special_ = false, json_ = false;  // ids are JSON either way
 };
 
 const RegisterCommand<TokenizeCommand> kTokenizeCommand("tokenize", "Print a text's token ids as a JSON array",

@@ -173,13 +173,15 @@ class ExpressionParser {
 
   void arguments(Node& call) {
     for (bool first = true; more_before(")", first); first = false) {
-      if (peek().kind != Lex::kName || !sees({"="}, 1)) {
+      if (accept("**")) {
+        adopt(call, above(expression(), kSpread));
+      } else if (peek().kind == Lex::kName && sees({"="}, 1)) {
+        const std::string& name = expect_name();
+        expect("=");
+        adopt(call, above(expression(), kNamed, name));
+      } else {
         adopt(call, expression());
-        continue;
       }
-      const std::string& name = expect_name();
-      expect("=");
-      adopt(call, above(expression(), kNamed, name));
     }
   }
 

@@ -34,6 +34,7 @@ struct Node {
     kFilter,    // value, arguments
     kTest,      // value, arguments
     kNamed,     // the value of a named argument
+    kSpread,    // a mapping, whose members are named arguments
     kNot,       // operand
     kAnd,       // left, right
     kOr,        // left, right

@@ -200,6 +200,9 @@ class Renderer {
       const Node& child = node.children[i];
       if (child.kind == kNamed) {
         arguments.named.emplace_back(Value::string(child.name), evaluate(child.children[0]));
+      } else if (child.kind == kSpread) {
+        const Value mapping = evaluate(child.children[0]);
+        for (const auto& [key, value] : mapping.as_members()) set_member(arguments.named, key, value);
       } else {
         arguments.positional.push_back(evaluate(child));
       }

@@ -1,0 +1,24 @@
+"""Quantize models into stock MLX checkpoints, judge them and run them, through mlx-lm's functions."""
+
+from . import _core
+from ._jobs import convert, evaluate, quantize
+from .generate import GenerationResponse, generate, stream_generate
+from .sample_utils import make_logits_processors, make_sampler
+from .tokenizer_utils import Tokenizer
+from .utils import Model, load
+
+__version__: str = _core.version
+__all__ = [
+    "GenerationResponse",
+    "Model",
+    "Tokenizer",
+    "__version__",
+    "convert",
+    "evaluate",
+    "generate",
+    "load",
+    "make_logits_processors",
+    "make_sampler",
+    "quantize",
+    "stream_generate",
+]

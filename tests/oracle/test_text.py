@@ -1,0 +1,242 @@
+"""Token ids against the tokenizers library, and prompts against transformers."""
+
+import importlib.util
+import json
+import random
+from pathlib import Path
+
+import bitsmith
+import pytest
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+
+PROSE = (Path(__file__).parent / "prose.txt").read_text(encoding="utf-8")
+FRAGMENTS = [
+    *["हिन्दी", "น้ำ", "e\u0301", "é", "q\u0307\u0323", "한국어", "\u1112\u1161\u11ab", "日本語", "Привет", "مرحبا", "ﬁ"],
+    *[
+        "😀",
+        "👨‍👩‍👧",
+        "1234567",
+        "3.14",
+        "٣٤",
+        "½",
+        "I'M",
+        "they'll",
+        "'ſ",
+        "don’t",
+        "the",
+        "model",
+        "x_y",
+        "(a+b)!?",
+        "$",
+    ],
+    *[
+        " ",
+        " ",
+        " ",
+        "  ",
+        "\n",
+        "\r\n",
+        "\n\n",
+        "\t",
+        "\xa0",
+        "\x85",
+        "\u180e",
+        "\u3000",
+        "\x1c",
+        "\x00",
+        "\ufffd",
+        "▁",
+    ],
+    *["<s>", "</s>", "<|im_start|>", "<|im_", "<think>", "<think>>", "<left>", "<right>", "word", "<0x41>"],
+]
+QWEN3_5 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2 = QWEN3_5.replace(r"\p{M}", "")
+LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+
+
+def split_then_bytes(pattern, behavior="isolated", invert=False):
+    return pre.Sequence([pre.Split(Regex(pattern), behavior, invert), pre.ByteLevel(False, use_regex=False)])
+
+
+BYTE_LEVEL = {
+    "qwen3_5": (normalizers.NFC(), split_then_bytes(QWEN3_5)),
+    "qwen2": (normalizers.NFC(), split_then_bytes(QWEN2)),
+    "llama3": (None, split_then_bytes(LLAMA3)),
+    "gpt2": (normalizers.NFKD(), pre.ByteLevel(add_prefix_space=True)),
+    "digits": (normalizers.NFKC(), pre.Sequence([pre.Punctuation("contiguous"), pre.Digits(), pre.ByteLevel(False)])),
+    "inverted": (normalizers.NFD(), split_then_bytes(QWEN2, "removed", invert=True)),
+    "previous": (None, split_then_bytes(r"\s", "merged_with_previous")),
+    "next": (None, split_then_bytes(r"e*", "merged_with_next")),
+}
+SENTENCEPIECE = {
+    "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None),
+    "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False)),
+    "metaspace": (None, pre.Metaspace(prepend_scheme="always", split=True)),
+}
+
+
+def random_texts(count):
+    generator = random.Random(1)
+    return ["".join(generator.choices(FRAGMENTS, k=generator.randrange(12))) for _ in range(count)]
+
+
+def train(style):
+    if style in BYTE_LEVEL:
+        tokenizer = Tokenizer(models.BPE(ignore_merges=style == "llama3"))
+        options = {"initial_alphabet": pre.ByteLevel.alphabet()}
+        tokenizer.decoder = decoders.ByteLevel()
+    else:
+        tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=style != "metaspace"))
+        options = {"limit_alphabet": 50, "special_tokens": ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]}
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        tokenizer.decoder = decoders.Metaspace() if style == "metaspace" else decoders.Sequence(steps)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = (BYTE_LEVEL | SENTENCEPIECE)[style]
+    trainer = trainers.BpeTrainer(vocab_size=1200, show_progress=False, **options)
+    tokenizer.train_from_iterator(PROSE.splitlines() + random_texts(300), trainer)
+
+    tokenizer = Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []}))
+    tokenizer.add_special_tokens(["<s>", "</s>", "<|im_start|>"])
+    tokenizer.add_tokens(["<think>", AddedToken("<think>>", normalized=False)])
+    for text, flag in (("<left>", "lstrip"), ("<right>", "rstrip"), ("word", "single_word")):
+        tokenizer.add_tokens([AddedToken(text, normalized=False, **{flag: True})])
+    frame = [(name, tokenizer.token_to_id(name)) for name in ("<s>", "</s>")]
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=frame)
+    return tokenizer
+
+
+def assert_same_tokens(folder):
+    theirs, ours = Tokenizer.from_file(str(folder / "tokenizer.json")), bitsmith.Tokenizer(folder)
+    for text in [PROSE, *FRAGMENTS, *random_texts(2000)]:
+        for flag in (False, True):
+            ids = theirs.encode(text, add_special_tokens=flag).ids
+            assert ours.encode(text, add_special_tokens=flag) == ids, repr(text)
+            assert ours.decode(ids, skip_special_tokens=flag) == theirs.decode(ids, skip_special_tokens=flag)
+
+
+@pytest.mark.parametrize("style", BYTE_LEVEL | SENTENCEPIECE)
+def test_tokens_match_the_tokenizers_library(style, tmp_path):
+    train(style).save(str(tmp_path / "tokenizer.json"))
+    assert_same_tokens(tmp_path)
+
+
+def test_tokens_of_a_real_model(real_model, run):
+    assert_same_tokens(real_model)
+    expected = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(PROSE).ids
+    assert json.loads(run("tokenize", "--model", real_model, "--file", "-", input=PROSE).stdout) == expected
+
+
+# The trl package ships the templates of released models.
+TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "z": {"type": "string", "description": 'a <b>/é</b> "it\'s"\n', "enum": ["x", "y"]},
+        "a": {"type": "array", "description": "😀", "items": {"type": "number", "minimum": 1e-7}, "default": None},
+    },
+    "required": ["z"],
+}
+TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": PARAMETERS}}]
+ARGUMENTS = {"z": "  two\nlines ", "a": [1, 2.0, {"k": None}], "flag": True}
+CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "look", "arguments": ARGUMENTS}}
+SYSTEM, USER = {"role": "system", "content": " Be brief.\u3000"}, {"role": "user", "content": "Hi, é 😀\n"}
+ANSWER = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nHello. "}
+CALLING = {"role": "assistant", "content": "", "reasoning_content": "Look it up.", "tool_calls": [CALL]}
+RESULT = {"role": "tool", "name": "look", "tool_call_id": "abcdefghi", "content": '{"found": 1}'}
+CHATS = [
+    ([USER], {"add_generation_prompt": True, "enable_thinking": True}),
+    ([SYSTEM, USER, ANSWER, USER], {"add_generation_prompt": True, "enable_thinking": False}),
+    ([USER, ANSWER, USER, ANSWER], {"preserve_thinking": True}),
+    ([USER, {"role": "assistant", "content": "Well, "}], {"continue_final_message": True}),
+    ([SYSTEM, USER, CALLING, RESULT], {"tools": TOOLS, "add_generation_prompt": True}),
+    ([USER, CALLING | {"content": "Wait.", "tool_calls": [CALL, CALL]}, RESULT, RESULT, ANSWER], {"tools": TOOLS}),
+    ([USER, SYSTEM], {}),
+]
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    from transformers import PreTrainedTokenizerFast
+
+    folder = tmp_path_factory.mktemp("text")
+    theirs = PreTrainedTokenizerFast(tokenizer_object=train("qwen3_5"), bos_token="<s>", eos_token="</s>")
+    theirs.save_pretrained(folder)
+    return theirs, bitsmith.Tokenizer(folder), folder
+
+
+def rendered(tokenizer, source, messages, options, errors):
+    try:
+        options = {"enable_thinking": True} | options
+        return tokenizer.apply_chat_template(messages, chat_template=source, tokenize=False, **options)
+    except errors:
+        return None
+
+
+def test_prompts_match_transformers_on_released_templates(both, figure):
+    theirs, ours, _ = both
+    paths = [
+        path for path in sorted(TEMPLATES.glob("*.jinja")) if "training" not in path.name or "qwen3_6" in path.name
+    ]
+    assert TEMPLATES / "qwen3_6.jinja" in paths
+    different, prompts = [], 0
+    for path in paths:
+        source = path.read_text(encoding="utf-8")
+        for index, (messages, options) in enumerate(CHATS):
+            expected = rendered(theirs, source, messages, options, Exception)
+            prompts += expected is not None
+            if rendered(ours, source, messages, options, ValueError) != expected:
+                different.append((path.name, index))
+    assert not different
+    assert figure("prompts equal to transformers'", prompts) > 4 * figure("chat templates compared", len(paths))
+
+
+SNIPPETS = [
+    "a\n  {% if true %}\n b\r\n  {%+ endif +%}\n c {#- x #}\n\t{# y -#}  d {{- ' e ' -}} f\n {{ 1 }}\n\n",
+    r"""{{ 'a' "b" '\n\x41\u00e9\101\'' }}{{ ["it's", 'a"b', '\'"\t\x00é\xa0'] }}{{ (1,) }}{{ {'a': {1: none}} }}""",
+    "{{ [7 // -2, -7 % 3, 2 ** 10, 7 / 2, 1e16, 1e-5, 0.1 + 0.2, 2.0, -1 ** 2, 1 + 2 * 3, 'a' ~ 1 * 2, true + 1] }}",
+    "{{ [1 < 2 < 2, not 1 == 2, 0 or 'x', 1 and [], 'b' not in 'abc', [1, 2] < [1, 3], x is not defined, 1 if 0] }}",
+    "{% set s = 'héllo' %}{{ [s[1], s[-2:], s[::-2], s[9:], s[3:1], s|length, [1, 2, 3][-9:2], s[7] is defined] }}",
+    "{% set s = ' a  b,c ' %}{{ [s.split(), s.split(' ', 2), s.split(none, 1), s.strip(' c'), s.title()] }}",
+    "{% set n = 1 %}{% for i in range(5, 0, -1) if i is odd %}{% set n = n + i %}{{ n }}{{ loop.revindex }}"
+    "{% if i == 3 %}{% break %}{% endif %}{% endfor %}{{ n }}{% for i in [] %}{% else %}none{% endfor %}",
+    "{% macro f(n, tail='!') %}{{ f(n - 1, tail=tail) if n else tail }}{{ n }}{% endmacro %}{{ f(3) }}{{ f(0, '?') }}",
+    "{% set v = {'b': [1, {}], 'a': 'é😀\\x7f'} %}{{ v|tojson(indent=2) }}{{ v|tojson(true, sort_keys=true) }}",
+    "{% set v = ['b', 'A', 'a'] %}{{ [v|sort, v|unique|list, v|max, v|reverse|list, v|map('upper')|join('-')] }}",
+    "{{ ['3.7'|int, 'x'|int(5), '2'|float, none|default(1), none|default(1, true), -2|abs, 'a\\n\\nb'|indent(2)] }}",
+    "{% set a, b = 1, 2 %}{% set c %}{{ a }} {{ b }}{% endset %}{{ c|replace(' ', '_') }}{{ dict(a=1).get('b', c) }}",
+]
+
+
+@pytest.mark.parametrize("source", SNIPPETS)
+def test_jinja_matches(both, source):
+    theirs, ours, _ = both
+    assert rendered(ours, source, [USER], {}, ()) == rendered(theirs, source, [USER], {}, ())
+
+
+def test_a_chat_as_clients_send_it(both, run, tmp_path):
+    theirs, _, folder = both
+    source = (TEMPLATES / "qwen3_6.jinja").read_text(encoding="utf-8")
+    (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf" + source.replace("\n", "\r\n").encode())
+    (tmp_path / "tokenizer.json").write_bytes((folder / "tokenizer.json").read_bytes())
+    sent = [
+        {"role": "developer", "content": "One."},
+        {"role": "system", "content": [{"type": "text", "text": "Two."}]},
+        USER | {"tool_calls": None},
+        CALLING | {"content": None, "tool_calls": [{"function": {"name": "look", "arguments": json.dumps(ARGUMENTS)}}]},
+        RESULT,
+    ]
+    meant = [{"role": "system", "content": "One.\n\nTwo."}, USER, CALLING, RESULT]
+    prompt = rendered(
+        theirs, source, meant, {"tools": TOOLS, "add_generation_prompt": True, "enable_thinking": False}, ()
+    )
+    assert prompt.endswith("<think>\n\n</think>\n\n")
+
+    request = json.dumps({"messages": sent, "tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}})
+    command = ("tokenize", "--model", tmp_path, "--chat", "-")
+    assert run(*command, "--text", input=request).stdout == prompt
+    assert json.loads(run(*command, input=request).stdout) == theirs.encode(prompt, add_special_tokens=False)
+    refused = run(*command, input=json.dumps([USER, SYSTEM]), status=1)
+    assert "System message must be at the beginning" in refused.stderr

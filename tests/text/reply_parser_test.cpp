@@ -1,0 +1,125 @@
+#include "text/reply_parser.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+namespace bitsmith {
+namespace {
+
+constexpr ReplyFormat kThinkingXml = {ToolSyntax::kXml, true, true}, kPlainXml = {ToolSyntax::kXml};
+constexpr ReplyFormat kQwen3Reply = {ToolSyntax::kTaggedJson, true}, kLlamaReply = {ToolSyntax::kBareJson};
+
+const Json& offered_tools() {
+  static const Json tools = parse_json(R"([{"type": "function", "function": {"name": "f", "parameters": {"properties": {
+      "int": {"type": "integer"}, "text": {"type": "string"}, "flag": {"type": "boolean"}, "list": {"type": "array"},
+      "any": {"anyOf": [{"type": "integer"}, {"type": "null"}]}, "pick": {"enum": ["1", "2"]},
+      "ref": {"$ref": "#/$defs/n"}, "cycle": {"$ref": "#/$defs/c"}},
+      "$defs": {"n": {"type": "integer"}, "c": {"$ref": "#/$defs/c"}}}}}])",
+                                       "test");
+  return tools;
+}
+
+// As reasoning|content|call|call...
+std::string split_reply(const ReplyFormat& format, std::string_view text, size_t piece = 1 << 20) {
+  ReplyParser parser(format, &offered_tools());
+  Reply reply;
+  for (size_t start = 0; start < text.size(); start += piece) reply.append(parser.add(text.substr(start, piece)));
+  reply.append(parser.finish());
+  std::string parts = reply.reasoning + "|" + reply.content;
+  for (const ToolCall& call : reply.tool_calls) parts += "|" + call.name + call.arguments;
+  return parts;
+}
+
+std::string xml_call(const std::string& key, const std::string& value) {
+  return "<tool_call>\n<function=f>\n<parameter=" + key + ">\n" + value + "\n</parameter>\n</function>\n</tool_call>";
+}
+
+TEST(ReplyParser, DetectsTheFormat) {
+  const std::string_view source = "<think> <tool_call> <function=";
+  EXPECT_TRUE(detect_reply_format(source, "a\n<think>\n").starts_in_reasoning);
+  EXPECT_FALSE(detect_reply_format(source, "<think>\n\n</think>\n\n").has_reasoning);
+  EXPECT_EQ(detect_reply_format(source, "").tool_syntax, ToolSyntax::kXml);
+  EXPECT_EQ(detect_reply_format("<tool_call>", "").tool_syntax, ToolSyntax::kTaggedJson);
+  EXPECT_EQ(detect_reply_format("<|start_header_id|> tool_calls", "").tool_syntax, ToolSyntax::kBareJson);
+}
+
+TEST(ReplyParser, SplitsReasoningFromContent) {
+  EXPECT_EQ(split_reply(kThinkingXml, "a < b\n</think>\n\n  c <think>\n"), "a < b|  c <think>\n");
+  EXPECT_EQ(split_reply(kThinkingXml, "cut </thi"), "cut </thi|");
+  EXPECT_EQ(split_reply(kQwen3Reply, "<think>\na\n</think>\n\nb"), "a|b");
+  EXPECT_EQ(split_reply(kQwen3Reply, "\n<b>"), "|\n<b>");
+}
+
+TEST(ReplyParser, TypesValuesByTheSchema) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"int", "10", "10"},
+      {"any", "10", "10"},
+      {"ref", "10.0", "10"},
+      {"text", "10", "\"10\""},
+      {"pick", "1", "\"1\""},
+      {"int", "3.1-beta", "\"3.1-beta\""},
+      {"flag", "True", "true"},
+      {"any", "None", "null"},
+      {"list", "[1, \"a\"]", "[1,\"a\"]"},
+      {"cycle", "1", "1"},
+      {"unknown", "1", "\"1\""},
+      {"text", "    a\n", R"("    a\n")"},
+      {"text", "null", "\"null\""},
+      {"text", "</parameter>x</tool_call>", "\"</parameter>x</tool_call>\""}};
+  for (const auto& [key, text, json] : cases) {
+    EXPECT_EQ(split_reply(kPlainXml, xml_call(key, text)), "||f{\"" + key + "\":" + json + "}");
+  }
+}
+
+TEST(ReplyParser, ACutCallIsNeverOffered) {
+  const std::string call = xml_call("int", "1");
+  for (size_t size = 0; size < call.size(); ++size) {
+    EXPECT_EQ(split_reply(kPlainXml, call.substr(0, size)), "|" + call.substr(0, size));
+  }
+}
+
+TEST(ReplyParser, ACallInAThinkBlockCountsOnlyIfTheTurnEndsThere) {
+  const std::string call = xml_call("int", "1");
+  EXPECT_EQ(split_reply(kThinkingXml, "a\n" + call + "\n" + call + "\n"), R"(a||f{"int":1}|f{"int":1})");
+  EXPECT_EQ(split_reply(kThinkingXml, "a " + call + "\n</think>b"), "a " + call + "|b");
+  EXPECT_EQ(split_reply(kThinkingXml, "a</think>\n\nb\n\n" + call), R"(a|b|f{"int":1})");
+}
+
+TEST(ReplyParser, ReadsJsonCalls) {
+  const auto tagged = [](const std::string& json) {
+    return split_reply(kQwen3Reply, "<tool_call>" + json + "</tool_call>");
+  };
+  EXPECT_EQ(tagged(R"( {"name": "f", "arguments": {"a": "\"</tool_call>"}} )"), R"(||f{"a":"\"</tool_call>"})");
+  EXPECT_EQ(tagged("{x}"), "|<tool_call>{x}</tool_call>");
+  EXPECT_EQ(split_reply(kLlamaReply, R"(<|python_tag|>{"name": "f", "parameters": {"a": "}"}}; {"name": "f"})"),
+            R"(||f{"a":"}"}|f{})");
+  EXPECT_EQ(split_reply(kLlamaReply, R"({"name": "Ada"})"), R"(|{"name": "Ada"})");
+}
+
+TEST(ReplyParser, TextIsNotHeldLongerThanNeeded) {
+  EXPECT_EQ(ReplyParser(kThinkingXml, &offered_tools()).add("use <tool_call> here <").reasoning,
+            "use <tool_call> here");
+  EXPECT_EQ(ReplyParser(kLlamaReply, &offered_tools()).add(R"({"age": 3)").content, R"({"age": 3)");
+  EXPECT_EQ(ReplyParser(kPlainXml).add(xml_call("int", "1")).content, xml_call("int", "1"));
+}
+
+TEST(ReplyParser, CutsDoNotMatterAndNoTextIsLost) {
+  const std::vector<std::string> parts = {
+      "<think>", "</think>", "<tool_call>", "</tool_call>",    "<function=f>",  "</function>", "<",
+      "\n",      " ",        "Z",           R"({"name":"f"})", "<|python_tag|>"};
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 500; ++trial) {
+    std::string text;
+    for (int i = 0; i < trial % 12; ++i) text += parts[random() % parts.size()];
+    for (const ReplyFormat& format : {kThinkingXml, kPlainXml, kQwen3Reply, kLlamaReply}) {
+      const std::string whole = split_reply(format, text);
+      ASSERT_EQ(split_reply(format, text, 1 + trial % 5), whole) << text;
+      ASSERT_EQ(std::ranges::count(whole, 'Z'), std::ranges::count(text, 'Z')) << text;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace bitsmith
