@@ -1,0 +1,65 @@
+"""Times calibration on synthetic FP8 layers of the flagship's shapes, and reads its peak memory.
+
+The defaults need about 16 GB of disk. A layer's time runs from one saved state to the next, so the first layer's
+includes reading the text and quantizing the embedding.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def finished_layers(folder: Path) -> int:
+    try:
+        return max(int(json.loads(path.read_text())["finished_layers"]) for path in folder.rglob("calibration.json"))
+    except (OSError, ValueError):
+        return 0
+
+
+def time_layers(command: list[str], folder: Path) -> None:
+    start = last = time.monotonic()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    finished = 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        time.sleep(1)
+        if (layers := finished_layers(folder)) > finished:
+            print(f"layer {layers}: {(time.monotonic() - last) / 60:.1f} minutes", flush=True)
+            finished, last = layers, time.monotonic()
+    if ended[1] != 0:
+        sys.exit("the run failed")
+    usage = ended[2]
+    print(f"in all: {(time.monotonic() - start) / 60:.1f} minutes, {usage.ru_utime + usage.ru_stime:.0f} CPU seconds")
+    print(f"peak memory: {usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, required=True, help="where to make a temporary folder")
+    parser.add_argument("--config", type=Path, default=ROOT / "bench" / "flagship.json")
+    parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--tokens", type=int, default=262144)
+    parser.add_argument("--program", type=Path, default=ROOT / "build" / "bitsmith")
+    options, quantize_flags = parser.parse_known_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory(dir=options.work) as name:
+        folder = Path(name)
+        synth = ["synth", options.config, "-o", folder / "source", "--format", "fp8", "--layers", options.layers]
+        subprocess.run([str(word) for word in (options.program, *synth)], check=True, stdout=subprocess.DEVNULL)
+        # The synthetic tokenizer has one token for each byte.
+        (folder / "text.txt").write_bytes(bytes(random.Random(0).choices(range(32, 127), k=options.tokens)))
+        quantize = ["quantize", folder / "source", "-o", folder / "out", "--calibration", folder / "text.txt"]
+        quantize += ["--calibration-tokens", options.tokens, *quantize_flags]
+        time_layers([str(word) for word in (options.program, *quantize)], folder)
+
+
+if __name__ == "__main__":
+    main()

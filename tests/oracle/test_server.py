@@ -1,0 +1,311 @@
+"""The server, end to end through OpenAI's own client."""
+
+import json
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+import torch
+import transformers
+from served_models import script_start, serving, with_template, write_scripted_model
+
+HELLO = [{"role": "user", "content": "Hello"}]
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+PROPERTIES = {
+    "count": {"type": "integer"},
+    "label": {"type": "string"},
+    "maybe": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    "linked": {"$ref": "#/$defs/whole"},
+    "version": {"type": "number"},
+    "code": {"type": "string"},
+}
+SCHEMA = {"type": "object", "properties": PROPERTIES, "$defs": {"whole": {"type": "integer"}}}
+TOOLS = [{"type": "function", "function": {"name": "save", "description": "a <b> / é", "parameters": SCHEMA}}]
+ARGUMENTS = {"count": 10, "label": "10", "maybe": 10, "linked": 10, "version": "3.1-beta", "code": "    pass\n"}
+
+# The client marks the completions endpoint so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@pytest.fixture(scope="module")
+def scripted_model(tmp_path_factory):
+    return write_scripted_model(tmp_path_factory.mktemp("served") / "scripted", "qwen3_6")
+
+
+@pytest.fixture(scope="module")
+def scripted(program, scripted_model):
+    with serving(program, scripted_model) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def hybrid_model(run, tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    run("quantize", with_template(tiny_model("qwen3_5_moe"), folder / "source", "qwen3_6"), "-o", folder / "hybrid")
+    return folder / "hybrid"
+
+
+@pytest.fixture(scope="module")
+def hybrid(program, hybrid_model):
+    with serving(program, hybrid_model) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def uncached(program, hybrid_model):
+    with serving(program, hybrid_model, "--prompt-cache-bytes", 0) as client:
+        yield client
+
+
+def chat(client, stream=False, messages=HELLO, **options):
+    """The whole completion. A stream is put together by the client library's own accumulator."""
+    if not stream:
+        return client.chat.completions.create(model="any", messages=messages, **options)
+    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    options |= {"stream": True, "stream_options": {"include_usage": True}}
+    for chunk in client.chat.completions.create(model="any", messages=messages, **options):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot
+
+
+def play(client, script, stream=False, extra_body=NO_THINKING, **options):
+    return chat(client, stream, logit_bias=script_start(script), extra_body=extra_body, **options).choices[0]
+
+
+def trace(completion):
+    """Log-probabilities show a difference that the tokens alone might hide."""
+    return [(entry.token, entry.logprob) for entry in completion.choices[0].logprobs.content]
+
+
+def metric(client, name):
+    with urllib.request.urlopen(str(client.base_url.join("/metrics"))) as response:
+        lines = response.read().decode().splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"bitsmith_{name} "))
+
+
+def wait_for(client, name, value):
+    deadline = time.monotonic() + 30
+    while metric(client, name) != value:
+        assert time.monotonic() < deadline, f"{name} never became {value}"
+        time.sleep(0.01)
+
+
+@both_ways
+def test_either_end_token_stops_unprinted_and_padding_is_never_sampled(scripted, stream):
+    for script, text in (("count", "one two three"), ("emoji", "smile 😀 done")):
+        choice = play(scripted, script, stream)
+        assert (choice.message.content, choice.finish_reason) == (text, "stop")
+
+
+@both_ways
+def test_a_limit_inside_a_character(scripted, stream):
+    choice = play(scripted, "emoji", stream, max_tokens=2, logprobs=True)
+    assert (choice.message.content, choice.finish_reason) == ("smile \ufffd", "length")
+    assert choice.logprobs.content[1].bytes == [0xF0, 0x9F]
+
+
+@both_ways
+def test_a_stop_string_across_tokens(scripted, stream):
+    choice = play(scripted, "count", stream, stop=["ne tw"])
+    assert (choice.message.content, choice.finish_reason) == ("o", "stop")
+
+
+@both_ways
+def test_thinking_has_its_own_field(scripted, stream):
+    completion = chat(scripted, stream)
+    message = completion.choices[0].message
+    assert (message.reasoning, message.content) == ("Let me ponder some more.", "Forty-two.")
+    assert completion.usage.completion_tokens_details.reasoning_tokens == 5
+    cut = chat(scripted, stream, max_tokens=2).choices[0]
+    assert (cut.message.reasoning, cut.message.content, cut.finish_reason) == ("Let me ponder", "", "length")
+    plain = play(scripted, "count", stream, extra_body={}, reasoning_effort="none").message
+    assert plain.content == "one two three"
+    assert not hasattr(plain, "reasoning")
+
+
+@both_ways
+def test_the_limit_on_thinking_closes_the_block(scripted, stream):
+    message = chat(scripted, stream, max_tokens=7, extra_body={"max_thinking_tokens": 2}).choices[0].message
+    assert (message.reasoning, message.content) == ("Let me ponder", "Let me")
+
+
+@both_ways
+@pytest.mark.parametrize("extra_body", [NO_THINKING, {}], ids=["after thinking", "block still open"])
+def test_a_tool_call_is_typed_by_its_schema(scripted, stream, extra_body):
+    choice = play(scripted, "xml", stream, extra_body, tools=TOOLS)
+    (call,) = choice.message.tool_calls
+    assert (choice.finish_reason, call.function.name) == ("tool_calls", "save")
+    assert json.loads(call.function.arguments) == ARGUMENTS
+
+
+@both_ways
+def test_half_a_tool_call_is_not_offered(scripted, stream):
+    choice = play(scripted, "xml", stream, tools=TOOLS, max_tokens=4)
+    assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
+
+
+@pytest.mark.parametrize(("template", "script"), [("qwen3", "tagged"), ("llama3_1", "bare")])
+def test_tool_calls_of_other_families(program, tmp_path, template, script):
+    with serving(program, write_scripted_model(tmp_path / "model", template)) as client:
+        for stream in (False, True):
+            choice = play(client, script, stream, tools=TOOLS)
+            (call,) = choice.message.tool_calls
+            assert (choice.finish_reason, json.loads(call.function.arguments)) == ("tool_calls", {"count": 10})
+        assert play(client, script, tools=TOOLS, tool_choice="none").message.tool_calls is None
+
+
+def test_the_order_of_a_stream_with_tools_and_usage(scripted):
+    options = {"tools": TOOLS, "logit_bias": script_start("count"), "extra_body": NO_THINKING}
+    with scripted.chat.completions.with_streaming_response.create(
+        model="any", messages=HELLO, stream=True, stream_options={"include_usage": True}, **options
+    ) as response:
+        *events, done = [line.removeprefix("data: ") for line in response.iter_lines() if line]
+    *chunks, usage = map(json.loads, events)
+    assert [chunk["choices"][0]["delta"].get("content") for chunk in chunks] == ["", "one", " two", " three", None]
+    assert [chunk["choices"][0]["finish_reason"] for chunk in chunks] == [None] * 4 + ["stop"]
+    assert (usage["choices"], usage["usage"]["completion_tokens"], done) == ([], 4, "[DONE]")
+
+
+def test_completions_streamed_and_not(scripted):
+    options = {"model": "any", "prompt": "Count", "logit_bias": script_start("count"), "logprobs": 2}
+    choice = scripted.completions.create(**options).choices[0]
+    assert (choice.text, choice.logprobs.text_offset) == ("one two three", [0, 3, 7])
+    assert [len(top) for top in choice.logprobs.top_logprobs] == [2, 2, 2]
+    # The client's type lacks the null finish_reason that the chunks of a stream have.
+    lenient = openai.OpenAI(base_url=scripted.base_url, api_key="key")
+    assert "".join(chunk.choices[0].text for chunk in lenient.completions.create(stream=True, **options)) == choice.text
+
+
+def called(arguments, content):
+    call = {"id": "call_1", "type": "function", "function": {"name": "save", "arguments": arguments}}
+    turn = {"role": "assistant", "content": content, "tool_calls": [call]}
+    return [*HELLO, turn, {"role": "tool", "tool_call_id": "call_1", "content": "saved"}]
+
+
+def told(*pairs):
+    return [*({"role": role, "content": content} for role, content in pairs), *HELLO]
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant", "tools", "variables"),
+    [
+        (called('{"a": 2}', None), called({"a": 2}, ""), None, {}),
+        (told(("developer", "Be brief.")), told(("system", "Be brief.")), None, {}),
+        (told(("system", "One."), ("system", "Two.")), told(("system", "One.\n\nTwo.")), None, {}),
+        (HELLO, HELLO, TOOLS, {}),
+        (HELLO, HELLO, None, {"enable_thinking": False}),
+    ],
+    ids=["null content", "developer", "two system messages", "tool schema", "no thinking"],
+)
+def test_the_prompt_is_the_one_that_transformers_renders(hybrid, hybrid_model, sent, meant, tools, variables):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(hybrid_model)
+    text = tokenizer.apply_chat_template(meant, tools, tokenize=False, add_generation_prompt=True, **variables)
+    expected = hybrid.completions.create(model="any", prompt=tokenizer.encode(text), max_tokens=3, logprobs=0)
+    extra = {"chat_template_kwargs": variables}
+    ours = chat(hybrid, messages=sent, tools=tools, max_tokens=3, logprobs=True, extra_body=extra)
+    assert ours.usage.prompt_tokens == expected.usage.prompt_tokens
+    assert [logprob for _, logprob in trace(ours)] == expected.choices[0].logprobs.token_logprobs
+
+
+def test_eight_at_once_get_what_they_get_alone(hybrid, uncached):
+    def ask(client, index):
+        messages = [{"role": "user", "content": f"Question {index}. " * (1 + 9 * index)}]
+        options = {"max_tokens": 90 - 11 * index, "logprobs": True, "extra_body": {"ignore_eos": True}}
+        return trace(chat(client, index % 2 == 1, messages, **options))
+
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda index: ask(hybrid, index), range(8)))
+    assert together == [ask(uncached, index) for index in range(8)]
+
+
+def test_a_seed_repeats_its_text(hybrid):
+    first, again, other = (trace(chat(hybrid, temperature=1, seed=n, max_tokens=12, logprobs=True)) for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_the_second_turn_reuses_the_first_and_equals_a_fresh_server(hybrid, uncached, hybrid_model):
+    messages = [{"role": "user", "content": "A long story. " * 30}]
+    first = chat(hybrid, messages=messages, max_tokens=8)
+    messages += [{"role": "assistant", "reasoning": "Hm.", "content": "Go on."}, *HELLO]
+    second, fresh = (chat(client, messages=messages, max_tokens=8, logprobs=True) for client in (hybrid, uncached))
+    opening = transformers.AutoTokenizer.from_pretrained(hybrid_model).encode("<|im_start|>assistant\n<think>\n")
+    assert second.usage.prompt_tokens_details.cached_tokens == first.usage.prompt_tokens - len(opening)
+    assert fresh.usage.prompt_tokens_details.cached_tokens == 0
+    assert trace(second) == trace(fresh)
+
+
+def test_a_thousand_chats_stay_within_the_cache_limit(program, hybrid_model):
+    with serving(program, hybrid_model, "--prompt-cache-bytes", "2MB") as client:
+        for index in range(1000):
+            chat(client, messages=[{"role": "user", "content": str(index)}], max_tokens=1)
+        assert 1e6 < metric(client, "prefix_cache_bytes") <= 2e6
+
+
+def test_a_client_that_leaves_stops_the_work(scripted):
+    before = metric(scripted, "requests_cancelled_total")
+    with scripted.chat.completions.create(
+        model="any", messages=HELLO, stream=True, extra_body={"ignore_eos": True}
+    ) as stream:
+        next(stream), next(stream)
+    wait_for(scripted, "requests_cancelled_total", before + 1)
+    assert metric(scripted, "requests_running") == 0
+    assert play(scripted, "count").message.content == "one two three"
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": {}}}}, "response_format"),
+        ({"messages": [*HELLO, {"role": "system", "content": "Late."}]}, "System message must be at the beginning"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "image_url"),
+        ({"messages": [{"role": "user", "content": "\x01" * 5000}]}, r"4096 tokens.* 50\d\d tokens"),
+    ],
+    ids=["schema", "template", "image", "context"],
+)
+def test_a_refusal_names_its_cause_and_the_next_request_works(hybrid, stream, options, named):
+    with pytest.raises(openai.BadRequestError, match=named):
+        chat(hybrid, stream, **options)
+    assert chat(hybrid, max_tokens=1).usage.completion_tokens == 1
+
+
+def test_the_key_and_the_model_name(program, scripted_model, hybrid_model):
+    with serving(program, scripted_model, "--api-key", "key") as client:
+        assert [model.id for model in client.models.list()] == [str(scripted_model)]
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="other").models.list()
+        with pytest.raises(openai.NotFoundError, match="cannot load"):
+            client.completions.create(model=str(hybrid_model), prompt="Hello")
+
+
+def test_sigterm_ends_a_running_stream_with_an_error(program, scripted_model):
+    with serving(program, scripted_model) as client:
+        never_ending = {"stream": True, "logit_bias": {"0": 100}, "stop": "!" * 200 + "?"}
+        stream = client.chat.completions.create(model="any", messages=HELLO, **never_ending)
+        next(stream)
+        client.process.terminate()
+        with pytest.raises(openai.APIError, match="shutting down"):
+            list(stream)
+        client.process.wait(timeout=60)
+
+
+def test_a_real_model_answers_as_in_transformers(program, real_model):
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    with serving(program, real_model, "--activations", "float") as client:
+        whole, streamed = (chat(client, way, messages, max_tokens=30, logprobs=True, top_logprobs=3) for way in (0, 1))
+    assert "Paris" in whole.choices[0].message.content
+    assert whole.choices[0].finish_reason == "stop"
+    assert streamed.choices[0].message.content == whole.choices[0].message.content
+    assert streamed.usage.prompt_tokens_details.cached_tokens > 0
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(real_model)
+    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    ids = torch.tensor([tokenizer.encode(prompt + whole.choices[0].message.content)])
+    with torch.no_grad():
+        logits = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)(ids).logits[0]
+    expected = logits[whole.usage.prompt_tokens - 1 : -1].log_softmax(-1).topk(3).values
+    ours = [[top.logprob for top in entry.top_logprobs] for entry in whole.choices[0].logprobs.content]
+    torch.testing.assert_close(torch.tensor(ours), expected, atol=1e-3, rtol=0)
