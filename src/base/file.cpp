@@ -18,7 +18,7 @@ namespace {
 
 [[noreturn]] void fail_on_file(std::string_view action, const fs::path& path) {
   const int cause = errno;
-  const bool full = cause == ENOSPC || cause == EDQUOT;
+  const bool full = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
   fail(ErrorKind::kIo, "cannot {} {}: {}{}", action, path.string(), std::generic_category().message(cause),
        full ? "; free some space or write to another disk" : "");
 }

@@ -84,7 +84,7 @@ INSTANTIATE_TEST_SUITE_P(Each, CalibrateFamily,
 
 TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
   const ModelFiles& source = make(GetParam());
-  const MemorySink model = run(uniform(4), text_);
+  const MemorySink model = run(uniform(4), random_text(32, 32, 1));
   EXPECT_EQ(model.writes.size(), source.tensors().size());
   for (const auto& [key, count] : model.writes) EXPECT_EQ(count, 1);
   EXPECT_LT(held_out_error(model), 0.85 * held_out_error(run(uniform(4, Method::kSearch), text_)));
@@ -175,7 +175,7 @@ TEST_F(Calibrate, ANanWeightIsNamed) {
 
 TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
   const ModelFiles& source = make("llama");
-  write_file(folder_ / "long.txt", std::string(3000, 'a') + std::string(3000, 'b'));
+  write_file(folder_ / "long.txt", std::string(3000, '1') + std::string(3000, '2'));
   write_file(folder_ / "chats.jsonl",
              R"({"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]})");
   const auto text = calibration_text(source, {{folder_ / "long.txt", folder_ / "chats.jsonl"}, 600}, *backend_);
@@ -186,8 +186,8 @@ TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
     return total;
   };
   EXPECT_EQ(count(257), 2);
-  EXPECT_GT(count('a'), 100);
-  EXPECT_GT(count('b'), 100);
+  EXPECT_GT(count('1'), 100);
+  EXPECT_GT(count('2'), 100);
 
   write_file(folder_ / "empty.txt", "");
   EXPECT_THAT(error_of([&] { calibration_text(source, {{folder_ / "empty.txt"}, 0}, *backend_); }),

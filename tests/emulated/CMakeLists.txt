@@ -11,8 +11,6 @@ include(../../cmake/Compiler.cmake)
 include(../../cmake/Modules.cmake)
 find_package(Threads REQUIRED)
 add_compile_definitions(FMT_HEADER_ONLY)
-find_path(eigen Eigen/Core PATH_SUFFIXES eigen3 REQUIRED)
-include_directories(SYSTEM ${eigen})
 
 bitsmith_module(base LIBRARIES Threads::Threads)
 bitsmith_module(format IMPORTS base)

@@ -17,6 +17,12 @@ ROOT = Path(__file__).resolve().parents[2]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps saved measurements out of the user's cache, and earlier runs out of the tests."""
+    os.environ["BITSMITH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def program() -> Path:
     """build/bitsmith, or the program that BITSMITH_PROGRAM names."""

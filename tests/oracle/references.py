@@ -48,6 +48,11 @@ def same_bits(a: mx.array, b: mx.array) -> bool:
     return a.dtype == b.dtype and a.shape == b.shape and mx.array_equal(a.view(mx.uint8), b.view(mx.uint8)).item()
 
 
+def differing(ours: dict[str, mx.array], theirs: dict[str, mx.array]) -> list[str]:
+    assert ours.keys() == theirs.keys()
+    return [name for name in ours if not same_bits(ours[name], theirs[name])]
+
+
 def row_kl(teacher: np.ndarray, student: np.ndarray) -> torch.Tensor:
     """KL(teacher || student) in nats, for each row of logits."""
     assert teacher.shape == student.shape

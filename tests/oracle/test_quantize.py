@@ -10,13 +10,8 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from references import mlx_tensors, same_bits
+from references import differing, mlx_tensors
 from safetensors.torch import load_file
-
-
-def differing(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    return [name for name in ours if not same_bits(ours[name], theirs[name])]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -38,7 +33,7 @@ def test_convert_writes_what_mlx_lm_writes(run, tiny_model, family, tmp_path):
     source = tmp_path / "source"
     original = tiny_model(family, full=family.startswith("qwen3_5"), fused=family == "qwen3_5_moe")
     tiny_models.rewrite(original, source, tiny_models.add_old_config_keys)
-    run("convert", "--hf-path", source, "--mlx-path", tmp_path / "ours", "-q")
+    run("convert", "--hf-path", source, "--mlx-path", tmp_path / "ours", "-q", "--method", "rtn")
     with mx.stream(mx.cpu):
         mlx_lm.convert(str(source), str(tmp_path / "theirs"), quantize=True)
     assert differing(mlx_tensors(tmp_path / "ours"), mlx_tensors(tmp_path / "theirs")) == []

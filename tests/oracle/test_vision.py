@@ -1,0 +1,58 @@
+"""--keep-vision builds, in mlx-vlm (LM Studio's loader) and in mlx-lm."""
+
+import json
+import shutil
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import torch
+import transformers
+from mlx_vlm.utils import load_model
+from references import mean_kl, mlx_logits, our_logits, random_ids
+
+IDS = random_ids(10)
+
+
+@pytest.fixture(scope="module", params=["qwen3_5", "qwen3_5_moe"])
+def source(request, tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vision") / "source"
+    shutil.copytree(tiny_model(request.param, full=True), folder)
+    (folder / "preprocessor_config.json").write_text('{"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2}')
+    return folder
+
+
+@pytest.fixture(scope="module")
+def build(run_json, source):
+    report = run_json("quantize", source, "-o", source.parent / "out", "--keep-vision")
+    assert not report.get("problems")
+    return source.parent / "out"
+
+
+@pytest.fixture(scope="module")
+def in_mlx_vlm(build):
+    model = load_model(build)
+    model.set_dtype(mx.float32)
+    return model
+
+
+def test_both_loaders_give_our_logits(run, build, in_mlx_vlm):
+    ours = our_logits(run, build, IDS)
+    assert mean_kl(mlx_logits(build, IDS), ours) < 1e-5
+    assert mean_kl(np.array(in_mlx_vlm(mx.array([IDS])).logits[0]), ours) < 1e-5
+
+
+def test_the_tower_sees_what_the_sources_sees(source, build, in_mlx_vlm):
+    assert (build / "preprocessor_config.json").read_bytes() == (source / "preprocessor_config.json").read_bytes()
+    assert "vision_config" in json.loads((build / "config.json").read_text())
+    patches, grid = np.random.default_rng(0).standard_normal((16, 3 * 2 * 16 * 16), dtype=np.float32), [[1, 4, 4]]
+    tower = transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32).model.visual
+    with torch.no_grad():
+        expected = tower(torch.tensor(patches), torch.tensor(grid)).pooler_output.numpy()
+    seen = np.array(in_mlx_vlm.vision_tower(mx.array(patches), mx.array(grid))[0])
+    assert np.linalg.norm(seen - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_a_source_without_a_tower_is_refused(run, tiny_model, tmp_path):
+    result = run("quantize", tiny_model("qwen3_5"), "-o", tmp_path / "out", "--keep-vision", status=1)
+    assert "no vision tower" in result.stderr
