@@ -27,6 +27,9 @@ bitsmith_module(workflow IMPORTS plan hub)
 bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
 bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
 
+# Boost 1.74 fails to see that libc++ has it, and falls back on a trait that C++20 removed.
+target_compile_definitions(bitsmith_server PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT)
+
 add_executable(bitsmith src/main.cpp)
 # Commands register themselves, so nothing refers to their object files.
 target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")

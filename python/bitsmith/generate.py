@@ -110,7 +110,8 @@ def generate(
     if verbose:
         print("=" * 10)
     pieces = []
-    for response in stream_generate(model, tokenizer, prompt, **({"logprobs": False} | options)):
+    options.setdefault("logprobs", False)
+    for response in stream_generate(model, tokenizer, prompt, **options):
         pieces.append(response.text)
         if verbose:
             print(response.text, end="", flush=True)

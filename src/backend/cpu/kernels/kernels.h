@@ -3,8 +3,12 @@
 #include "backend/cpu/kernel_table.h"
 #include "base/simd.h"
 
-// Tiles must be unrolled completely to live in registers.
+// Tiles must be unrolled completely to live in registers. Under a sanitizer that only takes minutes to compile.
+#if defined(BITSMITH_SANITIZED)
+#define BITSMITH_UNROLL
+#else
 #define BITSMITH_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define BITSMITH_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace bitsmith::BITSMITH_ISA {
