@@ -8,7 +8,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from quality import PROGRAM, Builder
+from process import PROGRAM
+from quality import Builder
 
 
 def build_all(builder: Builder) -> None:

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from process import FLAGSHIP, PROGRAM, run
 
 
 def finished_layers(folder: Path) -> int:
@@ -43,17 +43,17 @@ def time_layers(command: list[str], folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True, help="where to make a temporary folder")
-    parser.add_argument("--config", type=Path, default=ROOT / "bench" / "flagship.json")
+    parser.add_argument("--config", type=Path, default=FLAGSHIP)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=262144)
-    parser.add_argument("--program", type=Path, default=ROOT / "build" / "bitsmith")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     options, quantize_flags = parser.parse_known_args()
     options.work.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         folder = Path(name)
         synth = ["synth", options.config, "-o", folder / "source", "--format", "fp8", "--layers", options.layers]
-        subprocess.run([str(word) for word in (options.program, *synth)], check=True, stdout=subprocess.DEVNULL)
+        run([options.program, *synth])
         # The synthetic tokenizer has one token for each byte.
         (folder / "text.txt").write_bytes(bytes(random.Random(0).choices(range(32, 127), k=options.tokens)))
         quantize = ["quantize", folder / "source", "-o", folder / "out", "--calibration", folder / "text.txt"]

@@ -5,52 +5,35 @@ It runs two shallow models and carries the cost of a layer on to the full depth.
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-BENCH = Path(__file__).resolve().parent
-CONFIG = BENCH / "flagship.json"
+from process import FLAGSHIP, PROGRAM, Finished, run
+
 # `plan`'s defaults. Beside the probes it runs the teacher, the embedding's probe and each tensor's half layer alone.
 PROBES, PROBE_TOKENS, EXTRA_PASSES = 96, 4096, 6
 
 
-@dataclass
-class Cost:
-    seconds: float
-    peak_bytes: int
-
-
-def measure(options: argparse.Namespace, *arguments: object) -> Cost:
+def measure(options: argparse.Namespace, *arguments: object) -> Finished:
     threads = ["--threads", options.threads] if options.threads else []
-    command = [str(word) for word in (options.program, *arguments, *threads)]
-    start = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise SystemExit(f"failed: {' '.join(command)}")
-    seconds = usage.ru_utime + usage.ru_stime if options.cpu_seconds else time.monotonic() - start
-    return Cost(seconds, usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024))
+    return run([options.program, *arguments, *threads])
 
 
-def show(label: str, cost: Cost) -> Cost:
+def show(label: str, cost: Finished) -> Finished:
     print(f"{label}: {cost.seconds:.1f} s, peak {cost.peak_bytes / 1e9:.2f} GB", flush=True)
     return cost
 
 
-def run_depth(options: argparse.Namespace, layers: int) -> tuple[Cost, Cost]:
+def run_depth(options: argparse.Namespace, layers: int) -> tuple[Finished, Finished]:
     """The costs of `eval`, and of a `plan` on so few tokens that quantizing the probes is all that it does."""
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         teacher, model, text = (Path(folder, name) for name in ("teacher", "model", "text.txt"))
         for output, layout in ((teacher, options.format), (model, "mlx")):
-            measure(options, "synth", CONFIG, "-o", output, "--format", layout, "--layers", layers)
+            measure(options, "synth", FLAGSHIP, "-o", output, "--format", layout, "--layers", layers)
         text.write_text("".join(random.Random(0).choices([chr(c) for c in range(32, 127)], k=20 * options.tokens)))
 
-        def evaluate(tokens: int) -> Cost:
+        def evaluate(tokens: int) -> Finished:
             flags = ("--teacher", teacher, "--text", text, "--max-tokens", tokens, "--no-cache")
             return show(f"eval, {layers} layers, {tokens:,} tokens", measure(options, "eval", model, *flags))
 
@@ -68,15 +51,14 @@ def main() -> None:
     parser.add_argument("--format", choices=["bf16", "fp8"], default="bf16", help="the teacher's")
     parser.add_argument("--tokens", type=int, default=8192)
     parser.add_argument("--few-tokens", type=int, default=1024, help="compared with ten times as many")
-    parser.add_argument("--cpu-seconds", action="store_true", help="count processor time, for a busy machine")
     parser.add_argument("--work", type=Path, help="where the models go: 2.7 GB, and 2.2 GB for each BF16 layer")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--program", type=Path, default=BENCH.parent / "build" / "bitsmith")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
 
     shallow, deep = options.layers
     (shallow_eval, shallow_plan), (deep_eval, deep_plan) = run_depth(options, shallow), run_depth(options, deep)
-    depth = json.loads(CONFIG.read_text())["text_config"]["num_hidden_layers"]
+    depth = json.loads(FLAGSHIP.read_text())["text_config"]["num_hidden_layers"]
     layer = (deep_eval.seconds - shallow_eval.seconds) / (deep - shallow)
     heads = shallow_eval.seconds - shallow * layer
     print(f"Estimated eval, {depth} layers, {options.tokens:,} tokens: {(heads + depth * layer) / 60:.0f} min")

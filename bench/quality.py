@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bitsmith"
+from process import PROGRAM, run
+
 MLX_LM_BUILDS = {"mlx-lm-4bit": [], "mlx-lm-mixed_4_6": ["--quant-predicate", "mixed_4_6"]}
 
 
@@ -21,8 +22,7 @@ class Builder:
 
     def bitsmith(self, *arguments: object) -> Any:
         threads = ["--threads", self.options.threads] if self.options.threads else []
-        command = [str(word) for word in (self.options.program, *arguments, *threads, "--json")]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return json.loads(run([self.options.program, *arguments, *threads, "--json"]).output)
 
     def is_missing(self, name: str) -> bool:
         self.models.append(self.options.work / name)
@@ -89,15 +89,17 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int, default=8192, help="of each held-out file")
     parser.add_argument("--probe-tokens", type=int, default=4096)
     parser.add_argument("--calibrated", action="store_true", help="add the calibrated method, which is slow")
+    parser.add_argument("--without-mlx-lm", action="store_true", help="for a source that mlx-lm cannot convert")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
 
     builder = Builder(options)
-    for name, flags in MLX_LM_BUILDS.items():
-        builder.mlx_lm(name, flags)
-    builder.plan_like_the_last("plan-like-mlx-lm-mixed_4_6", "search")
+    if not options.without_mlx_lm:
+        for name, flags in MLX_LM_BUILDS.items():
+            builder.mlx_lm(name, flags)
+        builder.plan_like_the_last("plan-like-mlx-lm-mixed_4_6", "search")
     builder.quantize("published", "--recipe", "mixed-4bit-clip")
     builder.quantize("search")
     builder.plan_like_the_last("plan-like-search", "search")

@@ -8,8 +8,9 @@ import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
+
+from process import PROGRAM
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Server:
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
-    parser.add_argument("--program", default=str(Path(__file__).resolve().parents[1] / "build" / "bitsmith"))
+    parser.add_argument("--program", default=str(PROGRAM))
     return parser
 
 

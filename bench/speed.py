@@ -11,30 +11,19 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+
+import process
 
 Figures = dict[str, float]
 STREAMS = 6
 
 
-def run(command: Iterable[object], isa: str | None = None) -> tuple[str, float, float]:
-    """Standard output, wall seconds and peak resident bytes."""
-    words = [str(word) for word in command]
-    environment = dict(os.environ, BITSMITH_ISA=isa) if isa else None
-    start = time.perf_counter()
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment) as process:
-        assert process.stdout is not None
-        output = process.stdout.read().decode(errors="replace")
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        sys.exit(f"exit status {process.returncode} from: {' '.join(words)}")
-    return output, time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def run(command: Iterable[object], isa: str | None = None) -> process.Finished:
+    return process.run(command, {"BITSMITH_ISA": isa} if isa else None, quiet=True)
 
 
 def drop_from_cache(paths: Iterable[Path]) -> None:
@@ -52,7 +41,7 @@ def read_into_cache(path: Path) -> None:
 
 
 def measure_bandwidth(options: argparse.Namespace) -> Figures:
-    found = re.search(r"bandwidth: ([\d.]+) GB/s", run([options.roofline, options.threads])[0])
+    found = re.search(r"bandwidth: ([\d.]+) GB/s", run([options.roofline, options.threads]).output)
     if found is None:
         sys.exit(f"{options.roofline} printed no line like 'bandwidth: 40.0 GB/s'")
     return {"bandwidth": float(found[1]) * 1e9}
@@ -64,7 +53,7 @@ def measure_bitsmith(options: argparse.Namespace) -> Figures:
     def bench(prompt: int, decode: int, *flags: object) -> Figures:
         tokens = ["--prompt-tokens", prompt, "--decode-tokens", decode]
         result: Figures = json.loads(
-            run([options.bitsmith, "bench", "--json", *common, *tokens, *flags], options.isa)[0]
+            run([options.bitsmith, "bench", "--json", *common, *tokens, *flags], options.isa).output
         )
         return result
 
@@ -75,7 +64,7 @@ def measure_bitsmith(options: argparse.Namespace) -> Figures:
         "memory": short["peak_memory_bytes"],
         "token bytes": short["decode_bytes_per_token"],
         "streams": bench(0, options.decode_tokens // 2, "--batch", STREAMS)["decode_tokens_per_second"],
-        "first token": run(first_token, options.isa)[1],
+        "first token": run(first_token, options.isa).seconds,
     }
     long = bench(options.prompt_tokens, options.decode_tokens if options.context else 0, "--context", options.context)
     return figures | {"prefill": long["prefill_tokens_per_second"], "late decode": long["decode_tokens_per_second"]}
@@ -83,11 +72,16 @@ def measure_bitsmith(options: argparse.Namespace) -> Figures:
 
 def measure_peer(options: argparse.Namespace) -> Figures:
     common = [options.peer, "-m", options.gguf, "-t", options.threads, "-rtr", 1, "-r", 1, "-o", "json"]
-    _, first_token, memory = run([*common, "-p", 0, "-n", 1, "-w", 0])
+    first = run([*common, "-p", 0, "-n", 1, "-w", 0])
     prompt = options.prompt_tokens
-    output = run([*common, "-p", prompt, "-n", options.decode_tokens, "-b", prompt, "-ub", options.peer_batch])[0]
+    output = run([*common, "-p", prompt, "-n", options.decode_tokens, "-b", prompt, "-ub", options.peer_batch]).output
     prefill, decode = (float(rate) for rate in re.findall(r'"avg_ts": ([\d.]+)', output))
-    return {"peer prefill": prefill, "peer decode": decode, "peer first token": first_token, "peer memory": memory}
+    return {
+        "peer prefill": prefill,
+        "peer decode": decode,
+        "peer first token": first.seconds,
+        "peer memory": first.peak_bytes,
+    }
 
 
 def print_table(median: Figures, options: argparse.Namespace) -> None:
@@ -116,7 +110,7 @@ def main() -> None:
     parser.add_argument("--gguf", type=Path, required=True, help="the peer's model, of the same shapes and bits")
     parser.add_argument("--peer", type=Path, required=True, help="ik_llama.cpp's llama-bench")
     parser.add_argument("--roofline", type=Path, required=True, help="takes THREADS, prints 'bandwidth: N GB/s'")
-    parser.add_argument("--bitsmith", type=Path, default=Path(__file__).parent.parent / "build" / "bitsmith")
+    parser.add_argument("--bitsmith", type=Path, default=process.PROGRAM)
     parser.add_argument("--isa", help="bitsmith's kernels, such as avx2; give a peer built for the same")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=3)

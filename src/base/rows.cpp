@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "base/error.h"
 
@@ -21,6 +22,17 @@ void fill_rows(Rows rows, float value) {
       std::fill_n(rows[r], rows.cols, value);
     }
   }
+}
+
+RowBuffer identity_matrix(int64_t size) {
+  RowBuffer matrix(size, size);
+  for (int64_t i = 0; i < size; ++i) matrix[i][i] = 1;
+  return matrix;
+}
+
+void scale_columns(Rows rows, std::span<const float> factors) {
+  for (int64_t row = 0; row < rows.rows; ++row)
+    std::ranges::transform(rows.row(row), factors, rows[row], std::multiplies());
 }
 
 }  // namespace bitsmith

@@ -63,4 +63,7 @@ class RowBuffer {
   int64_t rows_ = 0, cols_ = 0;
 };
 
+RowBuffer identity_matrix(int64_t size);
+void scale_columns(Rows rows, std::span<const float> factors);
+
 }  // namespace bitsmith

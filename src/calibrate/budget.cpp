@@ -47,7 +47,7 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
     const auto spec = settings.target_of(tensor).spec;
     const int64_t bytes = tensor.count * source.matrices(tensor).front().bytes() +
                           (spec ? tensor.parameters() * (spec->bits * spec->group + 32) / (8 * spec->group) : 0);
-    const int64_t band = kFloatBytes * std::min(kBandRows, tensor.rows) * tensor.cols;
+    const int64_t band = 2 * kFloatBytes * std::min(kBandRows, tensor.rows) * tensor.cols;
     if (tensor.layer == kOutsideLayers) {
       set.shared = std::max(set.shared, bytes + band + fit_bytes(hidden, 0));
       continue;
@@ -61,7 +61,9 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
         std::max(set.shared, band + (mixer_output ? chunk + fit_bytes(tensor.cols, hidden) : fit_bytes(hidden, 0)));
   }
   set.layer = std::ranges::max(layer_bytes);
+  set.shared = std::max(set.shared, fit_bytes(hidden, hidden));
   set.shared = std::max(set.shared, mlp_bytes(hidden, std::max(config.mlp_width, config.shared_expert_width)));
+  set.layer += kFloatBytes * hidden * hidden;  // the input map
   set.expert = config.experts > 0 ? mlp_bytes(hidden, config.expert_width) : 0;
   set.thread = 4'000'000 + kFloatBytes * 256 * widest_input;
   const int64_t chunk_floats =
@@ -72,11 +74,12 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
 
 double multiply_adds(const ModelFiles& source, int64_t tokens) {
   const ModelConfig& config = source.config();
-  double total = 0;
+  // The input map of each norm: a square and a half.
+  double total = 3.0 * config.layer_count() * static_cast<double>(tokens) * config.hidden * config.hidden;
   for (const TensorInfo& tensor : source.tensors()) {
     if (!is_matrix(tensor.role)) continue;
     const auto cols = static_cast<double>(tensor.cols);
-    total += static_cast<double>(tensor.parameters()) * (kSearchCost + cols);
+    total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
     if (tensor.layer == kOutsideLayers) continue;
     // Teacher, student and one pass for statistics; and half a square for each Hessian, which gate and up share.
     const bool own_hessian =

@@ -24,9 +24,9 @@ struct CalibrationSettings {
 class CalibrationSink {
  public:
   virtual ~CalibrationSink() = default;
-  // tensor.count matrices. Their sums compare with the source as if no scales had been folded in.
+  // tensor.count matrices. Their sums compare with the source.
   virtual void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) = 0;
-  // An unquantized tensor that had scales folded into it. A norm comes as its gain.
+  // An unquantized matrix that calibration has adjusted.
   virtual void write_changed(const TensorInfo& tensor, std::span<const float> values) = 0;
   virtual void write_unchanged(const TensorInfo& tensor) = 0;
   // What has been written must survive a kill from now on. The last layer committed may be written once more.

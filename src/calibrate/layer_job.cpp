@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "calibrate/expert_samples.h"
+#include "calibrate/input_map.h"
 #include "calibrate/mlp_fit.h"
 #include "calibrate/sensitivity.h"
 #include "quant/output_drift.h"
@@ -16,24 +17,26 @@ constexpr double kTiedDamping = 0.01;
 
 std::vector<Role> roles_present(const Weights& weights, std::initializer_list<Role> roles) {
   std::vector<Role> present;
-  for (const Role role : roles) {
-    if (weights.has(role)) present.push_back(role);
-  }
+  std::ranges::copy_if(roles, std::back_inserter(present), [&](Role role) { return weights.has(role); });
   return present;
 }
 
-void quantize_readers(LayerWork& work, std::span<const Role> readers, InputModel inputs,
-                      std::span<const float> factors) {
+// Routers and small gates stay unquantized, but follow the map as the calibrated readers beside them do.
+void fit_readers(LayerWork& work, std::span<const Role> readers, InputModel inputs, ConstRows input_map) {
   for (const Role role : readers) {
-    work.quantize(role, 0, inputs, {factors, {}});
+    if (!work.target(role).spec && input_map.rows > 0) {
+      work.change_unquantized(role, work.load(work.source.matrix(role), input_map));
+    }
+    work.quantize(role, 0, inputs, input_map);
     work.adopt(role);
   }
 }
 
-void fit_norm_readers(LayerWork& work, Role norm, std::span<const Role> readers) {
-  Hessian hessian = normed_hessian(work, norm, unweighted_tokens(work.streams.student));
-  const std::vector<float> factors = work.fold_into_norm(norm, readers, hessian);
-  quantize_readers(work, readers, InputModel(hessian), factors);
+void fit_norm_readers(LayerWork& work, Role norm, std::initializer_list<Role> roles) {
+  const std::vector<Role> readers = roles_present(work.source, roles);
+  const RowBuffer input_map = fit_input_map(work, norm, readers);
+  fit_readers(work, readers, InputModel(normed_hessian(work, norm, unweighted_tokens(work.streams.student))),
+              input_map);
 }
 
 // Gathers the statistics of the mixer's output projection, once the teacher has passed the mixer.
@@ -103,12 +106,12 @@ void fit_mixer_output(LayerWork& work, Role role) {
   work.adopt(role);
 }
 
-void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hessian& all_tokens,
-                        std::span<const float> factors) {
+void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hessian& all_tokens, ConstRows input_map) {
   const auto fit = [&](int64_t expert, int) {
     const TokenSample& sample = samples.routed[expert];
     InputModel inputs(normed_hessian(work, Role::kFeedForwardNorm, sample), &all_tokens);
-    fit_mlp(work, {Role::kExpertGate, Role::kExpertUp, Role::kExpertDown, expert}, std::move(inputs), factors, sample);
+    fit_mlp(work, {Role::kExpertGate, Role::kExpertUp, Role::kExpertDown, expert}, std::move(inputs), input_map,
+            sample);
   };
   if (work.settings.experts_in_parallel) {
     work.backend.pool().parallel_for(std::ssize(samples.routed), fit);
@@ -117,29 +120,24 @@ void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hes
   }
 }
 
-void fit_feed_forward(LayerWork& work) {
+void fit_feed_forward(LayerWork& work, ConstRows input_map) {
   const TokenSample tokens = every_token(inverse_row_energies(work.streams.teacher));
-  const std::vector<Role> readers =
-      roles_present(work.source, {Role::kMlpGate, Role::kMlpUp, Role::kExpertGate, Role::kExpertUp, Role::kSharedGate,
-                                  Role::kSharedUp, Role::kRouter, Role::kSharedSwitch});
-  Hessian hessian = normed_hessian(work, Role::kFeedForwardNorm, tokens);
-  const std::vector<float> factors = work.fold_into_norm(Role::kFeedForwardNorm, readers, hessian);
+  const Hessian hessian = normed_hessian(work, Role::kFeedForwardNorm, tokens);
   if (work.source.kind().experts) {
-    quantize_readers(work, roles_present(work.source, {Role::kRouter, Role::kSharedSwitch}), InputModel(hessian),
-                     factors);
+    fit_readers(work, roles_present(work.source, {Role::kRouter, Role::kSharedSwitch}), InputModel(hessian), input_map);
     const ExpertSamples samples = sample_experts(work, tokens);
     work.result.expert_tokens = samples.chosen;
-    fit_routed_experts(work, samples, hessian, factors);
+    fit_routed_experts(work, samples, hessian, input_map);
     if (work.source.has(Role::kSharedGate)) {
       fit_mlp(work, {Role::kSharedGate, Role::kSharedUp, Role::kSharedDown},
-              InputModel(normed_hessian(work, Role::kFeedForwardNorm, samples.shared), &hessian), factors,
+              InputModel(normed_hessian(work, Role::kFeedForwardNorm, samples.shared), &hessian), input_map,
               samples.shared);
     }
   } else {
-    fit_mlp(work, {Role::kMlpGate, Role::kMlpUp, Role::kMlpDown}, InputModel(hessian), factors, tokens);
+    fit_mlp(work, {Role::kMlpGate, Role::kMlpUp, Role::kMlpDown}, InputModel(hessian), input_map, tokens);
   }
-  for (const Role role : readers) work.adopt(role);
-  for (const Role role : roles_present(work.source, {Role::kMlpDown, Role::kExpertDown, Role::kSharedDown})) {
+  for (const Role role : {Role::kMlpGate, Role::kMlpUp, Role::kMlpDown, Role::kExpertGate, Role::kExpertUp,
+                          Role::kExpertDown, Role::kSharedGate, Role::kSharedUp, Role::kSharedDown}) {
     work.adopt(role);
   }
 }
@@ -148,10 +146,10 @@ void fit_feed_forward(LayerWork& work) {
 
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(layer, settings, streams, backend);
+  fit_norm_readers(
+      work, Role::kMixerNorm,
+      {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ, Role::kDeltaA, Role::kDeltaB});
   streams.teacher.run_mixer(layer);
-  fit_norm_readers(work, Role::kMixerNorm,
-                   roles_present(layer, {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ,
-                                         Role::kDeltaA, Role::kDeltaB}));
   work.steering = router_sensitivity(streams.source, layer.layer(), backend);
   fit_mixer_output(work, layer.kind().delta_net ? Role::kDeltaOut : Role::kAttentionOut);
   if (settings.independent) {
@@ -160,10 +158,13 @@ LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings,
     streams.student.run_mixer(work.student);
   }
 
+  const RowBuffer input_map = fit_input_map(
+      work, Role::kFeedForwardNorm,
+      roles_present(layer, {Role::kMlpGate, Role::kMlpUp, Role::kExpertGate, Role::kExpertUp, Role::kSharedGate}));
   streams.teacher.run_feed_forward(layer);
   layer.release();
   work.steering = router_sensitivity(streams.source, layer.layer() + 1, backend);
-  fit_feed_forward(work);
+  fit_feed_forward(work, input_map);
   if (settings.independent) {
     streams.student = streams.teacher;
   } else {
@@ -183,10 +184,10 @@ LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, S
   if (ends.config().tied_embeddings) {
     InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(work.streams.student)), nullptr,
                       kTiedDamping);
-    work.quantize(Role::kEmbedding, 0, inputs, {});
+    work.quantize(Role::kEmbedding, 0, inputs);
   } else {
     work.result_of(Role::kEmbedding) = {};
-    fit_norm_readers(work, Role::kFinalNorm, std::array{Role::kHead});
+    fit_norm_readers(work, Role::kFinalNorm, {Role::kHead});
   }
   return work.finish();
 }

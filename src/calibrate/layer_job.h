@@ -26,8 +26,8 @@ struct LayerSettings {
 };
 
 struct RoleResult {
-  std::vector<Quantized> matrices;  // one for each expert; the sums are against the source, with any scaling undone
-  std::vector<float> floats;        // the new values of an unquantized tensor that had scales folded into it
+  std::vector<Quantized> matrices;  // one for each expert; the sums are against the source
+  std::vector<float> floats;        // the new values of an unquantized tensor that calibration has adjusted
 };
 
 struct LayerResult {

@@ -1,11 +1,10 @@
 #include "calibrate/layer_work.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
-#include "quant/channel_scales.h"
+#include "convert/error_sums.h"
 #include "quant/feedback.h"
 
 namespace bitsmith {
@@ -31,23 +30,14 @@ void quantize_uncalibrated(ConstRows weights, Method method, int64_t first_row, 
   });
 }
 
-ErrorSums error_against(const MatrixView& source, const MatrixView& quantized, Folding folding, Backend& backend) {
-  std::vector<float> column_undo(source.cols, 1);
-  for (size_t j = 0; j < folding.column_factors.size(); ++j) column_undo[j] = 1 / folding.column_factors[j];
+ErrorSums error_against(const MatrixView& source, const MatrixView& quantized, Backend& backend) {
   std::vector<ErrorSums> parts(ceil_div(source.rows, kTaskRows));
   backend.pool().parallel_for(std::ssize(parts), [&](int64_t task, int) {
-    RowBuffer exact(1, source.cols), rounded(1, source.cols);
-    for (int64_t row = task * kTaskRows; row < std::min(source.rows, (task + 1) * kTaskRows); ++row) {
-      backend.decode(source, row, exact);
-      backend.decode(quantized, row, rounded);
-      const float row_undo = folding.row_divisors.empty() ? 1 : folding.row_divisors[row];
-      ErrorSums sums;
-      for (int64_t j = 0; j < source.cols; ++j) {
-        const double miss = exact[0][j] - rounded[0][j] * column_undo[j] * row_undo;
-        sums += {miss * miss, double{exact[0][j]} * exact[0][j]};
-      }
-      parts[task] += sums;
-    }
+    const int64_t first = task * kTaskRows, count = std::min(kTaskRows, source.rows - first);
+    RowBuffer exact(count, source.cols), rounded(count, source.cols);
+    backend.decode(source, first, exact);
+    backend.decode(quantized, first, rounded);
+    parts[task] = compare_rows(exact, rounded);
   });
   ErrorSums total;
   for (const ErrorSums& part : parts) total += part;
@@ -59,10 +49,13 @@ bool adds_to_hidden(Role role) {
          role == Role::kExpertDown || role == Role::kSharedDown;
 }
 
-void round_to(DType type, std::span<float> values) {
-  std::vector<uint8_t> bytes(values.size() * dtype_bytes(type));
-  encode_floats(type, values, bytes.data());
-  decode_floats(type, bytes.data(), values);
+RowBuffer mapped_rows(const MatrixView& matrix, int64_t first, int64_t count, ConstRows input_map, Backend& backend) {
+  RowBuffer rows(count, matrix.cols);
+  backend.decode(matrix, first, rows);
+  if (input_map.rows == 0) return rows;
+  RowBuffer mapped(count, matrix.cols);
+  backend.gemm(rows, input_map, mapped, {});
+  return mapped;
 }
 
 }  // namespace
@@ -91,17 +84,15 @@ Quantized quantize_to(const MatrixJob& job, InputModel& inputs, Backend& backend
                                       : feed_back(band, spec.bits, job.dtype, factor, backend),
               first_row, out.matrix);
   };
-  if (job.wanted.rows > 0) {
+  if (feedback && job.wanted.rows > 0) {
     quantize_band(job.wanted, 0);
   } else {
-    RowBuffer band;
     for (int64_t first = 0; first < source.rows; first += kBandRows) {
-      backend.decode(source, first, band.resize(std::min(kBandRows, source.rows - first), source.cols));
-      rescale(band, job.folding.column_factors, {});
-      quantize_band(band, first);
+      const int64_t count = std::min(kBandRows, source.rows - first);
+      quantize_band(mapped_rows(source, first, count, feedback ? job.input_map : ConstRows(), backend), first);
     }
   }
-  out.sums = error_against(source, out.matrix.view(), job.folding, backend);
+  out.sums = error_against(source, out.matrix.view(), backend);
   release_mapped(source);
   return out;
 }
@@ -119,20 +110,17 @@ LayerWork::LayerWork(const Weights& source_weights, const LayerSettings& layer_s
   }
 }
 
-RowBuffer LayerWork::load(const MatrixView& matrix, Folding folding) const {
-  RowBuffer values;
-  backend.decode(matrix, 0, values.resize(matrix.rows, matrix.cols));
-  rescale(values, folding.column_factors, folding.row_divisors);
-  return values;
+RowBuffer LayerWork::load(const MatrixView& matrix, ConstRows input_map) const {
+  return mapped_rows(matrix, 0, matrix.rows, input_map, backend);
 }
 
-MatrixView LayerWork::quantize(Role role, int64_t index, InputModel& inputs, Folding folding, ConstRows wanted) {
+MatrixView LayerWork::quantize(Role role, int64_t index, InputModel& inputs, ConstRows input_map, ConstRows wanted) {
   const MatrixView& matrix = source.stack(role)[index];
   if (!target(role).spec) return student.stack(role)[index];
   if (target(role).calibrated() && !inputs.informative()) ++fallbacks_;
   Quantized& out = result_of(role).matrices[index];
   const bool steered = steering && adds_to_hidden(role);
-  out = quantize_to({matrix, target(role), settings.dtype, folding, wanted, steered ? &*steering : nullptr}, inputs,
+  out = quantize_to({matrix, target(role), settings.dtype, input_map, wanted, steered ? &*steering : nullptr}, inputs,
                     backend);
   return settings.independent ? matrix : out.matrix.view();
 }
@@ -146,61 +134,10 @@ void LayerWork::adopt(Role role) {
 
 void LayerWork::change_unquantized(Role role, ConstRows values) {
   std::vector<float>& floats = result_of(role).floats;
-  floats.assign(values[0], values[values.rows]);
-  round_to(settings.dtype, floats);
-  student.replace(role, {dense_view({floats.data(), values.rows, values.cols})});
-}
-
-std::vector<double> LayerWork::column_energy(std::span<const Role> readers) const {
-  // Every row would say no more than this many of each matrix do.
-  constexpr int64_t kSampledRows = 2048;
-  std::vector<double> energy(source.config().hidden);
-  for (const Role role : readers) {
-    if (!target(role).spec) continue;
-    std::vector<double> own(energy.size());
-    RowBuffer row(1, source.config().hidden);
-    const std::span<const MatrixView> stack = source.stack(role);
-    const int64_t rows = std::ssize(stack) * stack[0].rows;
-    const int64_t step = ceil_div(rows, kSampledRows) | 1;
-    for (int64_t index = 0; index < rows; index += step) {
-      backend.decode(stack[index / stack[0].rows], index % stack[0].rows, row);
-      add_column_energy(row, own);
-    }
-    // An error costs a quarter as much for each further bit, so the coarsest readers decide.
-    const double share = std::ldexp(static_cast<double>(step), -2 * target(role).spec->bits);
-    for (size_t j = 0; j < energy.size(); ++j) energy[j] += share * own[j];
-  }
-  return energy;
-}
-
-std::vector<float> LayerWork::fold_into_norm(Role norm, std::span<const Role> readers, Hessian& hessian) {
-  const auto calibrated = std::ranges::find_if(readers, [&](Role role) { return target(role).calibrated(); });
-  const auto allows = [&](Role role) {
-    return target(role).calibrated() || (!target(role).spec && source.stack(role).size() == 1);
-  };
-  if (settings.independent || calibrated == readers.end() || !std::ranges::all_of(readers, allows) ||
-      !hessian.informative() || hessian.effective_tokens() < static_cast<double>(hessian.inputs())) {
-    return {};
-  }
-  const HessianFactor factor(hessian.estimate(), target(*calibrated).spec->group, backend);
-  std::vector<float> scales = channel_scales(factor.rounding_costs(), column_energy(readers));
-
-  // The gain is rounded first, and the readers make up for that too.
-  const std::span<const float> old_gain = source.values(norm);
-  std::vector<float>& gain = result_of(norm).floats;
-  for (size_t j = 0; j < scales.size(); ++j) gain.push_back(old_gain[j] / scales[j]);
-  round_to(settings.dtype, gain);
-  for (size_t j = 0; j < scales.size(); ++j) {
-    if (!std::isnormal(gain[j])) gain[j] = old_gain[j];
-    scales[j] = gain[j] == old_gain[j] ? 1 : old_gain[j] / gain[j];
-  }
-  student.replace_values(norm, gain);
-  hessian.divide_inputs(scales);
-
-  for (const Role role : readers) {
-    if (!target(role).spec) change_unquantized(role, load(student.matrix(role), {scales, {}}));
-  }
-  return scales;
+  floats.resize(values.rows * values.cols);
+  const Rows rounded(floats.data(), values.rows, values.cols);
+  round_rows(values, settings.dtype, rounded);
+  student.replace(role, {dense_view(rounded)});
 }
 
 LayerResult LayerWork::finish() {

@@ -27,17 +27,12 @@ class InputModel {
   std::map<int, HessianFactor> factors_;
 };
 
-// How a matrix differs from the source's because scales were folded into it. Either span may be empty.
-struct Folding {
-  std::span<const float> column_factors, row_divisors;
-};
-
 struct MatrixJob {
   const MatrixView& source;
   RoleTarget target;
   DType dtype;
-  Folding folding = {};
-  ConstRows wanted = {};                    // if it has rows, the weights to come near in place of the folded source
+  ConstRows input_map = {};                 // if it has rows, source · input_map is to be rounded
+  ConstRows wanted = {};                    // if it has rows, the weights to come near in place of that
   const HessianFactor* steering = nullptr;  // needs `wanted`
 };
 
@@ -52,19 +47,15 @@ class LayerWork {
   const RoleTarget& target(Role role) const { return settings.targets[static_cast<size_t>(role)]; }
   RoleResult& result_of(Role role) { return result.roles[static_cast<size_t>(role)]; }
 
-  // A source matrix as floats, with the scales folded in.
-  RowBuffer load(const MatrixView& matrix, Folding folding = {}) const;
+  // A source matrix as floats, times `input_map` if that has rows.
+  RowBuffer load(const MatrixView& matrix, ConstRows input_map = {}) const;
   // Quantizes matrix `index` of a role by its method, if it has a spec, and returns what the student will multiply by.
-  // `wanted` replaces the folded source as the weights to come near. Threads may work on different matrices.
-  MatrixView quantize(Role role, int64_t index, InputModel& inputs, Folding folding, ConstRows wanted = {});
+  // Only the calibrated method follows `input_map` and `wanted`. Threads may work on different matrices.
+  MatrixView quantize(Role role, int64_t index, InputModel& inputs, ConstRows input_map = {}, ConstRows wanted = {});
   // Puts a role's finished matrices into the student's weights.
   void adopt(Role role);
   // New values for an unquantized matrix, in the result and in the student's weights.
   void change_unquantized(Role role, ConstRows values);
-
-  // Moves channel scales from a norm's gain into the `readers` of its output, if they all allow it. It returns the
-  // readers' column factors, or none, and `hessian` then describes the new output.
-  std::vector<float> fold_into_norm(Role norm, std::span<const Role> readers, Hessian& hessian);
 
   LayerResult finish();
 
@@ -77,8 +68,6 @@ class LayerWork {
   std::optional<HessianFactor> steering;  // for the matrices that are added to the hidden rows
 
  private:
-  std::vector<double> column_energy(std::span<const Role> readers) const;
-
   std::atomic<int64_t> fallbacks_ = 0;
 };
 

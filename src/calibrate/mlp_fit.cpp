@@ -1,6 +1,5 @@
 #include "calibrate/mlp_fit.h"
 
-#include "quant/channel_scales.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {
@@ -15,23 +14,21 @@ Rows normed_rows(const LayerWork& work, Role norm, std::span<const int64_t> rows
 
 class MlpFit {
  public:
-  MlpFit(LayerWork& work, const MlpRoles& roles, std::span<const float> input_factors, const TokenSample& sample)
+  MlpFit(LayerWork& work, const MlpRoles& roles, ConstRows input_map, const TokenSample& sample)
       : work_(work),
         backend_(work.backend),
         roles_(roles),
-        input_factors_(input_factors),
         sample_(sample),
-        gate_(work.load(source(roles.gate), {input_factors, {}})),
-        up_(work.load(source(roles.up), {input_factors, {}})),
+        gate_(work.load(source(roles.gate), input_map)),
+        up_(work.load(source(roles.up), input_map)),
         down_(work.load(source(roles.down))) {}
 
   void run(InputModel inputs) {
-    if (may_scale_hidden()) scale_hidden();
-    const MatrixView gate = work_.quantize(roles_.gate, roles_.index, inputs, {input_factors_, {}}, gate_);
-    const MatrixView up = work_.quantize(roles_.up, roles_.index, inputs, {input_factors_, hidden_factors_}, up_);
+    const MatrixView gate = work_.quantize(roles_.gate, roles_.index, inputs, {}, gate_);
+    const MatrixView up = work_.quantize(roles_.up, roles_.index, inputs, {}, up_);
     inputs = {};
     InputModel hidden = work_.target(roles_.down).calibrated() ? observe_hidden(gate, up) : InputModel();
-    work_.quantize(roles_.down, roles_.index, hidden, {hidden_factors_, {}}, down_);
+    work_.quantize(roles_.down, roles_.index, hidden, {}, down_);
   }
 
  private:
@@ -50,30 +47,6 @@ class MlpFit {
     add_bias(Role::kMlpUpBias, spare_);
     backend_.swiglu(buffer, spare_);
     return buffer;
-  }
-
-  bool may_scale_hidden() const {
-    return !work_.settings.independent && work_.target(roles_.up).calibrated() &&
-           work_.target(roles_.down).calibrated() && !work_.source.has(Role::kMlpUpBias);
-  }
-
-  // A row of up has grids of its own, so dividing it costs nothing; down's column is multiplied to match.
-  void scale_hidden() {
-    constexpr int64_t kTokensPerInput = 4;
-    Hessian hessian(width());
-    for_each_batch(sample_.thinned(kTokensPerInput * width()), [&](const TokenBatch& batch) {
-      const Rows x = normed_rows(work_, Role::kFeedForwardNorm, batch.rows, x_);
-      const Rows hidden = hidden_of(x, dense_view(gate_), dense_view(up_), hidden_);
-      weigh_rows(hidden, batch.weights);
-      hessian.add(hidden, batch.weights, backend_);
-    });
-    if (!hessian.informative()) return;
-    std::vector<double> energy(width());
-    add_column_energy(down_, energy);
-    hidden_factors_ =
-        channel_scales(HessianFactor(hessian.estimate(), down_group(), backend_).rounding_costs(), energy);
-    rescale(up_, {}, hidden_factors_);
-    rescale(down_, hidden_factors_, {});
   }
 
   // A dense MLP can aim at the teacher's rows. An expert is one of several, and only makes up for its own errors.
@@ -113,18 +86,16 @@ class MlpFit {
   LayerWork& work_;
   Backend& backend_;
   MlpRoles roles_;
-  std::span<const float> input_factors_;
   const TokenSample& sample_;
-  RowBuffer gate_, up_, down_;  // unrounded, with the scales folded in
-  std::vector<float> hidden_factors_;
+  RowBuffer gate_, up_, down_;  // unrounded
   RowBuffer x_, hidden_, exact_, misses_, spare_;
 };
 
 }  // namespace
 
-void fit_mlp(LayerWork& work, const MlpRoles& roles, InputModel inputs, std::span<const float> input_factors,
+void fit_mlp(LayerWork& work, const MlpRoles& roles, InputModel inputs, ConstRows input_map,
              const TokenSample& sample) {
-  MlpFit(work, roles, input_factors, sample).run(std::move(inputs));
+  MlpFit(work, roles, input_map, sample).run(std::move(inputs));
 }
 
 Hessian normed_hessian(const LayerWork& work, Role norm, const TokenSample& sample) {

@@ -11,10 +11,9 @@ struct MlpRoles {
   int64_t index = 0;
 };
 
-// Quantizes gate and up, then fits down to what they now give it. `input_factors` were folded out of the norm.
+// Quantizes gate and up, then fits down to what they now give it. `input_map` is the norm's.
 // The teacher has passed the layer and the student has not. Threads may work on different experts.
-void fit_mlp(LayerWork& work, const MlpRoles& roles, InputModel inputs, std::span<const float> input_factors,
-             const TokenSample& sample);
+void fit_mlp(LayerWork& work, const MlpRoles& roles, InputModel inputs, ConstRows input_map, const TokenSample& sample);
 
 // The Hessian of a norm's output, as the student computes it.
 Hessian normed_hessian(const LayerWork& work, Role norm, const TokenSample& sample);

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "calibrate/piece_sizes.h"
-#include "quant/channel_scales.h"
 #include "quant/hessian.h"
 
 namespace bitsmith {
@@ -22,7 +21,7 @@ void add_readers(const Weights& weights, Role norm, std::initializer_list<Role> 
     for (const MatrixView& matrix : weights.stack(role)) {
       for (int64_t first = 0; first < matrix.rows; first += kBandRows) {
         backend.decode(matrix, first, band.resize(std::min(kBandRows, matrix.rows - first), matrix.cols));
-        rescale(band, weights.values(norm), {});
+        scale_columns(band, weights.values(norm));
         gram.add(band, {}, backend);
       }
       release_mapped(matrix);
@@ -35,18 +34,12 @@ void add_readers(const Weights& weights, Role norm, std::initializer_list<Role> 
   }
 }
 
-RowBuffer identity(int64_t size) {
-  RowBuffer matrix(size, size);
-  for (int64_t i = 0; i < size; ++i) matrix[i][i] = 1;
-  return matrix;
-}
-
 }  // namespace
 
 RowBuffer embedding_sensitivity(const ModelFiles& source, Backend& backend) {
   // Beside 1 for every direction. Later layers see less and less of the embedded row itself.
   constexpr double kReaderShare = 30, kGateShare = 0.3, kMixerDecay = 0.1, kRouterDecay = 0.25;
-  RowBuffer sum = identity(source.config().hidden);
+  RowBuffer sum = identity_matrix(source.config().hidden);
   for (int layer = 0; layer < std::min(kLayersAhead, source.config().layer_count()); ++layer) {
     const Weights weights(source, layer);
     const double mixer_share = std::pow(kMixerDecay, layer);
@@ -67,7 +60,7 @@ std::optional<HessianFactor> router_sensitivity(const ModelFiles& source, int fi
   int block = 128;
   while (block > 16 && (config.hidden % block != 0 || config.hidden / block < kLeastBlocks)) block /= 2;
   if (config.experts == 0 || first_layer >= config.layer_count() || config.hidden % block != 0) return std::nullopt;
-  RowBuffer sum = identity(config.hidden);
+  RowBuffer sum = identity_matrix(config.hidden);
   for (int layer = first_layer; layer < std::min(first_layer + kLayersAhead, config.layer_count()); ++layer) {
     add_readers(Weights(source, layer), Role::kFeedForwardNorm, {Role::kRouter},
                 kRouterShare * std::pow(kDecay, layer - first_layer), sum, backend);

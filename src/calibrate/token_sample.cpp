@@ -9,16 +9,6 @@
 
 namespace bitsmith {
 
-TokenSample TokenSample::thinned(int64_t limit) const {
-  TokenSample kept;
-  const int64_t count = std::min(limit, size());
-  for (int64_t i = 0; i < count; ++i) {
-    kept.rows.push_back(rows[i * size() / count]);
-    kept.weights.push_back(weights[i * size() / count]);
-  }
-  return kept;
-}
-
 TokenSample every_token(std::vector<float> weights) {
   std::vector<int64_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), 0);

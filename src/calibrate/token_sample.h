@@ -13,8 +13,6 @@ struct TokenSample {
   std::vector<float> weights;
 
   int64_t size() const { return std::ssize(rows); }
-  // At most `limit` of them, evenly spread.
-  TokenSample thinned(int64_t limit) const;
 };
 
 TokenSample every_token(std::vector<float> weights);

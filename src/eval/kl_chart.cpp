@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
 
 #include "base/units.h"
@@ -63,6 +64,32 @@ void draw_grid(Svg& svg, const KlAxes& axes) {
   }
 }
 
+// Builds whose names differ only in digits, such as rtn-3bit and rtn-4bit, are one series.
+std::vector<size_t> series_of(std::span<const KlPoint> points) {
+  std::map<std::string, size_t> numbers;
+  std::vector<size_t> series;
+  for (const KlPoint& point : points) {
+    std::string name = point.label;
+    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+    series.push_back(numbers.emplace(name, numbers.size()).first->second);
+  }
+  return series;
+}
+
+std::string_view series_colour(size_t series) { return kPointColours[series % std::size(kPointColours)]; }
+
+void join_series(Svg& svg, const KlAxes& axes, std::span<const KlPoint> points, std::span<const size_t> series) {
+  std::multimap<int64_t, size_t> by_size;
+  for (size_t p = 0; p < points.size(); ++p) by_size.emplace(points[p].bytes, p);
+  std::map<size_t, std::pair<double, double>> ends;
+  for (const auto& [bytes, p] : by_size) {
+    const std::pair place(axes.x(static_cast<double>(bytes)), axes.y(points[p].kl.mean));
+    const auto [end, first] = ends.emplace(series[p], place);
+    if (!first) svg.line(end->second.first, end->second.second, place.first, place.second, series_colour(series[p]));
+    end->second = place;
+  }
+}
+
 }  // namespace
 
 std::string kl_chart(std::span<const KlPoint> points, std::string_view caption) {
@@ -74,9 +101,11 @@ std::string kl_chart(std::span<const KlPoint> points, std::string_view caption) 
   svg.text(16, 46, caption);
   const KlAxes axes = fit_axes(points);
   draw_grid(svg, axes);
+  const std::vector<size_t> series = series_of(points);
+  join_series(svg, axes, points, series);
   for (size_t p = 0; p < points.size(); ++p) {
     const auto& [label, bytes, kl] = points[p];
-    const std::string_view colour = kPointColours[p % std::size(kPointColours)];
+    const std::string_view colour = series_colour(series[p]);
     const double x = axes.x(static_cast<double>(bytes));
     if (kl.standard_error > 0)
       svg.line(x, axes.y(kl.mean - kl.standard_error), x, axes.y(kl.mean + kl.standard_error), colour);

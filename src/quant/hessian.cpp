@@ -24,12 +24,6 @@ void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend)
   }
 }
 
-void Hessian::divide_inputs(std::span<const float> divisors) {
-  for (int64_t i = 0; i < inputs(); ++i) {
-    for (int64_t j = 0; j <= i; ++j) sum_[i][j] /= divisors[i] * divisors[j];
-  }
-}
-
 double Hessian::mean_energy() const {
   double trace = 0;
   for (int64_t i = 0; i < inputs(); ++i) trace += sum_[i][i];

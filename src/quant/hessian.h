@@ -13,8 +13,6 @@ class Hessian {
 
   // Row i of `x` has been multiplied by √weights[i] already.
   void add(ConstRows x, std::span<const float> weights, Backend& backend);
-  // Becomes the Hessian of the same inputs divided by `divisors`.
-  void divide_inputs(std::span<const float> divisors);
 
   int64_t inputs() const { return sum_.rows(); }
   ConstRows sum() const { return sum_; }

@@ -111,12 +111,6 @@ RowBuffer HessianFactor::block_inverse(int64_t first) const {
   return inverse;
 }
 
-std::vector<float> HessianFactor::rounding_costs() const {
-  std::vector<float> costs(inputs());
-  for (int64_t place = 0; place < inputs(); ++place) costs[order_[place]] = upper_[place][place] * upper_[place][place];
-  return costs;
-}
-
 RowBuffer HessianFactor::whiten(ConstRows values, Backend& backend) const {
   RowBuffer result(inputs(), values.cols), block(group_, values.cols);
   for (int64_t first = 0; first < inputs(); first += group_) {

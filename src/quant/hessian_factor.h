@@ -23,9 +23,6 @@ class HessianFactor {
   // The inverse of U's diagonal block at the group that starts at place `first`.
   RowBuffer block_inverse(int64_t first) const;
 
-  // For each input, the cost of a unit of squared rounding error after feedback.
-  std::vector<float> rounding_costs() const;
-
   // U⁻ᵀ · values. The rows of `values` are by input, and those of the result by place.
   RowBuffer whiten(ConstRows values, Backend& backend) const;
   // U⁻¹ · values, from places back to inputs. After whiten, that makes H⁻¹ · values.

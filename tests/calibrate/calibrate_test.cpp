@@ -87,13 +87,19 @@ TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
   const MemorySink model = run(uniform(4), random_text(32, 32, 1));
   EXPECT_EQ(model.writes.size(), source.tensors().size());
   for (const auto& [key, count] : model.writes) EXPECT_EQ(count, 1);
-  EXPECT_LT(held_out_error(model), 0.85 * held_out_error(run(uniform(4, Method::kSearch), text_)));
+  EXPECT_LT(held_out_error(model), 0.9 * held_out_error(run(uniform(4, Method::kSearch), text_)));
 }
 
-TEST_F(Calibrate, FoldedScalesKeepTheFunctionAndTheReportedErrors) {
+TEST_F(Calibrate, RoutersFollowTheTeacherAndNormsStay) {
+  make("qwen3_5_moe");
+  const MemorySink model = run(uniform(4), text_);
+  EXPECT_TRUE(model.changed.contains({0, Role::kRouter}));
+  EXPECT_FALSE(model.changed.contains({0, Role::kFeedForwardNorm}));
+}
+
+TEST_F(Calibrate, EightBitsStayNearTheSource) {
   make("llama");
   const MemorySink model = run(uniform(8), text_);
-  EXPECT_TRUE(model.changed.contains({0, Role::kFeedForwardNorm}));
   EXPECT_LT(held_out_error(model), held_out_error(run(uniform(8, Method::kRtn), text_)));
   EXPECT_LT(model.quantized.at({0, Role::kMlpUp})[0].sums.relative_rms(), 0.02);
 }

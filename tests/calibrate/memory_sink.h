@@ -33,12 +33,8 @@ struct MemorySink : CalibrationSink {
     }
     for (const auto& [key, values] : changed) {
       if (key.first != layer) continue;
-      if (is_matrix(key.second)) {
-        const MatrixView old = result.matrix(key.second);
-        result.replace(key.second, {dense_view({values.data(), old.rows, old.cols})});
-      } else {
-        result.replace_values(key.second, values);
-      }
+      const MatrixView old = result.matrix(key.second);
+      result.replace(key.second, {dense_view({values.data(), old.rows, old.cols})});
     }
     return result;
   }

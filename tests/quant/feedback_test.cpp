@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "quant/channel_scales.h"
 #include "quant/hessian.h"
 #include "quant/matrices.h"
 #include "quant/output_drift.h"
@@ -28,7 +27,7 @@ class Feedback : public ::testing::Test {
     RowBuffer mixing = gaussian(kInputs, kInputs, 99);
     std::vector<float> spectrum(kInputs);
     for (int j = 0; j < kInputs; ++j) spectrum[j] = 1e4F / static_cast<float>(j + 4);
-    rescale(mixing, spectrum, {});
+    scale_columns(mixing, spectrum);
     return product(gaussian(tokens, kInputs, seed), mixing);
   }
 
@@ -41,9 +40,8 @@ class Feedback : public ::testing::Test {
   double output_error(ConstRows x, ConstRows exact, ConstRows rounded) {
     RowBuffer difference(exact);
     for (int64_t i = 0; i < exact.rows * exact.cols; ++i) difference[0][i] -= rounded.data[i];
-    std::vector<double> energy(exact.rows);
-    add_column_energy(product(x, difference), energy);
-    return std::accumulate(energy.begin(), energy.end(), 0.0);
+    const RowBuffer misses = product(x, difference);
+    return std::inner_product(misses[0], misses[misses.rows()], misses[0], 0.0);
   }
 
   // The held-out output error of feedback, over that of the plain search.
@@ -85,7 +83,7 @@ TEST_F(Feedback, ASingularHessianIsDampedUntilItFactors) {
   fill_rows(ones, 1);
   const HessianFactor factor(ones, 64, *backend_);
 
-  EXPECT_GT(std::ranges::min(factor.rounding_costs()), 0);
+  for (int64_t place = 0; place < kInputs; ++place) EXPECT_GT(factor.upper()[place][place], 0);
 }
 
 TEST_F(Feedback, LowersHeldOutErrorAtEveryWidthAndGroup) {
@@ -190,13 +188,6 @@ TEST_F(Feedback, DriftFollowsASignalAndIgnoresNoise) {
   // Plain least squares would fit one sixteenth of the noise.
   const double noise = 2048 * 0.02 * 0.02 * static_cast<double>(zero.rows());
   EXPECT_LT(output_error(x, zero, change_for(gaussian(2048, zero.rows(), 6))), noise / 1000);
-}
-
-TEST_F(Feedback, ChannelScalesFavourCostlyInputsAndSmallColumns) {
-  const std::vector<float> scales = channel_scales(std::vector<float>{1, 100, 1, 1}, std::vector<double>{1, 1, 100, 1});
-  EXPECT_GT(scales[1], scales[0]);
-  EXPECT_LT(scales[2], scales[0]);
-  EXPECT_NEAR(scales[0] * scales[1] * scales[2] * scales[3], 1, 1e-5);
 }
 
 }  // namespace
