@@ -12,7 +12,7 @@
 namespace bitsmith {
 
 std::string_view isa_name(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512-vnni", "neon"};
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "avx512-vnni", "neon"};
   return kNames[static_cast<int>(isa)];
 }
 
@@ -21,10 +21,10 @@ bool isa_supported(Isa isa) {
   // Every processor with AVX2 and FMA has F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (isa == Isa::kAvx2) return has_avx2;
-  if (isa == Isa::kAvx512) {
-    return has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  }
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                          __builtin_cpu_supports("avx512vl");
+  if (isa == Isa::kAvx512) return has_avx512;
+  if (isa == Isa::kAvx512Vnni) return has_avx512 && __builtin_cpu_supports("avx512vnni");
 #elif defined(__aarch64__) && defined(__linux__)
   if (isa == Isa::kNeon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)

@@ -40,7 +40,8 @@ void check_flag_conflicts(const QuantizeJob& job) {
   if (job.max_decode_bytes && !job.target_bytes && !job.target_bits_per_weight) {
     fail(ErrorKind::kUsage, "--max-decode-size needs --target-size or --target-bpw");
   }
-  if (job.output.empty() && !job.dry_run) fail(ErrorKind::kUsage, "no output was given; name a folder with -o or --output");
+  if (job.output.empty() && !job.dry_run)
+    fail(ErrorKind::kUsage, "no output was given; name a folder with -o or --output");
   if (job.calibration_tokens && (*job.calibration_tokens < 1 || *job.calibration_tokens > kMaxCalibrationTokens)) {
     fail(ErrorKind::kUsage, "--calibration-tokens is {}; give 1 to {}", *job.calibration_tokens, kMaxCalibrationTokens);
   }

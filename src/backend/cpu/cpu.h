@@ -10,7 +10,7 @@
 namespace bitsmith {
 
 struct Cpu {
-  const CpuKernels& kernels;
+  CpuKernels kernels;
   ThreadPool& pool;
 
   // Calls body(row) for every row, on the pool if there is enough work to pay for the hand-off.

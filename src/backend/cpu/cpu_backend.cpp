@@ -7,9 +7,20 @@ namespace bitsmith {
 
 namespace {
 
+CpuKernels kernels_for(Isa isa) {
+  CpuKernels kernels = cpu_kernels(isa);
+#if defined(__x86_64__)
+  if (isa == Isa::kAvx512Vnni) {
+    kernels.int8_prompt = avx512_vnni::int8_prompt;
+    kernels.int8_decode = avx512_vnni::int8_decode;
+  }
+#endif
+  return kernels;
+}
+
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Isa isa, ThreadPool& pool) : isa_(isa), cpu_{cpu_kernels(isa), pool} {}
+  CpuBackend(Isa isa, ThreadPool& pool) : isa_(isa), cpu_{kernels_for(isa), pool} {}
 
   std::string_view name() const override { return isa_name(isa_); }
   ThreadPool& pool() const override { return cpu_.pool; }

@@ -132,4 +132,9 @@ struct CpuKernels {
 
 BITSMITH_DECLARE_KERNELS(CpuKernels, cpu_kernels)
 
+namespace avx512_vnni {
+void int8_prompt(const ProductBlock& block);
+void int8_decode(const ProductBlock& block);
+}  // namespace avx512_vnni
+
 }  // namespace bitsmith

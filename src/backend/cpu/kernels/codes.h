@@ -6,9 +6,14 @@
 // What the affine kernels share: the dot product of codes and activations, and the groups' scales.
 namespace bitsmith::BITSMITH_ISA {
 
-// AVX2's byte product saturates on codes above 127, and Arm's takes signed bytes. There, 8-bit codes are centred
+// x86 without VNNI multiplies bytes in pairs, into 16 bits, and widens the sums in a second step.
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+#define BITSMITH_DOT_BY_PAIRS
+#endif
+
+// A pair's product saturates on codes above 127, and Arm's takes signed bytes. There, 8-bit codes are centred
 // by subtracting 128, and 128 scales are added to the bias.
-#if (defined(__AVX2__) && !defined(__AVX512F__)) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(BITSMITH_DOT_BY_PAIRS) || defined(__ARM_FEATURE_DOTPROD)
 constexpr bool is_centred(int bits) { return bits == 8; }
 #else
 constexpr bool is_centred(int) { return false; }
@@ -23,18 +28,38 @@ BITSMITH_INLINE void unpack_for_dot(const uint8_t* const* rows, int64_t offset, 
   }
 }
 
+#if defined(BITSMITH_DOT_BY_PAIRS) && defined(__AVX512F__)
+template <bool kCentred>
+BITSMITH_INLINE VecWords multiply_pairs(VecI codes, VecI z) {
+  const auto a = (__m512i)codes, b = (__m512i)z;
+  if constexpr (!kCentred) return (VecWords)_mm512_maddubs_epi16(a, b);
+  return (VecWords)_mm512_maddubs_epi16(_mm512_abs_epi8(a),
+                                        _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), __m512i{}, b));
+}
+BITSMITH_INLINE VecI widen_pairs(VecWords pairs) {
+  return (VecI)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
+}
+#elif defined(BITSMITH_DOT_BY_PAIRS)
+template <bool kCentred>
+BITSMITH_INLINE VecWords multiply_pairs(VecI codes, VecI z) {
+  const auto a = (__m256i)codes, b = (__m256i)z;
+  if constexpr (!kCentred) return (VecWords)_mm256_maddubs_epi16(a, b);
+  return (VecWords)_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+}
+BITSMITH_INLINE VecI widen_pairs(VecWords pairs) {
+  return (VecI)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
+}
+#endif
+
 // Adds to each lane of `sum` the products of its four codes and four activations.
 template <bool kCentred>
 BITSMITH_INLINE VecI dot(VecI sum, VecI codes, VecI z) {
-#if defined(__AVX512F__)
+#if defined(__AVX512VNNI__)
   // GCC 12 copies the sum to another register around the intrinsic, which halves a tile's speed.
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(z));
   return sum;
-#elif defined(__AVX2__)
-  const __m256i pairs =
-      kCentred ? _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)codes), _mm256_sign_epi8((__m256i)z, (__m256i)codes))
-               : _mm256_maddubs_epi16((__m256i)codes, (__m256i)z);
-  return sum + (VecI)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#elif defined(BITSMITH_DOT_BY_PAIRS)
+  return sum + widen_pairs(multiply_pairs<kCentred>(codes, z));
 #elif defined(__ARM_FEATURE_DOTPROD)
   return vdotq_s32(sum, (int8x16_t)codes, (int8x16_t)z);
 #else
@@ -47,15 +72,12 @@ BITSMITH_INLINE VecI dot(VecI sum, VecI codes, VecI z) {
 #endif
 }
 
-// Two dots. On AVX2, codes of up to 6 bits leave room to add the 16-bit sums before widening them.
+// Two dots. Codes of up to 6 bits leave room to add the 16-bit sums before widening them.
 template <bool kCentred>
 BITSMITH_INLINE VecI dot(VecI sum, VecI codes0, VecI z0, VecI codes1, VecI z1) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (!kCentred) {
-    const __m256i pairs = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)codes0, (__m256i)z0),
-                                           _mm256_maddubs_epi16((__m256i)codes1, (__m256i)z1));
-    return sum + (VecI)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-  }
+#if defined(BITSMITH_DOT_BY_PAIRS)
+  if constexpr (!kCentred)
+    return sum + widen_pairs(multiply_pairs<false>(codes0, z0) + multiply_pairs<false>(codes1, z1));
 #endif
   return dot<kCentred>(dot<kCentred>(sum, codes0, z0), codes1, z1);
 }

@@ -15,7 +15,7 @@ struct GroupForm {
   static constexpr int kBits = kCodeBits, kPieces = kGroupPieces, kBytes = 2 * kBits * kPieces;
 
   static BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t group, VecI (&pieces)[kPieces]) {
-#if defined(__AVX512F__)
+#if defined(__AVX512VNNI__)
     if constexpr (kByBytes) return unpack_by_bytes<kBits>(rows, group * kBytes, pieces);
 #endif
     unpack_for_dot<kBits>(rows, group * kBytes, pieces);
@@ -183,7 +183,7 @@ void int8_decode(const ProductBlock& block) {
   with_bits(block.weight->bits, [&](auto bits) {
     constexpr int kBits = decltype(bits)::value;
     if (block.layout.group == 32) return multiply_streaming<GroupForm<kBits, 2>>(block);
-#if defined(__AVX512F__)
+#if defined(__AVX512VNNI__)
     if constexpr (kBits == 3 || kBits == 5 || kBits == 6) {
       if (has_byte_permutes()) return multiply_streaming<GroupForm<kBits, 4, true>>(block);
     }

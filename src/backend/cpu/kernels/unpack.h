@@ -154,7 +154,7 @@ BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t offset, VecI (&p
   }
 }
 
-#if defined(__AVX512F__)
+#if defined(__AVX512VNNI__)
 // AVX-512 VBMI, an extra with its own check, unpacks the odd widths in 4 steps a vector instead of 7.
 inline bool has_byte_permutes() { return __builtin_cpu_supports("avx512vbmi"); }
 
