@@ -25,7 +25,7 @@ apt_packages() {
       ;;
     test) echo libgtest-dev libgmock-dev python3-venv python3-dev git ;;
     check)
-      echo clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev libc++-19-dev libc++abi-19-dev shellcheck \
+      echo clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev libc++-22-dev libc++abi-22-dev shellcheck \
         qemu-user g++-aarch64-linux-gnu googletest
       ;;
   esac
@@ -120,8 +120,10 @@ install_python_packages() {
   local python
   python=$(find_python)
   .venv/bin/python -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear .venv
-  local install=(.venv/bin/python -m pip install --quiet --no-compile --requirement tests/requirements.txt)
-  # pip does not retry a download that breaks half way.
+  # uv unpacks these 6 GB in half of pip's time.
+  .venv/bin/python -m pip install --quiet uv
+  local install=(.venv/bin/uv pip install --quiet --python .venv/bin/python --requirement tests/requirements.txt)
+  # A download can break half way.
   "${install[@]}" || "${install[@]}"
   cp tests/requirements.txt .venv/requirements.txt
 }

@@ -39,12 +39,17 @@ int64_t total_memory_bytes() {
 }
 
 int64_t peak_memory_bytes() {
+#ifdef __APPLE__
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-#ifdef __APPLE__
   return usage.ru_maxrss;
 #else
-  return int64_t{usage.ru_maxrss} * 1024;
+  // Linux's getrusage would count the peak of the program that started this one.
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmHWM:")) return std::stoll(line.substr(6)) * 1024;
+  }
+  return 0;
 #endif
 }
 
