@@ -35,6 +35,9 @@ add_executable(bitsmith src/main.cpp)
 target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
 install(TARGETS bitsmith)
 
+add_executable(bench_products EXCLUDE_FROM_ALL bench/products.cpp)
+target_link_libraries(bench_products PRIVATE bitsmith_backend ${CMAKE_DL_LIBS})
+
 if(BITSMITH_PYTHON)
   add_subdirectory(python)
 endif()

@@ -10,8 +10,6 @@ target_link_libraries(test_support PUBLIC bitsmith_base GTest::gmock)
 set_source_files_properties(support/files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_DEFINITIONS BITSMITH_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-add_custom_target(all_tests)
-
 # One program for each module, from the folder of the same name.
 foreach(module base format text hub backend model engine eval quant convert calibrate plan workflow server)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${module}/*.cpp)
@@ -22,7 +20,6 @@ foreach(module base format text hub backend model engine eval quant convert cali
     if(module MATCHES "^(model|engine|eval|server)$")
       target_link_libraries(test_${module} PRIVATE bitsmith_convert)
     endif()
-    add_dependencies(all_tests test_${module})
     add_test(NAME ${module} COMMAND test_${module} --gtest_brief=1)
   endif()
 endforeach()
