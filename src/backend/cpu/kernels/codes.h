@@ -28,38 +28,48 @@ BITSMITH_INLINE void unpack_for_dot(const uint8_t* const* rows, int64_t offset, 
   }
 }
 
-#if defined(BITSMITH_DOT_BY_PAIRS) && defined(__AVX512F__)
+// Products of codes and activations gather in two steps. `dot` adds those of each lane's four bytes to a running
+// value, and after at most dot_run of them `widen` turns that into the lane's 32-bit sum.
+#if defined(BITSMITH_DOT_BY_PAIRS)
+
+// The 16 bits hold run · 2 · 127 · (2^bits − 1).
+constexpr int dot_run(int bits) { return bits <= 4 ? 8 : bits == 5 ? 4 : bits == 6 ? 2 : 1; }
+
 template <bool kCentred>
-BITSMITH_INLINE VecWords multiply_pairs(VecI codes, VecI z) {
+BITSMITH_INLINE VecI dot(VecI running, VecI codes, VecI z) {
+#if defined(__AVX512F__)
   const auto a = (__m512i)codes, b = (__m512i)z;
-  if constexpr (!kCentred) return (VecWords)_mm512_maddubs_epi16(a, b);
-  return (VecWords)_mm512_maddubs_epi16(_mm512_abs_epi8(a),
-                                        _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), __m512i{}, b));
-}
-BITSMITH_INLINE VecI widen_pairs(VecWords pairs) {
-  return (VecI)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
-}
-#elif defined(BITSMITH_DOT_BY_PAIRS)
-template <bool kCentred>
-BITSMITH_INLINE VecWords multiply_pairs(VecI codes, VecI z) {
+  const __m512i pairs =
+      kCentred ? _mm512_maddubs_epi16(_mm512_abs_epi8(a), _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), __m512i{}, b))
+               : _mm512_maddubs_epi16(a, b);
+#else
   const auto a = (__m256i)codes, b = (__m256i)z;
-  if constexpr (!kCentred) return (VecWords)_mm256_maddubs_epi16(a, b);
-  return (VecWords)_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+  const __m256i pairs =
+      kCentred ? _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)) : _mm256_maddubs_epi16(a, b);
+#endif
+  auto sum = (VecI)((VecWords)running + (VecWords)pairs);
+  // Left to reorder a tile's additions, GCC keeps every product at once, on the stack.
+  asm("" : "+v"(sum));
+  return sum;
 }
-BITSMITH_INLINE VecI widen_pairs(VecWords pairs) {
-  return (VecI)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
-}
+
+#if defined(__AVX512F__)
+BITSMITH_INLINE VecI widen(VecI running) { return (VecI)_mm512_madd_epi16((__m512i)running, _mm512_set1_epi16(1)); }
+#else
+BITSMITH_INLINE VecI widen(VecI running) { return (VecI)_mm256_madd_epi16((__m256i)running, _mm256_set1_epi16(1)); }
 #endif
 
-// Adds to each lane of `sum` the products of its four codes and four activations.
+#else
+
+// No limit: the running value is the sum already.
+constexpr int dot_run(int) { return 0; }
+
 template <bool kCentred>
 BITSMITH_INLINE VecI dot(VecI sum, VecI codes, VecI z) {
 #if defined(__AVX512VNNI__)
   // GCC 12 copies the sum to another register around the intrinsic, which halves a tile's speed.
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(z));
   return sum;
-#elif defined(BITSMITH_DOT_BY_PAIRS)
-  return sum + widen_pairs(multiply_pairs<kCentred>(codes, z));
 #elif defined(__ARM_FEATURE_DOTPROD)
   return vdotq_s32(sum, (int8x16_t)codes, (int8x16_t)z);
 #else
@@ -72,15 +82,9 @@ BITSMITH_INLINE VecI dot(VecI sum, VecI codes, VecI z) {
 #endif
 }
 
-// Two dots. Codes of up to 6 bits leave room to add the 16-bit sums before widening them.
-template <bool kCentred>
-BITSMITH_INLINE VecI dot(VecI sum, VecI codes0, VecI z0, VecI codes1, VecI z1) {
-#if defined(BITSMITH_DOT_BY_PAIRS)
-  if constexpr (!kCentred)
-    return sum + widen_pairs(multiply_pairs<false>(codes0, z0) + multiply_pairs<false>(codes1, z1));
+BITSMITH_INLINE VecI widen(VecI running) { return running; }
+
 #endif
-  return dot<kCentred>(dot<kCentred>(sum, codes0, z0), codes1, z1);
-}
 
 struct GroupScales {
   VecF scales, biases;

@@ -6,7 +6,7 @@ namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-constexpr int64_t kCodePrefetchBytes = 2048, kScalePrefetchBytes = 512;
+constexpr int64_t kCodePrefetchBytes = 512, kScalePrefetchBytes = 128;
 constexpr int kMostDecodeTokens = kLanes == 16 ? 6 : 3;
 
 // How one group of activations' worth of codes is stored and unpacked.
@@ -55,17 +55,23 @@ BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t 
   transpose_quads(to.biases);
 }
 
-template <bool kCentred, int kPieces, int kTokens>
+template <int kBits, int kPieces, int kTokens>
 BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&x)[kTokens], int64_t group, VecF scales,
                                int64_t scales_offset, VecF (&sums)[kTokens]) {
+  constexpr int kRun = dot_run(kBits) > 0 && dot_run(kBits) < kPieces ? dot_run(kBits) : kPieces;
   VecI dots[kTokens] = {};
   BITSMITH_UNROLL
-  for (int p = 0; p < kPieces; p += 2) {
+  for (int first = 0; first < kPieces; first += kRun) {
+    VecI running[kTokens] = {};
     BITSMITH_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      const uint8_t* z = x[t] + (group * kPieces + p) * 16;
-      dots[t] = dot<kCentred>(dots[t], w[p], broadcast_quad(z), w[p + 1], broadcast_quad(z + 16));
+    for (int p = first; p < first + kRun; ++p) {
+      BITSMITH_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        running[t] = dot<is_centred(kBits)>(running[t], w[p], broadcast_quad(x[t] + (group * kPieces + p) * 16));
+      }
     }
+    BITSMITH_UNROLL
+    for (int t = 0; t < kTokens; ++t) dots[t] += widen(running[t]);
   }
   BITSMITH_UNROLL
   for (int t = 0; t < kTokens; ++t) {
@@ -84,18 +90,16 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
   const uint8_t* codes[kQuads];
   BITSMITH_UNROLL
   for (int r = 0; r < kQuads; ++r) codes[r] = weight.values + rows[r] * weight.row_bytes;
-  // The rows are read side by side, but requested from memory as one stream.
-  const uint8_t* wanted = codes[0] + kQuads * weight.row_bytes + kCodePrefetchBytes;
   VecI w[Form::kPieces], next[Form::kPieces];
   if constexpr (kAhead) Form::unpack(codes, 0, next);
   for (int64_t first = 0; first < groups; first += kLanes) {
     QuadScales stored;
     load_quad_scales<kCentred>(weight, rows, first, stored);
-    const int64_t wanted_scales = rows[0] * weight.scale_row_bytes + 2 * kQuads * first + kScalePrefetchBytes;
     BITSMITH_UNROLL
-    for (int line = 0; line < 2 * kQuads * kLanes; line += 64) {
-      __builtin_prefetch(weight.scales + wanted_scales + line);
-      __builtin_prefetch(weight.biases + wanted_scales + line);
+    for (const int64_t row : rows) {
+      const int64_t wanted = row * weight.scale_row_bytes + 2 * first + kScalePrefetchBytes;
+      __builtin_prefetch(weight.scales + wanted);
+      __builtin_prefetch(weight.biases + wanted);
     }
     BITSMITH_UNROLL
     for (int q = 0; q < kQuads; ++q) {
@@ -106,9 +110,9 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
     }
     const int64_t end = smaller(first + kLanes, groups);
     VecI lane{};
-    for (int64_t group = first; group < end; ++group, lane += 1, wanted += kQuads * Form::kBytes) {
+    for (int64_t group = first; group < end; ++group, lane += 1) {
       BITSMITH_UNROLL
-      for (int line = 0; line < kQuads * Form::kBytes; line += 64) __builtin_prefetch(wanted + line);
+      for (const uint8_t* row : codes) __builtin_prefetch(row + group * Form::kBytes + kCodePrefetchBytes);
       if constexpr (kAhead) {
         BITSMITH_UNROLL
         for (int p = 0; p < Form::kPieces; ++p) w[p] = next[p];
@@ -117,12 +121,15 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
         Form::unpack(codes, group, w);
       }
       const VecF scales = spread_lane(stored.scales[(group >> 2) & (kQuads - 1)], lane);
-      add_group<kCentred>(w, x, group, scales, layout.scales_offset, sums);
+      add_group<Form::kBits>(w, x, group, scales, layout.scales_offset, sums);
     }
   }
 }
 
-// Rows [begin, end) of the block.
+// Each quad walks its own part of the block's rows: a core draws more from memory on several streams than on one.
+BITSMITH_INLINE int64_t rows_of_quad(const ProductBlock& block) { return (block.count + kQuads - 1) / kQuads; }
+
+// Rows [begin, end) of each quad's part.
 template <class Form, int kTokens>
 __attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t first_token, int64_t begin, int64_t end) {
   const uint8_t* x[kTokens];
@@ -132,19 +139,20 @@ __attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t fi
     x[t] = row_at<uint8_t>(block.x, first_token + t);
     y[t] = row_at<float>(block.y, first_token + t);
   }
-  for (int64_t i = begin; i < end; i += kQuads) {
+  const int64_t apart = rows_of_quad(block);
+  for (int64_t i = begin; i < end; ++i) {
     int64_t rows[kQuads];
     BITSMITH_UNROLL
-    for (int r = 0; r < kQuads; ++r) rows[r] = block.first + smaller(i + r, end - 1);
+    for (int r = 0; r < kQuads; ++r) rows[r] = block.first + smaller(i + r * apart, block.count - 1);
     VecF sums[kTokens] = {};
     multiply_quads<Form>(*block.weight, rows, block.layout, x, sums);
-    const int64_t count = smaller(kQuads, end - i);
     BITSMITH_UNROLL
     for (int t = 0; t < kTokens; ++t) {
       const VecF totals = sum_quads(sums[t]);
       BITSMITH_UNROLL
       for (int r = 0; r < kQuads; ++r) {
-        if (r < count) y[t][i + r] = block.accumulate ? y[t][i + r] + totals[4 * r] : totals[4 * r];
+        const int64_t row = i + r * apart;
+        if (row < block.count) y[t][row] = block.accumulate ? y[t][row] + totals[4 * r] : totals[4 * r];
       }
     }
   }
@@ -153,25 +161,27 @@ __attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t fi
 // The first rows, which no earlier row has asked for. An expert is only some ten microseconds of work.
 void request_start(const ProductBlock& block) {
   const KernelWeight& weight = *block.weight;
-  for (int64_t offset = 0; offset < kScalePrefetchBytes; offset += 64) {
-    __builtin_prefetch(weight.scales + block.first * weight.scale_row_bytes + offset);
-    __builtin_prefetch(weight.biases + block.first * weight.scale_row_bytes + offset);
-  }
-  for (int64_t offset = 0; offset < kQuads * weight.row_bytes + kCodePrefetchBytes; offset += 64) {
-    __builtin_prefetch(weight.values + block.first * weight.row_bytes + offset);
+  for (int r = 0; r < kQuads; ++r) {
+    const int64_t row = block.first + r * rows_of_quad(block);
+    for (int64_t offset = 0; offset < kScalePrefetchBytes; offset += 64) {
+      __builtin_prefetch(weight.scales + row * weight.scale_row_bytes + offset);
+      __builtin_prefetch(weight.biases + row * weight.scale_row_bytes + offset);
+    }
+    for (int64_t offset = 0; offset < kCodePrefetchBytes; offset += 64) {
+      __builtin_prefetch(weight.values + row * weight.row_bytes + offset);
+    }
   }
 }
 
 template <class Form>
 void multiply_streaming(const ProductBlock& block) {
   // With more tokens than one pass takes, a few rows at a time stay in the first cache for all passes.
-  const int64_t run = block.tokens <= kMostDecodeTokens ? block.count : 4;
-  for (int64_t begin = 0; begin < block.count; begin += run) {
+  const int64_t rows = rows_of_quad(block), run = block.tokens <= kMostDecodeTokens ? rows : 4 / kQuads;
+  for (int64_t begin = 0; begin < rows; begin += run) {
     for (int64_t t = 0, tile = 0; t < block.tokens; t += tile) {
       tile = next_tile(block.tokens - t, kMostDecodeTokens);
-      with_constant<kMostDecodeTokens>(tile, [&](auto tokens) {
-        stream_rows<Form, tokens.value>(block, t, begin, smaller(begin + run, block.count));
-      });
+      with_constant<kMostDecodeTokens>(
+          tile, [&](auto tokens) { stream_rows<Form, tokens.value>(block, t, begin, smaller(begin + run, rows)); });
     }
   }
 }

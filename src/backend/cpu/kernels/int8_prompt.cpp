@@ -74,15 +74,36 @@ void pack_scales(const ProductBlock& block, const PanelPlace& place, Int8Panel& 
   }
 }
 
-template <bool kCentred, int kTokens>
-BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
-                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
-  for (int64_t col = first_col; col < first_col + width; col += 8, codes += 2) {
+// Each step takes four inputs.
+template <bool kCentred, int kSteps, int kTokens>
+BITSMITH_INLINE void dot_steps(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t col,
+                               VecI (&running)[kTokens][kInt8Vectors]) {
+  BITSMITH_UNROLL
+  for (int step = 0; step < kSteps; ++step) {
     BITSMITH_UNROLL
     for (int t = 0; t < kTokens; ++t) {
-      const VecI z0 = VecI{} + load<int32_t>(x[t] + col), z1 = VecI{} + load<int32_t>(x[t] + col + 4);
+      const VecI z = VecI{} + load<int32_t>(x[t] + col + 4 * step);
       BITSMITH_UNROLL
-      for (int v = 0; v < kInt8Vectors; ++v) dots[t][v] = dot<kCentred>(dots[t][v], codes[0][v], z0, codes[1][v], z1);
+      for (int v = 0; v < kInt8Vectors; ++v) running[t][v] = dot<kCentred>(running[t][v], codes[step][v], z);
+    }
+  }
+}
+
+template <bool kCentred, int kRun, int kTokens>
+BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
+                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
+  constexpr int kSteps = kRun > 0 ? kRun : 2;
+  for (int64_t col = first_col; col < first_col + width; col += 4 * kSteps, codes += kSteps) {
+    if constexpr (kRun == 0) {
+      dot_steps<kCentred, kSteps>(codes, x, col, dots);
+    } else {
+      VecI running[kTokens][kInt8Vectors] = {};
+      dot_steps<kCentred, kSteps>(codes, x, col, running);
+      BITSMITH_UNROLL
+      for (int t = 0; t < kTokens; ++t) {
+        BITSMITH_UNROLL
+        for (int v = 0; v < kInt8Vectors; ++v) dots[t][v] += widen(running[t][v]);
+      }
     }
   }
 }
@@ -97,7 +118,7 @@ struct Lookahead {
   }
 };
 
-template <bool kCentred, int kTokens>
+template <bool kCentred, int kRun, int kTokens>
 __attribute__((noinline)) void multiply_int8_tile(const ProductBlock& block, const PanelPlace& place,
                                                   int64_t first_token, Int8Panel& panel, Lookahead& lookahead) {
   const Int8Layout layout = block.layout;
@@ -117,7 +138,7 @@ __attribute__((noinline)) void multiply_int8_tile(const ProductBlock& block, con
   const int64_t first_group = place.first_col / layout.group;
   for (int64_t g = 0, col = 0; col < place.cols; ++g, col += layout.group) {
     VecI dots[kTokens][kInt8Vectors] = {};
-    dot_group<kCentred>(panel.codes + col / 4, x, place.first_col + col, layout.group, dots);
+    dot_group<kCentred, kRun>(panel.codes + col / 4, x, place.first_col + col, layout.group, dots);
     lookahead.advance();
     BITSMITH_UNROLL
     for (int t = 0; t < kTokens; ++t) {
@@ -167,11 +188,10 @@ void int8_prompt(const ProductBlock& block) {
       for (int64_t t = 0, tile = 0; t < block.tokens; t += tile) {
         tile = next_tile(block.tokens - t, kInt8Tokens);
         with_constant<kInt8Tokens>(tile, [&](auto tokens) {
-          if (is_centred(weight.bits)) {
-            multiply_int8_tile<is_centred(8), tokens.value>(block, place, t, panel, lookahead);
-          } else {
-            multiply_int8_tile<false, tokens.value>(block, place, t, panel, lookahead);
-          }
+          with_bits(weight.bits, [&](auto bits) {
+            multiply_int8_tile<is_centred(bits.value), dot_run(bits.value), decltype(tokens)::value>(block, place, t,
+                                                                                                     panel, lookahead);
+          });
         });
       }
     }
