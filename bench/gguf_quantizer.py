@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Quantize a llama-family model with llama.cpp and an importance matrix, for comparison.
 
-usage: gguf_quantizer.py SOURCE TEXT TOKENS OUT [TYPE]
+usage: gguf_quantizer.py SOURCE TEXT TOKENS OUT [TYPE [FLAG...]]
 
 OUT gets the quantized weights decoded to float32 in the source's layout, so that `bitsmith eval` scores them exactly
-as it scores any other model. The size of the GGUF's tensors is printed. It needs the gguf package, and llama-imatrix
-and llama-quantize on the PATH. The tokenizer must be SmolLM's.
+as it scores any other model. The GGUF is kept as OUT.gguf, and the size of its tensors printed. It needs the gguf
+package, and llama-imatrix and llama-quantize on the PATH. The tokenizer must be SmolLM's.
 """
 
 import importlib
@@ -64,7 +64,7 @@ def main() -> None:
     names = {table.get_name(name, try_suffixes=(".weight",)): name for name in weights}
 
     with tempfile.TemporaryDirectory() as folder:
-        exact, importance, small = (f"{folder}/{name}.gguf" for name in ("exact", "importance", "small"))
+        exact, importance, small = f"{folder}/exact.gguf", f"{folder}/importance.gguf", f"{out}.gguf"
         writer = gguf.GGUFWriter(exact, "llama")
         describe(writer, source, config)
         for theirs, ours in names.items():
@@ -76,7 +76,8 @@ def main() -> None:
         measure = ["llama-imatrix", "-m", exact, "-f", text, "-o", importance, "--parse-special", "-c", "512"]
         subprocess.run([*measure, "--chunks", str(tokens // 512)], check=True, stdout=sys.stderr)
         kind = sys.argv[5] if len(sys.argv) > 5 else "Q4_K_M"
-        subprocess.run(["llama-quantize", "--imatrix", importance, exact, small, kind], check=True, stdout=sys.stderr)
+        quantize = ["llama-quantize", *sys.argv[6:], "--imatrix", importance, exact, small, kind]
+        subprocess.run(quantize, check=True, stdout=sys.stderr)
 
         tensors = gguf.GGUFReader(small).tensors
         for tensor in tensors:

@@ -47,7 +47,7 @@ def measure_bandwidth(options: argparse.Namespace) -> Figures:
     return {"bandwidth": float(found[1]) * 1e9}
 
 
-def measure_bitsmith(options: argparse.Namespace) -> Figures:
+def measure_bitsmith(options: argparse.Namespace, context: int) -> Figures:
     common = ["--model", options.model, "--threads", options.threads]
 
     def bench(prompt: int, decode: int, *flags: object) -> Figures:
@@ -66,8 +66,13 @@ def measure_bitsmith(options: argparse.Namespace) -> Figures:
         "streams": bench(0, options.decode_tokens // 2, "--batch", STREAMS)["decode_tokens_per_second"],
         "first token": run(first_token, options.isa).seconds,
     }
-    long = bench(options.prompt_tokens, options.decode_tokens if options.context else 0, "--context", options.context)
-    return figures | {"prefill": long["prefill_tokens_per_second"], "late decode": long["decode_tokens_per_second"]}
+    long = bench(options.prompt_tokens, options.decode_tokens if context else 0, "--context", context)
+    figures["prefill"] = long["prefill_tokens_per_second"]
+    if context:
+        # Minutes have passed, so the short context is timed again.
+        figures["late decode"] = long["decode_tokens_per_second"]
+        figures["early decode"] = bench(0, options.decode_tokens)["decode_tokens_per_second"]
+    return figures
 
 
 def measure_peer(options: argparse.Namespace) -> Figures:
@@ -99,7 +104,7 @@ def print_table(median: Figures, options: argparse.Namespace) -> None:
     row(f"Prefill of {options.prompt_tokens:,}, tokens/s", median["prefill"], "peer", median["peer prefill"])
     row(f"{STREAMS} streams, tokens/s", median["streams"], "one stream", median["decode"])
     if options.context:
-        row(f"Decode after {options.context:,}, tokens/s", median["late decode"], "at the start", median["decode"])
+        row(f"Decode after {options.context:,}, tokens/s", median["late decode"], "at the start", median["early decode"])
     row("Peak memory, GB", median["memory"] / 1e9, "peer", median["peer memory"] / 1e9)
     row("Start to first token, s", median["first token"], "peer", median["peer first token"])
 
@@ -116,7 +121,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt-tokens", type=int, default=2048)
     parser.add_argument("--decode-tokens", type=int, default=128)
-    parser.add_argument("--context", type=int, default=8192, help="0 skips decoding after a long context")
+    parser.add_argument("--context", type=int, default=8192, help="to decode after, in the first round; 0 skips it")
     parser.add_argument("--peer-batch", type=int, default=2048, help="the peer's -ub")
     options = parser.parse_args()
 
@@ -125,7 +130,7 @@ def main() -> None:
     for number in range(options.rounds):
         figures = measure_bandwidth(options)
         drop_from_cache([options.gguf, *shards])
-        figures |= measure_bitsmith(options)
+        figures |= measure_bitsmith(options, options.context if number == 0 else 0)
         drop_from_cache(shards)
         read_into_cache(options.gguf)
         figures |= measure_peer(options)
