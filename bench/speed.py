@@ -104,7 +104,9 @@ def print_table(median: Figures, options: argparse.Namespace) -> None:
     row(f"Prefill of {options.prompt_tokens:,}, tokens/s", median["prefill"], "peer", median["peer prefill"])
     row(f"{STREAMS} streams, tokens/s", median["streams"], "one stream", median["decode"])
     if options.context:
-        row(f"Decode after {options.context:,}, tokens/s", median["late decode"], "at the start", median["early decode"])
+        row(
+            f"Decode after {options.context:,}, tokens/s", median["late decode"], "at the start", median["early decode"]
+        )
     row("Peak memory, GB", median["memory"] / 1e9, "peer", median["peer memory"] / 1e9)
     row("Start to first token, s", median["first token"], "peer", median["peer first token"])
 
