@@ -121,7 +121,7 @@ install_python_packages() {
   python=$(find_python)
   .venv/bin/python -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear .venv
   # uv unpacks these 6 GB in half of pip's time.
-  .venv/bin/python -m pip install --quiet uv
+  .venv/bin/python -m pip install --quiet uv==0.13.15
   local install=(.venv/bin/uv pip install --quiet --python .venv/bin/python --requirement tests/requirements.txt)
   # A download can break half way.
   "${install[@]}" || "${install[@]}"

@@ -143,8 +143,9 @@ void prefault_mapped(Bytes range) {
 #endif
   // In a virtual machine, the host maps a page that came from disk only when it is first read.
   const volatile uint8_t* bytes = range.data();
-  for (size_t offset = 0; offset < range.size(); offset += 4096) [[maybe_unused]]
-    const uint8_t byte = bytes[offset];
+  for (size_t offset = 0; offset < range.size(); offset += 4096) {
+    [[maybe_unused]] const uint8_t byte = bytes[offset];
+  }
 }
 
 }  // namespace bitsmith
