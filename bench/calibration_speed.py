@@ -6,12 +6,10 @@ includes reading the text and quantizing the embedding.
 
 import argparse
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from process import FLAGSHIP, PROGRAM, run
@@ -24,20 +22,18 @@ def finished_layers(folder: Path) -> int:
         return 0
 
 
-def time_layers(command: list[str], folder: Path) -> None:
-    start = last = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    finished = 0
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        time.sleep(1)
-        if (layers := finished_layers(folder)) > finished:
-            print(f"layer {layers}: {(time.monotonic() - last) / 60:.1f} minutes", flush=True)
-            finished, last = layers, time.monotonic()
-    if ended[1] != 0:
-        sys.exit("the run failed")
-    usage = ended[2]
-    print(f"in all: {(time.monotonic() - start) / 60:.1f} minutes, {usage.ru_utime + usage.ru_stime:.0f} CPU seconds")
-    print(f"peak memory: {usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB")
+def time_layers(command: list[object], folder: Path) -> None:
+    finished, last = 0, time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(run, command)
+        while not job.done():
+            time.sleep(1)
+            if (layers := finished_layers(folder)) > finished:
+                print(f"layer {layers}: {(time.monotonic() - last) / 60:.1f} minutes", flush=True)
+                finished, last = layers, time.monotonic()
+    cost = job.result()
+    print(f"in all: {cost.seconds / 60:.1f} minutes, {cost.cpu_seconds:.0f} CPU seconds")
+    print(f"peak memory: {cost.peak_bytes / 1e9:.2f} GB")
 
 
 def main() -> None:
@@ -58,7 +54,7 @@ def main() -> None:
         (folder / "text.txt").write_bytes(bytes(random.Random(0).choices(range(32, 127), k=options.tokens)))
         quantize = ["quantize", folder / "source", "-o", folder / "out", "--calibration", folder / "text.txt"]
         quantize += ["--calibration-tokens", options.tokens, *quantize_flags]
-        time_layers([str(word) for word in (options.program, *quantize)], folder)
+        time_layers([options.program, *quantize], folder)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ usage: mlx_lm_quantizer.py gptq|awq|dwq|dynamic_quant TEXT TOKENS [the quantizer
 
 The quantizers are unchanged but for two things. They read TEXT where they would download a data set. And they work in
 float32, because MLX has no fast bfloat16 product on the CPU; the result is stored as bfloat16.
+
+MLX's Linux wheel carries the reference BLAS. Put OpenBLAS in LD_PRELOAD, or its products take ten times as long.
 """
 
 import importlib
