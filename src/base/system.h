@@ -12,6 +12,8 @@ int usable_cores();
 int64_t total_memory_bytes();
 // The largest resident set so far, mapped files included.
 int64_t peak_memory_bytes();
+// Hands back the freed pages that glibc would keep, and that would otherwise count toward that peak.
+void return_freed_memory();
 std::string processor_name();
 bool is_terminal(int descriptor);
 // Seconds on a clock that never goes back.

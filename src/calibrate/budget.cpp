@@ -16,6 +16,7 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kBaseBytes = 96'000'000;
 // The search for grids costs as much time for one weight as this many multiply-adds of a large product.
 constexpr double kSearchCost = 2000;
+constexpr double kInt8Cost = 0.5;
 
 // The sum, its estimate and its factor, the feedback's half-square, and the output drift with its working copies.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
@@ -74,18 +75,20 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
 
 double multiply_adds(const ModelFiles& source, int64_t tokens) {
   const ModelConfig& config = source.config();
+  const auto all = static_cast<double>(tokens), followed = static_cast<double>(teacher_tokens(config, tokens));
   // The input map of each norm: a square and a half.
-  double total = 3.0 * config.layer_count() * static_cast<double>(tokens) * config.hidden * config.hidden;
+  double total = 3.0 * config.layer_count() * followed * config.hidden * config.hidden;
   for (const TensorInfo& tensor : source.tensors()) {
     if (!is_matrix(tensor.role)) continue;
     const auto cols = static_cast<double>(tensor.cols);
     total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
     if (tensor.layer == kOutsideLayers) continue;
-    // Teacher, student and one pass for statistics; and half a square for each Hessian, which gate and up share.
+    // Student, teacher and one pass for statistics; and half a square for each Hessian, which gate and up share.
     const bool own_hessian =
         tensor.rows == config.hidden || tensor.role == Role::kExpertGate || tensor.role == Role::kMlpGate;
-    const double each_token = 3.5 * static_cast<double>(tensor.rows) * cols + (own_hessian ? cols * cols / 2 : 0);
-    total += static_cast<double>(tokens) * (tensor.count > 1 ? config.top_k : 1) * each_token;
+    const double product = static_cast<double>(tensor.rows) * cols, hessian = own_hessian ? cols * cols / 2 : 0;
+    const double passes = (kInt8Cost * all + followed) * product, statistics = kInt8Cost * product + hessian;
+    total += tensor.count > 1 ? config.top_k * (passes + all * statistics) : passes + followed * (statistics + product);
   }
   return total;
 }
@@ -104,7 +107,8 @@ CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSetting
   const int64_t limit = settings.max_memory > 0 ? settings.max_memory : total_memory_bytes() / 4 * 3;
 
   // The student's rows are read in scattered order, so they have the first claim. The teacher's have the last.
-  const int64_t stream = tokens * source.config().hidden * kFloatBytes;
+  const int64_t row = source.config().hidden * kFloatBytes;
+  const int64_t student = tokens * row, teacher = teacher_tokens(source.config(), tokens) * row;
   const int64_t for_threads =
       fixed + std::max(set.shared, std::min(threads, source.config().experts) * set.expert) - least;
   int64_t used = least;
@@ -113,14 +117,16 @@ CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSetting
     used += fits ? bytes : 0;
     return fits;
   };
-  const bool student_fits = claim(stream);
+  const bool student_fits = claim(student);
   const bool parallel = claim(for_threads);
-  const bool teacher_fits = claim(stream);
+  const bool teacher_fits = claim(teacher);
 
-  const auto sweep = [&](bool fits) { return SweepOptions{kChunkRows, fits ? stream : 0, settings.work_folder}; };
   // Both streams are saved after each layer, beside those of the layer before.
-  const int64_t disk = stream * (4 + (student_fits ? 0 : 1) + (teacher_fits ? 0 : 1));
-  return {{used, disk, multiply_adds(source, tokens)}, sweep(teacher_fits), sweep(student_fits), parallel};
+  const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
+  return {{used, disk, multiply_adds(source, tokens)},
+          {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder},
+          {kChunkRows, student_fits ? student : 0, settings.work_folder, kStudentActivations},
+          parallel};
 }
 
 CalibrationEstimate estimate_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "calibrate/budget.h"
 #include "calibrate/checkpoint.h"
@@ -56,16 +57,20 @@ class CalibrationRun {
   CalibrationReport run() {
     note_estimate();
     const int layers = source_.config().layer_count();
-    Streams streams = first_streams();
+    const std::span<const Sequence> followed = first_tokens(text_, teacher_tokens(source_.config(), report_.tokens));
+    Streams streams{source_, {backend_, ends_, followed, budget_.teacher}, {backend_, ends_, text_, budget_.student}};
     const Checkpoint checkpoint(settings_.work_folder);
     const int finished = checkpoint.restore(streams, report_);
     if (finished > 0) note("Resuming after layer {} of {}", finished, layers);
+    if (finished == 0) write_embedding(streams);
+    ends_.release();
     {
       Progress progress("Calibrating", layers + 1, finished);
       for (int layer = finished; layer < layers; ++layer) {
         write(layer, calibrate_layer(Weights(source_, layer), layer_settings(layer), streams, backend_));
         sink_.commit();
         checkpoint.save(layer + 1, streams, report_);
+        return_freed_memory();
         progress.advance();
       }
       write(kOutsideLayers, calibrate_head(ends_, layer_settings(kOutsideLayers), streams, backend_));
@@ -95,18 +100,14 @@ class CalibrationRun {
   }
 
   // A tied embedding is fitted as the head, after every layer, so then the student starts from the source's.
-  Streams first_streams() {
+  void write_embedding(Streams& streams) {
     const TensorInfo& embedding = source_.tensors().front();
+    if (!written_first(embedding)) return;
+    const Quantized quantized = calibrate_embedding(source_, settings_.target_of(embedding), settings_.dtype, backend_);
+    sink_.write_quantized(embedding, {&quantized, 1});
     Weights student = ends_;
-    Quantized quantized;
-    if (written_first(embedding)) {
-      quantized = calibrate_embedding(source_, settings_.target_of(embedding), settings_.dtype, backend_);
-      sink_.write_quantized(embedding, {&quantized, 1});
-      student.replace(Role::kEmbedding, {quantized.matrix.view()});
-    }
-    Streams streams{source_, {backend_, ends_, text_, budget_.teacher}, {backend_, student, text_, budget_.student}};
-    ends_.release();
-    return streams;
+    student.replace(Role::kEmbedding, {quantized.matrix.view()});
+    streams.student = LayerSweep(backend_, student, text_, budget_.student);
   }
 
   bool written_first(const TensorInfo& tensor) const {

@@ -109,6 +109,19 @@ int64_t default_calibration_tokens(const ModelConfig& config) {
   return std::max(kLeast, kTokensPerInput * std::max<int64_t>(for_experts, config.mlp_width));
 }
 
+int64_t teacher_tokens(const ModelConfig& config, int64_t tokens) {
+  constexpr int64_t kTimesAnExpert = 8, kTokensPerInput = 32;
+  if (config.experts == 0) return tokens;
+  return std::min(tokens,
+                  std::max(kTokensPerInput * config.hidden, kTimesAnExpert * tokens * config.top_k / config.experts));
+}
+
+std::span<const Sequence> first_tokens(std::span<const Sequence> text, int64_t tokens) {
+  size_t count = 0;
+  while (count < text.size() && (tokens -= std::ssize(text[count])) >= 0) ++count;
+  return text.first(std::min(std::max<size_t>(count, 1), text.size()));
+}
+
 std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
                                        const fs::path& cache_folder) {
   if (request.tokens < 0 || request.tokens > kMaxCalibrationTokens) {

@@ -24,6 +24,12 @@ int64_t default_calibration_tokens(const ModelConfig& config);
 std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
                                        const fs::path& cache_folder = {});
 
+// How many of `tokens` the teacher follows. A sparse model needs so many only for its routed experts, which each see
+// a small share of them, and which do not need the teacher.
+int64_t teacher_tokens(const ModelConfig& config, int64_t tokens);
+// The leading sequences that fit in `tokens`, and at least one.
+std::span<const Sequence> first_tokens(std::span<const Sequence> text, int64_t tokens);
+
 int64_t token_count(std::span<const Sequence> sequences);
 // SHA-256 of the tokens and of where the sequences end.
 std::string text_fingerprint(std::span<const Sequence> sequences);

@@ -16,21 +16,27 @@ constexpr int kCheckpointVersion = 1;
 
 int64_t bytes_of(ConstRows rows) { return rows.rows * rows.cols * int64_t{sizeof(float)}; }
 
-// Reads both streams' rows chunk by chunk, and returns their SHA-256. Without `streams` it only checks them.
-std::string read_saved_rows(const File& file, int64_t rows, int64_t cols, Streams* streams) {
+int64_t bytes_of(const LayerSweep& stream) { return stream.rows() * stream.hidden().cols() * int64_t{sizeof(float)}; }
+
+std::string sha256_of(const File& file) {
   Sha256 hash;
-  RowBuffer buffer;
-  int64_t offset = 0;
-  for (LayerSweep Streams::* stream : {&Streams::teacher, &Streams::student}) {
-    for (int64_t first = 0; first < rows; first += kChunkRows) {
-      const Rows chunk = buffer.resize(std::min(kChunkRows, rows - first), cols);
-      file.read_at(offset, chunk.data, bytes_of(chunk));
-      offset += bytes_of(chunk);
-      hash.add(chunk.data, bytes_of(chunk));
-      if (streams != nullptr) (streams->*stream).hidden().write(first, chunk);
-    }
+  std::vector<uint8_t> piece(1 << 20);
+  for (int64_t offset = 0, size = file.size(); offset < size; offset += std::ssize(piece)) {
+    piece.resize(std::min<int64_t>(std::ssize(piece), size - offset));
+    file.read_at(offset, piece.data(), std::ssize(piece));
+    hash.add(piece.data(), piece.size());
   }
   return hash.finish();
+}
+
+void read_stream(const File& file, int64_t offset, LayerSweep& stream) {
+  RowBuffer buffer;
+  for (int64_t first = 0; first < stream.rows(); first += kChunkRows) {
+    const Rows chunk = buffer.resize(std::min(kChunkRows, stream.rows() - first), stream.hidden().cols());
+    file.read_at(offset, chunk.data, bytes_of(chunk));
+    offset += bytes_of(chunk);
+    stream.hidden().write(first, chunk);
+  }
 }
 
 CalibrationReport with_saved_counts(CalibrationReport report, const Json& saved) {
@@ -66,7 +72,6 @@ fs::path Checkpoint::rows_path(int finished_layers) const {
 
 int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
   if (folder_.empty() || !fs::exists(record_path())) return 0;
-  const int64_t rows = streams.student.rows(), cols = streams.student.hidden().cols();
   int finished = 0;
   try {
     const Json record = read_json(record_path());
@@ -74,7 +79,8 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
         record.at("report").at("text_sha256") == report.text_sha256) {
       const int layers = record.at("finished_layers");
       const File file(rows_path(layers), File::Open::kRead);
-      if (record.at("rows_sha256") == read_saved_rows(file, rows, cols, nullptr)) {
+      if (file.size() >= bytes_of(streams.teacher) + bytes_of(streams.student) &&
+          record.at("rows_sha256") == sha256_of(file)) {
         report = with_saved_counts(report, record.at("report"));
         finished = layers;
       }
@@ -83,7 +89,10 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
     finished = 0;
   }
   if (finished > 0) {
-    read_saved_rows(File(rows_path(finished), File::Open::kRead), rows, cols, &streams);
+    // The teacher's rows come first, and may cover more of the text than it follows now.
+    const File file(rows_path(finished), File::Open::kRead);
+    read_stream(file, 0, streams.teacher);
+    read_stream(file, file.size() - bytes_of(streams.student), streams.student);
   } else {
     note("The saved calibration is damaged or was made from other text; starting again");
     fs::remove(record_path());

@@ -36,11 +36,11 @@ TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const flo
 
 }  // namespace
 
-ExpertSamples sample_experts(const LayerWork& work, const TokenSample& tokens) {
+ExpertSamples sample_experts(const LayerWork& work, const TokenSample& followed) {
   const ModelConfig& config = work.source.config();
   const int ranks = std::min(config.experts, kRanksForEachChosen * config.top_k);
   std::vector<Candidates> candidates(config.experts);
-  ExpertSamples samples{{}, {}, tokens};
+  ExpertSamples samples{{}, {}, followed};
   RowBuffer x, logits;
   Routing routing;
   work.streams.student.for_each_chunk([&](int64_t first, ConstRows hidden) {
@@ -60,14 +60,17 @@ ExpertSamples sample_experts(const LayerWork& work, const TokenSample& tokens) {
     }
     if (!work.source.has(Role::kSharedSwitch)) return;
     work.backend.matmul(work.student.matrix(Role::kSharedSwitch), x, logits.resize(hidden.rows, 1));
-    for (int64_t row = 0; row < hidden.rows; ++row) {
+    for (int64_t row = 0; row < std::min(hidden.rows, followed.size() - first); ++row) {
       const float gate = 1 / (1 + std::exp(-logits[row][0]));
       samples.shared.weights[first + row] *= gate * gate;
     }
   });
+  // The teacher's rows have passed the experts, so they tell better how much an error there matters.
+  std::vector<float> weights = inverse_row_energies(work.streams.student);
+  std::ranges::copy(followed.weights, weights.begin());
   for (Candidates& expert : candidates) {
     samples.chosen.push_back(std::ssize(expert.chosen));
-    samples.routed.push_back(sample_of(std::move(expert), kEnoughTokensPerInput * config.hidden, tokens.weights));
+    samples.routed.push_back(sample_of(std::move(expert), kEnoughTokensPerInput * config.hidden, weights));
   }
   return samples;
 }

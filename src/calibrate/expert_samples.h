@@ -14,6 +14,7 @@ struct ExpertSamples {
 };
 
 // Routes the student's rows. A token's weight is multiplied by the square of the gate on each expert's output.
-ExpertSamples sample_experts(const LayerWork& work, const TokenSample& tokens);
+// The shared expert gets only `followed`, the rows that the teacher has too.
+ExpertSamples sample_experts(const LayerWork& work, const TokenSample& followed);
 
 }  // namespace bitsmith

@@ -2,15 +2,20 @@
 
 #include <algorithm>
 
-#include "calibrate/token_sample.h"
+#include "calibrate/mlp_fit.h"
 #include "convert/error_sums.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {
 
-RowBuffer fit_input_map(LayerWork& work, Role norm, std::span<const Role> readers) {
+RowBuffer fit_input_map(LayerWork& work, Role norm, std::span<const Role> readers, InputModel* inputs) {
   const auto calibrated = std::ranges::find_if(readers, [&](Role role) { return work.target(role).calibrated(); });
-  if (work.settings.independent || calibrated == readers.end()) return {};
+  if (calibrated == readers.end()) return {};
+  const TokenSample tokens = unweighted_tokens(work.streams.teacher);
+  if (work.settings.independent) {
+    if (inputs != nullptr) *inputs = InputModel(normed_hessian(work, norm, tokens));
+    return {};
+  }
   const ModelConfig& config = work.source.config();
   // The file holds the gain in 16 bits, and the map makes up for that too.
   std::vector<float> gain(config.hidden);
@@ -21,7 +26,7 @@ RowBuffer fit_input_map(LayerWork& work, Role norm, std::span<const Role> reader
   Hessian hessian(config.hidden);
   OutputDrift drift(config.hidden, config.hidden);
   RowBuffer student, teacher;
-  for_each_batch(unweighted_tokens(work.streams.student), [&](const TokenBatch& batch) {
+  for_each_batch(tokens, [&](const TokenBatch& batch) {
     const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, student);
     const Rows misses = gather_rows(work.streams.teacher.hidden(), batch.rows, teacher);
     backend.rms_norm(x, gain, config.norm_epsilon, x);
@@ -32,8 +37,10 @@ RowBuffer fit_input_map(LayerWork& work, Role norm, std::span<const Role> reader
   });
   if (!hessian.informative()) return {};
   RowBuffer map = identity_matrix(config.hidden);
-  const HessianFactor factor(hessian.estimate(), work.target(*calibrated).spec.value().group, backend);
-  if (drift.correct(map, factor, backend) == 0) return {};
+  InputModel model(hessian);
+  const double share = drift.correct(map, model.factor(work.target(*calibrated).spec.value().group, backend), backend);
+  if (inputs != nullptr) *inputs = std::move(model);
+  if (share == 0) return {};
   return map;
 }
 

@@ -34,9 +34,9 @@ void fit_readers(LayerWork& work, std::span<const Role> readers, InputModel inpu
 
 void fit_norm_readers(LayerWork& work, Role norm, std::initializer_list<Role> roles) {
   const std::vector<Role> readers = roles_present(work.source, roles);
-  const RowBuffer input_map = fit_input_map(work, norm, readers);
-  fit_readers(work, readers, InputModel(normed_hessian(work, norm, unweighted_tokens(work.streams.student))),
-              input_map);
+  InputModel inputs;
+  const RowBuffer input_map = fit_input_map(work, norm, readers, &inputs);
+  fit_readers(work, readers, std::move(inputs), input_map);
 }
 
 // Gathers the statistics of the mixer's output projection, once the teacher has passed the mixer.
@@ -50,7 +50,9 @@ class MixerOutputObserver : public Observer {
         weights_(inverse_row_energies(work.streams.teacher)) {}
 
   bool on_input(Site site, ConstRows x, const Routing*) override {
-    if (site != Site::kMixerOutput) return true;
+    const int64_t left = std::ssize(weights_) - first_row_;
+    if (site != Site::kMixerOutput) return left > 0;
+    x = x.slice_rows(0, std::min(x.rows, left));
     const std::span<const float> weights = std::span(weights_).subspan(first_row_, x.rows);
     copy_rows(x, weighted_.resize(x.rows, x.cols));
     weigh_rows(weighted_, weights);
@@ -182,7 +184,7 @@ Quantized calibrate_embedding(const ModelFiles& source, const RoleTarget& target
 LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(ends, settings, streams, backend);
   if (ends.config().tied_embeddings) {
-    InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(work.streams.student)), nullptr,
+    InputModel inputs(normed_hessian(work, Role::kFinalNorm, unweighted_tokens(streams.teacher)), nullptr,
                       kTiedDamping);
     work.quantize(Role::kEmbedding, 0, inputs);
   } else {

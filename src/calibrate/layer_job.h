@@ -37,10 +37,15 @@ struct LayerResult {
 };
 
 // The hidden rows of the calibration text before one layer, in the source and in the model quantized so far.
+// The teacher may follow only the first sequences. Routed experts are fitted on all of the student's rows, and every
+// other matrix on those that the teacher has too.
 struct Streams {
   const ModelFiles& source;
   LayerSweep teacher, student;
 };
+
+// The student runs as `generate` would, which is much faster than in floats.
+inline constexpr Activations kStudentActivations = Activations::kInt8;
 
 // Quantizes a layer, and moves both streams past it.
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);

@@ -40,24 +40,17 @@ class MlpFit {
     if (work_.source.has(role)) backend_.add({work_.source.values(role).data(), y.rows, y.cols, 0}, y);
   }
 
-  Rows hidden_of(ConstRows x, const MatrixView& gate, const MatrixView& up, RowBuffer& buffer) {
-    const Product products[] = {{&gate, buffer.resize(x.rows, width())}, {&up, spare_.resize(x.rows, width())}};
-    backend_.matmul(x, products, {});
-    add_bias(Role::kMlpGateBias, buffer);
+  Rows hidden_of(ConstRows x, const MatrixView& gate, const MatrixView& up) {
+    const Product products[] = {{&gate, hidden_.resize(x.rows, width())}, {&up, spare_.resize(x.rows, width())}};
+    backend_.matmul(x, products, {kStudentActivations});
+    add_bias(Role::kMlpGateBias, hidden_);
     add_bias(Role::kMlpUpBias, spare_);
-    backend_.swiglu(buffer, spare_);
-    return buffer;
+    backend_.swiglu(hidden_, spare_);
+    return hidden_;
   }
 
-  // A dense MLP can aim at the teacher's rows. An expert is one of several, and only makes up for its own errors.
-  Rows misses_of(const TokenBatch& batch, ConstRows x, ConstRows hidden) {
-    const Rows misses = misses_.resize(x.rows, x.cols);
-    if (work_.source.kind().experts) {
-      const Rows exact = hidden_of(x, dense_view(gate_), dense_view(up_), exact_);
-      subtract_rows(exact, hidden, exact);
-      backend_.matmul(dense_view(down_), exact, misses);
-      return misses;
-    }
+  Rows misses_of(const TokenBatch& batch, ConstRows hidden) {
+    const Rows misses = misses_.resize(hidden.rows, down_.rows());
     backend_.matmul(dense_view(down_), hidden, misses);
     add_bias(Role::kMlpDownBias, misses);
     backend_.add(gather_rows(work_.streams.student.hidden(), batch.rows, spare_), misses);
@@ -66,13 +59,14 @@ class MlpFit {
   }
 
   InputModel observe_hidden(const MatrixView& gate, const MatrixView& up) {
-    const bool correct = !work_.settings.independent;
+    // An expert is one of several, so it cannot aim at the teacher's rows.
+    const bool correct = !work_.settings.independent && !work_.source.kind().experts;
     Hessian hessian(width());
     OutputDrift drift(correct ? width() : 0, down_.rows());
     for_each_batch(sample_, [&](const TokenBatch& batch) {
       const Rows x = normed_rows(work_, Role::kFeedForwardNorm, batch.rows, x_);
-      const Rows hidden = hidden_of(x, gate, up, hidden_);
-      const Rows misses = correct ? misses_of(batch, x, hidden) : Rows();
+      const Rows hidden = hidden_of(x, gate, up);
+      const Rows misses = correct ? misses_of(batch, hidden) : Rows();
       weigh_rows(hidden, batch.weights);
       hessian.add(hidden, batch.weights, backend_);
       weigh_rows(misses, batch.weights);
@@ -88,7 +82,7 @@ class MlpFit {
   MlpRoles roles_;
   const TokenSample& sample_;
   RowBuffer gate_, up_, down_;  // unrounded
-  RowBuffer x_, hidden_, exact_, misses_, spare_;
+  RowBuffer x_, hidden_, misses_, spare_;
 };
 
 }  // namespace

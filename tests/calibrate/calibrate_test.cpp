@@ -3,9 +3,11 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "calibrate/budget.h"
+#include "calibrate/checkpoint.h"
 #include "calibrate/memory_sink.h"
 #include "convert/synth.h"
 #include "eval/own_text.h"
@@ -36,9 +38,13 @@ CalibrationSettings uniform(int bits, Method method = Method::kCalibrated) {
 
 class Calibrate : public ::testing::Test {
  protected:
-  const ModelFiles& make(const std::string& family, SynthFormat format = SynthFormat::kBf16) {
+  const ModelFiles& make(const std::string& family, SynthFormat format = SynthFormat::kBf16,
+                         const Json& changes = Json::object()) {
+    Json config = read_json(test_data("configs/" + family + ".json"));
+    config.merge_patch(changes);
+    write_json(folder_ / "config.json", config);
     const fs::path model = folder_ / family;
-    synthesize_from_file(test_data("configs/" + family + ".json"), model, {.format = format, .layers = 2}, pool_);
+    synthesize_from_file(folder_ / "config.json", model, {.format = format, .layers = 2}, pool_);
     source_ = std::make_unique<ModelFiles>(model);
     return *source_;
   }
@@ -117,6 +123,47 @@ TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {
 
   tight.max_memory = 1'000'000;
   EXPECT_THAT(error_of([&] { run(tight, text_); }), HasSubstr("--max-memory"));
+}
+
+TEST_F(Calibrate, RoutedExpertsAloneReadPastTheTeachersTokens) {
+  const ModelFiles& source = make("qwen3_moe", SynthFormat::kBf16, {{"hidden_size", 64}, {"num_local_experts", 32}});
+  std::vector<Sequence> text = random_text(100, 40, 1);
+  ASSERT_EQ(teacher_tokens(source.config(), token_count(text)), 2048);
+  const MemorySink model = run(uniform(4), text);
+  EXPECT_LT(held_out_error(model), 0.9 * held_out_error(run(uniform(4, Method::kSearch), text_)));
+  EXPECT_TRUE(run(uniform(4), text, 3).same_as(model));
+
+  std::ranges::copy(random_text(40, 40, 2), text.begin() + 60);
+  const MemorySink other = run(uniform(4), text);
+  const auto same = [&](Role role) {
+    const auto codes = [](const Quantized& quantized) { return quantized.matrix.codes; };
+    return std::ranges::equal(model.quantized.at({0, role}), other.quantized.at({0, role}), {}, codes, codes);
+  };
+  EXPECT_TRUE(same(Role::kQuery));
+  EXPECT_TRUE(same(Role::kAttentionOut));
+  EXPECT_FALSE(same(Role::kExpertUp));
+}
+
+TEST_F(Calibrate, StateSavedWithTheWholeTeacherOpensWithPartOfIt) {
+  const ModelFiles& source = make("qwen3_moe");
+  const Weights ends(source, kOutsideLayers);
+  Streams saved{source, {*backend_, ends, text_}, {*backend_, ends, text_}};
+  Streams opened{source, {*backend_, ends, first_tokens(text_, 100)}, {*backend_, ends, text_}};
+  saved.teacher.run_layer(Weights(source, 0));
+  saved.student.run_mixer(Weights(source, 0));
+  fs::create_directories(folder_ / "work");
+  const Checkpoint checkpoint(folder_ / "work");
+  checkpoint.save(1, saved, report_);
+
+  ASSERT_EQ(checkpoint.restore(opened, report_), 1);
+  const auto first_values = [](const LayerSweep& sweep, int64_t count) {
+    RowBuffer spare;
+    const ConstRows rows = sweep.hidden().read(0, count, spare);
+    return std::vector<float>(rows.data, rows.data + rows.rows * rows.cols);
+  };
+  ASSERT_EQ(opened.teacher.rows(), 96);
+  EXPECT_EQ(first_values(opened.teacher, 96), first_values(saved.teacher, 96));
+  EXPECT_EQ(first_values(opened.student, 384), first_values(saved.student, 384));
 }
 
 class CalibrateStopped : public Calibrate {
@@ -218,6 +265,10 @@ TEST(CalibrationText, TheFlagshipGetsFourTokensForEachExpertInput) {
   config.experts = 256;
   config.top_k = 8;
   EXPECT_EQ(default_calibration_tokens(config), 262'144);
+  EXPECT_EQ(teacher_tokens(config, 262'144), 65'536);
+  EXPECT_EQ(teacher_tokens(config, 10'000), 10'000);
+  config.experts = 0;
+  EXPECT_EQ(teacher_tokens(config, 262'144), 262'144);
 }
 
 TEST(CalibrationText, NoPromptIsAlsoOneOfEvaluation) {
