@@ -50,8 +50,8 @@ def main() -> None:
         folder = Path(name)
         synth = ["synth", options.config, "-o", folder / "source", "--format", "fp8", "--layers", options.layers]
         run([options.program, *synth])
-        # The synthetic tokenizer has one token for each byte.
-        (folder / "text.txt").write_bytes(bytes(random.Random(0).choices(range(32, 127), k=options.tokens)))
+        # The synthetic tokenizer merges a few pairs of bytes, so this is more than enough.
+        (folder / "text.txt").write_bytes(bytes(random.Random(0).choices(range(32, 127), k=2 * options.tokens)))
         quantize = ["quantize", folder / "source", "-o", folder / "out", "--calibration", folder / "text.txt"]
         quantize += ["--calibration-tokens", options.tokens, *quantize_flags]
         time_layers([options.program, *quantize], folder)
