@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sha256.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "eval/own_text.h"
 #include "eval/text_reader.h"
@@ -79,7 +80,7 @@ std::vector<Sequence> saved_own_text(const fs::path& path, const std::string& ke
   return {};
 }
 
-std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, Backend& backend,
+std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, int64_t max_memory, Backend& backend,
                                const fs::path& cache_folder) {
   Sha256 prompts;
   for (const std::string_view prompt : calibration_prompts()) prompts.add(prompt);
@@ -89,8 +90,10 @@ std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, Backend
   if (!cache_folder.empty() && fs::exists(cache)) text = saved_own_text(cache, key);
   if (!text.empty()) return text;
 
-  text = write_own_text(source.folder(), backend, calibration_prompts(),
-                        {.total_tokens = tokens, .max_reply_tokens = sequence_limit(source.config(), tokens)});
+  text = write_own_text(
+      source.folder(), backend, calibration_prompts(),
+      {.total_tokens = tokens, .max_reply_tokens = sequence_limit(source.config(), tokens), .max_memory = max_memory});
+  return_freed_memory();
   if (!cache_folder.empty()) {
     fs::create_directories(cache_folder);
     write_file(
@@ -129,7 +132,7 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
          format_count(kMaxCalibrationTokens));
   }
   const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
-  if (request.files.empty()) return own_text(source, tokens, backend, cache_folder);
+  if (request.files.empty()) return own_text(source, tokens, request.max_memory, backend, cache_folder);
 
   std::vector<Sequence> text = text_of_files(source, request.files, tokens);
   if (token_count(text) < tokens) {

@@ -14,6 +14,7 @@ inline constexpr int64_t kMaxCalibrationTokens = 16'777'216;
 struct CalibrationRequest {
   std::vector<fs::path> files;  // none: the model writes its own text
   int64_t tokens = 0;           // 0: default_calibration_tokens
+  int64_t max_memory = 0;       // 0: no limit
 };
 
 // Four tokens for each input of an average expert, and at least 32,768.

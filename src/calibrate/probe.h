@@ -18,8 +18,8 @@ using MatricesByRole = std::array<std::vector<AffineMatrix>, kRoleCount>;
 // on.
 class CalibratedProbe {
  public:
-  CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
-                  SweepOptions options = {});
+  CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend, SweepOptions options = {},
+                  bool experts_in_parallel = true);
   ~CalibratedProbe();
   CalibratedProbe(const CalibratedProbe&) = delete;
   CalibratedProbe& operator=(const CalibratedProbe&) = delete;

@@ -9,13 +9,11 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "engine/engine.h"
+#include "eval/writing_budget.h"
 
 namespace bitsmith {
 
 namespace {
-
-// Each sequence of the largest models holds some 70 MB of state.
-constexpr int kOwnTextBatch = 16;
 
 constexpr std::string_view kEvaluationPrompts[] = {
     "Why do coastal cities have milder winters than inland ones at the same latitude?",
@@ -75,27 +73,28 @@ std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& back
                                      std::span<const std::string_view> prompts, const OwnTextOptions& options) {
   BITSMITH_CHECK(!prompts.empty());
   TextReader reader(model_folder);
-  const Model model(model_folder);
+  Model model(model_folder);
+  const WritingBudget budget = plan_writing(model.files, options.max_reply_tokens, options.max_memory);
+  model.streamed = budget.streamed;
   if (model.files.bytes() > total_memory_bytes()) {
     warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
          model_folder.string(), format_size(model.files.bytes()));
   }
   const auto stops = reader.tokenizer().stop_tokens();
   Engine engine(model, {&reader.tokenizer(), {stops.begin(), stops.end()}}, backend,
-                {.activations = Activations::kFloat, .batch = {.max_running = kOwnTextBatch}});
+                {.activations = Activations::kFloat, .batch = {.max_running = budget.replies}});
 
   std::vector<Sequence> texts;
   int64_t left = options.total_tokens;
   Progress progress("Writing text", left);
-  // A request is added only while those under way cannot reach the total, so no reply is written in vain.
+  // A request is added only while those under way cannot reach the total, so little is written in vain.
   int64_t promised = 0;
   std::vector<OpenReply> running;
-  while (left > 0) {
-    while (promised < left && std::ssize(running) < kOwnTextBatch) {
+  while (left > 0 || !running.empty()) {
+    while (promised < left && std::ssize(running) < budget.replies) {
       Request request{.prompt = reader.encode_prompt(prompts[texts.size() % prompts.size()])};
-      // The last text gets a whole prompt even if that passes the total. It is cut below.
-      request.max_tokens =
-          std::clamp<int64_t>(left - promised - std::ssize(request.prompt), 1, options.max_reply_tokens);
+      // Only what would be cut below is left unwritten, so the order in which replies end does not matter.
+      request.max_tokens = std::clamp<int64_t>(left - std::ssize(request.prompt), 1, options.max_reply_tokens);
       request.sampling = {.temperature = options.temperature, .seed = options.seed * 1'000'003 + texts.size()};
       left -= std::ssize(request.prompt);
       promised += *request.max_tokens;

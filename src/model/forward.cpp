@@ -283,7 +283,10 @@ void head(const Weights& ends, ConstRows hidden, Rows logits, const Pass& pass) 
 
 void forward(const Model& model, std::span<const Token> tokens, Rows hidden, const Pass& pass) {
   embed(model.ends, tokens, hidden, pass);
-  for (const Weights& layer : model.layers) run_layer(layer, hidden, pass);
+  for (const Weights& layer : model.layers) {
+    run_layer(layer, hidden, pass);
+    if (model.streamed) layer.release();
+  }
 }
 
 }  // namespace bitsmith

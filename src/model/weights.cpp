@@ -23,13 +23,8 @@ void Weights::replace_values(Role role, std::vector<float> values) {
   values_[index(role)] = std::move(values);
 }
 
-void Weights::release() const {
-  // Replaced matrices may lie in ordinary memory, so ask the files again.
-  for (const TensorInfo& tensor : files_->tensors()) {
-    if (tensor.layer != layer_ || !is_matrix(tensor.role)) continue;
-    for (const MatrixView& mapped : files_->matrices(tensor)) release_mapped(mapped);
-  }
-}
+// Releasing this layer's ranges alone would leave the pages that were mapped around them.
+void Weights::release() const { files_->release(); }
 
 Model::Model(const fs::path& folder) : files(folder), ends(files, kOutsideLayers) {
   layers.reserve(config().layers.size());

@@ -31,7 +31,7 @@ class Weights {
   void replace(Role role, std::vector<MatrixView> matrices) { matrices_[index(role)] = std::move(matrices); }
   void replace_values(Role role, std::vector<float> values);
 
-  // Takes this layer's part of the files out of the resident set. It stays usable.
+  // Takes the files out of the resident set. Every layer stays usable.
   void release() const;
 
  private:
@@ -55,6 +55,7 @@ struct Model {
   ModelFiles files;
   Weights ends;  // embedding, final norm and head
   std::vector<Weights> layers;
+  bool streamed = false;  // keep only the layer in use resident, which is slower
 };
 
 }  // namespace bitsmith

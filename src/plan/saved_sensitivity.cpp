@@ -73,8 +73,8 @@ SavedSensitivity find_or_measure(const ModelFiles& source, std::span<const Tenso
   }
   const SplitText split = split_text(text, settings.tokens, settings.method == Method::kCalibrated);
   note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(split.scored)));
-  SavedSensitivity result{
-      measure_sensitivity(source, trials, {split.scored, split.fitted}, settings.max_probes, backend)};
+  SavedSensitivity result{measure_sensitivity(source, trials, {split.scored, split.fitted}, settings.max_probes,
+                                              backend, settings.calibration.max_memory)};
   cache.save_bytes(key, dump_json(measurements_json(result.measurements)));
   return result;
 }

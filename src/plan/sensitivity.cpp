@@ -7,6 +7,9 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/system.h"
+#include "calibrate/budget.h"
+#include "calibrate/calibration_text.h"
 #include "calibrate/probe.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
@@ -17,8 +20,32 @@ namespace bitsmith {
 
 namespace {
 
-// For all the probes' hidden rows together; past it they go to disk.
-constexpr int64_t kProbeMemory = int64_t{1} << 30;
+struct ProbeBudget {
+  int64_t rows = int64_t{1} << 30;  // for all the probes' hidden rows together; past it they go to disk
+  SweepOptions fitting;
+  bool experts_in_parallel = true;
+  bool tight = false;  // no room for a second full-sized scratch
+};
+
+// A layer's needs come first. Those of calibrating it are an upper bound for the other methods too.
+ProbeBudget plan_probe_budget(const ModelFiles& source, std::span<const Sequence> fitted, int64_t max_memory,
+                              int threads) {
+  ProbeBudget budget;
+  if (max_memory == 0) return budget;
+  const auto as_probed = [](const TensorInfo&) { return RoleTarget{.spec = AffineSpec{4, 64}}; };
+  const CalibrationBudget layer = plan_budget(
+      source, {.target_of = as_probed, .max_memory = fitted.empty() ? 0 : max_memory}, token_count(fitted), threads);
+  const int64_t spare = std::max<int64_t>(max_memory - layer.estimate.memory_bytes, 0);
+  budget.tight = spare / 2 < budget.rows;
+  budget.rows = std::min(spare / 2, budget.rows);
+  budget.fitting.max_memory = layer.teacher.max_memory + layer.student.max_memory;
+  budget.experts_in_parallel = layer.experts_in_parallel;
+  return budget;
+}
+
+int64_t longest_length(std::span<const Sequence> text) {
+  return std::ssize(*std::ranges::max_element(text, {}, [](const Sequence& sequence) { return sequence.size(); }));
+}
 
 enum class Half { kMixer, kFeedForward };
 
@@ -70,7 +97,7 @@ Passages probe_passages(std::span<const Sequence> text) {
 class SensitivityRun {
  public:
   SensitivityRun(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text, int max_probes,
-                 Backend& backend)
+                 Backend& backend, int64_t max_memory)
       : source_(source),
         trials_(trials),
         backend_(backend),
@@ -82,8 +109,13 @@ class SensitivityRun {
     for (const TensorChoice& trial : trials) tensors.push_back(trial.tensor);
     probe_of_ = assign_probes(tensors, max_probes);
     probes_.resize(std::ranges::max(probe_of_) + 1);
-    options_.max_memory = kProbeMemory / (std::ssize(probes_) + 3);
-    if (trials.front().method == Method::kCalibrated) calibrated_.emplace(source, text.fitted, backend);
+    const bool calibrates = trials.front().method == Method::kCalibrated;
+    const ProbeBudget budget = plan_probe_budget(source, calibrates ? text.fitted : std::span<const Sequence>(),
+                                                 max_memory, backend.pool().size());
+    options_.max_memory = budget.rows / (std::ssize(probes_) + 3);
+    // Chunks of whole sequences give the same rows at any size.
+    if (budget.tight) options_.chunk_rows = std::min(options_.chunk_rows, longest_length(text.scored));
+    if (calibrates) calibrated_.emplace(source, text.fitted, backend, budget.fitting, budget.experts_in_parallel);
   }
 
   Measurements run() {
@@ -98,6 +130,7 @@ class SensitivityRun {
         const MatricesByRole quantized = quantize(layer);
         for (const Half half : {Half::kMixer, Half::kFeedForward}) advance(teacher, layer, half, quantized);
         layer.release();
+        return_freed_memory();
         progress.advance(index + 1);
       }
     }
@@ -160,6 +193,8 @@ class SensitivityRun {
   std::vector<double> score(const LayerSweep& teacher) {
     const MatricesByRole quantized = quantize(ends_);
     ends_.release();
+    calibrated_.reset();
+    return_freed_memory();
     std::vector<HeadInput> heads(probes_.size() + 1, {source_.folder().string(), ends_.matrix(Role::kHead)});
     for (size_t t = 0; t < trials_.size(); ++t) {
       const TensorInfo& tensor = trials_[t].tensor;
@@ -212,9 +247,9 @@ class SensitivityRun {
 }  // namespace
 
 Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
-                                 int max_probes, Backend& backend) {
+                                 int max_probes, Backend& backend, int64_t max_memory) {
   BITSMITH_CHECK(!trials.empty() && !text.scored.empty());
-  return SensitivityRun(source, trials, text, max_probes, backend).run();
+  return SensitivityRun(source, trials, text, max_probes, backend, max_memory).run();
 }
 
 }  // namespace bitsmith

@@ -68,6 +68,7 @@ QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_fl
     calibration.files.emplace_back(file);
   }
   calibration.tokens = job.calibration_tokens.value_or(0);
+  calibration.max_memory = job.max_memory.value_or(0);
   if (job.target_bytes || job.target_bits_per_weight) {
     plan = PlanSettings{.target = {job.target_bytes, job.target_bits_per_weight, job.max_decode_bytes},
                         .method = recipe.method,

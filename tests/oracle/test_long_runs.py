@@ -92,6 +92,25 @@ def test_calibration_obeys_max_memory(run, deep, tmp_path):
     assert peak_megabytes(log) <= least
 
 
+@pytest.mark.parametrize(
+    ("layers", "hidden", "flags"),
+    [
+        (20, 512, ["--method", "calibrated", "--calibration-tokens", 400]),
+        (8, 256, ["--calibration", *[PROSE] * 6, "--target-bpw", 5]),
+    ],
+    ids=["own text", "planning"],
+)
+def test_the_stages_before_calibration_obey_max_memory(run, synthetic, tmp_path, monkeypatch, layers, hidden, flags):
+    source, peaks = synthetic(layers, hidden), []
+    for name, limit in ("free", []), ("tight", ["--max-memory", "160MB"]):
+        monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / f"{name}-cache"))
+        peaks.append(
+            peak_megabytes(run("quantize", source, "-o", tmp_path / name, *flags, *limit, "--threads", 2).stderr)
+        )
+    assert peaks[1] <= 160 < peaks[0]
+    assert contents(tmp_path / "tight")["model.safetensors"] == contents(tmp_path / "free")["model.safetensors"]
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3_5_moe"])
 def test_mlx_lm_runs_a_calibrated_and_planned_build(run, tiny_model, tmp_path, family):
     run("quantize", tiny_model(family, "fp8"), "-o", tmp_path / "out", *CALIBRATED, "--target-bpw", 5)
