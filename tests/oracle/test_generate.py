@@ -9,6 +9,7 @@ import subprocess
 import termios
 import time
 
+import psutil
 import pytest
 import transformers
 from served_models import scripted_tokenizer, write_scripted_model
@@ -131,6 +132,13 @@ class Terminal:
             time.sleep(0.01)
         return shown
 
+    def press_ctrl_c(self):
+        """libedit misses a signal between echoing one key and reading the next, where only a program can put it."""
+        editing = not termios.tcgetattr(self.keyboard)[3] & termios.ICANON
+        while editing and psutil.Process(self.process.pid).status() == psutil.STATUS_RUNNING:
+            time.sleep(0.01)
+        os.write(self.keyboard, b"\x03")
+
     def ask(self, keys):
         """What is shown up to the next prompt, with the prompt's tokens and how many of them were cached."""
         os.write(self.keyboard, keys.encode())
@@ -165,7 +173,7 @@ def test_ctrl_c_stops_an_answer_or_clears_the_line_but_not_the_chat(program, tmp
         for keys, sign in ((b"go\n", "Forty"), (b"half a line", "half a line"), (b"again\n", "Forty")):
             os.write(terminal.keyboard, keys)
             terminal.read_through(sign)
-            os.write(terminal.keyboard, b"\x03")
+            terminal.press_ctrl_c()
             terminal.await_prompt()
         os.write(terminal.keyboard, b"/exit\n")
         assert terminal.process.wait(timeout=30) == 0
