@@ -33,7 +33,8 @@ def main() -> None:
     flags = ["--text", options.text, "--max-tokens", options.max_tokens, "--context", options.context, "--json"]
     ours = json.loads(run([options.program, "eval", *options.models, "--teacher", options.teacher, *flags]).output)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(options.teacher)
+    # AutoTokenizer would put the family's usual pre-tokenizer in place of the one in tokenizer.json.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(options.teacher)
     ids = tokenizer.encode(options.text.read_text(encoding="utf-8-sig"), add_special_tokens=False)[: options.max_tokens]
     windows = np.reshape(ids[: len(ids) - len(ids) % options.context], (-1, 1, options.context))
     teacher = transformers.AutoModelForCausalLM.from_pretrained(options.teacher, dtype=torch.float32)
