@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 from process import PROGRAM, run
 
 mx: Any = importlib.import_module("mlx.core")
