@@ -13,7 +13,7 @@ add_link_options(-fsanitize=fuzzer LINKER:--gc-sections,-z,start-stop-gc)
 bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 bitsmith_module(format IMPORTS base)
 bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
-add_library(bitsmith_settings STATIC ../src/model/config.cpp ../src/model/tensor_table.cpp ../src/convert/recipe.cpp
+add_library(bitsmith_settings STATIC ../src/model/config.cpp ../src/model/tensor_table.cpp ../src/recipe/recipe.cpp
                                      ../src/quant/quantizer.cpp)
 target_link_libraries(bitsmith_settings PUBLIC bitsmith_format)
 

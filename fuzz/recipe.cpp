@@ -1,4 +1,4 @@
-#include "convert/recipe.h"
+#include "recipe/recipe.h"
 
 #include <nlohmann/json.hpp>
 

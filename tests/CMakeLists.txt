@@ -11,14 +11,15 @@ set_source_files_properties(support/files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUS
                             COMPILE_DEFINITIONS BITSMITH_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 # One program for each module, from the folder of the same name.
-foreach(module base format text hub backend model engine eval quant convert calibrate plan workflow server)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(module IN LISTS modules)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${module}/*.cpp)
-  if(sources)
+  if(sources AND TARGET bitsmith_${module})
     add_executable(test_${module} ${sources})
     target_link_libraries(test_${module} PRIVATE test_support bitsmith_${module} GTest::gmock_main)
     # Tests of code that runs a model make one with `synth`.
-    if(module MATCHES "^(model|engine|eval|server)$")
-      target_link_libraries(test_${module} PRIVATE bitsmith_convert)
+    if(module MATCHES "^(model|engine|corpus|eval|calibrate|checkpoint|plan|server)$")
+      target_link_libraries(test_${module} PRIVATE bitsmith_synth)
     endif()
     add_test(NAME ${module} COMMAND test_${module} --gtest_brief=1)
   endif()

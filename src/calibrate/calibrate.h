@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "calibrate/calibration_text.h"
 #include "calibrate/layer_job.h"
+#include "corpus/calibration_text.h"
 
 // Quantizes a model one layer at a time, fitting each to what the quantized layers before it give on some text.
 namespace bitsmith {

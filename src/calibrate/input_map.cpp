@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "calibrate/mlp_fit.h"
-#include "convert/error_sums.h"
+#include "quant/error_sums.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {

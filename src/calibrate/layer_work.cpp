@@ -4,7 +4,7 @@
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
-#include "convert/error_sums.h"
+#include "quant/error_sums.h"
 #include "quant/feedback.h"
 
 namespace bitsmith {

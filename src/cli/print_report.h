@@ -1,6 +1,6 @@
 #pragma once
 
-#include "convert/report.h"
+#include "report/report.h"
 
 namespace bitsmith {
 

@@ -1,4 +1,4 @@
-#include "convert/synth.h"
+#include "synth/synth.h"
 
 #include "base/log.h"
 #include "cli/command.h"

@@ -9,9 +9,9 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/units.h"
-#include "eval/own_text.h"
-#include "eval/result_cache.h"
-#include "eval/text_reader.h"
+#include "corpus/own_text.h"
+#include "corpus/text_reader.h"
+#include "store/result_cache.h"
 
 namespace bitsmith {
 

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/markup.h"
 #include "base/units.h"
-#include "eval/kl_chart.h"
+#include "chart/kl_chart.h"
 
 namespace bitsmith {
 
@@ -129,7 +129,8 @@ std::string evaluation_chart(const Evaluation& evaluation) {
   const TextResult& text = evaluation.all_text.value();
   std::vector<KlPoint> points;
   for (size_t m = 1; m < evaluation.models.size(); ++m) {
-    points.push_back({evaluation.models[m].name, evaluation.models[m].bytes, text.scores[m].kl});
+    const Estimate& kl = text.scores[m].kl;
+    points.push_back({evaluation.models[m].name, evaluation.models[m].bytes, kl.mean, kl.standard_error});
   }
   return kl_chart(points, fmt::format("{} scored tokens in windows of {}; bars are one standard error",
                                       format_count(text.scored_tokens), evaluation.context));

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "model/row_store.h"
+#include "store/row_store.h"
 
 namespace bitsmith {
 

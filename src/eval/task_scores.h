@@ -3,10 +3,10 @@
 #include <span>
 #include <vector>
 
+#include "corpus/task_file.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
 #include "eval/statistics.h"
-#include "eval/task_file.h"
 #include "text/tokenizer.h"
 
 namespace bitsmith {

@@ -7,7 +7,7 @@
 
 #include "base/function_ref.h"
 #include "model/forward.h"
-#include "model/row_store.h"
+#include "store/row_store.h"
 
 namespace bitsmith {
 

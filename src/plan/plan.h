@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "calibrate/calibration_text.h"
-#include "convert/blueprint.h"
+#include "corpus/calibration_text.h"
 #include "plan/measurements.h"
+#include "recipe/blueprint.h"
 
 // Chooses each tensor's width and group size by the KL that it was measured to cost.
 namespace bitsmith {

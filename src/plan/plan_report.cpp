@@ -9,7 +9,7 @@
 
 #include "base/table.h"
 #include "base/units.h"
-#include "eval/svg.h"
+#include "chart/svg.h"
 
 namespace bitsmith {
 

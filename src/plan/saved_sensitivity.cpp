@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "eval/result_cache.h"
 #include "plan/sensitivity.h"
+#include "store/result_cache.h"
 
 namespace bitsmith {
 

@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "convert/blueprint.h"
 #include "model/layer_sweep.h"
 #include "plan/measurements.h"
+#include "recipe/blueprint.h"
 
 namespace bitsmith {
 

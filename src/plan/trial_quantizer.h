@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "convert/blueprint.h"
 #include "plan/measurements.h"
+#include "recipe/blueprint.h"
 
 // Quantizing in memory, to see what a choice would cost. These take a tensor's matrices in their mapped files.
 namespace bitsmith {

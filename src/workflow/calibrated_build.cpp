@@ -1,6 +1,6 @@
 #include "workflow/calibrated_build.h"
 
-#include "convert/stream.h"
+#include "checkpoint/stream.h"
 
 namespace bitsmith {
 

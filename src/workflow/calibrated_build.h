@@ -1,7 +1,7 @@
 #pragma once
 
 #include "calibrate/calibrate.h"
-#include "convert/model_writer.h"
+#include "checkpoint/model_writer.h"
 
 // Joins calibration, which knows no files, to the model writer.
 namespace bitsmith {

@@ -1,9 +1,9 @@
 #include "workflow/eval_job.h"
 
 #include "base/error.h"
-#include "convert/model_card.h"
-#include "eval/result_cache.h"
 #include "hub/hub.h"
+#include "report/model_card.h"
+#include "store/result_cache.h"
 #include "workflow/output_file.h"
 
 namespace bitsmith {

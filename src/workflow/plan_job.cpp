@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "eval/result_cache.h"
 #include "hub/hub.h"
+#include "store/result_cache.h"
 #include "workflow/output_file.h"
 
 namespace bitsmith {

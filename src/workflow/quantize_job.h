@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "convert/report.h"
+#include "report/report.h"
 
 namespace bitsmith {
 

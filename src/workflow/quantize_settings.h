@@ -1,6 +1,6 @@
 #pragma once
 
-#include "calibrate/calibration_text.h"
+#include "corpus/calibration_text.h"
 #include "plan/plan.h"
 #include "workflow/quantize_job.h"
 

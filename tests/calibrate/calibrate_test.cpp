@@ -9,10 +9,10 @@
 #include "calibrate/budget.h"
 #include "calibrate/checkpoint.h"
 #include "calibrate/memory_sink.h"
-#include "convert/synth.h"
-#include "eval/own_text.h"
+#include "corpus/own_text.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith::testing {
 namespace {

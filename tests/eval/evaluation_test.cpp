@@ -4,12 +4,12 @@
 
 #include <random>
 
-#include "convert/synth.h"
+#include "corpus/own_text.h"
 #include "eval/evaluation_report.h"
-#include "eval/own_text.h"
-#include "eval/result_cache.h"
+#include "store/result_cache.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "convert/synth.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith::testing {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <random>
 
-#include "convert/synth.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith {
 namespace {

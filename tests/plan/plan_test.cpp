@@ -4,7 +4,6 @@
 
 #include <random>
 
-#include "convert/synth.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
 #include "plan/plan_report.h"
@@ -13,6 +12,7 @@
 #include "plan/trial_quantizer.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "convert/synth.h"
 #include "engine/prompt.h"
 #include "support/files.h"
+#include "synth/synth.h"
 
 namespace bitsmith::testing {
 

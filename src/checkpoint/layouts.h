@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/shard_writer.h"
+#include "recipe/blueprint.h"
+
+// Where each entry of the tensor table goes in a checkpoint that is being written.
+namespace bitsmith {
+
+// The name of a tensor's values or codes in an MLX checkpoint.
+std::string mlx_stored_name(const TensorInfo& tensor);
+std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint);
+// `row` counts through the whole stack.
+void write_affine_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const AffineMatrix& rows);
+// Rounds to `type`. Writes nothing and returns false if a result is not finite.
+[[nodiscard]] bool write_dense_rows(const ShardWriter& shards, const std::string& name, int64_t row, ConstRows rows,
+                                    DType type);
+// For values that come from a source: those that are not finite are an error that names the tensor.
+[[noreturn]] void refuse_non_finite(std::string_view tensor, DType type);
+
+// The names and shapes of a Hugging Face checkpoint.
+struct HuggingFaceLayout {
+  struct Place {
+    std::string name;
+    int64_t first_row = 0;
+  };
+
+  NamePrefixes prefixes;
+  bool fuse_experts = false;
+
+  // The stored tensors that this entry adds; none for the second half of a fused pair.
+  std::vector<TensorLayout> stored(const TensorInfo& tensor, DType type) const;
+  Place place(const TensorInfo& tensor, int64_t expert) const;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "recipe/blueprint.h"
+
+namespace bitsmith {
+
+struct WriterOptions {
+  bool overwrite = false;
+  bool keep_vision = false;
+  // Whatever else decides the bytes, such as a hash of the calibration tokens. The source's files, the blueprint
+  // and the program's version are covered already.
+  std::string fingerprint;
+};
+
+// Changes when the config or a weight file does. It reads no tensor data.
+std::string source_fingerprint(const ModelFiles& source);
+
+// Writes an MLX checkpoint in a work folder, and resumes an earlier run that had the same fingerprint.
+// The source and the blueprint must outlive it. The write functions are safe from any thread.
+class ModelWriter {
+ public:
+  ModelWriter(const ModelFiles& source, const Blueprint& blueprint, const fs::path& output,
+              const WriterOptions& options = {});
+  ~ModelWriter();
+  ModelWriter(const ModelWriter&) = delete;
+  ModelWriter& operator=(const ModelWriter&) = delete;
+
+  const ModelFiles& source() const;
+  const Blueprint& blueprint() const;
+
+  // Rows first_row… of one expert (0 for a plain matrix), in the blueprint's format. `part.sums` goes to the report,
+  // so it compares with the source's own weights; sums that are not finite are an error that names the tensor.
+  void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, const Quantized& part);
+  // The same for an unquantized tensor; a vector is one row, and norms are gains. The values are rounded to the
+  // blueprint's type, and any that is not finite is an error.
+  void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, ConstRows values);
+
+  // Puts everything on disk, so that each tensor that is whole by now survives a kill.
+  void commit();
+  // Whether this run or an earlier one committed the tensor. It may still be written again.
+  bool is_committed(const TensorInfo& tensor) const;
+  // Of a committed tensor.
+  ErrorSums error_sums(const TensorInfo& tensor) const;
+  // For the caller's own files. It survives a kill, and goes when the model is finished or the work is stale.
+  fs::path scratch_folder() const;
+
+  // Once every tensor is committed: writes the config, tokenizer files, index, bitsmith.json (`provenance`) and
+  // README.md (unless empty), and moves the model into place.
+  void finish(const Json& provenance, const std::string& readme = {});
+  // Forgets the work, when running again could not succeed.
+  void discard();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "recipe/blueprint.h"
+
+// config.json for the folders that are written.
+namespace bitsmith {
+
+// The source's config with every field spelled as MLX loaders read it, and the blueprint's quantization.
+// A model that they cannot express is an error.
+Json mlx_config(const Json& source, const Blueprint& blueprint, std::span<const Token> stop_tokens, bool keep_vision);
+
+// The source's config with no trace of quantization, for weights of `type`.
+Json dense_config(const Json& source, DType type, bool keep_vision);
+
+// The period of full attention that gives the config's layers, which is all that MLX loaders go by. 0 if none does.
+int attention_interval(const ModelConfig& config);
+
+}  // namespace bitsmith

@@ -1,0 +1,83 @@
+#include "checkpoint/stream.h"
+
+#include <algorithm>
+
+#include "checkpoint/tiles.h"
+#include "format/shard_set.h"
+#include "quant/error_sums.h"
+
+namespace bitsmith {
+
+namespace {
+
+struct TileBuffers {
+  RowBuffer exact, rounded;
+};
+
+Quantized quantize_tile(const TensorChoice& choice, AffineSpec spec, DType source_type, TileBuffers& buffers,
+                        Backend& backend) {
+  const ConstRows exact = buffers.exact.view();
+  const bool as_mlx_does = choice.method == Method::kRtn || choice.method == Method::kClip;
+  if (!as_mlx_does || source_type == choice.type) return quantize_matrix(exact, spec, choice.type, choice.method);
+  // MLX sees the weights after a cast to the model's type. The error still counts from the source's own values.
+  const Rows rounded = buffers.rounded.resize(exact.rows, exact.cols);
+  round_rows(exact, choice.type, rounded);
+  Quantized result = quantize_matrix(rounded, spec, choice.type, choice.method);
+  if (!result.sums.finite()) return result;
+  backend.decode(result.matrix.view(), 0, rounded);
+  result.sums = compare_rows(exact, rounded);
+  return result;
+}
+
+}  // namespace
+
+void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& backend, Progress* progress) {
+  const TensorInfo& tensor = choice.tensor;
+  const ModelFiles& source = writer.source();
+  if (!is_matrix(tensor.role)) {
+    const std::vector<float> values = source.values(tensor);
+    writer.write(tensor, 0, 0, ConstRows(values.data(), tensor.rows, tensor.cols));
+    if (progress) progress->advance(tensor.parameters());
+    return;
+  }
+  const std::vector<MatrixView> matrices = source.matrices(tensor);
+  const DType source_type = source.stored_type(tensor);
+  std::vector<TileBuffers> buffers(backend.pool().size());
+  for_each_tile(tensor, backend.pool(), progress, [&](const Tile& tile, int worker) {
+    const Rows values = buffers[worker].exact.resize(tile.rows, tensor.cols);
+    decode_and_release(matrices[tile.expert], tile, values, backend);
+    if (choice.spec) {
+      writer.write(tensor, tile.expert, tile.first_row,
+                   quantize_tile(choice, *choice.spec, source_type, buffers[worker], backend));
+    } else {
+      writer.write(tensor, tile.expert, tile.first_row, values);
+    }
+  });
+  source.release();
+}
+
+void write_all_tensors(ModelWriter& writer, Backend& backend) {
+  const std::vector<TensorChoice>& choices = writer.blueprint().tensors;
+  int64_t done = 0;
+  for (const TensorChoice& choice : choices)
+    done += writer.is_committed(choice.tensor) ? choice.tensor.parameters() : 0;
+  Progress progress("quantizing", writer.blueprint().parameters(), done);
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (writer.is_committed(choices[i].tensor)) continue;
+    write_tensor(choices[i], writer, backend, &progress);
+    if (i + 1 == choices.size() || choices[i + 1].tensor.layer != choices[i].tensor.layer) writer.commit();
+  }
+}
+
+int64_t estimate_stream_memory(const ModelFiles& source, int threads) {
+  // Beside the program itself: parsing the tokenizer, the headers, and the buffers and mapped pages of each thread.
+  constexpr int64_t kProgram = 48'000'000, kPerToken = 800, kPerStoredTensor = 1500, kPerTileValue = 16;
+  int64_t stored = 0, largest_tile = 0;
+  for (const Shard& shard : source.shards().shards()) stored += std::ssize(shard.tensors);
+  for (const TensorInfo& tensor : source.tensors())
+    largest_tile = std::max(largest_tile, tile_rows(tensor) * tensor.cols);
+  return kProgram + kPerToken * source.config().vocab + kPerStoredTensor * stored +
+         kPerTileValue * largest_tile * threads;
+}
+
+}  // namespace bitsmith

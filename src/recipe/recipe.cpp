@@ -1,0 +1,233 @@
+#include "recipe/recipe.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr int kRecipeVersion = 1;
+constexpr size_t kMaxPatternLength = 200;
+constexpr int64_t kMaxRecipeBytes = 16'000'000;
+
+bool glob_matches(std::string_view pattern, std::string_view text) {
+  size_t at = 0, star = std::string_view::npos, resume = 0;
+  for (size_t i = 0; i < text.size();) {
+    if (at < pattern.size() && pattern[at] == '*') {
+      star = at++;
+      resume = i;
+    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == text[i])) {
+      ++at;
+      ++i;
+    } else if (star != std::string_view::npos) {
+      at = star + 1;
+      i = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+}
+
+bool is_class_name(std::string_view name) {
+  for (int i = 0; i < kTensorClassCount; ++i) {
+    if (class_name(static_cast<TensorClass>(i)) == name) return true;
+  }
+  return false;
+}
+
+std::string trimmed_lower_case(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  std::string result(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+// Puts the pattern in its plain form too. `where` names the flag or the place in a file.
+Rule checked_rule(Rule rule, ErrorKind kind, std::string_view where) {
+  rule.match = trimmed_lower_case(rule.match);
+  if (rule.match.ends_with(".weight")) rule.match.resize(rule.match.rfind('.'));
+  if (rule.match.empty() || rule.match.size() > kMaxPatternLength) {
+    fail(kind, "{}: the pattern must have 1 to {} characters", where, kMaxPatternLength);
+  }
+  if (rule.bits != kUnquantizedBits && std::ranges::count(kAffineBits, rule.bits) == 0) {
+    fail(kind, "{}: {} bits are not supported; use 2, 3, 4, 5, 6 or 8, or 16 for unquantized", where, rule.bits);
+  }
+  if (rule.group && std::ranges::count(kAffineGroups, *rule.group) == 0) {
+    fail(kind, "{}: a group size of {} is not supported; use 32, 64 or 128", where, *rule.group);
+  }
+  return rule;
+}
+
+void check_recipe_keys(const Json& object, std::initializer_list<std::string_view> known, std::string_view where) {
+  if (!object.is_object()) fail(ErrorKind::kInput, "{} must be a JSON object", where);
+  for (const auto& item : object.items()) {
+    if (std::ranges::count(known, item.key()) > 0) continue;
+    std::string list;
+    for (const std::string_view key : known) list += fmt::format("{}{}", list.empty() ? "" : ", ", key);
+    fail(ErrorKind::kInput, "{}: unknown key \"{}\"; the keys are {}", where, item.key(), list);
+  }
+}
+
+std::optional<int> recipe_number(const Json& object, const char* key, std::string_view where) {
+  if (!object.contains(key) || object[key].is_null()) return {};
+  const double number = object[key].is_number() ? object[key].get<double>() : -1;
+  if (number < 0 || number > 1e6 || number != std::floor(number)) {
+    fail(ErrorKind::kInput, "{}: \"{}\" must be a small whole number, without quotes", where, key);
+  }
+  return static_cast<int>(number);
+}
+
+std::optional<Method> recipe_method(const Json& object, std::string_view where) {
+  if (!object.contains("method") || object["method"].is_null()) return {};
+  const Json& name = object["method"];
+  const auto method = name.is_string() ? parse_method(trimmed_lower_case(name.get<std::string>())) : std::nullopt;
+  if (!method) fail(ErrorKind::kInput, "{}: \"method\" must be rtn, clip, search or calibrated", where);
+  return method;
+}
+
+Rule parse_rule(const Json& json, const std::string& where) {
+  check_recipe_keys(json, {"match", "bits", "group_size", "method", "notes"}, where);
+  const std::optional<int> bits = recipe_number(json, "bits", where);
+  if (!bits || !json.contains("match") || !json["match"].is_string()) {
+    fail(ErrorKind::kInput, "{} needs \"match\", a class or a pattern, and \"bits\"", where);
+  }
+  Rule rule = checked_rule(
+      {json["match"].get<std::string>(), *bits, recipe_number(json, "group_size", where), recipe_method(json, where)},
+      ErrorKind::kInput, where);
+  // A recipe may name classes that a model lacks, but a pattern that finds nothing is a slip.
+  rule.must_match = !is_class_name(rule.match);
+  return rule;
+}
+
+Recipe mixed_recipe(const std::string& name, Method method, std::optional<Method> bulk_method) {
+  return {name,
+          method,
+          {{"routed_experts", 4, 64, bulk_method},
+           {"mlp", 4, 64, bulk_method},
+           {"shared_expert", 6, 64},
+           {"deltanet", 6, 64},
+           {"attention", 6, 64},
+           {"embeddings", 5, 64},
+           {"head", 5, 64}}};
+}
+
+}  // namespace
+
+void Recipe::force_method(Method forced) {
+  method = forced;
+  for (Rule& rule : rules) rule.method.reset();
+}
+
+bool rule_matches(std::string_view match, const TensorInfo& tensor) {
+  if (!is_matrix(tensor.role)) return false;
+  if (is_class_name(match)) return match == class_name(tensor.tensor_class);
+  if (match.starts_with("model.language_model.")) match.remove_prefix(std::string_view("model.language_model.").size());
+  const bool small_gate = tensor.tensor_class == TensorClass::kUnquantized;
+  if (small_gate && match.ends_with('*')) return false;
+  // The dots around both make the pattern cover whole parts of the path.
+  const std::string pattern = fmt::format("*.{}.{}", match, small_gate ? "" : "*");
+  std::string path = fmt::format(".{}.", tensor.name);
+  if (glob_matches(pattern, path)) return true;
+  if (!is_expert_stack(tensor.role)) return false;
+  constexpr std::string_view kStack = "switch_mlp";
+  return glob_matches(pattern, path.replace(path.rfind(kStack), kStack.size(), "experts"));
+}
+
+Recipe load_recipe(const std::string& name_or_path) {
+  const std::string name = trimmed_lower_case(name_or_path);
+  if (name == "mixed-4bit") return mixed_recipe(name, Method::kSearch, {});
+  if (name == "mixed-4bit-clip") return mixed_recipe(name, Method::kRtn, Method::kClip);
+  if (!fs::exists(name_or_path)) {
+    fail(name.ends_with(".json") ? ErrorKind::kInput : ErrorKind::kUsage,
+         "--recipe {}: no such recipe or file; use mixed-4bit, mixed-4bit-clip or a recipe file", name_or_path);
+  }
+  Recipe recipe = parse_recipe(parse_json(read_file(name_or_path, kMaxRecipeBytes), name_or_path), name_or_path);
+  if (recipe.name.empty()) recipe.name = fs::path(name_or_path).stem().string();
+  return recipe;
+}
+
+Recipe uniform_recipe(int bits, int group) {
+  checked_rule({"*", bits}, ErrorKind::kUsage, "--bits");
+  checked_rule({"*", bits, group}, ErrorKind::kUsage, "--group-size");
+  Recipe recipe{fmt::format("uniform-{}bit", bits)};
+  for (const char* match : {"*", "in_proj_a", "in_proj_b"}) recipe.rules.push_back({match, bits, group});
+  if (bits == kUnquantizedBits) return recipe;
+  for (const char* match : {"mlp.gate", "shared_expert_gate"}) recipe.rules.push_back({match, 8, 64});
+  return recipe;
+}
+
+Rule parse_override(std::string_view text) {
+  const auto refuse = [&] {
+    fail(ErrorKind::kUsage, "--set {}: write PATTERN=BITS or PATTERN=BITS/GROUP, such as down_proj=6/32", text);
+  };
+  const auto number = [&](std::string_view part) {
+    const std::string digits = trimmed_lower_case(part);
+    int value = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error != std::errc() || end != digits.data() + digits.size()) refuse();
+    return value;
+  };
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) refuse();
+  const std::string_view width = text.substr(equals + 1);
+  const size_t slash = width.find('/');
+  Rule rule{.match = std::string(text.substr(0, equals)), .bits = number(width.substr(0, slash)), .must_match = true};
+  if (slash != std::string_view::npos) rule.group = number(width.substr(slash + 1));
+  return checked_rule(rule, ErrorKind::kUsage, fmt::format("--set {}", text));
+}
+
+Recipe parse_recipe(const Json& json, std::string_view name) {
+  check_recipe_keys(json, {"version", "name", "method", "rules", "notes"}, name);
+  const int version = recipe_number(json, "version", name).value_or(kRecipeVersion);
+  if (version != kRecipeVersion) {
+    fail(ErrorKind::kInput, "{} is a version {} recipe, and this program reads version {}; update bitsmith", name,
+         version, kRecipeVersion);
+  }
+  if (!json.contains("rules") || !json["rules"].is_array() || json["rules"].size() > kMaxRecipeRules) {
+    fail(ErrorKind::kInput, "{}: \"rules\" must be a list of at most {} rules", name, kMaxRecipeRules);
+  }
+  Recipe recipe;
+  if (json.contains("name") && json["name"].is_string()) recipe.name = json["name"].get<std::string>();
+  recipe.method = recipe_method(json, name).value_or(Method::kSearch);
+  for (const Json& rule : json["rules"]) {
+    recipe.rules.push_back(parse_rule(rule, fmt::format("{}: rule {}", name, recipe.rules.size() + 1)));
+  }
+  return recipe;
+}
+
+Json recipe_json(const Recipe& recipe) {
+  Json json;
+  json["version"] = kRecipeVersion;
+  json["name"] = recipe.name;
+  json["method"] = method_name(recipe.method);
+  json["rules"] = Json::array();
+  for (const Rule& rule : recipe.rules) {
+    Json& entry = json["rules"].emplace_back();
+    entry["match"] = rule.match;
+    entry["bits"] = rule.bits;
+    if (rule.group) entry["group_size"] = *rule.group;
+    if (rule.method) entry["method"] = method_name(*rule.method);
+  }
+  return json;
+}
+
+void write_recipe(const fs::path& path, const Recipe& recipe, const Json& notes) {
+  const Json json = recipe_json(recipe);
+  std::string text = "{\n";
+  for (const char* key : {"version", "name", "method"})
+    text += fmt::format("  \"{}\": {},\n", key, dump_json(json[key]));
+  if (!notes.is_null()) text += fmt::format("  \"notes\": {},\n", dump_json(notes));
+  text += "  \"rules\": [";
+  for (const Json& rule : json["rules"])
+    text += fmt::format("{}\n    {}", text.ends_with('[') ? "" : ",", dump_json(rule));
+  write_file(path, text + "\n  ]\n}\n");
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,161 @@
+#include "synth/synth.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "checkpoint/layouts.h"
+#include "checkpoint/output_config.h"
+#include "checkpoint/output_folder.h"
+#include "synth/synth_text.h"
+#include "synth/synth_weights.h"
+
+namespace bitsmith {
+
+namespace {
+
+// The layers and token ids of the synthetic model in place of the config's.
+Json synth_config(const Json& original, std::optional<int> layers) {
+  Json json = dense_config(original, DType::kBf16, false);
+  json["eos_token_id"] = kSynthEndOfTurn;
+  for (const char* key : {"bos_token_id", "pad_token_id"}) json.erase(key);
+  Json& fields = json.contains("text_config") && json["text_config"].is_object() ? json["text_config"] : json;
+  fields["eos_token_id"] = kSynthEndOfTurn;
+  for (const char* key : {"bos_token_id", "pad_token_id"}) fields.erase(key);
+  if (!layers) return json;
+  if (*layers < 1 || *layers > 1024) fail(ErrorKind::kUsage, "--layers is {}; give 1 to 1024", *layers);
+  fields["num_hidden_layers"] = *layers;
+  if (fields.contains("layer_types") && fields["layer_types"].is_array()) {
+    const Json kinds = std::exchange(fields["layer_types"], Json::array());
+    for (int i = 0; i < *layers; ++i) fields["layer_types"].push_back(kinds[i % kinds.size()]);
+  }
+  return json;
+}
+
+// The FP8 releases leave the embedding, the head and the small gates in BF16.
+bool is_fp8_in_releases(const TensorInfo& tensor) {
+  return tensor.layer != kOutsideLayers && tensor.tensor_class != TensorClass::kUnquantized;
+}
+
+class Synthesizer {
+ public:
+  Synthesizer(const ModelConfig& config, const SynthOptions& options)
+      : config_(config),
+        format_(options.format),
+        weights_(config, options.seed),
+        blueprint_(make_blueprint(load_recipe("mixed-4bit"), tensor_table(config), DType::kBf16)) {}
+
+  const Blueprint& blueprint() const { return blueprint_; }
+
+  void write(const OutputFolder& folder, const HuggingFaceLayout& names, ThreadPool& pool) const {
+    const std::vector<TensorLayout> layout =
+        format_ == SynthFormat::kMlx ? mlx_layout(blueprint_) : source_layout(names);
+    int64_t bytes = 0;
+    for (const TensorLayout& tensor : layout) bytes += tensor.bytes();
+    folder.require_space(bytes);
+    const ShardWriter shards(folder.work(), layout, {.format = format_ == SynthFormat::kMlx ? "mlx" : "pt"});
+    std::vector<RowBuffer> buffers(pool.size());
+    Progress progress("writing", blueprint_.parameters());
+    for (const TensorChoice& choice : blueprint_.tensors) {
+      const TensorInfo& tensor = choice.tensor;
+      for_each_tile(tensor, pool, &progress, [&](const Tile& tile, int worker) {
+        const int64_t row = tile.expert * tensor.rows + tile.first_row;
+        if (format_ == SynthFormat::kMlx && choice.spec) {
+          write_affine_rows(shards, tensor, row, weights_.draw_codes(tensor, tile, *choice.spec));
+          return;
+        }
+        const Rows values = buffers[worker].resize(tile.rows, tensor.cols);
+        weights_.draw(tensor, tile, values);
+        if (format_ == SynthFormat::kMlx) {
+          BITSMITH_CHECK(write_dense_rows(shards, mlx_stored_name(tensor), row, values, DType::kBf16));
+        } else {
+          write_source_tile(shards, names.place(tensor, tile.expert), tensor, tile, values);
+        }
+      });
+    }
+    shards.write_index(blueprint_.parameters());
+  }
+
+ private:
+  bool is_fp8(const TensorInfo& tensor) const { return format_ == SynthFormat::kFp8 && is_fp8_in_releases(tensor); }
+
+  std::vector<TensorLayout> source_layout(const HuggingFaceLayout& names) const {
+    std::vector<TensorLayout> layout;
+    for (const TensorChoice& choice : blueprint_.tensors) {
+      const TensorInfo& tensor = choice.tensor;
+      for (const TensorLayout& stored : names.stored(tensor, is_fp8(tensor) ? DType::kFp8 : DType::kBf16)) {
+        layout.push_back(stored);
+        if (!is_fp8(tensor)) continue;
+        layout.push_back({stored.name + "_scale_inv",
+                          DType::kBf16,
+                          {ceil_div(tensor.rows, kTileRowStep), ceil_div(tensor.cols, kTileRowStep)}});
+      }
+    }
+    return layout;
+  }
+
+  void write_source_tile(const ShardWriter& shards, const HuggingFaceLayout::Place& place, const TensorInfo& tensor,
+                         const Tile& tile, Rows values) const {
+    if (config_.shifted_norms && is_shifted_norm(tensor.role)) {
+      for (float& gain : values.row(0)) gain -= 1;
+    }
+    if (!is_fp8(tensor)) {
+      BITSMITH_CHECK(write_dense_rows(shards, place.name, place.first_row + tile.first_row, values, DType::kBf16));
+      return;
+    }
+    for (int64_t first = 0; first < tile.rows; first += kTileRowStep) {
+      const Fp8Tile fp8 = round_to_fp8(values.slice_rows(first, std::min(kTileRowStep, tile.rows - first)));
+      const int64_t row = tile.first_row + first;
+      shards.write(place.name, row * tensor.cols, fp8.codes);
+      BITSMITH_CHECK(write_dense_rows(shards, place.name + "_scale_inv", row / kTileRowStep,
+                                      {fp8.scales.data(), 1, std::ssize(fp8.scales)}, DType::kBf16));
+    }
+  }
+
+  const ModelConfig& config_;
+  SynthFormat format_;
+  SynthWeights weights_;
+  Blueprint blueprint_;
+};
+
+void synthesize_named(const Json& original, std::string_view name, const fs::path& output, const SynthOptions& options,
+                      ThreadPool& pool) {
+  if (parse_model_config(original, name).vocab < kMinSynthVocab) {
+    fail(ErrorKind::kInput, "{}: vocab_size is too small for a byte-level tokenizer; give at least {}", name,
+         kMinSynthVocab);
+  }
+  Json json = synth_config(original, options.layers);
+  const ModelConfig config = parse_model_config(json, name);
+  const HuggingFaceLayout names{json.contains("text_config") ? hugging_face_prefixes(config) : NamePrefixes{"model."},
+                                config.shifted_norms && options.format == SynthFormat::kBf16};
+  const Synthesizer synthesizer(config, options);
+  if (options.format == SynthFormat::kMlx) {
+    json = mlx_config(json, synthesizer.blueprint(), std::array{kSynthEndOfText, kSynthEndOfTurn}, false);
+  } else if (options.format == SynthFormat::kFp8) {
+    json["quantization_config"] = parse_json(
+        R"({"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})",
+        name);
+  }
+  OutputFolder folder(output, {}, options.overwrite);
+  folder.clear();
+  synthesizer.write(folder, names, pool);
+  write_synth_tokenizer(folder.work(), config.vocab);
+  write_json(folder.work() / "config.json", json);
+  folder.commit();
+}
+
+}  // namespace
+
+void synthesize(const Json& config, const fs::path& output, const SynthOptions& options, ThreadPool& pool) {
+  synthesize_named(config, "the config", output, options, pool);
+}
+
+void synthesize_from_file(const fs::path& config, const fs::path& output, const SynthOptions& options,
+                          ThreadPool& pool) {
+  const fs::path file = fs::is_directory(config) ? config / "config.json" : config;
+  if (fs::exists(output) && fs::exists(file) && fs::equivalent(fs::absolute(file).parent_path(), output)) {
+    fail(ErrorKind::kInput, "{} holds the config, and may be a real model; choose another output", output.string());
+  }
+  synthesize_named(read_json(file), file.string(), output, options, pool);
+}
+
+}  // namespace bitsmith

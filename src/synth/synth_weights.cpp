@@ -1,0 +1,137 @@
+#include "synth/synth_weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/scalar.h"
+
+namespace bitsmith {
+
+namespace {
+
+// SplitMix64.
+uint64_t next_random(uint64_t& state) {
+  uint64_t bits = state += 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+// Normal values by look-up, four for each random word. They come in opposite pairs, so the mean is exactly 0.
+const std::vector<float>& normal_table() {
+  static const std::vector<float> table = [] {
+    constexpr int kPairs = 1 << 15;
+    std::vector<float> values;
+    uint64_t state = 0;
+    for (int i = 0; i < kPairs; ++i) {
+      const double angle = 2 * std::numbers::pi * static_cast<double>(next_random(state) >> 11) * 0x1p-53;
+      const auto value = static_cast<float>(std::sqrt(-2 * std::log((i + 0.5) / kPairs)) * std::cos(angle));
+      values.insert(values.end(), {value, -value});
+    }
+    return values;
+  }();
+  return table;
+}
+
+float center_of(Role role) {
+  if (is_shifted_norm(role) || role == Role::kDeltaNorm) return 1;
+  return role == Role::kDeltaDtBias ? -2 : 0;
+}
+
+// Rounds to nearest even. The magnitude is about 448 at most.
+uint8_t float_to_fp8(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t sign = (bits >> 24) & 0x80, magnitude = bits & 0x7FFFFFFF;
+  // Adding 2^14 makes the float unit round at 2^-9, the subnormal step.
+  if (magnitude < (121U << 23)) return sign | (std::bit_cast<uint32_t>(std::abs(value) + 0x1p14F) & 0xF);
+  return sign | std::min((magnitude - (120U << 23) + 0x7FFFF + ((magnitude >> 20) & 1)) >> 20, 0x7EU);
+}
+
+}  // namespace
+
+float SynthWeights::spread(const TensorInfo& tensor) const {
+  const float embedding = 2 / std::sqrt(static_cast<float>(config_.hidden));
+  // All layers together add a little more to the hidden state than the embedding gave it.
+  const float update = 2 * embedding / std::sqrt(static_cast<float>(config_.layer_count()));
+  const float unit = 1 / std::sqrt(static_cast<float>(tensor.cols));
+  switch (tensor.role) {
+    case Role::kEmbedding:
+    case Role::kHead: return embedding;
+    case Role::kAttentionOut:
+    case Role::kDeltaOut:
+    case Role::kMlpDown:
+    case Role::kExpertDown:
+    case Role::kSharedDown: return update * unit;
+    case Role::kAttentionOutBias:
+    case Role::kMlpDownBias: return update / 10;
+    case Role::kDeltaConv: return unit;
+    case Role::kDeltaALog:
+    case Role::kDeltaDtBias: return 0.5F;
+    default: return is_matrix(tensor.role) ? unit : 0.1F;
+  }
+}
+
+uint64_t SynthWeights::stream(const TensorInfo& tensor, const Tile& tile) const {
+  uint64_t state = seed_;
+  for (const int64_t part : {static_cast<int64_t>(tensor.role), int64_t{tensor.layer}, tile.index}) {
+    state = next_random(state) + static_cast<uint64_t>(part);
+  }
+  return next_random(state);
+}
+
+void SynthWeights::draw(const TensorInfo& tensor, const Tile& tile, Rows out) const {
+  const float* normal = normal_table().data();
+  const float center = center_of(tensor.role), scale = spread(tensor);
+  uint64_t state = stream(tensor, tile), bits = 0;
+  for (int64_t i = 0; i < out.rows * out.cols; ++i) {
+    bits = i % 4 == 0 ? next_random(state) : bits >> 16;
+    out.data[i] = bf16_to_float(float_to_bf16(center + scale * normal[bits & 0xFFFF]));
+  }
+  if (tensor.role == Role::kFinalNorm && config_.tied_embeddings) {
+    // With gains of one sign, a tied head would predict each token to follow itself.
+    for (int64_t i = 0; i < out.cols; i += 2) out.data[i] = -out.data[i];
+  }
+}
+
+AffineMatrix SynthWeights::draw_codes(const TensorInfo& tensor, const Tile& tile, AffineSpec spec) const {
+  AffineMatrix matrix(tile.rows, tensor.cols, spec, DType::kBf16);
+  uint64_t state = stream(tensor, tile);
+  const size_t size = matrix.codes.size();
+  uint8_t* codes = matrix.codes.data();
+  for (size_t at = 0; at < size; at += 8) {
+    const uint64_t bits = next_random(state);
+    std::memcpy(codes + std::min(at, size - 8), &bits, 8);
+  }
+  const auto levels = static_cast<float>(1 << spec.bits);
+  const float step = spread(tensor) * std::sqrt(12 / (levels * levels - 1));
+  for (size_t at = 0; at < matrix.scales.size(); at += 2) {
+    // As in real files, about half the scales are negative.
+    const uint64_t bits = next_random(state);
+    const uint16_t scale =
+        float_to_bf16(step * (0.75F + static_cast<float>(bits >> 56) / 512) * (bits & 1 ? 1.F : -1.F));
+    const uint16_t bias = float_to_bf16(-bf16_to_float(scale) * (levels - 1) / 2);
+    std::memcpy(&matrix.scales[at], &scale, 2);
+    std::memcpy(&matrix.biases[at], &bias, 2);
+  }
+  return matrix;
+}
+
+Fp8Tile round_to_fp8(ConstRows values) {
+  Fp8Tile tile{std::vector<uint8_t>(values.rows * values.cols)};
+  for (int64_t first = 0; first < values.cols; first += kTileRowStep) {
+    const ConstRows block = values.slice_cols(first, std::min(kTileRowStep, values.cols - first));
+    float largest = 1e-20F;
+    for (int64_t r = 0; r < block.rows; ++r) {
+      for (const float value : block.row(r)) largest = std::max(largest, std::abs(value));
+    }
+    const float inverse = 1 / tile.scales.emplace_back(bf16_to_float(float_to_bf16(largest / 448)));
+    for (int64_t r = 0; r < block.rows; ++r) {
+      uint8_t* codes = &tile.codes[r * values.cols + first];
+      for (const float value : block.row(r)) *codes++ = float_to_fp8(value * inverse);
+    }
+  }
+  return tile;
+}
+
+}  // namespace bitsmith
