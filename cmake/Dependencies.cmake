@@ -26,6 +26,11 @@ bitsmith_require(CURL_FOUND libcurl4-openssl-dev curl)
 find_package(OpenSSL QUIET)
 bitsmith_require(OPENSSL_FOUND libssl-dev openssl@3)
 
+find_package(ZLIB QUIET)
+bitsmith_require(ZLIB_FOUND zlib1g-dev zlib)
+find_package(simdjson QUIET)
+bitsmith_require(simdjson_FOUND libsimdjson-dev simdjson)
+
 find_package(PkgConfig QUIET)
 bitsmith_require(PKG_CONFIG_FOUND pkg-config pkgconf)
 if(PKG_CONFIG_FOUND)

@@ -1,6 +1,6 @@
 #include "chart/svg.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/markup.h"
 #include "text/utf8.h"

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "corpus/own_text.h"
 #include "corpus/text_reader.h"
+#include "store/result_cache.h"
 
 namespace bitsmith {
 
@@ -85,7 +86,7 @@ std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, int64_t
   Sha256 prompts;
   for (const std::string_view prompt : calibration_prompts()) prompts.add(prompt);
   const std::string key = fmt::format("{} {}", tokens, prompts.finish());
-  const fs::path cache = cache_folder / "own-text.json";
+  const fs::path cache = cache_folder / fmt::format("text-{}.json", model_identity(source.folder()));
   std::vector<Sequence> text;
   if (!cache_folder.empty() && fs::exists(cache)) text = saved_own_text(cache, key);
   if (!text.empty()) return text;

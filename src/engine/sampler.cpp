@@ -167,7 +167,7 @@ Token Sampler::sample(std::span<const float> logits, const Sampling& sampling, d
   double left = draw * sum_blocks(logits, top, scale);
   size_t block = 0;
   while (block + 1 < block_sums_.size() && left >= block_sums_[block]) left -= block_sums_[block++];
-  for (size_t i = block * kSumBlock; i < std::min(logits.size(), (block + 1) * kSumBlock); ++i) {
+  for (size_t i = block * kSumBlock; i < std::min<size_t>(logits.size(), (block + 1) * kSumBlock); ++i) {
     if (logits[i] > kLowestLogit) left -= std::exp((logits[i] - top) * scale);
     if (left < 0) return kept.empty() ? static_cast<Token>(i) : kept[i];
   }

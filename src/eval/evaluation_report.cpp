@@ -1,6 +1,6 @@
 #include "eval/evaluation_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <vector>

@@ -23,20 +23,20 @@ struct SplitText {
 // Scores the starts of sequences that are spread over the text, and leaves the others to fit on.
 SplitText split_text(std::span<const Sequence> text, int64_t tokens, bool keep_some_to_fit) {
   int64_t available = 0;
-  for (const Sequence& sequence : text) available += std::min(std::ssize(sequence), kProbeWindow);
+  for (const Sequence& sequence : text) available += std::min<int64_t>(std::ssize(sequence), kProbeWindow);
   const int64_t wanted = std::min(tokens, keep_some_to_fit ? available / 2 : available);
   SplitText split;
   int64_t passed = 0;
   int64_t taken = 0;
   for (const Sequence& sequence : text) {
-    const int64_t length = std::min({std::ssize(sequence), kProbeWindow, wanted - taken});
+    const int64_t length = std::min<int64_t>({std::ssize(sequence), kProbeWindow, wanted - taken});
     if (length >= 2 && taken * available <= passed * wanted) {
       split.scored.emplace_back(sequence.begin(), sequence.begin() + length);
       taken += length;
     } else {
       split.fitted.push_back(sequence);
     }
-    passed += std::min(std::ssize(sequence), kProbeWindow);
+    passed += std::min<int64_t>(std::ssize(sequence), kProbeWindow);
   }
   if (split.scored.empty())
     fail(ErrorKind::kInput, "the calibration text is too short to measure on; give --calibration more text");
@@ -44,13 +44,11 @@ SplitText split_text(std::span<const Sequence> text, int64_t tokens, bool keep_s
   return split;
 }
 
-std::vector<Sequence> read_plan_text(const ModelFiles& source, const PlanSettings& settings,
-                                     const std::string& identity, Backend& backend) {
+std::vector<Sequence> read_plan_text(const ModelFiles& source, const PlanSettings& settings, Backend& backend) {
   CalibrationRequest request = settings.calibration;
   // Files cost nothing to read, and only the start of each sequence is scored.
   if (settings.method != Method::kCalibrated) request.tokens = settings.tokens * (request.files.empty() ? 1 : 4);
-  const bool keep = request.files.empty() && !settings.cache_folder.empty();
-  return calibration_text(source, request, backend, keep ? settings.cache_folder / ("text-" + identity) : fs::path());
+  return calibration_text(source, request, backend, settings.cache_folder);
 }
 
 }  // namespace
@@ -59,7 +57,7 @@ SavedSensitivity find_or_measure(const ModelFiles& source, std::span<const Tenso
                                  const PlanSettings& settings, std::span<const Sequence> text, Backend& backend) {
   const std::string identity = model_identity(source.folder());
   std::vector<Sequence> read;
-  if (text.empty()) text = read = read_plan_text(source, settings, identity, backend);
+  if (text.empty()) text = read = read_plan_text(source, settings, backend);
 
   const ResultCache cache(settings.cache_folder);
   const std::string key =

@@ -1,6 +1,6 @@
 #include "server/openai_request.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "server/openai_response.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ctime>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "synth/synth_text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 

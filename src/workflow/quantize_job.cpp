@@ -124,10 +124,7 @@ class QuantizeRun {
   }
 
   std::vector<Sequence> load_text() {
-    const fs::path cache = default_cache_folder();
-    std::vector<Sequence> text =
-        calibration_text(source_, settings_.calibration, backend_,
-                         cache.empty() ? cache : cache / ("text-" + source_fingerprint(source_)));
+    std::vector<Sequence> text = calibration_text(source_, settings_.calibration, backend_, default_cache_folder());
     fingerprint_ = text_fingerprint(text);
     return text;
   }

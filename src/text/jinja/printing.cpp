@@ -1,6 +1,6 @@
 #include "text/jinja/printing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>

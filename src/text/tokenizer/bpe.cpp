@@ -1,6 +1,6 @@
 #include "text/tokenizer/bpe.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
