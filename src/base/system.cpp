@@ -1,59 +1,83 @@
 #include "base/system.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <fstream>
-#include <thread>
 
-#include "base/types.h"
+#include "base/cgroup.h"
 
 #ifdef __APPLE__
+#include <libproc.h>
+#include <malloc/malloc.h>
 #include <sys/sysctl.h>
 #else
-#include <sched.h>
-#endif
-#ifdef __GLIBC__
 #include <malloc.h>
+#include <sched.h>
 #endif
 
 namespace bitsmith {
 
-int usable_cores() {
-  int64_t cores = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) cores = CPU_COUNT(&mask);
-  int64_t quota = 0, period = 0;
-  // Without a quota the first field is "max", which does not parse.
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, ceil_div(quota, period));
-  }
-#endif
-  return static_cast<int>(std::max<int64_t>(cores, 1));
-}
-
-int64_t total_memory_bytes() {
-  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, physical) : physical;
-}
-
-int64_t peak_memory_bytes() {
 #ifdef __APPLE__
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss;
+
+namespace {
+
+// These two give zero and "" for a name that the system lacks.
+int sysctl_number(const std::string& name) {
+  int value = 0;
+  size_t size = sizeof(value);
+  return sysctlbyname(name.c_str(), &value, &size, nullptr, 0) == 0 ? value : 0;
+}
+
+std::string sysctl_text(const std::string& name) {
+  char text[256] = {};
+  size_t size = sizeof(text) - 1;
+  return sysctlbyname(name.c_str(), text, &size, nullptr, 0) == 0 ? text : "";
+}
+
+}  // namespace
+
+// A parallel step ends with its slowest task, so efficiency cores would hold the others up.
+int usable_cores() {
+  int cores = 0;
+  for (int level = 0; level < sysctl_number("hw.nperflevels"); ++level) {
+    const std::string prefix = "hw.perflevel" + std::to_string(level);
+    if (sysctl_text(prefix + ".name") != "Efficiency") cores += sysctl_number(prefix + ".logicalcpu");
+  }
+  return cores > 0 ? cores : std::max(sysctl_number("hw.logicalcpu"), 1);
+}
+
+// The resident set would count every mapped page that was ever read, since Darwin drops those only under pressure.
+int64_t peak_memory_bytes() {
+  rusage_info_v4 usage{};
+  if (proc_pid_rusage(getpid(), RUSAGE_INFO_V4, reinterpret_cast<rusage_info_t*>(&usage)) != 0) return 0;
+  return static_cast<int64_t>(std::max(usage.ri_lifetime_max_phys_footprint, usage.ri_phys_footprint));
+}
+
+void return_freed_memory() { malloc_zone_pressure_relief(nullptr, 0); }
+
+std::string processor_name() {
+  const std::string name = sysctl_text("machdep.cpu.brand_string");
+  return name.empty() ? "unknown processor" : name;
+}
+
 #else
-  // Linux's getrusage would count the peak of the program that started this one.
+
+int usable_cores() {
+  cpu_set_t mask;
+  const int64_t cores =
+      sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int>(std::max<int64_t>(std::min(cores, read_cgroup_limits().cores.value_or(cores)), 1));
+}
+
+// getrusage would count the peak of the program that started this one.
+int64_t peak_memory_bytes() {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
     if (line.starts_with("VmHWM:")) return std::stoll(line.substr(6)) * 1024;
   }
   return 0;
-#endif
 }
 
 void return_freed_memory() {
@@ -63,18 +87,19 @@ void return_freed_memory() {
 }
 
 std::string processor_name() {
-#ifdef __APPLE__
-  char name[256] = {};
-  size_t size = sizeof(name) - 1;
-  if (sysctlbyname("machdep.cpu.brand_string", name, &size, nullptr, 0) == 0) return name;
-#else
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     const size_t colon = line.find(": ");
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
   }
-#endif
   return "unknown processor";
+}
+
+#endif
+
+int64_t total_memory_bytes() {
+  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return std::min(physical, read_cgroup_limits().memory_bytes.value_or(physical));
 }
 
 bool is_terminal(int descriptor) { return isatty(descriptor) == 1; }

@@ -6,13 +6,13 @@
 // What the machine offers and what the process has used.
 namespace bitsmith {
 
-// Follows the affinity mask and the cgroup quota.
+// Follows the affinity mask and the cgroups' quota. On a Mac, leaves out the efficiency cores.
 int usable_cores();
-// Physical memory, or the cgroup's limit if that is lower.
+// Physical memory, or the cgroups' limit if that is lower.
 int64_t total_memory_bytes();
-// The largest resident set so far, mapped files included.
+// On Linux the largest resident set so far, mapped files included. On macOS the largest footprint, which omits them.
 int64_t peak_memory_bytes();
-// Hands back the freed pages that glibc would keep, and that would otherwise count toward that peak.
+// Hands back the freed pages that malloc would keep, and that would otherwise count toward that peak.
 void return_freed_memory();
 std::string processor_name();
 bool is_terminal(int descriptor);
