@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/open_files.h"
 #include "base/version.h"
 #include "cli/embedding.h"
 
@@ -48,6 +49,7 @@ void add_argument(CLI::App& app, const Argument& argument) {
 }
 
 int parse_and_run(int argc, const char* const* argv) {
+  raise_open_file_limit();
   CLI::App app("Quantize a Hugging Face model into a stock MLX checkpoint, measure it, and run it.", "bitsmith");
   app.set_version_flag("--version", fmt::format("bitsmith {}", version()));
   app.require_subcommand(0, 1);
