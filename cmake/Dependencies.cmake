@@ -7,9 +7,11 @@ macro(bitsmith_require found debian homebrew)
   endif()
 endmacro()
 
-# Homebrew does not link OpenSSL into its prefix on older systems.
-if(APPLE)
-  list(APPEND CMAKE_PREFIX_PATH /opt/homebrew /opt/homebrew/opt/openssl@3 /usr/local/opt/openssl@3)
+# Homebrew does not link these into its prefix. curl and zlib come with macOS.
+if(CMAKE_HOST_APPLE)
+  foreach(prefix $ENV{HOMEBREW_PREFIX} /opt/homebrew /usr/local)
+    list(APPEND CMAKE_PREFIX_PATH ${prefix} ${prefix}/opt/openssl@3 ${prefix}/opt/libedit)
+  endforeach()
 endif()
 
 find_package(Threads REQUIRED)
@@ -19,8 +21,11 @@ find_package(nlohmann_json QUIET)
 bitsmith_require(nlohmann_json_FOUND nlohmann-json3-dev nlohmann-json)
 find_package(CLI11 QUIET)
 bitsmith_require(CLI11_FOUND libcli11-dev cli11)
-find_package(Boost QUIET CONFIG)
-bitsmith_require(Boost_FOUND libboost-dev boost)
+# Only Boost's headers are used, and some distributions ship them without CMake files.
+find_path(Boost_INCLUDE_DIR boost/beast.hpp)
+bitsmith_require(Boost_INCLUDE_DIR libboost-dev boost)
+add_library(Boost::headers INTERFACE IMPORTED)
+target_include_directories(Boost::headers INTERFACE ${Boost_INCLUDE_DIR})
 find_package(CURL QUIET)
 bitsmith_require(CURL_FOUND libcurl4-openssl-dev curl)
 find_package(OpenSSL QUIET)

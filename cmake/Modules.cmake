@@ -9,7 +9,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(BITSMITH_FLAGS_avx512_vnni ${BITSMITH_FLAGS_avx512} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND BITSMITH_ISAS neon)
-  set(BITSMITH_FLAGS_neon -march=armv8.2-a+dotprod)
+  # Kernels choose NEON by this macro, which Apple's targets and -mcpu=native always define.
+  set(BITSMITH_FLAGS_portable -U__ARM_FEATURE_DOTPROD)
+  if(NOT APPLE)
+    set(BITSMITH_FLAGS_neon -march=armv8.2-a+dotprod)
+  endif()
 endif()
 
 # Modules whose plain loops are hot enough to be worth -O2.
@@ -48,7 +52,13 @@ function(bitsmith_module name)
     add_library(${target}_${isa} OBJECT ${isa_kernels})
     target_include_directories(${target}_${isa} PRIVATE ${BITSMITH_SOURCE_DIR})
     target_compile_definitions(${target}_${isa} PRIVATE BITSMITH_ISA=${isa})
-    target_compile_options(${target}_${isa} PRIVATE ${BITSMITH_FLAGS_${isa}} ${BITSMITH_HOT_FLAGS})
+    target_compile_options(${target}_${isa} PRIVATE ${BITSMITH_FLAGS_${isa}})
+    if(BITSMITH_SANITIZE STREQUAL "thread" AND isa MATCHES "^avx")
+      # TSan ignores loads and stores wider than 16 bytes, so its tests run with BITSMITH_ISA=portable.
+      target_compile_options(${target}_${isa} PRIVATE -fno-sanitize=thread)
+    else()
+      target_compile_options(${target}_${isa} PRIVATE ${BITSMITH_HOT_FLAGS})
+    endif()
     if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
       # GCC 12 reports the undefined source operand inside its own AVX-512 intrinsics.
       target_compile_options(${target}_${isa} PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized -Wno-psabi)

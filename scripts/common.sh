@@ -13,6 +13,9 @@ die() {
 
 have() { command -v "$1" >/dev/null 2>&1; }
 
+# On Apple silicon, Homebrew's installer leaves it to the user to put it on the path.
+if ! have brew && [ -x /opt/homebrew/bin/brew ]; then PATH=/opt/homebrew/bin:$PATH; fi
+
 cores() { nproc 2>/dev/null || getconf _NPROCESSORS_ONLN; }
 
 # The packages of a group. Of "a|b" either will do, and the first is installed.
@@ -25,15 +28,15 @@ apt_packages() {
       ;;
     test) echo libgtest-dev libgmock-dev python3-venv python3-dev git ;;
     check)
-      echo clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev libc++-22-dev libc++abi-22-dev shellcheck \
-        qemu-user g++-aarch64-linux-gnu googletest
+      echo clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev libc++-22-dev lld-22 llvm-22 \
+        shellcheck qemu-user g++-aarch64-linux-gnu googletest
       ;;
   esac
 }
 
 brew_packages() {
   case $1 in
-    build) echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc simdjson ;;
+    build) echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson ;;
     test) echo googletest python@3.12 ;;
     check) die "scripts/check needs Debian's packages; on macOS run scripts/test" ;;
   esac
@@ -81,6 +84,13 @@ install_packages() {
   else
     say "There is no apt or Homebrew here. If the build fails, install what Debian calls: $(apt_packages build)"
   fi
+}
+
+# conda_install FOLDER [OPTION...] PACKAGE...: for what Debian does not package.
+conda_install() {
+  have micromamba || die "this needs micromamba, which Debian does not package; see https://mamba.readthedocs.io"
+  rm -rf "$1"
+  micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$@" >&2
 }
 
 # configure FOLDER [CMAKE_OPTION...]. A new folder compiles each module as one file, which takes a third of the time.
