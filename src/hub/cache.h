@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hub/repository.h"
 
@@ -10,10 +11,10 @@ namespace bitsmith {
 // One model's part of the shared cache: blobs/HASH, refs/REVISION and snapshots/COMMIT/FILE, which links to a blob.
 class ModelCache {
  public:
-  ModelCache(const fs::path& cache, const std::string& name);
+  ModelCache(const HubSettings& settings, const std::string& name);
 
   fs::path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
-  // The snapshot that `revision` led to last time, if it has a config and weights.
+  // The snapshot that `revision` led to last time. It may hold only some of the files.
   std::optional<fs::path> find_snapshot(const std::string& revision) const;
   void record_revision(const std::string& revision, const std::string& commit) const;
 
@@ -29,11 +30,16 @@ class ModelCache {
 
  private:
   fs::path blob(const RemoteFile& file) const { return root_ / "blobs" / file.hash; }
-  fs::path partial_blob(const RemoteFile& file) const { return root_ / "blobs" / (file.hash + ".incomplete"); }
-  void download_blob(const RemoteFile& file, FunctionRef<void(ByteRange, BodySink)> download) const;
+  // HASH.incomplete and HASH.WRITER.incomplete, the longest first.
+  std::vector<fs::path> partial_blobs(const RemoteFile& file) const;
+  fs::path private_path(const RemoteFile& file) const;
+  File open_lock(const std::string& name) const;
+  void download_blob(const RemoteFile& file, bool alone, FunctionRef<void(ByteRange, BodySink)> download) const;
+  void link_blob(const RemoteFile& file, const fs::path& link, bool fresh) const;
 
   std::string name_;
   fs::path root_, locks_;
+  bool links_;
 };
 
 }  // namespace bitsmith

@@ -45,7 +45,7 @@ void run_on_threads(size_t count, FunctionRef<void()> work) {
 }  // namespace
 
 void download_files(const HubSettings& settings, const Repository& repository, const std::vector<RemoteFile>& files) {
-  const ModelCache cache(settings.cache, repository.name);
+  const ModelCache cache(settings, repository.name);
   int64_t total = 0, missing = 0;
   for (const RemoteFile& file : files) {
     total += file.size;

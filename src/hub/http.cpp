@@ -22,7 +22,8 @@ namespace bitsmith {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-constexpr int kMaxRetries = 5;  // in a row, with no byte gained
+constexpr int kMaxRetries = 5;         // in a row, with no byte gained
+constexpr int kMaxStorageRetries = 2;  // a fresh signed address helps at once or not at all
 constexpr double kMaxRetrySeconds = 300;
 constexpr long kConnectSeconds = 15;
 constexpr size_t kMaxHeaders = 1000;
@@ -112,9 +113,11 @@ void perform(CURL* curl, const std::string& url, const std::string& token, Trans
   }
 }
 
-bool may_pass(const HttpReply& reply) {
+int retries_for(const HttpReply& reply) {
   const int status = reply.status;
-  return !reply.failure.empty() || status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+  if (status == 403 && reply.from_storage) return kMaxStorageRetries;
+  const bool busy = status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+  return busy || !reply.failure.empty() ? kMaxRetries : 0;
 }
 
 double retry_seconds(const HttpReply& reply, int failures) {
@@ -164,12 +167,12 @@ HttpReply HubConnection::get(const std::string& url, ByteRange range, BodySink s
     // Each try starts from the hub's address, because the signed one that it leads to expires.
     HttpReply reply = get_once(url, range, sink);
     reachable_ |= reply.status != 0;
-    if (!may_pass(reply) || !reachable_) return reply;
+    if (retries_for(reply) == 0 || !reachable_) return reply;
     if (range.begin > before) {
       failures = 0;
       continue;
     }
-    if (failures == kMaxRetries) return reply;
+    if (failures >= retries_for(reply) || (!settings_.waits_for_hub && reply.status != 403)) return reply;
     const double seconds = retry_seconds(reply, failures++);
     if (seconds >= 4) {
       note("the hub is not answering ({}); trying again in {}",
@@ -186,6 +189,7 @@ HttpReply HubConnection::get_once(std::string url, ByteRange& range, BodySink si
     }
     Transfer transfer{range, sink};
     perform(curl_.get(), url, url.starts_with(settings_.endpoint + "/") ? settings_.token : "", transfer);
+    transfer.reply.from_storage = hop > 0 && transfer.reply.header("x-error-code").empty();
     const std::string location = transfer.reply.header("location");
     if (transfer.reply.status / 100 != 3 || location.empty()) return transfer.reply;
     url = join_url(url, location);

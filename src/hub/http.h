@@ -15,6 +15,7 @@ struct HttpReply {
   int status = 0;                              // 0 if no answer came
   std::string failure;                         // why the transfer broke, if it did
   std::map<std::string, std::string> headers;  // names in lower case
+  bool from_storage = false;                   // a redirect led to it, and it has none of the hub's error codes
 
   bool ok() const { return failure.empty() && (status == 200 || status == 206); }
   std::string header(const std::string& name) const;

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/scalar.h"
+#include "format/side_file_names.h"
 #include "hub/download.h"
 
 namespace bitsmith {
@@ -44,8 +45,7 @@ bool is_weight_file(const RemoteFile& file) { return file.name.ends_with(".safet
 bool is_description(const RemoteFile& file) {
   const std::string& name = file.name;
   return file.size <= kMaxJsonFileBytes &&
-         (name.ends_with(".json") || name.ends_with(".jinja") || name.starts_with("LICENSE") || name == "README.md" ||
-          name == "NOTICE" || name == "merges.txt" || name == "tokenizer.model");
+         (is_text_side_file(name) || name.ends_with(".json") || name.ends_with(".jinja") || name == "README.md");
 }
 
 template <class Predicate>
@@ -54,23 +54,59 @@ std::vector<RemoteFile> files_where(std::vector<RemoteFile> files, const Predica
   return files;
 }
 
+std::set<std::string> indexed_shards(const fs::path& snapshot) {
+  std::set<std::string> indexed;
+  if (!fs::exists(snapshot / kHubIndexName)) return indexed;
+  const SortedJson index = read_sorted_json(snapshot / kHubIndexName);
+  if (!index.contains("weight_map")) return indexed;
+  for (const SortedJson& shard : index["weight_map"]) {
+    if (shard.is_string()) indexed.insert(shard.get<std::string>());
+  }
+  return indexed;
+}
+
+// Other programs fill the cache too, and may have taken only some of the files.
+bool holds_whole_model(const fs::path& snapshot) {
+  if (!fs::exists(snapshot / "config.json")) return false;
+  std::set<std::string> missing = indexed_shards(snapshot);
+  size_t shards = 0, indexed = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
+    if (entry.path().extension() != ".safetensors" || !entry.exists()) continue;
+    ++shards;
+    indexed += missing.erase(entry.path().filename().string());
+  }
+  // An index that names none of the shards is stale.
+  return shards > 0 && (missing.empty() || indexed == 0);
+}
+
 // Repositories often hold a second copy of the weights, for another runtime.
 std::vector<RemoteFile> choose_weights(const Repository& repository, const fs::path& snapshot) {
-  std::set<std::string> indexed;
-  if (fs::exists(snapshot / kHubIndexName)) {
-    const SortedJson index = read_sorted_json(snapshot / kHubIndexName);
-    if (index.contains("weight_map")) {
-      for (const SortedJson& shard : index["weight_map"]) {
-        if (shard.is_string()) indexed.insert(shard.get<std::string>());
-      }
-    }
-  }
+  const std::set<std::string> indexed = indexed_shards(snapshot);
   const std::vector<RemoteFile> all = files_where(repository.files, is_weight_file);
   std::vector<RemoteFile> chosen =
       files_where(all, [&](const RemoteFile& file) { return indexed.contains(file.name); });
   if (chosen.empty()) chosen = files_where(all, [](const RemoteFile& file) { return file.name.starts_with("model"); });
   return chosen.empty() ? all : chosen;
 }
+
+void check_is_model(const Repository& repository) {
+  const std::vector<RemoteFile>& files = repository.files;
+  const auto has = [&](const char* name) { return std::ranges::count(files, name, &RemoteFile::name) > 0; };
+  const auto is_base_weight = [](const RemoteFile& file) {
+    return is_weight_file(file) && file.name.find("adapter") == std::string::npos;
+  };
+  if (has("config.json") && std::ranges::any_of(files, is_base_weight)) return;
+  if (has("adapter_config.json") || has("adapter_model.safetensors") || has("adapters.safetensors")) {
+    fail(ErrorKind::kInput,
+         "{} is an adapter (LoRA), not a whole model; merge it into its base model with PEFT's merge_and_unload or "
+         "mlx_lm.fuse, and give the merged folder",
+         repository.name);
+  }
+  fail(ErrorKind::kInput, "{} lacks config.json or .safetensors weights; choose a repository in that format",
+       repository.name);
+}
+
+enum class Need { kTokenizer, kHeaders, kWeights };
 
 // A model whose description is in the cache.
 struct HubModel {
@@ -80,35 +116,52 @@ struct HubModel {
   std::vector<RemoteFile> weights;
 };
 
-HubModel fetch_description(const std::string& name, const std::string& revision) {
+void download_model(HubModel& model, const ModelCache& cache, const std::string& revision, Need need) {
+  const Repository& repository = *model.repository;
+  if (need != Need::kTokenizer) check_is_model(repository);
+  model.snapshot = cache.snapshot(repository.commit);
+  download_files(model.settings, repository, files_where(repository.files, is_description));
+  model.weights = choose_weights(repository, model.snapshot);
+  if (need == Need::kWeights) download_files(model.settings, repository, model.weights);
+  // Last, and never from a whole model to a part of one, since a run without the hub follows the record.
+  const std::optional<fs::path> earlier = cache.find_snapshot(revision);
+  if (need == Need::kWeights || (need == Need::kTokenizer && !(earlier && holds_whole_model(*earlier)))) {
+    cache.record_revision(revision, repository.commit);
+  }
+}
+
+HubModel fetch_model(const std::string& name, const std::string& revision, Need need) {
   check_revision(revision);
   HubModel model{read_hub_settings()};
-  const ModelCache cache(model.settings.cache, name);
-  const std::optional<fs::path> cached = cache.find_snapshot(revision);
-  if (cached) model.snapshot = *cached;
+  const ModelCache cache(model.settings, name);
+  std::optional<fs::path> cached = cache.find_snapshot(revision);
+  if (cached && !(need == Need::kTokenizer ? fs::exists(*cached / "tokenizer.json") : holds_whole_model(*cached))) {
+    cached.reset();
+  }
   if (model.settings.offline) {
-    if (cached) return model;
+    if (cached) return {model.settings, *cached};
     fail(ErrorKind::kNetwork, "{} is neither a folder nor in the cache {}; unset HF_HUB_OFFLINE to download it", name,
          model.settings.cache.string());
   }
   try {
+    model.settings.waits_for_hub = !cached;
     HubConnection connection(model.settings);
     model.repository = look_up_repository(connection, model.settings, name, revision);
+    // Whatever the newest commit's own snapshot lacks, such as a licence, no other copy can supply.
+    if (cached == cache.snapshot(model.repository->commit)) cached.reset();
+    model.settings.waits_for_hub = !cached;
+    download_model(model, cache, revision, need);
+    model.settings.waits_for_hub = true;
+    return model;
   } catch (const Error& error) {
     if (!cached || error.kind() != ErrorKind::kNetwork) throw;
-    warn("using the cached copy of {}, since the hub did not say whether there is a newer one", name);
-    return model;
+    if (model.repository) {
+      warn("using the cached copy of {}, which is not the newest: {}", name, error.what());
+    } else {
+      warn("using the cached copy of {}, since the hub did not say whether there is a newer one", name);
+    }
+    return {model.settings, *cached};
   }
-
-  const std::vector<RemoteFile>& files = model.repository->files;
-  if (std::ranges::find(files, "config.json", &RemoteFile::name) == files.end() ||
-      std::ranges::none_of(files, is_weight_file)) {
-    fail(ErrorKind::kInput, "{} lacks config.json or .safetensors weights; choose a repository in that format", name);
-  }
-  model.snapshot = cache.snapshot(model.repository->commit);
-  download_files(model.settings, *model.repository, files_where(files, is_description));
-  model.weights = choose_weights(*model.repository, model.snapshot);
-  return model;
 }
 
 void write_sparse_shard(HubConnection& connection, const HubModel& model, const RemoteFile& file,
@@ -130,10 +183,11 @@ void write_sparse_shard(HubConnection& connection, const HubModel& model, const 
 
 void fill_with_headers(const HubModel& model, const fs::path& folder) {
   const Repository& repository = *model.repository;
-  const ModelCache cache(model.settings.cache, repository.name);
+  const ModelCache cache(model.settings, repository.name);
   HubConnection connection(model.settings);
   for (const auto& files : {files_where(repository.files, is_description), model.weights}) {
     for (const RemoteFile& file : files) {
+      fs::create_directories((folder / file.name).parent_path());
       if (const auto copy = cache.find_file(repository.commit, file)) {
         fs::create_symlink(fs::absolute(*copy), folder / file.name);
       } else {
@@ -147,22 +201,21 @@ void fill_with_headers(const HubModel& model, const fs::path& folder) {
 
 fs::path resolve_model(const std::string& name_or_folder, const HubOptions& options) {
   if (is_model_folder(name_or_folder)) return name_or_folder;
-  const HubModel model = fetch_description(name_or_folder, options.revision);
-  if (model.repository) {
-    download_files(model.settings, *model.repository, model.weights);
-    // Last, so that a run without the hub never finds half a model.
-    ModelCache(model.settings.cache, name_or_folder).record_revision(options.revision, model.repository->commit);
-  }
-  return model.snapshot;
+  return fetch_model(name_or_folder, options.revision, Need::kWeights).snapshot;
+}
+
+fs::path resolve_tokenizer(const std::string& name_or_folder, const HubOptions& options) {
+  if (is_model_folder(name_or_folder)) return name_or_folder;
+  return fetch_model(name_or_folder, options.revision, Need::kTokenizer).snapshot;
 }
 
 ModelHeaders::ModelHeaders(const std::string& name_or_folder, const HubOptions& options) : folder_(name_or_folder) {
   if (is_model_folder(name_or_folder)) return;
-  const HubModel model = fetch_description(name_or_folder, options.revision);
+  const HubModel model = fetch_model(name_or_folder, options.revision, Need::kHeaders);
   folder_ = model.snapshot;
   if (!model.repository) return;
 
-  const ModelCache cache(model.settings.cache, name_or_folder);
+  const ModelCache cache(model.settings, name_or_folder);
   for (const RemoteFile& file : model.weights) download_bytes_ += cache.missing_bytes(model.repository->commit, file);
   do {
     folder_ = fs::temp_directory_path() / fmt::format("bitsmith-headers-{:08x}", std::random_device()());

@@ -16,6 +16,9 @@ struct HubOptions {
 // needs are downloaded unless they are cached, and the result is the snapshot folder. Its files are symbolic links.
 fs::path resolve_model(const std::string& name_or_folder, const HubOptions& options = {});
 
+// Like resolve_model, for work that needs only the tokenizer and the chat template.
+fs::path resolve_tokenizer(const std::string& name_or_folder, const HubOptions& options = {});
+
 // Like resolve_model, for work that reads no tensor data. Weights that are not cached are not downloaded: they
 // appear in a temporary folder as sparse files with the true header and size. The folder goes with this object.
 class ModelHeaders {

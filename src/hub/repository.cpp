@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "format/side_file_names.h"
 
 namespace bitsmith {
 
@@ -26,11 +27,14 @@ bool is_name_part(std::string_view part) {
          part.find("..") == std::string_view::npos;
 }
 
+std::string_view how_to_sign_in(const HubSettings& settings) {
+  return settings.withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN and set HF_TOKEN" : "set HF_TOKEN";
+}
+
 [[noreturn]] void fail_on_gate(const HubSettings& settings, const std::string& name) {
   fail(ErrorKind::kNetwork,
-       "access to {0} is refused; if it is gated, accept its licence at {1}/{0}, then set HF_TOKEN to a token of that "
-       "account",
-       name, settings.endpoint);
+       "access to {0} is refused; if it is gated, accept its licence at {1}/{0}, then {2} to a token of that account",
+       name, settings.endpoint, how_to_sign_in(settings));
 }
 
 // `part` is the revision or the file that was asked for.
@@ -48,8 +52,8 @@ bool is_name_part(std::string_view part) {
   if (reply.status == 401 || reply.status == 404) {
     fail(ErrorKind::kNetwork,
          "{} is neither a folder nor a model that the hub shows; check the spelling, or for a private or gated model "
-         "accept its licence and set HF_TOKEN to a valid token",
-         name);
+         "accept its licence and {} to a valid token",
+         name, how_to_sign_in(settings));
   }
   fail(ErrorKind::kNetwork, "cannot get {} of {} ({}); run the command again to resume", part, name,
        reply.failure.empty() ? fmt::format("HTTP {}", reply.status) : reply.failure);
@@ -60,6 +64,15 @@ bool is_name_part(std::string_view part) {
        settings.endpoint, name);
 }
 
+// From a Link header, such as `<a>; rel="prev", <b>; rel=next`. Empty on the last page.
+std::string next_page(std::string links) {
+  std::erase_if(links, [](char letter) { return letter == '"' || letter == '\'' || letter == ' '; });
+  const size_t relation = links.find(";rel=next");
+  if (relation == std::string::npos) return {};
+  const size_t begin = links.rfind('<', relation) + 1;
+  return links.substr(begin, links.find('>', begin) - begin);
+}
+
 // Asks the hub's API, and replaces `url` with that of the next page, or with nothing.
 SortedJson get_page(HubConnection& connection, const HubSettings& settings, const std::string& name,
                     const std::string& revision, std::string& url) {
@@ -68,10 +81,8 @@ SortedJson get_page(HubConnection& connection, const HubSettings& settings, cons
     if (body.append(data).size() > kMaxAnswerBytes) fail_on_answer(settings, name);
   });
   if (!reply.ok()) fail_on_reply(reply, settings, name, "revision " + revision);
-  const std::string link = reply.header("link");
-  const size_t end = link.find(">; rel=\"next\"");
-  const size_t begin = link.rfind('<', end) + 1;
-  url = end == std::string::npos ? "" : join_url(url, link.substr(begin, end - begin));
+  const std::string next = next_page(reply.header("link"));
+  url = next.empty() ? "" : join_url(url, next);
   try {
     return parse_sorted_json(body, name);
   } catch (const Error&) {
@@ -84,7 +95,8 @@ void add_entry(const SortedJson& entry, const HubSettings& settings, Repository&
   const bool large = entry.contains("lfs") && entry["lfs"].is_object();
   RemoteFile file{entry.at("path"), (large ? entry["lfs"] : entry).at("oid"), entry.at("size")};
   // This also keeps every path inside the snapshot.
-  if (file.name.starts_with('.') || file.name.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) return;
+  if (file.name.starts_with('.') || file.name.find_first_of(std::string_view("\\\0", 2)) != std::string::npos) return;
+  if (file.name.find('/') != std::string::npos && !is_text_side_file(file.name)) return;
   // The hub lists a gated repository for anyone, with stars for its checksums.
   if (file.hash.starts_with('*')) fail_on_gate(settings, repository.name);
   if (!is_hexadecimal(file.hash, large ? 64 : 40) || file.size < 0 || file.size > kMaxRemoteFileBytes) {
@@ -125,12 +137,17 @@ void read_remote_file(HubConnection& connection, const HubSettings& settings, co
                       const RemoteFile& file, ByteRange range, BodySink sink) {
   if (range.begin == range.end) return;
   connection.assume_reachable();
-  const std::string url =
-      fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, repository.name, repository.commit, escape_url(file.name));
+  std::string url = fmt::format("{}/{}/resolve/{}", settings.endpoint, repository.name, repository.commit);
+  for (const fs::path& part : fs::path(file.name)) url += "/" + escape_url(part.string());
   const HttpReply reply = connection.get(url, range, sink);
   if (reply.status == 0) {
     fail(ErrorKind::kNetwork, "the connection was lost during {} of {} ({}); run the command again to resume",
          file.name, repository.name, reply.failure);
+  }
+  if (reply.from_storage && reply.status >= 401 && reply.status <= 404) {
+    fail(ErrorKind::kNetwork,
+         "the hub's storage host refuses {} of {} (HTTP {}); check any proxy or firewall, then run the command again",
+         file.name, repository.name, reply.status);
   }
   if (!reply.ok()) fail_on_reply(reply, settings, repository.name, "file " + file.name);
 }

@@ -9,7 +9,7 @@
 namespace bitsmith {
 
 struct RemoteFile {
-  std::string name;  // at the top of the repository: it has no slash
+  std::string name;  // at the top of the repository, or in the folder of named templates
   std::string hash;  // SHA-256 for a large file, git's blob SHA-1 for a small one; it names the cached copy
   int64_t size = 0;
 };

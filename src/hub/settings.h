@@ -13,7 +13,10 @@ struct HubSettings {
   std::string token;
   std::string certificate_file, certificate_folder;
   bool offline = false;
-  int stall_seconds = 30;  // a transfer that brings nothing for this long is tried again
+  bool withholds_token = false;  // HF_HUB_DISABLE_IMPLICIT_TOKEN: `token` is empty, whatever is set or saved
+  bool links = true;             // a snapshot's files are symbolic links
+  bool waits_for_hub = true;     // a busy hub is tried again; off when the cache can answer instead
+  int stall_seconds = 30;        // a transfer that brings nothing for this long is tried again
 };
 
 HubSettings read_hub_settings();

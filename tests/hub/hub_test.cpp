@@ -40,8 +40,9 @@ class Hub : public ::testing::Test {
   using Fault = std::function<std::optional<MockReply>(const MockRequest&)>;
 
   Hub() {
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
-                             "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
+          "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_SYMLINKS"}) {
       unsetenv(name);
     }
     setenv("HF_ENDPOINT", hub_.url().c_str(), 1);
@@ -67,9 +68,10 @@ class Hub : public ::testing::Test {
     if (path.starts_with("/api/models/org/model/tree/" + commit_))
       return {200, "[]", "Link: </page2>; rel=\"next\"\r\n"};
     if (path == "/page2") return {200, listing()};
-    const std::string name = path.substr(path.rfind('/'));
-    if (path.starts_with("/org/model/resolve/" + commit_)) return {307, "moved", "Location: /moved" + name + "\r\n"};
-    if (path.starts_with("/moved/")) return {302, "", "Location: " + store_.url() + name + "\r\n"};
+    if (const std::string start = "/org/model/resolve/" + commit_; path.starts_with(start)) {
+      return {307, "moved", "Location: /moved" + path.substr(start.size()) + "\r\n"};
+    }
+    if (path.starts_with("/moved/")) return {302, "", "Location: " + store_.url() + path.substr(6) + "\r\n"};
     return {401, "", "X-Error-Code: RepoNotFound\r\n"};
   }
 
@@ -92,6 +94,13 @@ class Hub : public ::testing::Test {
   fs::path root() const { return home_ / "hub/models--org--model"; }
   fs::path blob() const { return root() / "blobs" / hash_of(kShard); }
   fs::path partial() const { return blob().string() + ".incomplete"; }
+  std::vector<uintmax_t> partial_sizes() const {
+    std::vector<uintmax_t> sizes;
+    for (const auto& entry : fs::directory_iterator(root() / "blobs")) {
+      if (entry.path().has_extension()) sizes.push_back(entry.file_size());
+    }
+    return sizes;
+  }
   void expect_whole_shard() const { EXPECT_TRUE(read_file(resolve_model(kName) / kShard, 1e6) == files_.at(kShard)); }
   static std::string error_for(const std::string& name, const std::string& revision = "main") {
     return error_of([&] { resolve_model(name, {revision}); });
@@ -155,6 +164,106 @@ TEST_F(Hub, RefusesARepositoryWithoutSafetensors) {
   EXPECT_THAT(store_.take_requests(), IsEmpty());
 }
 
+TEST_F(Hub, LicencesTemplatesAndAnAdaptersConfigComeToo) {
+  const std::vector<std::string> wanted = {"use_policy.md", "Licence.txt", "NOTICE.md", "adapter_config.json",
+                                           "additional_chat_templates/tool_use.jinja"};
+  for (const std::string& name : wanted) files_[name] = name;
+  files_["licenses.csv"] = files_["additional_chat_templates/../../x.jinja"] = "unwanted";
+  const ModelHeaders headers(kName);
+  for (const fs::path& folder : {headers.folder(), resolve_model(kName)}) {
+    for (const std::string& name : wanted) EXPECT_EQ(read_file(folder / name, 100), name);
+  }
+  EXPECT_FALSE(fs::exists(root() / "blobs" / hash_of("licenses.csv")));
+}
+
+TEST_F(Hub, AnAdapterIsNamedAsOne) {
+  files_ = {{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "lora"}};
+  EXPECT_THAT(error_for(kName), HasSubstr("org/model is an adapter"));
+  files_["config.json"] = "{}";
+  EXPECT_THAT(error_for(kName), HasSubstr("org/model is an adapter"));
+}
+
+TEST_F(Hub, TheTokenCanBeWithheld) {
+  setenv("HF_TOKEN", "hf_variable", 1);
+  setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true", 1);
+  expect_whole_shard();
+  EXPECT_THAT(hub_.take_requests(), AllOf(SizeIs(7), Each(::testing::Field(&MockRequest::authorization, ""))));
+  EXPECT_THAT(error_for("org/private"), HasSubstr("unset HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+}
+
+TEST_F(Hub, VariablesInPathsAreExpanded) {
+  setenv("BITSMITH_DISK", "/disk", 1);
+  setenv("HF_HOME", "$BITSMITH_DISK/a${BITSMITH_DISK}b/$BITSMITH_UNSET/$", 1);
+  EXPECT_EQ(read_hub_settings().cache, "/disk/a/diskb/$BITSMITH_UNSET/$/hub");
+}
+
+TEST_F(Hub, LinksCanBeTurnedOff) {
+  const fs::path linked = resolve_model(kName) / kShard;
+  setenv("HF_HUB_DISABLE_SYMLINKS", "1", 1);
+  commit_ = std::string(40, 'b');
+  files_["LICENSE"] = "new";
+  for (const auto& entry : fs::directory_iterator(resolve_model(kName))) EXPECT_FALSE(entry.is_symlink());
+  expect_whole_shard();
+  EXPECT_TRUE(fs::exists(linked));
+}
+
+TEST_F(Hub, FollowsAnUnquotedLinkToTheNextPage) {
+  hub_fault_ = [](const MockRequest& request) {
+    const MockReply first{200, "[]", "Link: </page0>; rel=prev, </page2>;rel=next\r\n"};
+    return request.path.find("/tree/") != std::string::npos ? std::optional(first) : std::nullopt;
+  };
+  expect_whole_shard();
+}
+
+TEST_F(Hub, ARefusalByTheStorageHostIsRetriedAndIsNoGate) {
+  int refusals = 4;
+  set_shard_fault([&](const MockRequest& request) {
+    return refusals-- > 0 ? MockReply{403, "expired", "Retry-After: 0\r\n"} : slice(request);
+  });
+  EXPECT_THAT(error_for(kName), AllOf(HasSubstr("storage host"), Not(HasSubstr("gated"))));
+  expect_whole_shard();
+}
+
+TEST_F(Hub, AWarmCacheDoesNotWaitForABusyHub) {
+  const fs::path snapshot = resolve_model(kName);
+  commit_ = std::string(40, 'b');
+  files_[kShard].back() ^= 1;
+  for (const int status : {429, 500, 503}) {
+    for (const char* busy : {"/api/", "/org/"}) {
+      hub_.take_requests();
+      hub_fault_ = [&](const MockRequest& request) {
+        return request.path.starts_with(busy) ? std::optional(MockReply{status, "", "Retry-After: 0\r\n"})
+                                              : std::nullopt;
+      };
+      EXPECT_EQ(resolve_model(kName), snapshot);
+      EXPECT_THAT(hub_.take_requests(busy == std::string("/api/") ? "/revision/" : "/resolve/"), SizeIs(1));
+    }
+  }
+}
+
+TEST_F(Hub, APartOfAModelServesOnlyTheTokenizerOffline) {
+  files_["tokenizer.json"] = "tokens";
+  files_["second.safetensors"] = "more";
+  files_["model.safetensors.index.json"] = R"({"weight_map": {"v": "model.safetensors", "w": "second.safetensors"}})";
+  const fs::path snapshot = resolve_tokenizer(kName);
+  EXPECT_THAT(store_.take_requests("second"), IsEmpty());
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  EXPECT_EQ(resolve_tokenizer(kName), snapshot);
+  write_file(snapshot / kShard, files_[kShard]);
+  EXPECT_THAT(error_for(kName), HasSubstr("unset HF_HUB_OFFLINE"));
+}
+
+TEST_F(Hub, AWriterThatNoLockHoldsBackCannotDamageTheFile) {
+  std::optional<File> other;
+  set_shard_fault([&](const MockRequest& request) {
+    other.emplace(partial(), File::Open::kUpdate);
+    return slice(request);
+  });
+  resolve_model(kName);
+  other->write_at(0, "damage", 6);
+  expect_whole_shard();
+}
+
 TEST_F(Hub, TheTokenGoesToTheHubAlone) {
   write_file(home_ / "token", "\xEF\xBB\xBFhf_saved\r\n");
   expect_whole_shard();
@@ -176,7 +285,7 @@ TEST_F(Hub, TheNextRunResumesACutDownload) {
     return reply;
   });
   EXPECT_THAT(error_for(kName), AllOf(HasSubstr(kShard), HasSubstr("HTTP 503"), HasSubstr("resume")));
-  EXPECT_EQ(fs::file_size(partial()), 40'000U);
+  EXPECT_THAT(partial_sizes(), ::testing::ElementsAre(40'000U));
   EXPECT_FALSE(fs::exists(blob()) || fs::exists(root() / "refs/main"));
   EXPECT_THAT(store_.take_requests(kShard), SizeIs(7));
 
@@ -210,7 +319,8 @@ TEST_F(Hub, AWrongChecksumIsNeverKept) {
       return reply;
     };
     EXPECT_THAT(error_for(kName), AllOf(HasSubstr(name), HasSubstr("wrong checksum")));
-    EXPECT_FALSE(fs::exists(root() / "snapshots" / commit_ / name) || fs::exists(blob()) || fs::exists(partial()));
+    EXPECT_FALSE(fs::exists(root() / "snapshots" / commit_ / name) || fs::exists(blob()));
+    EXPECT_THAT(partial_sizes(), IsEmpty());
   }
 }
 
