@@ -26,7 +26,7 @@ std::string read_text_to_tokenize(const std::string& file) {
 std::string render_chat_file(const fs::path& folder, const std::string& file) {
   const std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder);
   if (!chat_template) fail(ErrorKind::kInput, "{} has no chat template; use --file", folder.string());
-  Json chat = parse_json(read_text_to_tokenize(file), file);
+  Json chat = parse_python_json(read_text_to_tokenize(file), file);
   if (!chat.is_object()) return chat_template->render(chat);
   const Json tools = std::move(chat["tools"]), variables = std::move(chat["chat_template_kwargs"]);
   const ChatOptions options = {&tools, &variables, chat["add_generation_prompt"] != false,
@@ -47,11 +47,11 @@ class TokenizeCommand : public Command {
 
   void run(Backend&) override {
     if (file_.empty() == chat_.empty()) fail(ErrorKind::kUsage, "give either --file or --chat");
-    const ModelHeaders model(model_);
-    const std::string text = chat_.empty() ? read_text_to_tokenize(file_) : render_chat_file(model.folder(), chat_);
+    const fs::path folder = resolve_tokenizer(model_);
+    const std::string text = chat_.empty() ? read_text_to_tokenize(file_) : render_chat_file(folder, chat_);
     if (print_text_) return print_result(json_ ? dump_json(text) + "\n" : text);
-    const Tokenizer tokenizer = Tokenizer::load(model.folder());
-    const std::vector<Token> tokens = tokenizer.encode(text, add_special_ ? AddSpecial::kYes : AddSpecial::kNo);
+    const Tokenizer tokenizer = Tokenizer::load(folder);
+    const std::vector<Token> tokens = tokenizer.encode(text, add_special_ ? AddSpecial::kAlways : AddSpecial::kNo);
     print_result(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
   }
 

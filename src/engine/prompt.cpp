@@ -46,7 +46,7 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
   options.variables = &variables;
 
   const std::string prompt = chat_template.render(messages, options);
-  ChatRequest chat{{.prompt = tokenizer.encode(prompt)}, detect_reply_format(chat_template.source(), prompt)};
+  ChatRequest chat{{.prompt = tokenizer.encode(prompt)}, detect_reply_format(chat_template.source(options), prompt)};
   if (options.add_generation_prompt && !options.continue_final_message) {
     options.add_generation_prompt = false;
     chat.request.reusable_tokens = std::ssize(chat.request.prompt) -

@@ -134,6 +134,10 @@ struct ChatTemplate::State {
     jinja::Node root = {jinja::Node::Kind::kBlock};
   };
 
+  const Variant& variant_for(const ChatOptions& options) const {
+    return with_tools && options.tools != nullptr && !options.tools->empty() ? *with_tools : plain;
+  }
+
   std::string name;
   Variant plain;
   std::optional<Variant> with_tools;
@@ -169,7 +173,7 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
   Json& chat = variables["messages"] = normalize_messages(messages);
   if (options.continue_final_message) chat.back()["content"].get_ref<std::string&>() += kContinueMark;
 
-  const State::Variant& variant = has_tools && state_->with_tools ? *state_->with_tools : state_->plain;
+  const State::Variant& variant = state_->variant_for(options);
   if (!variant.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state_->name, variant.failure);
   try {
     jinja::Budget budget(INT64_MAX);
@@ -191,6 +195,8 @@ std::string ChatTemplate::render(const std::vector<ChatMessage>& messages, const
   return render(list, options);
 }
 
-const std::string& ChatTemplate::source() const { return state_->plain.source; }
+const std::string& ChatTemplate::source(const ChatOptions& options) const {
+  return state_->variant_for(options).source;
+}
 
 }  // namespace bitsmith

@@ -41,7 +41,8 @@ class ChatTemplate {
   std::string render(const Json& messages, const ChatOptions& options = {}) const;
   std::string render(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
 
-  const std::string& source() const;
+  // Of the template that render() takes for these options: a model may have a second one for tools.
+  const std::string& source(const ChatOptions& options = {}) const;
 
  private:
   struct State;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kThinkOpen = "<think>", kThinkClose = "</think>";
 constexpr std::string_view kCallOpen = "<tool_call>", kCallClose = "</tool_call>";
+constexpr std::string_view kCallListOpen = "<|tool_call|>";
 constexpr std::string_view kPythonTag = "<|python_tag|>";
 
 bool is_reply_space(char byte) { return kReplySpaces.find(byte) != std::string_view::npos; }
@@ -21,6 +22,8 @@ ReplyFormat detect_reply_format(std::string_view template_source, std::string_vi
   ReplyFormat format;
   if (mentions(kCallOpen)) {
     format.tool_syntax = mentions("<function=") ? ToolSyntax::kXml : ToolSyntax::kTaggedJson;
+  } else if (mentions(kCallListOpen)) {
+    format.tool_syntax = ToolSyntax::kJsonList;
   } else if (mentions("<|start_header_id|>") && mentions("tool_calls")) {
     format.tool_syntax = ToolSyntax::kBareJson;
   }
@@ -52,6 +55,7 @@ class ReplyParser::State {
       case Reading::kText: return add_to_text(byte);
       case Reading::kCallStart: return add_to_call_start(byte);
       case Reading::kCall: return add_to_call(byte);
+      case Reading::kCallList: return add_to_call_list(byte);
       case Reading::kBareCall: return add_to_bare_call(byte);
     }
   }
@@ -72,9 +76,9 @@ class ReplyParser::State {
   bool in_reasoning() const { return in_reasoning_; }
 
  private:
-  enum class Reading { kText, kCallStart, kCall, kBareCall };
+  enum class Reading { kText, kCallStart, kCall, kCallList, kBareCall };
 
-  bool has_tagged_calls() const { return syntax_ == ToolSyntax::kXml || syntax_ == ToolSyntax::kTaggedJson; }
+  bool has_tagged_calls() const { return syntax_ != ToolSyntax::kNone && syntax_ != ToolSyntax::kBareJson; }
   bool may_be_bare_call() const { return syntax_ == ToolSyntax::kBareJson && at_start_ && !in_reasoning_; }
 
   // All that waited is ordinary text after all.
@@ -93,6 +97,7 @@ class ReplyParser::State {
     return (in_reasoning_ && kThinkClose.starts_with(pending_)) ||
            (may_open_reasoning_ && kThinkOpen.starts_with(pending_)) ||
            (has_tagged_calls() && kCallOpen.starts_with(pending_)) ||
+           (syntax_ == ToolSyntax::kJsonList && kCallListOpen.starts_with(pending_)) ||
            (may_be_bare_call() && (kPythonTag.starts_with(pending_) || pending_ == "{"));
   }
 
@@ -110,7 +115,7 @@ class ReplyParser::State {
       reject_last_byte();
     } else if (pending_ == kThinkOpen || pending_ == kThinkClose) {
       switch_section(pending_ == kThinkOpen);
-    } else if (pending_ == kCallOpen) {
+    } else if (pending_ == kCallOpen || pending_ == kCallListOpen) {  // Granite 3.1 writes either
       reading_ = Reading::kCallStart;
       call_start_.clear();
     } else if (pending_ == kPythonTag || pending_ == "{") {
@@ -137,12 +142,14 @@ class ReplyParser::State {
 
   // A model that only mentions the tag must not hold up the stream.
   void add_to_call_start(char byte) {
-    const std::string_view wanted = syntax_ == ToolSyntax::kXml ? "<function=" : "{";
+    const std::string_view wanted = syntax_ == ToolSyntax::kXml        ? "<function="
+                                    : syntax_ == ToolSyntax::kJsonList ? "["
+                                                                       : "{";
     pending_ += byte;
     if (call_start_.empty() && is_reply_space(byte)) return;
     call_start_ += byte;
     if (call_start_ == wanted) {
-      reading_ = Reading::kCall;
+      reading_ = syntax_ == ToolSyntax::kJsonList ? Reading::kCallList : Reading::kCall;
       position_ = {};
     } else if (!wanted.starts_with(call_start_)) {
       pending_.resize(pending_.size() - call_start_.size());
@@ -170,9 +177,19 @@ class ReplyParser::State {
     }
   }
 
-  void end_call(std::optional<ToolCall> call) {
-    if (!call) return release_pending();
-    (in_reasoning_ ? held_calls_ : ready_.tool_calls).push_back(std::move(*call));
+  // No tag closes the list: it ends at the first bracket outside its calls.
+  void add_to_call_list(char byte) {
+    pending_ += byte;
+    position_.advance(byte);
+    if (byte != ']' || position_.in_string() || position_.depth() > 0) return;
+    end_calls(ToolCallReader::read_json_list(std::string_view(pending_).substr(pending_.find('['))));
+  }
+
+  void end_call(const std::optional<ToolCall>& call) { end_calls(call ? std::vector{*call} : std::vector<ToolCall>()); }
+
+  void end_calls(std::vector<ToolCall> calls) {
+    if (calls.empty()) return release_pending();
+    for (ToolCall& call : calls) (in_reasoning_ ? held_calls_ : ready_.tool_calls).push_back(std::move(call));
     if (in_reasoning_) held_.append(spaces_).append(pending_);
     spaces_.clear();
     pending_.clear();

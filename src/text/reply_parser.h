@@ -14,6 +14,7 @@ enum class ToolSyntax {
   kXml,         // Qwen3.5, Qwen3.6: <tool_call><function=NAME><parameter=KEY>...
   kTaggedJson,  // Qwen2.5, Qwen3: <tool_call>{"name": ..., "arguments": ...}</tool_call>
   kBareJson,    // Llama 3: the whole reply is {"name": ..., "parameters": ...}
+  kJsonList,    // Granite 3: <|tool_call|>[{"name": ..., "arguments": ...}, ...]
 };
 
 // How a model writes its reply.

@@ -37,7 +37,8 @@ std::string bytes_of_name(const DecoderRules& rules, std::string_view name) {
 
 }  // namespace
 
-Tokenizer::State::State(std::string_view json, std::string_view name) try : parts(parse_tokenizer_parts(json)) {
+Tokenizer::State::State(std::string json, std::string_view name, const DeclaredTokens& declared) try
+    : parts(parse_tokenizer_parts(std::move(json), declared)) {
   const TokenTable& vocabulary = parts.model.vocabulary;
   for (Token token = 0; token < vocabulary.names().size(); ++token) {
     const std::string_view token_name = vocabulary.names()[token];
@@ -63,7 +64,7 @@ Tokenizer::State::State(std::string_view json, std::string_view name) try : part
 }
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view name) {
-  return Tokenizer(std::make_shared<State>(json, name));
+  return Tokenizer(std::make_shared<State>(std::string(json), name, DeclaredTokens{}));
 }
 
 Tokenizer Tokenizer::load(const fs::path& folder) {
@@ -72,13 +73,15 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
     fail(ErrorKind::kInput, "{}: not found; copy it from the original model, or save the tokenizer with transformers",
          path.string());
   }
-  const auto state = std::make_shared<State>(read_file(path, kMaxJsonFileBytes), path.string());
-  Tokenizer tokenizer(state);
   TokenizerConfig config = read_tokenizer_config(folder);
+  const auto state = std::make_shared<State>(read_file(path, kMaxJsonFileBytes), path.string(), config.declared_tokens);
+  Tokenizer tokenizer(state);
   state->bos = tokenizer.find_token(config.named_tokens["bos_token"]);
   state->eos = tokenizer.find_token(config.named_tokens["eos_token"]);
   std::vector<Token>& stops = state->stops = read_end_tokens(folder);
-  if (state->eos) stops.push_back(*state->eos);
+  for (const std::string& name : config.end_tokens) {
+    if (const std::optional<Token> token = tokenizer.find_token(name)) stops.push_back(*token);
+  }
   std::sort(stops.begin(), stops.end());
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
   return tokenizer;
@@ -93,7 +96,6 @@ std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) cons
   }
   const TokenizerParts& parts = state_->parts;
   std::vector<Token> tokens;
-  if (add == AddSpecial::kYes) tokens = parts.prefix;
   WordEncoder encoder(parts.model);
   const auto add_token = [&](Token token) { tokens.push_back(token); };
   const auto add_word = [&](std::string_view word) { encoder.encode(word, tokens); };
@@ -105,7 +107,11 @@ std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) cons
     state_->normalized_finder.split(normalized, add_piece, add_token);
   };
   state_->raw_finder.split(text, add_raw_text, add_token);
-  if (add == AddSpecial::kYes) tokens.insert(tokens.end(), parts.suffix.begin(), parts.suffix.end());
+  if (add == AddSpecial::kNo) return tokens;
+  if (add == AddSpecial::kAlways || std::ranges::mismatch(parts.prefix, tokens).in1 != parts.prefix.end()) {
+    tokens.insert(tokens.begin(), parts.prefix.begin(), parts.prefix.end());
+  }
+  tokens.insert(tokens.end(), parts.suffix.begin(), parts.suffix.end());
   return tokens;
 }
 

@@ -18,13 +18,17 @@ inline constexpr int64_t kMaxEncodeBytes = 1'000'000'000;
 
 // Whether encode() puts the tokenizer's own frame, such as a begin-of-text token, around the text. Markers written
 // in the text, such as <|im_start|>, become one token either way. A rendered chat takes kNo.
-enum class AddSpecial { kNo, kYes };
+enum class AddSpecial {
+  kNo,
+  kYes,     // a text that starts with the begin token does not get a second one, as in mlx-lm
+  kAlways,  // as in the tokenizers library
+};
 enum class SkipSpecial { kNo, kYes };
 
 // A BPE tokenizer from tokenizer.json. It never changes: copies share their tables, and any thread may use it.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and the named and stop tokens from the configs beside it.
+  // Reads tokenizer.json, and the added, named and stop tokens from the configs beside it.
   static Tokenizer load(const std::filesystem::path& folder);
   // From the text of a tokenizer.json alone. `name` says in an error where it came from.
   static Tokenizer parse(std::string_view json, std::string_view name);

@@ -1,6 +1,9 @@
 #include "text/tokenizer_config.h"
 
+#include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -19,17 +22,104 @@ Json read_object_if_present(const fs::path& path) {
   return value;
 }
 
-// A token is a string, or an object with the string as "content".
+// In the order in which transformers adds them.
+constexpr const char* kStandardTokenKeys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                              "pad_token", "cls_token", "mask_token"};
+
+const Json& setting_of(const Json& object, const char* key) {
+  static const Json null;
+  return object.contains(key) ? object[key] : null;
+}
+
+// A token is a string, or an object with the string as "content" and its flags. Anything else gives no text.
+AddedToken declared_token(const Json& value, bool special) {
+  const auto flag = [&](const char* key, bool fallback) {
+    return setting_of(value, key).is_boolean() ? value[key].get<bool>() : fallback;
+  };
+  const Json& text = value.is_object() ? setting_of(value, "content") : value;
+  special = special || flag("special", false);
+  return {text.is_string() ? text.get<std::string>() : "",
+          kAbsentToken,
+          special,
+          flag("normalized", !special),
+          flag("single_word", false),
+          flag("lstrip", false),
+          flag("rstrip", false)};
+}
+
 void add_named_tokens(const Json& file, TokenizerConfig& config) {
-  for (const auto& [key, value] : file.items()) {
-    const Json& text = value.contains("content") ? value["content"] : value;
-    if (key.ends_with("_token") && text.is_string()) config.named_tokens.emplace(key, text.get<std::string>());
+  for (const Json* names : {&file, &setting_of(file, "extra_special_tokens")}) {
+    if (!names->is_object()) continue;
+    for (const auto& [key, value] : names->items()) {
+      const std::string text = declared_token(value, true).text;
+      if (text.empty() || (names == &file && !key.ends_with("_token"))) continue;
+      config.named_tokens.emplace(key, text);
+      if (key == "eos_token") config.end_tokens.push_back(text);
+    }
   }
+}
+
+const Json& listed_special_tokens(const Json& file) {
+  static const Json none = Json::array();
+  const Json &extra = setting_of(file, "extra_special_tokens"), &older = setting_of(file, "additional_special_tokens");
+  return extra.is_array() && !extra.empty() ? extra : older.is_array() ? older : none;
+}
+
+// `token_map` is special_tokens_map.json, whose names win over those of `settings`, the tokenizer's config.
+std::vector<AddedToken> read_special_tokens(const Json& settings, const Json& token_map) {
+  std::vector<AddedToken> tokens;
+  const auto add = [&](const Json& value) { tokens.push_back(declared_token(value, true)); };
+  for (const char* key : kStandardTokenKeys) add(setting_of(token_map.contains(key) ? token_map : settings, key));
+  for (const Json* file : {&token_map, &settings}) {
+    for (const auto& [key, value] : file->items()) {
+      if (key.ends_with("_token") && std::ranges::count(kStandardTokenKeys, key) == 0) add(value);
+    }
+  }
+  for (const Json* file : {&settings, &token_map}) {
+    const Json& named = setting_of(*file, "extra_special_tokens");
+    if (named.is_object()) std::ranges::for_each(named, add);
+  }
+  std::ranges::for_each(listed_special_tokens(settings), add);
+  if (listed_special_tokens(settings).empty() || token_map.contains("extra_special_tokens")) {
+    std::ranges::for_each(listed_special_tokens(token_map), add);
+  }
+  return tokens;
+}
+
+Token declared_id(std::string_view digits, const fs::path& path) {
+  Token id = kAbsentToken;
+  const char* end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, id).ptr != end || id < 0) {
+    fail(ErrorKind::kInput, "{}: {:.40} is not a token id; download the file again", path.string(), digits);
+  }
+  return id;
+}
+
+// As in transformers, added_tokens_decoder takes the place of added_tokens.json.
+DeclaredTokens read_declared_tokens(const fs::path& folder, const Json& settings, const Json& token_map) {
+  DeclaredTokens declared{.overrides_flags = settings.contains("added_tokens_decoder")};
+  declared.special = read_special_tokens(settings, declared.overrides_flags ? Json::object() : token_map);
+  if (declared.overrides_flags) {
+    for (const auto& [id, value] : settings["added_tokens_decoder"].items()) {
+      declared.numbered.push_back(declared_token(value, false));
+      declared.numbered.back().token = declared_id(id, folder / "tokenizer_config.json");
+    }
+  } else {
+    std::set<std::string> special;
+    for (const AddedToken& token : declared.special) special.insert(token.text);
+    const Json ids = read_object_if_present(folder / "added_tokens.json");
+    for (const auto& [text, id] : ids.items()) {
+      declared.numbered.push_back(declared_token(text, special.contains(text)));
+      declared.numbered.back().token = declared_id(dump_json(id), folder / "added_tokens.json");
+    }
+  }
+  std::ranges::stable_sort(declared.numbered, {}, &AddedToken::token);
+  return declared;
 }
 
 // "chat_template" is a string, or a list of named ones.
 void add_chat_templates(const Json& file, const fs::path& path, TokenizerConfig& config) {
-  if (!config.chat_templates.empty() || !file.contains("chat_template")) return;
+  if (config.chat_templates.contains("default") || !file.contains("chat_template")) return;
   config.template_file = path.string();
   const Json& templates = file["chat_template"];
   if (templates.is_string()) config.chat_templates["default"] = templates.get<std::string>();
@@ -39,7 +129,7 @@ void add_chat_templates(const Json& file, const fs::path& path, TokenizerConfig&
         !entry["template"].is_string()) {
       fail(ErrorKind::kInput, R"({}: each entry of "chat_template" needs a "name" and a "template")", path.string());
     }
-    config.chat_templates[entry["name"].get<std::string>()] = entry["template"].get<std::string>();
+    config.chat_templates.emplace(entry["name"].get<std::string>(), entry["template"].get<std::string>());
   }
 }
 
@@ -57,19 +147,22 @@ void add_end_tokens(const Json& object, const fs::path& path, std::vector<Token>
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   TokenizerConfig config;
-  std::error_code ignored;
-  if (const fs::path path = folder / "chat_template.jinja"; fs::exists(path, ignored)) {
-    config.template_file = path.string();
-    config.chat_templates["default"] = read_file(path, kMaxJsonFileBytes);
-    if (const fs::path tools = folder / "additional_chat_templates/tool_use.jinja"; fs::exists(tools, ignored)) {
-      config.chat_templates["tool_use"] = read_file(tools, kMaxJsonFileBytes);
-    }
+  for (const auto& [name, file] :
+       {std::pair("tool_use", "additional_chat_templates/tool_use.jinja"), std::pair("default", "chat_template.jinja"),
+        std::pair("default", "additional_chat_templates/default.jinja")}) {
+    if (std::error_code ignored; !fs::exists(folder / file, ignored)) continue;
+    config.template_file = (folder / file).string();
+    config.chat_templates[name] = read_file(folder / file, kMaxJsonFileBytes);
   }
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.json"}) {
-    const Json file = read_object_if_present(folder / name);
-    add_named_tokens(file, config);
-    add_chat_templates(file, folder / name, config);
-  }
+  const Json settings = read_object_if_present(folder / "tokenizer_config.json"),
+             token_map = read_object_if_present(folder / "special_tokens_map.json");
+  config.declared_tokens = read_declared_tokens(folder, settings, token_map);
+  // The first name counts. Older tokenizers, which have no added_tokens_decoder, go by the map.
+  if (!config.declared_tokens.overrides_flags) add_named_tokens(token_map, config);
+  add_named_tokens(settings, config);
+  if (config.declared_tokens.overrides_flags) add_named_tokens(token_map, config);
+  add_chat_templates(settings, folder / "tokenizer_config.json", config);
+  add_chat_templates(read_object_if_present(folder / "chat_template.json"), folder / "chat_template.json", config);
   return config;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/types.h"
+#include "text/tokenizer/added_tokens.h"
 
 // What the small files beside tokenizer.json say. Any of them may be absent.
 namespace bitsmith {
@@ -14,6 +14,8 @@ struct TokenizerConfig {
   std::map<std::string, std::string> named_tokens;    // "bos_token" to "<s>"
   std::map<std::string, std::string> chat_templates;  // by name: "default", "tool_use"
   std::string template_file;                          // where they came from
+  DeclaredTokens declared_tokens;
+  std::vector<std::string> end_tokens;  // each file's eos_token
 };
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);

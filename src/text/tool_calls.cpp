@@ -114,6 +114,15 @@ std::optional<std::string_view> take_parameter_text(std::string_view& text) {
   return std::nullopt;
 }
 
+std::optional<ToolCall> call_in_json(const Json& call) {
+  const Json& name = member_or_null(call, "name");
+  Json arguments = member_or_null(call, call.contains("arguments") ? "arguments" : "parameters");
+  if (arguments.is_string()) arguments = try_parse_json(arguments.get<std::string>()).value_or(false);
+  if (arguments.is_null()) arguments = Json::object();
+  if (!name.is_string() || !arguments.is_object()) return std::nullopt;
+  return ToolCall{name.get<std::string>(), dump_json(arguments)};
+}
+
 }  // namespace
 
 ToolCallReader::ToolCallReader(const Json* tools) {
@@ -148,13 +157,18 @@ std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
 }
 
 std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) {
-  const Json call = try_parse_json(text).value_or(Json());
-  const Json& name = member_or_null(call, "name");
-  Json arguments = member_or_null(call, call.contains("arguments") ? "arguments" : "parameters");
-  if (arguments.is_string()) arguments = try_parse_json(arguments.get<std::string>()).value_or(false);
-  if (arguments.is_null()) arguments = Json::object();
-  if (!name.is_string() || !arguments.is_object()) return std::nullopt;
-  return ToolCall{name.get<std::string>(), dump_json(arguments)};
+  return call_in_json(try_parse_json(text).value_or(Json()));
+}
+
+std::vector<ToolCall> ToolCallReader::read_json_list(std::string_view text) {
+  const Json list = try_parse_json(text).value_or(Json());
+  std::vector<ToolCall> calls;
+  for (const Json& item : list) {
+    std::optional<ToolCall> call = call_in_json(item);
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
 }
 
 std::vector<ToolCall> ToolCallReader::read_bare_json(std::string_view text) const {

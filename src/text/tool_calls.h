@@ -20,6 +20,8 @@ class ToolCallReader {
   std::optional<ToolCall> read_xml(std::string_view text) const;
   // {"name": ..., "arguments": ...}
   static std::optional<ToolCall> read_json(std::string_view text);
+  // A JSON list of such calls. Empty unless all can be read.
+  static std::vector<ToolCall> read_json_list(std::string_view text);
   // JSON calls with semicolons or spaces between them. Nothing marks them as calls, so each must name an offered tool.
   std::vector<ToolCall> read_bare_json(std::string_view text) const;
 

@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import math
 import random
+import shutil
 from pathlib import Path
 
 import bitsmith
@@ -75,6 +77,7 @@ BYTE_LEVEL = {
 SENTENCEPIECE = {
     "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None),
     "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False)),
+    "gemma3": (normalizers.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous")),
     "metaspace": (None, pre.Metaspace(prepend_scheme="always", split=True)),
 }
 
@@ -93,6 +96,7 @@ def train(style):
         tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=style != "metaspace"))
         options = {"limit_alphabet": 50, "special_tokens": ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]}
         steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        steps = steps[:3] if style == "gemma3" else steps
         tokenizer.decoder = decoders.Metaspace() if style == "metaspace" else decoders.Sequence(steps)
     tokenizer.normalizer, tokenizer.pre_tokenizer = (BYTE_LEVEL | SENTENCEPIECE)[style]
     trainer = trainers.BpeTrainer(vocab_size=1200, show_progress=False, **options)
@@ -127,6 +131,82 @@ def test_tokens_of_a_real_model(real_model, run):
     assert_same_tokens(real_model)
     expected = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(PROSE).ids
     assert json.loads(run("tokenize", "--model", real_model, "--file", "-", input=PROSE).stdout) == expected
+
+
+def flagged(content, **flags):
+    return {"content": content, "special": False, "normalized": False} | flags
+
+
+# Each layout is the files beside tokenizer.json.
+SIDE_FILES = {
+    "decoder": {
+        "tokenizer_config.json": {
+            "added_tokens_decoder": {
+                "10000": flagged("<b>", rstrip=True),
+                "9000": flagged("<a>", special=True),
+                "10001": {"content": "<c>"},
+                "7": flagged("<|im_start|>", special=True, lstrip=True),
+                "8": flagged("model", single_word=True),
+            },
+            "eos_token": "<d>",
+        },
+        "added_tokens.json": {"<e>": 9001},
+        "special_tokens_map.json": {"pad_token": "<f>"},
+    },
+    "named": {
+        "tokenizer_config.json": {
+            "additional_special_tokens": ["<a>", "<s>"],
+            "image_token": "<b>",
+            "pad_token": {"__type": "AddedToken", "content": "<c>", "lstrip": True, "normalized": False},
+            "extra_special_tokens": {"audio_token": "<d>"},
+            "unk_token": "the",
+            "bos_token": "<e>",
+            "model_max_length": float("inf"),
+        }
+    },
+    "listed": {"tokenizer_config.json": {"extra_special_tokens": ["<b>", "<a>"], "eos_token": "<c>"}},
+    "older": {
+        "tokenizer_config.json": {"eos_token": "<f>", "bos_token": "<b>"},
+        "added_tokens.json": {"<b>": 9001, "<a>": 9000},
+        "special_tokens_map.json": {
+            "eos_token": {"content": "<c>", "rstrip": True},
+            "additional_special_tokens": ["<e>", "<d>"],
+        },
+    },
+}
+
+
+@pytest.mark.parametrize("style", ["qwen2", "llama2"])
+@pytest.mark.parametrize("layout", SIDE_FILES)
+def test_tokens_declared_in_side_files_match_transformers(layout, style, tmp_path):
+    from transformers import PreTrainedTokenizerFast
+
+    train(style).save(str(tmp_path / "tokenizer.json"))
+    for name, contents in SIDE_FILES[layout].items():
+        (tmp_path / name).write_text(json.dumps(contents))
+    theirs, ours = PreTrainedTokenizerFast.from_pretrained(tmp_path), bitsmith.Tokenizer(tmp_path)
+    assert (len(ours), ours.eos_token_id) == (len(theirs), theirs.eos_token_id)
+    for text in ["<a><b><c><d><e><f>", "x <a> <b> <c> <d> <e> <f> y", "the models model <|im_start|> <s>"]:
+        ids = theirs.encode(text)
+        assert ours.encode(text) == ids, text
+        assert ours.decode(ids, skip_special_tokens=True) == theirs.decode(ids, skip_special_tokens=True)
+
+
+def test_side_files_reach_a_build(tiny_model, run, tmp_path):
+    from transformers import AutoTokenizer
+
+    source = shutil.copytree(tiny_model("qwen3"), tmp_path / "source")
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    tokenizer.chat_template = {"default": "plain", "tool_use": "tools", "rag": "documents"}
+    tokenizer.save_pretrained(source)
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"limits": [-math.inf, math.inf]}))
+    for name in ("Notice.txt", "licenses.csv"):
+        (source / name).write_text(name)
+    run("quantize", source, "-o", tmp_path / "out")
+    assert AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == tokenizer.chat_template
+    assert json.loads((tmp_path / "out/config.json").read_text())["limits"] == [-math.inf, math.inf]
+    assert [(tmp_path / "out" / name).exists() for name in ("Notice.txt", "licenses.csv")] == [True, False]
 
 
 # The trl package ships the templates of released models.
@@ -191,6 +271,49 @@ def test_prompts_match_transformers_on_released_templates(both, figure):
                 different.append((path.name, index))
     assert not different
     assert figure("prompts equal to transformers'", prompts) > 4 * figure("chat templates compared", len(paths))
+
+
+def test_granites_tokens_and_prompts():
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+    from transformers import PreTrainedTokenizerFast
+
+    try:
+        folder = Path(snapshot_download("ibm-granite/granite-3.1-1b-a400m-instruct", allow_patterns=["*.json"]))
+    except LocalEntryNotFoundError as error:
+        pytest.skip(f"Granite's tokenizer is not cached and the hub cannot be reached: {error}")
+    assert_same_tokens(folder)
+    theirs, ours = PreTrainedTokenizerFast.from_pretrained(folder), bitsmith.Tokenizer(folder)
+    grounded = {"documents": [{"text": "One."}, {"text": "Two é."}], "add_generation_prompt": True}
+    controls = {"controls": {"citations": True, "hallucinations": True, "length": "short"}}
+    extras = [grounded, grounded | controls, grounded | {"tools": TOOLS}]
+    for messages, options in CHATS + [([USER], extra) for extra in extras]:
+        expected = theirs.apply_chat_template(messages, return_dict=False, **options)
+        assert ours.apply_chat_template(messages, **options) == expected
+
+
+def test_a_gemma_prompt_has_one_begin_token(run, tmp_path):
+    from transformers import GemmaTokenizer
+
+    tokenizer = train("gemma3")
+    tokenizer.add_special_tokens(["<pad>", "<eos>", "<bos>", "<mask>", "<start_of_turn>", "<end_of_turn>"])
+    plain = [f"<unused{index}>" for index in range(6000)] + ["\n" * count for count in range(1, 32)]
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in plain])
+    begin, end, end_of_turn = map(tokenizer.token_to_id, ("<bos>", "<eos>", "<end_of_turn>"))
+    tokenizer.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", begin)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    added = {entry.pop("id"): entry for entry in json.loads(tokenizer.to_str())["added_tokens"]}
+    settings = {"added_tokens_decoder": added, "bos_token": "<bos>", "eos_token": "<eos>", "add_bos_token": True}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [end, end_of_turn]}))
+    shutil.copy(TEMPLATES / "gemma3.jinja", tmp_path / "chat_template.jinja")
+
+    chat = [SYSTEM, USER, ANSWER, {"role": "user", "content": "a\n\n\nb  <unused5999>"}]
+    theirs = GemmaTokenizer.from_pretrained(tmp_path)
+    expected = theirs.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    assert expected.count(begin) == 1
+    assert json.loads(run("tokenize", "--model", tmp_path, "--chat", "-", input=json.dumps(chat)).stdout) == expected
+    assert bitsmith.Tokenizer(tmp_path).eos_token_ids == {end, end_of_turn}
 
 
 SNIPPETS = [

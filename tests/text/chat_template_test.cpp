@@ -104,5 +104,15 @@ TEST(ChatTemplate, RandomExpressionsGiveTextOrAnError) {
   EXPECT_GT(rendered, 100);
 }
 
+TEST(ChatTemplate, TheFormOfCallsComesFromTheTemplateForTools) {
+  const testing::TempFolder folder;
+  fs::create_directory(folder / "additional_chat_templates");
+  write_file(folder / "tokenizer_config.json", R"({"chat_template": "plain"})");
+  write_file(folder / "additional_chat_templates/tool_use.jinja", "<tool_call>");
+  const Json tools = parse_json(R"([{"name": "f"}])", "tools");
+  EXPECT_EQ(ChatTemplate::load(folder.path())->source(), "plain");
+  EXPECT_EQ(ChatTemplate::load(folder.path())->source({.tools = &tools}), "<tool_call>");
+}
+
 }  // namespace
 }  // namespace bitsmith

@@ -10,6 +10,7 @@ namespace {
 
 constexpr ReplyFormat kThinkingXml = {ToolSyntax::kXml, true, true}, kPlainXml = {ToolSyntax::kXml};
 constexpr ReplyFormat kQwen3Reply = {ToolSyntax::kTaggedJson, true}, kLlamaReply = {ToolSyntax::kBareJson};
+constexpr ReplyFormat kGraniteReply = {ToolSyntax::kJsonList};
 
 const Json& offered_tools() {
   static const Json tools = parse_json(R"([{"type": "function", "function": {"name": "f", "parameters": {"properties": {
@@ -98,6 +99,21 @@ TEST(ReplyParser, ReadsJsonCalls) {
   EXPECT_EQ(split_reply(kLlamaReply, R"({"name": "Ada"})"), R"(|{"name": "Ada"})");
 }
 
+TEST(ReplyParser, ReadsAListOfCalls) {
+  EXPECT_EQ(detect_reply_format("answer with <|tool_call|> and a list", "").tool_syntax, ToolSyntax::kJsonList);
+  const std::string list = R"([{"arguments": {"list": [1], "text": "}]"}, "name": "f"}, {"name": "f"}])";
+  for (const std::string tag : {"<|tool_call|>", "<tool_call> "}) {
+    const std::string reply = tag + list;
+    EXPECT_EQ(split_reply(kGraniteReply, "Sure. " + reply + "\n", 3), R"(|Sure.|f{"list":[1],"text":"}]"}|f{})");
+    for (size_t size = 0; size < reply.size(); ++size) {
+      EXPECT_EQ(split_reply(kGraniteReply, reply.substr(0, size)), "|" + reply.substr(0, size));
+    }
+  }
+  for (const std::string text : {"<|tool_call|>[]", R"(<|tool_call|>[{"name": "f"}, 1])", "<|tool_call|> no"}) {
+    EXPECT_EQ(split_reply(kGraniteReply, text), "|" + text);
+  }
+}
+
 TEST(ReplyParser, TextIsNotHeldLongerThanNeeded) {
   EXPECT_EQ(ReplyParser(kThinkingXml, &offered_tools()).add("use <tool_call> here <").reasoning,
             "use <tool_call> here");
@@ -107,13 +123,13 @@ TEST(ReplyParser, TextIsNotHeldLongerThanNeeded) {
 
 TEST(ReplyParser, CutsDoNotMatterAndNoTextIsLost) {
   const std::vector<std::string> parts = {
-      "<think>", "</think>", "<tool_call>", "</tool_call>",    "<function=f>",  "</function>", "<",
-      "\n",      " ",        "Z",           R"({"name":"f"})", "<|python_tag|>"};
+      "<think>", "</think>", "<tool_call>", "</tool_call>",    "<function=f>",   "</function>",    "<",
+      "\n",      " ",        "Z",           R"({"name":"f"})", "<|python_tag|>", "<|tool_call|>[", "]"};
   std::mt19937 random(4);
   for (int trial = 0; trial < 500; ++trial) {
     std::string text;
     for (int i = 0; i < trial % 12; ++i) text += parts[random() % parts.size()];
-    for (const ReplyFormat& format : {kThinkingXml, kPlainXml, kQwen3Reply, kLlamaReply}) {
+    for (const ReplyFormat& format : {kThinkingXml, kPlainXml, kQwen3Reply, kLlamaReply, kGraniteReply}) {
       const std::string whole = split_reply(format, text);
       ASSERT_EQ(split_reply(format, text, 1 + trial % 5), whole) << text;
       ASSERT_EQ(std::ranges::count(whole, 'Z'), std::ranges::count(text, 'Z')) << text;

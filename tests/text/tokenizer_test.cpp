@@ -84,6 +84,15 @@ TEST(Tokenizer, StopsAreTheUnionOfAllConfigs) {
   EXPECT_FALSE(tokenizer.bos_token());
 }
 
+TEST(Tokenizer, APromptThatHasTheBeginTokenGetsNoSecond) {
+  const Tokenizer tokenizer = byte_tokenizer(R"("post_processor": {"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "b"}}, {"Sequence": {}}], "special_tokens": {"b": {"ids": [259]}}},)");
+  EXPECT_EQ(tokenizer.encode("", AddSpecial::kYes), (std::vector{259}));
+  EXPECT_EQ(tokenizer.encode("x", AddSpecial::kYes), (std::vector<Token>{259, 'x'}));
+  EXPECT_EQ(tokenizer.encode("<|end|>x", AddSpecial::kYes), (std::vector<Token>{259, 'x'}));
+  EXPECT_EQ(tokenizer.encode("<|end|>x", AddSpecial::kAlways), (std::vector<Token>{259, 259, 'x'}));
+}
+
 TEST(Tokenizer, FingerprintFollowsTheVocabularyAlone) {
   std::string renamed = byte_tokenizer_json();
   renamed.replace(renamed.find("think"), 5, "thank");

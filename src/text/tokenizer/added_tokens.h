@@ -23,6 +23,13 @@ struct AddedToken {
   bool strips_left = false, strips_right = false;
 };
 
+// The tokens that the files beside tokenizer.json declare.
+struct DeclaredTokens {
+  std::vector<AddedToken> numbered;  // in the order of their ids
+  bool overrides_flags = false;      // of a numbered token that tokenizer.json has too
+  std::vector<AddedToken> special;   // the begin token, the end token and so on; added only if they are missing
+};
+
 // Finds added tokens in a text, leftmost and longest first.
 class AddedTokenFinder {
  public:

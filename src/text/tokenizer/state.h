@@ -9,7 +9,7 @@
 namespace bitsmith {
 
 struct Tokenizer::State {
-  State(std::string_view json, std::string_view name);
+  State(std::string json, std::string_view name, const DeclaredTokens& declared);
 
   TokenizerParts parts;
   TokenTable added;  // the added tokens that the model's own vocabulary lacks

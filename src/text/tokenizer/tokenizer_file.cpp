@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -173,20 +174,44 @@ void read_decoder(const Json& part, TokenizerParts& parts) {
   }
 }
 
-// The tokenizers library numbers added tokens in order, whatever ids the file gives, and models are trained through it.
 void read_added_tokens(const Json& part, TokenizerParts& parts) {
-  const TokenTable& vocabulary = parts.model.vocabulary;
+  for (const Json& entry : part) {
+    const Token id =
+        has_field(entry, "id") && entry["id"].is_number_integer() ? entry["id"].get<Token>() : kAbsentToken;
+    parts.added_tokens.push_back({text_field(entry, "content"), id, flag_field(entry, "special"),
+                                  flag_field(entry, "normalized"), flag_field(entry, "single_word"),
+                                  flag_field(entry, "lstrip"), flag_field(entry, "rstrip")});
+  }
+}
+
+// As transformers does once it has loaded tokenizer.json.
+void add_declared_tokens(const DeclaredTokens& declared, std::vector<AddedToken>& tokens) {
+  std::unordered_map<std::string, size_t> index_of;
+  std::set<Token> taken_ids;
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    index_of[tokens[index].text] = index;
+    taken_ids.insert(tokens[index].token);
+  }
+  const auto add = [&](const AddedToken& token, bool overrides) {
+    const auto [place, is_new] = index_of.emplace(token.text, tokens.size());
+    if (is_new) tokens.push_back(token);
+    if (overrides) tokens[place->second] = token;
+  };
+  for (const AddedToken& token : declared.numbered) {
+    if (declared.overrides_flags || !taken_ids.contains(token.token)) add(token, declared.overrides_flags);
+  }
+  for (const AddedToken& token : declared.special) add(token, false);
+}
+
+// The tokenizers library numbers added tokens in order, whatever ids the files give, and models are trained through it.
+void number_added_tokens(const TokenTable& vocabulary, std::vector<AddedToken>& tokens) {
+  std::erase_if(tokens, [](const AddedToken& token) { return token.text.empty(); });
   TokenTable beyond_model;
   Token next = vocabulary.count();
-  for (const Json& entry : part) {
-    const std::string text = text_field(entry, "content");
-    if (text.empty()) continue;
-    Token token = std::max(vocabulary.find(text), beyond_model.find(text));
-    if (token == kAbsentToken) beyond_model.add(text, token = next);
-    next = std::max(next, token + 1);
-    parts.added_tokens.push_back({text, token, flag_field(entry, "special"), flag_field(entry, "normalized"),
-                                  flag_field(entry, "single_word"), flag_field(entry, "lstrip"),
-                                  flag_field(entry, "rstrip")});
+  for (AddedToken& added : tokens) {
+    added.token = std::max(vocabulary.find(added.text), beyond_model.find(added.text));
+    if (added.token == kAbsentToken) beyond_model.add(added.text, added.token = next);
+    next = std::max(next, added.token + 1);
   }
 }
 
@@ -257,7 +282,7 @@ Json read_model(std::string_view json, JsonScanner& scanner, BpeModel& model) {
 
 }  // namespace
 
-TokenizerParts parse_tokenizer_parts(std::string_view json) {
+TokenizerParts parse_tokenizer_parts(std::string json, const DeclaredTokens& declared) {
   if (json.starts_with("version "))
     fail(ErrorKind::kInput, "this is a Git LFS pointer; fetch the file with `git lfs pull`");
   if (const size_t valid = valid_utf8_prefix(json); valid != json.size()) {
@@ -289,6 +314,8 @@ TokenizerParts parse_tokenizer_parts(std::string_view json) {
       fail(ErrorKind::kInput, "\"{}\" is malformed: {}", key, reason.substr(reason.find("] ") + 2, 200));
     }
   }
+  add_declared_tokens(declared, parts.added_tokens);
+  number_added_tokens(parts.model.vocabulary, parts.added_tokens);
   return parts;
 }
 

@@ -32,6 +32,6 @@ struct TokenizerParts {
 };
 
 // A part that is not supported is an error that names it. The errors leave the file's name to the caller.
-TokenizerParts parse_tokenizer_parts(std::string_view json);
+TokenizerParts parse_tokenizer_parts(std::string json, const DeclaredTokens& declared);
 
 }  // namespace bitsmith
