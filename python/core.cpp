@@ -13,11 +13,13 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/system.h"
+#include "base/units.h"
 #include "base/version.h"
 #include "cli/command.h"
-#include "cli/embedding.h"
 #include "engine/prompt.h"
 #include "hub/hub.h"
+#include "workflow/eval_job.h"
+#include "workflow/quantize_job.h"
 
 namespace bitsmith {
 
@@ -89,7 +91,7 @@ class Generation {
 
 std::string render_chat(const ChatTemplate& chat_template, std::string_view request_json, bool add_generation_prompt,
                         bool continue_final_message) {
-  Json request = parse_json(request_json, "the conversation");
+  Json request = parse_python_json(request_json, "the conversation");
   const Json messages = std::move(request["messages"]), tools = std::move(request["tools"]);
   return chat_template.render(messages, {&tools, &request["variables"], add_generation_prompt, continue_final_message});
 }
@@ -102,7 +104,7 @@ void bind_text(nb::module_& module) {
       .def(
           "encode",
           [](const Tokenizer& self, std::string_view text, bool add_special) {
-            return self.encode(text, add_special ? AddSpecial::kYes : AddSpecial::kNo);
+            return self.encode(text, add_special ? AddSpecial::kAlways : AddSpecial::kNo);
           },
           no_gil)
       .def(
@@ -122,7 +124,7 @@ void bind_text(nb::module_& module) {
       .def_static(
           "load", [](const std::string& folder) { return ChatTemplate::load(folder); }, no_gil)
       .def_static("parse", [](std::string_view source) { return ChatTemplate(source, "chat_template"); })
-      .def("source", &ChatTemplate::source)
+      .def("source", [](const ChatTemplate& self) { return self.source(); })
       .def("render", &render_chat, no_gil);
 }
 
@@ -191,10 +193,73 @@ void bind_models(nb::module_& module) {
   module.def("peak_memory_bytes", &peak_memory_bytes);
 }
 
-void bind_commands(nb::module_& module) {
-  module.def("run_command", [](const std::vector<std::string>& arguments) {
-    return without_gil([&] { return run_command(arguments); });
+// Gives `job.run(threads, device)`, which returns the result as JSON text.
+template <class Job, class Result>
+nb::class_<Job> bind_job(nb::module_& module, const char* name, Result (*run)(const Job&, Backend&),
+                         Json (*to_json)(const Result&)) {
+  nb::class_<Job> type(module, name);
+  type.def(nb::init<>()).def("run", [run, to_json](const Job& job, int threads, const std::string& device) {
+    return without_gil([&] {
+      ThreadPool pool(threads);
+      return dump_json(to_json(run(job, *make_backend(device, pool))));
+    });
   });
+  return type;
+}
+
+void bind_conversion_jobs(nb::module_& module) {
+  bind_job(module, "QuantizeJob", run_quantize, report_json)
+      .def_rw("source", &QuantizeJob::source)
+      .def_rw("revision", &QuantizeJob::revision)
+      .def_rw("output", &QuantizeJob::output)
+      .def_rw("recipe", &QuantizeJob::recipe)
+      .def_rw("bits", &QuantizeJob::bits)
+      .def_rw("group_size", &QuantizeJob::group_size)
+      .def_rw("method", &QuantizeJob::method)
+      .def_rw("calibration", &QuantizeJob::calibration)
+      .def_rw("calibration_tokens", &QuantizeJob::calibration_tokens)
+      .def_rw("target_bytes", &QuantizeJob::target_bytes)
+      .def_rw("max_decode_bytes", &QuantizeJob::max_decode_bytes)
+      .def_rw("target_bits_per_weight", &QuantizeJob::target_bits_per_weight)
+      .def_rw("overrides", &QuantizeJob::overrides)
+      .def_rw("dtype", &QuantizeJob::dtype)
+      .def_rw("max_memory", &QuantizeJob::max_memory)
+      .def_rw("keep_vision", &QuantizeJob::keep_vision)
+      .def_rw("overwrite", &QuantizeJob::overwrite)
+      .def_rw("dry_run", &QuantizeJob::dry_run);
+  bind_job(module, "ConvertJob", run_convert, report_json)
+      .def_rw("source", &ConvertJob::source)
+      .def_rw("revision", &ConvertJob::revision)
+      .def_rw("output", &ConvertJob::output)
+      .def_rw("quantize", &ConvertJob::quantize)
+      .def_rw("dequantize", &ConvertJob::dequantize)
+      .def_rw("bits", &ConvertJob::bits)
+      .def_rw("group_size", &ConvertJob::group_size)
+      .def_rw("dtype", &ConvertJob::dtype)
+      .def_rw("method", &ConvertJob::method);
+  module.def("parse_size", &parse_size);
+}
+
+void bind_eval_job(nb::module_& module) {
+  nb::enum_<Activations>(module, "Activations").value("FLOAT", Activations::kFloat).value("INT8", Activations::kInt8);
+  nb::class_<EvalSettings>(module, "EvalSettings")
+      .def_rw("text_files", &EvalSettings::text_files)
+      .def_rw("task_files", &EvalSettings::task_files)
+      .def_rw("context", &EvalSettings::context)
+      .def_rw("max_tokens", &EvalSettings::max_tokens)
+      .def_rw("max_items", &EvalSettings::max_items)
+      .def_rw("activations", &EvalSettings::activations);
+  bind_job(module, "EvalJob", run_eval, evaluation_json)
+      .def_rw("models", &EvalJob::models)
+      .def_rw("teacher", &EvalJob::teacher)
+      .def_rw("settings", &EvalJob::settings)
+      .def_rw("use_cache", &EvalJob::use_cache)
+      .def_rw("chart", &EvalJob::chart)
+      .def_rw("overwrite", &EvalJob::overwrite)
+      .def_rw("update_card", &EvalJob::update_card);
+}
+
+void bind_command_line(nb::module_& module) {
   module.def("run_command_line", [](const std::vector<nb::bytes>& arguments) {
     std::vector<const char*> argv = {"bitsmith"};
     for (const nb::bytes& argument : arguments) argv.push_back(argument.c_str());
@@ -214,5 +279,7 @@ NB_MODULE(_core, module) {
   bitsmith::bind_text(module);
   bitsmith::bind_requests(module);
   bitsmith::bind_models(module);
-  bitsmith::bind_commands(module);
+  bitsmith::bind_conversion_jobs(module);
+  bitsmith::bind_eval_job(module);
+  bitsmith::bind_command_line(module);
 }

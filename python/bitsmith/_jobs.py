@@ -1,48 +1,100 @@
-"""Long jobs. Each runs the command of its name in this process, so its keywords are that command's flags."""
+"""Long jobs. Each fills and runs the native job of its command, so its keywords are named as that command's flags."""
 
+import functools
 import json
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _core
+from . import _values as read
 from ._arguments import StrPath, refuse_given
 
+# For each keyword, the job's field and how to read a value for it.
+_Fields = Mapping[str, tuple[str, Callable[[str, Any], Any]]]
 
-def _values(value: Any) -> list[str]:
-    if isinstance(value, Mapping):
-        return [f"{key}={item}" for key, item in value.items()]
-    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
+_QUANTIZE: _Fields = {
+    "source": ("source", read.text),
+    "output": ("output", read.text),
+    "revision": ("revision", read.text),
+    "recipe": ("recipe", read.text),
+    "bits": ("bits", read.integer),
+    "group_size": ("group_size", read.integer),
+    "method": ("method", read.choice("rtn", "clip", "search", "calibrated")),
+    "calibration": ("calibration", read.texts),
+    "calibration_tokens": ("calibration_tokens", read.integer),
+    "target_size": ("target_bytes", read.size),
+    "target_bpw": ("target_bits_per_weight", read.real),
+    "max_decode_size": ("max_decode_bytes", read.size),
+    "set": ("overrides", read.texts),
+    "dtype": ("dtype", read.choice("bfloat16", "float16")),
+    "keep_vision": ("keep_vision", read.switch),
+    "max_memory": ("max_memory", read.size),
+    "overwrite": ("overwrite", read.switch),
+    "dry_run": ("dry_run", read.switch),
+}
+_EVALUATE: _Fields = {
+    "models": ("models", read.texts),
+    "teacher": ("teacher", read.text),
+    "text": ("settings.text_files", read.texts),
+    "context": ("settings.context", read.integer),
+    "max_tokens": ("settings.max_tokens", read.integer),
+    "tasks": ("settings.task_files", read.texts),
+    "max_items": ("settings.max_items", read.integer),
+    "activations": ("settings.activations", read.activations),
+    "chart": ("chart", read.text),
+    "overwrite": ("overwrite", read.switch),
+    "update_card": ("update_card", read.switch),
+    "no_cache": ("use_cache", lambda name, value: not read.switch(name, value)),
+}
+_CONVERT: _Fields = {
+    "hf_path": ("source", read.text),
+    "mlx_path": ("output", read.text),
+    "revision": ("revision", read.text),
+    "quantize": ("quantize", read.switch),
+    "q_group_size": ("group_size", read.integer),
+    "q_bits": ("bits", read.integer),
+    "method": ("method", read.choice("rtn", "clip", "search")),
+    "dtype": ("dtype", read.choice("bfloat16", "float16", "float32")),
+    "dequantize": ("dequantize", read.switch),
+}
 
 
-def _run(command: str, positional: list[str], options: Mapping[str, Any]) -> str:
-    arguments = [command, *(f"./{name}" if name.startswith("-") else name for name in positional)]
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            arguments.append(flag)
-        elif value is not None and value is not False:
-            arguments += [f"{flag}={item}" for item in _values(value)]
-    return _core.run_command(arguments)
+def _run(
+    job: _core.QuantizeJob | _core.EvalJob | _core.ConvertJob, fields: _Fields, keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    given = read.given_keywords(keywords)
+    given.pop("json", None)  # the result is a dict either way
+    threads = read.threads(given.pop("threads")) if "threads" in given else 0
+    device = read.text("device", given.pop("device", "cpu"))
+    for name, value in given.items():
+        if name not in fields:
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(f"there is no keyword {name} (flag {flag}); use {', '.join(fields)}, threads or device")
+        path, reader = fields[name]
+        *owners, field = path.split(".")
+        setting = reader(name, value)
+        try:
+            setattr(functools.reduce(getattr, owners, job), field, setting)
+        except TypeError:
+            raise ValueError(f"{name} cannot be {value!r}; give a smaller number, or text that is UTF-8") from None
+    result: dict[str, Any] = json.loads(job.run(threads, device))
+    return result
 
 
 def quantize(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]:
-    """Runs `bitsmith quantize` and returns its report.
+    """Does what `bitsmith quantize` does, and returns its report.
 
     quantize(name, "out", target_size="20GB", calibration=["chats.jsonl"], set={"lm_head": 6})
     """
-    report: dict[str, Any] = json.loads(_run("quantize", _values(source), {"output": output, **options, "json": True}))
-    return report
+    return _run(_core.QuantizeJob(), _QUANTIZE, {"source": source, "output": output, **options})
 
 
 def evaluate(models: StrPath | Iterable[StrPath], teacher: StrPath, **options: Any) -> dict[str, Any]:
-    """Runs `bitsmith eval` and returns its figures.
+    """Does what `bitsmith eval` does, and returns its figures.
 
     evaluate(["ours", "theirs"], teacher=name, text="held-out.txt", context=512)
     """
-    figures: dict[str, Any] = json.loads(_run("eval", _values(models), {"teacher": teacher, **options, "json": True}))
-    return figures
+    return _run(_core.EvalJob(), _EVALUATE, {"models": models, "teacher": teacher, **options})
 
 
 def convert(
@@ -62,15 +114,18 @@ def convert(
 ) -> None:
     """Writes an MLX checkpoint as mlx-lm's convert does. Code in a model's folder is never run."""
     refuse_given("convert", upload_repo=upload_repo, **{"a function as quant_predicate": callable(quant_predicate)})
-    flags = {
-        "hf_path": hf_path if revision is None else _core.resolve_model(os.fspath(hf_path), revision),
+    if quant_predicate:
+        raise ValueError("convert: bitsmith does not support quant_predicate; quantize(target_bpw=...) mixes bits")
+    if q_mode:
+        read.choice("affine")("q_mode", q_mode)
+    keywords = {
+        "hf_path": hf_path,
+        "revision": revision,
         "mlx_path": mlx_path,
         "quantize": bool(quantize),
         "q_group_size": q_group_size,
         "q_bits": q_bits,
-        "q_mode": None if q_mode == "affine" else q_mode,
         "dtype": dtype,
         "dequantize": bool(dequantize),
-        "quant_predicate": quant_predicate,
     }
-    _run("convert", [], flags | options)
+    _run(_core.ConvertJob(), _CONVERT, keywords | options)

@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -109,6 +110,43 @@ def test_quantize_convert_and_evaluate(source, tmp_path, monkeypatch):
     assert four > eight > 0
 
 
+@pytest.mark.parametrize(
+    ("command", "function", "fields"), [("quantize", quantize, "_QUANTIZE"), ("eval", evaluate, "_EVALUATE")]
+)
+def test_every_flag_is_a_keyword(command, function, fields, run):
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +(?:-\w, *)?--([\w-]+)", run(command, "-h").stdout, re.M)}
+    keywords = {*getattr(bitsmith._jobs, fields), "threads", "device", "json", "help"}
+    assert flags == keywords - {next(iter(inspect.signature(function).parameters))}
+
+
+def test_keywords_give_what_the_flags_give(source, run_json, tmp_path):
+    flags = ("--bits", 3, "--group-size", 32, "--method", "rtn", "--dtype", "float16", "--max-memory", "2GB")
+    expected = run_json("quantize", source, *flags, "--set", "head=6", "--set", "attention=8/64", "--dry-run")
+    usual = {"bits": 3, "group_size": 32, "method": "rtn", "dtype": "float16", "max_memory": "2GB", "dry_run": True}
+    for forms in [
+        {"set": {"head": 6, "attention": "8/64"}, "threads": 1, "device": "cpu", "recipe": None, "calibration": []},
+        {"set": iter(["head=6", "attention=8/64"]), "bits": "3", "group_size": [32], "method": "RTN", "json": True},
+        {"set": ("head=6", "attention=8/64"), "max_memory": 2e9, "dry_run": 1, "keep_vision": "no"},
+    ]:
+        assert quantize(source, None, **usual | forms)["classes"] == expected["classes"]
+
+    convert(source, tmp_path / "out", quantize=True, q_mode="Affine", method="rtn", threads=1)
+    flags = ("--text", PROSE, "--context", 32, "--max-tokens", 64, "--activations", "int8", "--no-cache")
+    expected = run_json("eval", tmp_path / "out", "--teacher", source, *flags)
+    keywords = {"text": [PROSE], "context": "32", "max_tokens": 64, "activations": "int8", "no_cache": True}
+    assert evaluate(tmp_path / "out", source, **keywords)["models"][0]["kl"] == expected["models"][0]["kl"]
+
+
+def test_ctrl_c_stops_a_job(source):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    started = os.times().user
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(source, source, max_tokens=2_000_000, no_cache=True, threads=1)
+    signal.signal(signal.SIGINT, previous)
+    assert os.times().user - started < 5, "writing two million tokens takes minutes"
+
+
 def test_errors_are_ordinary_exceptions(loaded, source, tmp_path):
     for error, words, action in [
         ((ValueError, OSError), "config.json", lambda: load(tmp_path)),
@@ -120,6 +158,12 @@ def test_errors_are_ordinary_exceptions(loaded, source, tmp_path):
         (TypeError, "make_sampler", lambda: generate(*loaded, "a", temp=0.5)),
         (TypeError, "not be functions", lambda: generate(*loaded, "a", sampler=max)),
         (ValueError, "--colour", lambda: evaluate(source, source, colour="red")),
+        (ValueError, "bits", lambda: quantize(source, tmp_path, bits=4.5)),
+        (ValueError, "bits", lambda: quantize(source, tmp_path, bits=2**40)),
+        (ValueError, "recipe", lambda: quantize(source, tmp_path, recipe=["a", "b"])),
+        (ValueError, "target_size", lambda: quantize(source, tmp_path, target_size="large")),
+        (ValueError, "threads", lambda: quantize(source, tmp_path, threads=0)),
+        (ValueError, "q_mode", lambda: convert(source, tmp_path, q_mode="mxfp4")),
         (ValueError, "role", lambda: loaded[1].apply_chat_template([{"content": "a"}])),
     ]:
         with pytest.raises(error, match=words):
