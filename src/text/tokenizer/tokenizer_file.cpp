@@ -1,5 +1,7 @@
 #include "text/tokenizer/tokenizer_file.h"
 
+#include <simdjson.h>
+
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -8,12 +10,14 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/tokenizer/json_scanner.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
 
 namespace {
+
+// A vocabulary and its merges are most of a million short strings, so they are read without building a tree.
+namespace ondemand = simdjson::ondemand;
 
 constexpr size_t kMaxTokenizerSteps = 32;
 constexpr std::string_view kGpt2Pattern =
@@ -228,20 +232,18 @@ void read_model_options(const Json& options, TokenizerParts& parts) {
 }
 
 // A merge is "left right" or ["left", "right"].
-MergeTable read_merges(JsonScanner scanner, const TokenTable& vocabulary) {
+std::vector<Merge> read_merges(ondemand::array list, const TokenTable& vocabulary) {
   std::vector<Merge> merges;
-  std::string left_buffer, right_buffer, joined;
-  scanner.each_element([&] {
+  std::string joined;
+  for (ondemand::value entry : list) {
     std::string_view left, right;
-    if (scanner.peek() == '[') {
-      scanner.expect('[');
-      left = scanner.read_string(left_buffer);
-      scanner.expect(',');
-      right = scanner.read_string(right_buffer);
-      scanner.expect(']');
+    if (entry.type() == ondemand::json_type::array) {
+      int count = 0;
+      for (const std::string_view half : entry.get_array()) (count++ == 0 ? left : right) = half;
+      if (count != 2) fail(ErrorKind::kInput, "merge {} has {} parts, not two", merges.size(), count);
     } else {
-      const std::string_view both = scanner.read_string(left_buffer);
-      if (both.starts_with("#version")) return;
+      const std::string_view both = entry.get_string();
+      if (both.starts_with("#version")) continue;
       left = both.substr(0, both.find(' '));
       right = both.substr(std::min(left.size() + 1, both.size()));
     }
@@ -252,31 +254,36 @@ MergeTable read_merges(JsonScanner scanner, const TokenTable& vocabulary) {
            left.substr(0, 80), right.substr(0, 80));
     }
     merges.push_back(merge);
-  });
-  return MergeTable(merges);
+  }
+  return merges;
+}
+
+Json small_member(ondemand::value value, std::string_view key) {
+  return parse_python_json(simdjson::to_json_string(value).value(), key);
 }
 
 // Reads the two large members of "model" in place, and gives the others.
-Json read_model(std::string_view json, JsonScanner& scanner, BpeModel& model) {
+Json read_model(ondemand::object object, TokenTable& vocabulary, std::vector<Merge>& merges) {
   Json options = Json::object();
-
-  size_t merges_offset = 0;  // they may come before the vocabulary that they need
-  scanner.each_member([&](std::string_view key) {
-    if (key == "vocab" && scanner.peek() == '{') {
-      scanner.each_member([&](std::string_view name) { model.vocabulary.add(name, scanner.read_count()); });
+  bool has_merges = false;
+  for (ondemand::field member : object) {
+    const std::string_view key = member.unescaped_key();
+    if (key == "vocab" && member.value().type() == ondemand::json_type::object) {
+      for (ondemand::field token : member.value().get_object()) {
+        const std::string_view name = token.unescaped_key();
+        vocabulary.add(name, static_cast<int64_t>(std::min<uint64_t>(token.value().get_uint64(), INT64_MAX)));
+      }
     } else if (key == "merges") {
-      merges_offset = scanner.offset();
-      scanner.skip_value();
-    } else if (key == "vocab" || options.size() > kMaxTokenizerSteps) {
-      scanner.skip_value();
-    } else {
-      options[std::string(key)] = parse_json(scanner.skip_value(), key);
+      has_merges = true;
+    } else if (key != "vocab" && options.size() <= kMaxTokenizerSteps) {
+      options[std::string(key)] = small_member(member.value(), key);
     }
-  });
+  }
   if (has_field(options, "type") && options["type"] != "BPE") refuse_part("model", dump_json(options["type"]));
-  if (merges_offset == 0 || model.vocabulary.count() == 0)
-    fail(ErrorKind::kInput, "the model lacks \"vocab\" or \"merges\"");
-  model.merges = read_merges(JsonScanner(json, merges_offset), model.vocabulary);
+  if (!has_merges || vocabulary.count() == 0) fail(ErrorKind::kInput, R"(the model lacks "vocab" or "merges")");
+  // The merges may come before the vocabulary that they need.
+  object.reset().value();
+  merges = read_merges(object["merges"], vocabulary);
   return options;
 }
 
@@ -295,16 +302,25 @@ TokenizerParts parse_tokenizer_parts(std::string json, const DeclaredTokens& dec
 
   TokenizerParts parts;
   Json members = Json::object();
-  JsonScanner scanner(json, json.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-  scanner.each_member([&](std::string_view key) {
-    if (key == "model") {
-      members["model"] = read_model(json, scanner, parts.model);
-    } else if (const std::string_view value = scanner.skip_value(); readers.contains(key)) {
-      members[std::string(key)] = parse_json(value, key);
+  std::vector<Merge> merges;
+  try {
+    if (json.starts_with("\xEF\xBB\xBF")) json.erase(0, 3);
+    json.reserve(json.size() + simdjson::SIMDJSON_PADDING);
+    ondemand::parser parser;
+    ondemand::document document = parser.iterate(json.data(), json.size(), json.capacity());
+    for (ondemand::field member : document.get_object()) {
+      const std::string key(member.unescaped_key().value());
+      if (!readers.contains(key)) continue;
+      members[key] = key == "model" ? read_model(member.value(), parts.model.vocabulary, merges)
+                                    : small_member(member.value(), key);
     }
-  });
-  scanner.expect_end();
+  } catch (const simdjson::simdjson_error& error) {
+    fail(ErrorKind::kInput, "not valid JSON ({}); download the file again", error.what());
+  }
   if (!members.contains("model")) fail(ErrorKind::kInput, "\"model\" is missing; this is not a tokenizer");
+  // With the text and the parser gone, the table does not add to the peak of memory.
+  std::string().swap(json);
+  parts.model.merges = MergeTable(merges);
 
   for (const auto& [key, read] : readers) {
     try {
