@@ -17,7 +17,7 @@ import bitsmith
 import pytest
 from bitsmith import convert, evaluate, generate, load, quantize, stream_generate
 from bitsmith.sample_utils import make_logits_processors, make_sampler
-from conftest import program, real_model, run, tiny_model  # noqa: F401
+from conftest import program, real_model, run, run_json, tiny_model  # noqa: F401
 
 PROSE = Path(__file__).parents[1] / "oracle" / "prose.txt"
 
@@ -114,7 +114,9 @@ def test_quantize_convert_and_evaluate(source, tmp_path, monkeypatch):
     ("command", "function", "fields"), [("quantize", quantize, "_QUANTIZE"), ("eval", evaluate, "_EVALUATE")]
 )
 def test_every_flag_is_a_keyword(command, function, fields, run):
-    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +(?:-\w, *)?--([\w-]+)", run(command, "-h").stdout, re.M)}
+    flags = {
+        flag.replace("-", "_") for flag in re.findall(r"^ +(?:-\w, *)?--([\w-]+)", run(command, "-h").stdout, re.M)
+    }
     keywords = {*getattr(bitsmith._jobs, fields), "threads", "device", "json", "help"}
     assert flags == keywords - {next(iter(inspect.signature(function).parameters))}
 
