@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/constants.h"
 #include "backend/kv_cache.h"
 #include "base/rows.h"
 #include "base/thread_pool.h"
@@ -38,6 +39,7 @@ struct Routing {
 
 struct Experts {
   std::span<const MatrixView> gate, up, down;
+  Nonlinearity nonlinearity = Nonlinearity::kSilu;
 };
 
 // c = alpha · op(a) · op(b), or c += the same.
@@ -50,6 +52,10 @@ struct GemmOptions {
 
 struct AttentionShape {
   int heads = 0, kv_heads = 0, head_dim = 0;
+  float scale = 1;  // of the scores
+  int window = 0;   // a query sees this many positions, its own included; 0 for all
+
+  int64_t first_visible(int64_t position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
 };
 
 // `length` consecutive rows of a batch, which continue one sequence from `position`.
@@ -101,23 +107,23 @@ class Backend {
 
   // Softmax over each row of logits, then the top_k largest, ties to the lower index.
   virtual void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) = 0;
-  // y += Σ weight · down(silu(gate x) ⊙ up x) over each row's experts.
+  // y += Σ weight · down(f(gate x) ⊙ up x) over each row's experts.
   virtual void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) = 0;
 
   // Normalizes each run of gain.size() columns by itself. y may be x.
   virtual void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) = 0;
-  // gate = silu(gate) ⊙ up
-  virtual void swiglu(Rows gate, ConstRows up) = 0;
+  // gate = f(gate) ⊙ up
+  virtual void glu(Nonlinearity f, Rows gate, ConstRows up) = 0;
   // x ⊙= sigmoid(gate). A gate of one column covers the whole row.
   virtual void sigmoid_gate(Rows x, ConstRows gate) = 0;
   // y += x. An x with a stride of 0 adds one row to all.
   virtual void add(ConstRows x, Rows y) = 0;
+  virtual void scale(Rows x, float factor) = 0;
+  virtual void fill(Rows x, float value) = 0;
   // Turns the pair (i, i + n) of each head, for i < n. A row of `turns` is n cosines, then n sines.
   virtual void rope(Rows x, int head_dim, ConstRows turns) = 0;
-  // x = log softmax(x), row by row.
-  virtual void log_softmax(Rows x) = 0;
 
-  // Appends k and v to each slice's cache, then causal attention with the scale 1/√head_dim.
+  // Appends k and v to each slice's cache, then causal attention. Positions behind the window leave the cache.
   virtual void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
                          ConstRows v, Rows out, Mode mode) = 0;
   // Causal convolution, the gated delta rule and the gated norm. It advances each slice's state.

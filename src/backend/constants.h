@@ -1,7 +1,12 @@
 #pragma once
 
-// Numbers that are part of an operation's definition, and so the same in every back end.
+// Choices and numbers that are part of an operation's definition, and so the same in every back end.
 namespace bitsmith {
+
+// The function of the gate in a gated MLP. kGeluTanh is x · σ(kGeluLinear · x + kGeluCubic · x³).
+enum class Nonlinearity { kSilu, kGeluTanh };
+// 2√(2/π), and 0.044715 times that.
+inline constexpr float kGeluLinear = 1.59576912F, kGeluCubic = 0.0713548163F;
 
 // Activations share a scale over the group of the weights, or over this many if that is fewer.
 inline constexpr int kLargestInt8Group = 64;

@@ -25,8 +25,13 @@ void KvCache::prepare(int64_t first, int64_t end, int64_t block_bytes) {
   }
 }
 
+void KvCache::drop_before(int64_t position) {
+  while (dropped_ < position / kBlockPositions) blocks_[dropped_++].reset();
+}
+
 int64_t KvCache::bytes() const {
-  return blocks_.empty() ? 0 : static_cast<int64_t>(blocks_.size() * blocks_.front()->bytes());
+  const int64_t held = std::ssize(blocks_) - dropped_;
+  return held == 0 ? 0 : held * static_cast<int64_t>(blocks_.back()->bytes());
 }
 
 }  // namespace bitsmith

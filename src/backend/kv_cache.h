@@ -16,12 +16,16 @@ class KvCache {
 
   // Makes the blocks of positions first…end−1 exist and belong to this cache alone. New blocks are zero.
   void prepare(int64_t first, int64_t end, int64_t block_bytes);
-  uint8_t* block(int64_t index) const { return blocks_[index]->as<uint8_t>(); }
+  // Frees the blocks that end before `position`.
+  void drop_before(int64_t position);
+  // Null once it is dropped.
+  uint8_t* block(int64_t index) const { return index < dropped_ ? nullptr : blocks_[index]->as<uint8_t>(); }
   // Counts shared blocks in full.
   int64_t bytes() const;
 
  private:
   std::vector<std::shared_ptr<AlignedBuffer>> blocks_;
+  int64_t dropped_ = 0;
 };
 
 }  // namespace bitsmith

@@ -45,7 +45,7 @@ class MlpFit {
     backend_.matmul(x, products, {kStudentActivations});
     add_bias(Role::kMlpGateBias, hidden_);
     add_bias(Role::kMlpUpBias, spare_);
-    backend_.swiglu(hidden_, spare_);
+    backend_.glu(Nonlinearity::kSilu, hidden_, spare_);
     return hidden_;
   }
 

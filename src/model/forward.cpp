@@ -1,6 +1,7 @@
 #include "model/forward.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 #include "base/error.h"
@@ -115,8 +116,9 @@ Rows mix_by_attention(const Weights& layer, ConstRows x, const Pass& pass) {
   pass.backend.rope(key.y, config.head_dim, scratch.rotary.turns());
 
   const Rows mixed = scratch.mixed.resize(x.rows, width);
-  pass.backend.attention({config.heads, config.kv_heads, config.head_dim}, scratch.attention_slices, q, key.y, value.y,
-                         mixed, pass.mode);
+  pass.backend.attention(
+      {config.heads, config.kv_heads, config.head_dim, 1 / std::sqrt(static_cast<float>(config.head_dim))},
+      scratch.attention_slices, q, key.y, value.y, mixed, pass.mode);
   if (config.attention_gate) {
     pass.backend.sigmoid_gate(by_head(mixed, config.heads),
                               by_head(query.y, config.heads).slice_cols(config.head_dim, config.head_dim));
@@ -169,7 +171,7 @@ bool run_mlp(const Weights& layer, ConstRows x, const Pass& pass) {
     const Timed timed(pass, Operation::kMlp);
     add_bias(layer, Role::kMlpGateBias, gate.y, pass);
     add_bias(layer, Role::kMlpUpBias, up.y, pass);
-    pass.backend.swiglu(gate.y, up.y);
+    pass.backend.glu(Nonlinearity::kSilu, gate.y, up.y);
   }
   if (!observe(pass, Site::kMlpHidden, gate.y)) return false;
   const Product down = product_into(scratch.update, layer.matrix(shared ? Role::kSharedDown : Role::kMlpDown), gate.y);

@@ -19,7 +19,8 @@ RowBuffer attend_in_pieces(Backend& backend, const AttentionShape& shape, ConstR
 }
 
 TEST_P(Kernels, AttentionMatchesHoweverTheSequenceIsCut) {
-  for (const AttentionShape shape : {AttentionShape{6, 2, 22}, AttentionShape{2, 1, 80}, AttentionShape{1, 1, 64}}) {
+  for (const AttentionShape shape :
+       {AttentionShape{6, 2, 22, 0.2F}, AttentionShape{2, 1, 80, 0.11F}, AttentionShape{1, 1, 64, 0.125F}}) {
     const int64_t width = int64_t{shape.kv_heads} * shape.head_dim;
     const RowBuffer q = random_rows(70, int64_t{shape.heads} * shape.head_dim, 3), k = random_rows(70, width),
                     v = random_rows(70, width);
@@ -32,8 +33,32 @@ TEST_P(Kernels, AttentionMatchesHoweverTheSequenceIsCut) {
   }
 }
 
+TEST_P(Kernels, WindowedAttentionMatchesHoweverTheSequenceIsCut) {
+  const RowBuffer q = random_rows(200, 32, 3), k = random_rows(200, 16), v = random_rows(200, 16);
+  for (const int window : {1, 7, 64, 65}) {
+    const AttentionShape shape{2, 1, 16, 0.25F, window};
+    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+      const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {200});
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {150, 200}), 1e-5F)) << window;
+      EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 127, 128, 129, 200}), whole, 0));
+    }
+  }
+}
+
+TEST_P(Kernels, ACacheKeepsOnlyTheBlocksInItsWindow) {
+  const RowBuffer x = random_rows(640, 16);
+  RowBuffer out(640, 16);
+  const auto bytes_with = [&](int window) {
+    KvCache cache;
+    const AttentionSlice slice{&cache, 0, 640};
+    tuned_->attention({1, 1, 16, 0.25F, window}, {&slice, 1}, x, x, x, out, {});
+    return cache.bytes();
+  };
+  EXPECT_EQ(bytes_with(100), bytes_with(0) / 5);
+}
+
 TEST_P(Kernels, CopiesOfACacheContinueApartInOneBatch) {
-  const AttentionShape shape{2, 1, 16};
+  const AttentionShape shape{2, 1, 16, 0.25F};
   const RowBuffer q = random_rows(12, 32), k = random_rows(12, 16), v = random_rows(12, 16);
   RowBuffer out(12, 32);
   KvCache original;

@@ -16,7 +16,9 @@ TEST_P(Kernels, RowOperationsMatch) {
         EXPECT_TRUE(rows_match(actual, expected, 1e-6F)) << name << ", " << cols << " columns";
       };
       check("rms_norm", [&](Backend& backend, Rows x) { backend.rms_norm(x, other.row(0).first(cols / 2), 1e-5F, x); });
-      check("swiglu", [&](Backend& backend, Rows x) { backend.swiglu(x, other); });
+      check("swiglu", [&](Backend& backend, Rows x) { backend.glu(Nonlinearity::kSilu, x, other); });
+      check("geglu", [&](Backend& backend, Rows x) { backend.glu(Nonlinearity::kGeluTanh, x, other); });
+      check("scale", [&](Backend& backend, Rows x) { backend.scale(x, 0.22F); });
       check("sigmoid_gate", [&](Backend& backend, Rows x) { backend.sigmoid_gate(x, other); });
       check("one gate", [&](Backend& backend, Rows x) { backend.sigmoid_gate(x, other.slice_cols(0, 1)); });
       check("add", [&](Backend& backend, Rows x) { backend.add(other, x); });
@@ -24,7 +26,6 @@ TEST_P(Kernels, RowOperationsMatch) {
       check("rope", [&](Backend& backend, Rows x) {
         backend.rope(x, static_cast<int>(cols / 2), other.slice_cols(0, cols / 6 * 2));
       });
-      check("log_softmax", [&](Backend& backend, Rows x) { backend.log_softmax(x); });
     }
   }
 }

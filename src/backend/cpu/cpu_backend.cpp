@@ -53,8 +53,8 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void swiglu(Rows gate, ConstRows up) override {
-    for_each_row(gate, [&](int64_t r) { cpu_.kernels.swiglu(gate[r], up[r], 1, gate.cols); });
+  void glu(Nonlinearity f, Rows gate, ConstRows up) override {
+    for_each_row(gate, [&](int64_t r) { cpu_.kernels.glu(f, gate[r], up[r], 1, gate.cols); });
   }
 
   void sigmoid_gate(Rows x, ConstRows gate) override {
@@ -65,14 +65,16 @@ class CpuBackend final : public Backend {
     for_each_row(y, [&](int64_t r) { cpu_.kernels.add(x[r], y.cols, y[r]); });
   }
 
+  void scale(Rows x, float factor) override {
+    for_each_row(x, [&](int64_t r) { cpu_.kernels.scale(x[r], factor, x.cols); });
+  }
+
+  void fill(Rows x, float value) override { fill_rows(x, value); }
+
   void rope(Rows x, int head_dim, ConstRows turns) override {
     for_each_row(x, [&](int64_t r) {
       for (int64_t c = 0; c < x.cols; c += head_dim) cpu_.kernels.rope(x[r] + c, turns[r], turns.cols / 2);
     });
-  }
-
-  void log_softmax(Rows x) override {
-    for_each_row(x, [&](int64_t r) { cpu_.kernels.log_softmax(x[r], x.cols); });
   }
 
   void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,

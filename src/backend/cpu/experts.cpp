@@ -58,7 +58,7 @@ void compute_hidden(const Cpu& cpu, const Experts& experts, const ExpertWork& wo
     project(experts.gate[run.expert], *work.gate_input, gate);
     project(experts.up[run.expert], *work.up_input, up);
     for (int64_t t = 0; t < tokens; ++t) {
-      cpu.kernels.swiglu(gate[t], up[t], work.picks.weights[pick + t], count);
+      cpu.kernels.glu(experts.nonlinearity, gate[t], up[t], work.picks.weights[pick + t], count);
       uint8_t* row = skip_rows(work.hidden.rows, pick + t).base;
       if (work.hidden.layout.group != 0) {
         cpu.kernels.quantize(gate[t], first, count, work.hidden.layout, row);

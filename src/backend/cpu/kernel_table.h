@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backend/constants.h"
 #include "base/isa.h"
 #include "format/dtype.h"
 
@@ -82,7 +83,9 @@ struct AttentionBlock {
   const float* q;
   float* out;
   int64_t q_stride, out_stride;
-  int64_t first_position, positions, heads;
+  int64_t first_position, positions, heads;  // positions count from the first of cache.blocks
+  int64_t window;                            // 0 for none
+  float scale;
   int64_t score_stride;
   float* scratch;  // positions · heads rows of score_stride + 2 · value_stride floats
 };
@@ -122,12 +125,12 @@ struct CpuKernels {
   void (*delta_net)(const DeltaBlock&);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);
-  // gate = silu(gate) · up · factor
-  void (*swiglu)(float* gate, const float* up, float factor, int64_t count);
+  // gate = f(gate) · up · factor
+  void (*glu)(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
   void (*sigmoid_gate)(float* x, const float* gate, bool one_gate, int64_t count);
   void (*add)(const float* x, int64_t count, float* y);
+  void (*scale)(float* x, float factor, int64_t count);
   void (*rope)(float* x, const float* turns, int64_t pairs);
-  void (*log_softmax)(float* x, int64_t count);
 };
 
 BITSMITH_DECLARE_KERNELS(CpuKernels, cpu_kernels)

@@ -71,11 +71,17 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
     const AttentionWork::Task& task = work.tasks[index];
     const int64_t row = work.places[task.slice].first_row + task.first,
                   position = slices[task.slice].position + task.first;
-    const int64_t score_stride = round_up(position + task.positions, kKvPositions) + 16;
-    cpu.kernels.attend({cache_of(task.slice, task.first_head / sharing), q[row] + task.first_head * dim,
-                        out[row] + task.first_head * dim, q.stride, out.stride, position, task.positions, task.heads,
-                        score_stride, mixer_scratch(task.positions * task.heads * (score_stride + 2 * value_stride))});
+    // Whole blocks behind the window are left out, which keeps each position in its vector lane.
+    const int64_t skipped = shape.first_visible(position) / kKvPositions, first = position - skipped * kKvPositions;
+    KvHead cache = cache_of(task.slice, task.first_head / sharing);
+    cache.blocks += skipped;
+    const int64_t score_stride = round_up(first + task.positions, kKvPositions) + 16;
+    cpu.kernels.attend({cache, q[row] + task.first_head * dim, out[row] + task.first_head * dim, q.stride, out.stride,
+                        first, task.positions, task.heads, shape.window, shape.scale, score_stride,
+                        mixer_scratch(task.positions * task.heads * (score_stride + 2 * value_stride))});
   });
+  for (const AttentionSlice& slice : slices)
+    slice.cache->drop_before(shape.first_visible(slice.position + slice.length));
 }
 
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,

@@ -102,7 +102,7 @@ class ReferenceBackend final : public Backend {
         const int expert = routing.experts[pick];
         matmul(experts.gate[expert], x.slice_rows(r, 1), gate, mode);
         matmul(experts.up[expert], x.slice_rows(r, 1), up, mode);
-        swiglu(gate, up);
+        glu(experts.nonlinearity, gate, up);
         matmul(experts.down[expert], gate, out, mode);
         for (int64_t c = 0; c < y.cols; ++c) y[r][c] += routing.weights[pick] * out[0][c];
       }
@@ -120,8 +120,10 @@ class ReferenceBackend final : public Backend {
     }
   }
 
-  void swiglu(Rows gate, ConstRows up) override {
-    update(gate, [&](double value, int64_t r, int64_t c) { return value * logistic(value) * up[r][c]; });
+  void glu(Nonlinearity f, Rows gate, ConstRows up) override {
+    update(gate, [&](double x, int64_t r, int64_t c) {
+      return x * logistic(f == Nonlinearity::kSilu ? x : kGeluLinear * x + kGeluCubic * x * x * x) * up[r][c];
+    });
   }
 
   void sigmoid_gate(Rows x, ConstRows gate) override {
@@ -131,6 +133,12 @@ class ReferenceBackend final : public Backend {
   void add(ConstRows x, Rows y) override {
     update(y, [&](double value, int64_t r, int64_t c) { return value + x[r][c]; });
   }
+
+  void scale(Rows x, float factor) override {
+    update(x, [&](double value, int64_t, int64_t) { return value * factor; });
+  }
+
+  void fill(Rows x, float value) override { fill_rows(x, value); }
 
   void rope(Rows x, int head_dim, ConstRows turns) override {
     const int64_t pairs = turns.cols / 2;
@@ -143,15 +151,6 @@ class ReferenceBackend final : public Backend {
           values[i + pairs] = static_cast<float>(v * cosine + u * sine);
         }
       }
-    }
-  }
-
-  void log_softmax(Rows x) override {
-    for (int64_t r = 0; r < x.rows; ++r) {
-      const double largest = *std::max_element(x[r], x[r] + x.cols);
-      double sum = 0;
-      for (const float value : x.row(r)) sum += std::exp(value - largest);
-      for (float& value : x.row(r)) value = static_cast<float>(value - largest - std::log(sum));
     }
   }
 
@@ -174,20 +173,22 @@ class ReferenceBackend final : public Backend {
       for (int64_t position = slice.position; position < end; ++position, ++row) {
         std::transform(k[row], k[row] + width, entry(position), stored);
         std::transform(v[row], v[row] + width, entry(position) + width, stored);
+        const int64_t first = shape.first_visible(position);
         for (int64_t head = 0; head < shape.heads; ++head) {
           const int64_t offset = head / (shape.heads / shape.kv_heads) * dim;
-          std::vector<double> shares(position + 1);
-          for (int64_t p = 0; p <= position; ++p) {
-            shares[p] = plain_dot(q[row] + head * dim, entry(p) + offset, dim) / std::sqrt(dim);
+          std::vector<double> shares;
+          for (int64_t p = first; p <= position; ++p) {
+            shares.push_back(plain_dot(q[row] + head * dim, entry(p) + offset, dim) * shape.scale);
           }
           plain_softmax(shares);
           for (int64_t i = 0; i < dim; ++i) {
             double sum = 0;
-            for (int64_t p = 0; p <= position; ++p) sum += shares[p] * entry(p)[width + offset + i];
+            for (int64_t p = first; p <= position; ++p) sum += shares[p - first] * entry(p)[width + offset + i];
             out[row][head * dim + i] = static_cast<float>(sum);
           }
         }
       }
+      slice.cache->drop_before(shape.first_visible(end));
     }
   }
 

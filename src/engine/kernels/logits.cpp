@@ -1,4 +1,4 @@
-#include "base/simd.h"
+#include "base/simd_exp.h"
 #include "engine/logit_kernels.h"
 
 namespace bitsmith::BITSMITH_ISA {
@@ -38,19 +38,8 @@ int64_t first_largest(const float* x, int64_t count) {
   return at;
 }
 
-// For x ≤ 0: 2^n times a series in the remainder. Anything under e^−80, and NaN, gives 0.
-BITSMITH_INLINE VecF exp_of_negative(VecF x) {
-  const VecF clamped = max(x, splat(-80));
-  const VecF n = round(clamped * 1.44269504F);
-  const VecF r = fma(n, splat(2.12194440e-4F), fma(n, splat(-0.693359375F), clamped));
-  VecF series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
-  series = fma(series, r, splat(1.0F / 24));
-  series = fma(series, r, splat(1.0F / 6));
-  series = fma(series, r, splat(0.5F));
-  series = fma(series, r, splat(1));
-  series = fma(series, r, splat(1));
-  return x > -80.0F ? series * (VecF)((round_to_int(n) + 127) << 23) : VecF{};
-}
+// Anything under e^−80, and NaN, gives 0.
+BITSMITH_INLINE VecF exp_of_negative(VecF x) { return x > -80.0F ? exp(x) : VecF{}; }
 
 float sum_of_exp(const float* x, int64_t count, float shift, float scale) {
   VecF sum{};

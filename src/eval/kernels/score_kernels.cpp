@@ -1,22 +1,13 @@
 #include "eval/score_kernels.h"
 
-#include "base/simd.h"
+#include "base/simd_exp.h"
 
 namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
 // For x ≤ 0. It stops at e^−60, which adds nothing to a sum of at least 1 and keeps later products normal.
-BITSMITH_INLINE VecF exp_of_negative(VecF x) {
-  x = max(x, splat(-60));
-  const VecF power = round(x * 1.44269504F);
-  const VecF rest = fma(power, splat(2.12194440e-4F), fma(power, splat(-0.693359375F), x));
-  VecF series = splat(1.0F / 5040);
-  constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
-#pragma GCC unroll 7
-  for (const float coefficient : kTaylor) series = fma(series, rest, splat(coefficient));
-  return (VecF)((VecU)series + ((VecU)round_to_int(power) << 23));
-}
+BITSMITH_INLINE VecF exp_of_negative(VecF x) { return exp(max(x, splat(-60))); }
 
 LogitSummary summarize(const float* logits, int64_t count, float* exps) {
   const int64_t whole = count - count % kLanes;

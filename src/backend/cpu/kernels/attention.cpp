@@ -4,13 +4,14 @@ namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-// exp(score − largest) for the visible positions and 0 for the rest. Returns their sum.
+// exp(score − largest) for the visible positions, first to end − 1, and 0 for the rest. Returns their sum.
 // Zeros change no sum, so a row's result does not depend on how far its tile reaches.
-float exponentiate(float* scores, int64_t visible, int64_t padded) {
-  const float largest = largest_of(scores, visible);
+float exponentiate(float* scores, int64_t first, int64_t end, int64_t padded) {
+  const float largest = largest_of(scores + first, end - first);
+  for (int64_t i = 0; i < first; ++i) scores[i] = -__builtin_inff();
   VecF sum{};
   for (int64_t i = 0; i < padded; i += kLanes) {
-    const VecF shares = lane_numbers() < static_cast<int>(visible - i) ? exp(load(scores + i) - largest) : VecF{};
+    const VecF shares = lane_numbers() < static_cast<int>(end - i) ? exp(load(scores + i) - largest) : VecF{};
     store(scores + i, shares);
     sum += shares;
   }
@@ -28,9 +29,9 @@ void attend_as(const AttentionBlock& block) {
   float* results = queries + rows * stride;
   float* scores = results + rows * stride;
 
-  const float scale = 1 / __builtin_sqrtf(static_cast<float>(dim));
   for (int64_t r = 0; r < rows; ++r) {
-    copy_scaled(block.q + r / block.heads * block.q_stride + r % block.heads * dim, scale, dim, queries + r * stride);
+    copy_scaled(block.q + r / block.heads * block.q_stride + r % block.heads * dim, block.scale, dim,
+                queries + r * stride);
   }
   const RowSet score_rows{reinterpret_cast<uint8_t*>(scores), 4 * block.score_stride};
   for (int64_t b = 0; b < blocks; ++b) {
@@ -44,8 +45,9 @@ void attend_as(const AttentionBlock& block) {
   }
   // The queries are done with, so each row's first holds its sum of shares.
   for (int64_t r = 0; r < rows; ++r) {
-    queries[r * stride] = exponentiate(scores + r * block.score_stride, block.first_position + r / block.heads + 1,
-                                       blocks * kKvPositions);
+    const int64_t end = block.first_position + r / block.heads + 1;
+    const int64_t first = block.window > 0 && end > block.window ? end - block.window : 0;
+    queries[r * stride] = exponentiate(scores + r * block.score_stride, first, end, blocks * kKvPositions);
   }
   const RowSet result_rows{reinterpret_cast<uint8_t*>(results), 4 * stride};
   for (int64_t b = 0; b < blocks; ++b) {

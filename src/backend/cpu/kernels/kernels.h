@@ -57,10 +57,10 @@ void append_kv(const KvHead& cache, int64_t position, const float* key, const fl
 void attend(const AttentionBlock& block);
 void delta_net(const DeltaBlock& block);
 void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, float* y);
-void swiglu(float* gate, const float* up, float factor, int64_t count);
+void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
 void sigmoid_gate(float* x, const float* gate, bool one_gate, int64_t count);
 void add(const float* x, int64_t count, float* y);
+void scale_row(float* x, float factor, int64_t count);
 void rope(float* x, const float* turns, int64_t pairs);
-void log_softmax(float* x, int64_t count);
 
 }  // namespace bitsmith::BITSMITH_ISA

@@ -10,9 +10,10 @@ void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, f
   });
 }
 
-void swiglu(float* gate, const float* up, float factor, int64_t count) {
+void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t count) {
   for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-    store_some(gate + i, silu(load_some(gate + i, left)) * load_some(up + i, left) * factor, left);
+    const VecF x = load_some(gate + i, left);
+    store_some(gate + i, (f == Nonlinearity::kSilu ? silu(x) : gelu_tanh(x)) * load_some(up + i, left) * factor, left);
   });
 }
 
@@ -29,30 +30,14 @@ void add(const float* x, int64_t count, float* y) {
   });
 }
 
+void scale_row(float* x, float factor, int64_t count) { copy_scaled(x, factor, count, x); }
+
 void rope(float* x, const float* turns, int64_t pairs) {
   for_each_vector(pairs, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     const VecF u = load_some(x + i, left), v = load_some(x + pairs + i, left);
     const VecF cosines = load_some(turns + i, left), sines = load_some(turns + pairs + i, left);
     store_some(x + i, u * cosines - v * sines, left);
     store_some(x + pairs + i, v * cosines + u * sines, left);
-  });
-}
-
-void log_softmax(float* x, int64_t count) {
-  const float largest = largest_of(x, count);
-  // Short float sums are added up in double: a vocabulary's many small terms would vanish beside its largest.
-  constexpr int64_t kRun = 16 * kLanes;
-  double total = 0;
-  for (int64_t first = 0; first < count; first += kRun) {
-    VecF sum{};
-    for_each_vector(smaller(kRun, count - first), [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-      sum += lane_numbers() < static_cast<int>(left) ? exp(load_some(x + first + i, left) - largest) : VecF{};
-    });
-    total += sum_lanes(sum);
-  }
-  const auto log_total = static_cast<float>(__builtin_log(total));
-  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-    store_some(x + i, load_some(x + i, left) - largest - log_total, left);
   });
 }
 

@@ -15,11 +15,11 @@ const CpuKernels& cpu_kernels() {
       .attend = attend,
       .delta_net = delta_net,
       .rms_norm = rms_norm,
-      .swiglu = swiglu,
+      .glu = glu,
       .sigmoid_gate = sigmoid_gate,
       .add = add,
+      .scale = scale_row,
       .rope = rope,
-      .log_softmax = log_softmax,
   };
   return kTable;
 }
