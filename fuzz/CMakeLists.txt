@@ -13,7 +13,8 @@ add_link_options(-fsanitize=fuzzer LINKER:--gc-sections,-z,start-stop-gc)
 bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 bitsmith_module(format IMPORTS base)
 bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
-add_library(bitsmith_settings STATIC ../src/model/config.cpp ../src/model/tensor_table.cpp ../src/recipe/recipe.cpp
+file(GLOB model_sources ../src/blocks/*.cpp ../src/families/*.cpp ../src/backend/kv_cache.cpp)
+add_library(bitsmith_settings STATIC ${model_sources} ../src/recipe/recipe.cpp
                                      ../src/quant/quantizer.cpp)
 target_link_libraries(bitsmith_settings PUBLIC bitsmith_format)
 

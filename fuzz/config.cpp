@@ -1,7 +1,6 @@
-#include "model/config.h"
-
 #include <nlohmann/json.hpp>
 
+#include "families/family.h"
 #include "target.h"
 
 void bitsmith::fuzz(std::string_view input) {

@@ -2,115 +2,118 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/system.h"
-#include "base/units.h"
+#include "blocks/mixture.h"
 #include "calibrate/piece_sizes.h"
+#include "model/memory_model.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
-// The program, the tokenizer's leavings and the allocator's slack.
-constexpr int64_t kBaseBytes = 96'000'000;
 // The search for grids costs as much time for one weight as this many multiply-adds of a large product.
 constexpr double kSearchCost = 2000;
 constexpr double kInt8Cost = 0.5;
 
-// The sum, its estimate and its factor, the feedback's half-square, and the output drift with its working copies.
+// The Hessian, its damped copy, its factor and GPTQ's triangle of it: 3.5 squares. Output drift has two sums and three
+// working copies of inputs × outputs.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
   return kFloatBytes * (7 * inputs * inputs / 2 + 5 * inputs * drifting_outputs);
 }
 
-int64_t mlp_bytes(int64_t hidden, int64_t width) {
-  const int64_t floats = 3 * hidden * width + kBatchRows * (2 * hidden + 3 * std::max(hidden, width));
-  return kFloatBytes * floats + std::max(fit_bytes(hidden, 0) + fit_bytes(width, 0), fit_bytes(width, hidden));
+// A band of the matrix as floats, before and after the input map.
+int64_t reader_bytes(const TensorInfo& reader) {
+  return 2 * kFloatBytes * std::min(kBandRows, reader.rows) * reader.cols + fit_bytes(reader.cols, 0);
+}
+
+// The most that fitting one block holds at once, when it runs on `rows` rows at a time.
+int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
+  int64_t bytes = 0;
+  for (const Slot slot : block.readers()) bytes = std::max(bytes, reader_bytes(layer.tensors[slot]));
+  if (block.writer() == kNoSlot) return bytes;
+  const TensorInfo& writer = layer.tensors[block.writer()];
+  // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
+  int64_t row_floats = writer.cols + 2 * layer.hidden;
+  if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * layer.hidden;
+  // The matrix as floats, and steering's errors.
+  const int64_t floats = rows * row_floats + 2 * writer.rows * writer.cols;
+  return std::max(bytes, kFloatBytes * floats + fit_bytes(writer.cols, writer.count > 1 ? 0 : writer.rows));
 }
 
 // The bytes that a run needs besides its two streams.
 struct WorkingSet {
-  int64_t layer = 0;   // the largest layer, in the source and quantized
+  int64_t fixed = 0;
   int64_t shared = 0;  // the largest step that all threads share
   int64_t expert = 0;  // for each expert in hand
-  int64_t thread = 0;
-  int64_t scratch = 0;  // of the forward pass, and what is kept of each token
+  int64_t opening = 0;
 };
 
-WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens) {
+WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens, int threads) {
   const ModelConfig& config = source.config();
-  const int64_t hidden = config.hidden;
-  WorkingSet set;
-  std::vector<int64_t> layer_bytes(config.layer_count());
-  int64_t widest_input = 0, widest_output = 0;
-  for (const TensorInfo& tensor : source.tensors()) {
-    if (!is_matrix(tensor.role)) continue;
+  const auto quantized_bytes = [&](const TensorInfo& tensor) {
     const auto spec = settings.target_of(tensor).spec;
-    const int64_t bytes = tensor.count * source.matrices(tensor).front().bytes() +
-                          (spec ? tensor.parameters() * (spec->bits * spec->group + 32) / (8 * spec->group) : 0);
-    const int64_t band = 2 * kFloatBytes * std::min(kBandRows, tensor.rows) * tensor.cols;
-    if (tensor.layer == kOutsideLayers) {
-      set.shared = std::max(set.shared, bytes + band + fit_bytes(hidden, 0));
-      continue;
-    }
-    layer_bytes[tensor.layer] += bytes;
-    widest_input = std::max(widest_input, tensor.cols);
-    widest_output = std::max(widest_output, tensor.rows);
-    const bool mixer_output = tensor.role == Role::kAttentionOut || tensor.role == Role::kDeltaOut;
-    const int64_t chunk = kFloatBytes * kChunkRows * (tensor.cols + 2 * hidden);
-    set.shared =
-        std::max(set.shared, band + (mixer_output ? chunk + fit_bytes(tensor.cols, hidden) : fit_bytes(hidden, 0)));
+    return spec ? tensor.parameters() * (spec->bits * spec->group + 32) / (8 * spec->group) : 0;
+  };
+  const MemoryModel model(source, quantized_bytes);
+  // Each token has its id, weight and row number, and a candidate record for each expert that it ranks.
+  const int64_t token_records = tokens * (48 + 96 * config.top_k);
+  // The input map, the Hessian of all tokens and the steering factor.
+  const int64_t squares = 3 * kFloatBytes * config.hidden * config.hidden;
+  WorkingSet set{
+      model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads),
+      fit_bytes(config.hidden, config.hidden), 0, model.opening};
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (tensor.layer != kOutsideLayers || !tensor.is_matrix()) continue;
+    set.shared = std::max(set.shared, source.bytes(tensor) + quantized_bytes(tensor) + reader_bytes(tensor));
   }
-  set.layer = std::ranges::max(layer_bytes);
-  set.shared = std::max(set.shared, fit_bytes(hidden, hidden));
-  set.shared = std::max(set.shared, mlp_bytes(hidden, std::max(config.mlp_width, config.shared_expert_width)));
-  set.layer += kFloatBytes * hidden * hidden;  // the input map
-  set.expert = config.experts > 0 ? mlp_bytes(hidden, config.expert_width) : 0;
-  set.thread = 4'000'000 + kFloatBytes * 256 * widest_input;
-  const int64_t chunk_floats =
-      3 * hidden + 2 * widest_output + widest_input + 2 * int64_t{config.top_k} * config.expert_width;
-  set.scratch = kFloatBytes * std::min(kChunkRows, tokens) * chunk_floats + tokens * (48 + 96 * config.top_k);
+  for (const Layer& layer : config.layers) {
+    const auto need = [&](int64_t& most, const Block& block) {
+      most =
+          std::max(most, block_bytes(layer, block, std::min(block.mixes_tokens() ? kChunkRows : kBatchRows, tokens)));
+    };
+    for (const Branch& branch : layer.branches) {
+      need(set.shared, *branch.block);
+      const MixtureOfExperts* mixture = branch.block->as_mixture();
+      if (mixture != nullptr) need(set.expert, *mixture->routed());
+      if (mixture != nullptr && mixture->shared()) need(set.shared, *mixture->shared());
+    }
+  }
   return set;
 }
 
 double multiply_adds(const ModelFiles& source, int64_t tokens) {
   const ModelConfig& config = source.config();
-  const auto all = static_cast<double>(tokens), followed = static_cast<double>(teacher_tokens(config, tokens));
-  // The input map of each norm: a square and a half.
-  double total = 3.0 * config.layer_count() * followed * config.hidden * config.hidden;
+  const auto all = static_cast<double>(tokens), teacher = static_cast<double>(teacher_tokens(config, tokens));
+  // Each of a layer's two input maps sums a Hessian, hidden² / 2 a token, and a drift, hidden².
+  double total = 3.0 * config.layer_count() * teacher * config.hidden * config.hidden;
   for (const TensorInfo& tensor : source.tensors()) {
-    if (!is_matrix(tensor.role)) continue;
+    if (!tensor.is_matrix()) continue;
     const auto cols = static_cast<double>(tensor.cols);
     total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
-    if (tensor.layer == kOutsideLayers) continue;
-    // Student, teacher and one pass for statistics; and half a square for each Hessian, which gate and up share.
-    const bool own_hessian =
-        tensor.rows == config.hidden || tensor.role == Role::kExpertGate || tensor.role == Role::kMlpGate;
-    const double product = static_cast<double>(tensor.rows) * cols, hessian = own_hessian ? cols * cols / 2 : 0;
-    const double passes = (kInt8Cost * all + followed) * product, statistics = kInt8Cost * product + hessian;
-    total += tensor.count > 1 ? config.top_k * (passes + all * statistics) : passes + followed * (statistics + product);
+    if (tensor.layer == kOutsideLayers || tensor.tensor_class == TensorClass::kUnquantized) continue;
+    // Student, teacher and one pass for statistics. A Hessian costs cols² / 2 a token, and two readers share one.
+    const double product = static_cast<double>(tensor.rows) * cols, hessian = cols * cols / (tensor.writes ? 2 : 4);
+    const double passes = (kInt8Cost * all + teacher) * product, statistics = kInt8Cost * product + hessian;
+    total += tensor.count > 1 ? static_cast<double>(tensor.active) * (passes + all * statistics)
+                              : passes + teacher * (statistics + product);
   }
   return total;
 }
 
 }  // namespace
 
-CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
-                              int threads) {
-  const WorkingSet set = working_set(source, settings, tokens);
-  const int64_t fixed = kBaseBytes + set.layer + set.scratch + threads * set.thread;
-  const int64_t least = fixed + std::max(set.shared, set.expert);
-  if (settings.max_memory > 0 && settings.max_memory < least) {
-    fail(ErrorKind::kUsage, "--max-memory: calibrating {} needs {}, not {}; allow more, or use --method search",
-         source.folder().string(), format_size(round_up(least, 10'000'000)), format_size(settings.max_memory));
-  }
+CalibrationBudget budget_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
+                                     int threads) {
+  const WorkingSet set = working_set(source, settings, tokens, threads);
+  const int64_t least = set.fixed + std::max(set.shared, set.expert);
+  require_memory(std::max(least, set.opening), settings.max_memory, "calibrating", "use --method search");
   const int64_t limit = settings.max_memory > 0 ? settings.max_memory : total_memory_bytes() / 4 * 3;
 
   // The student's rows are read in scattered order, so they have the first claim. The teacher's have the last.
   const int64_t row = source.config().hidden * kFloatBytes;
   const int64_t student = tokens * row, teacher = teacher_tokens(source.config(), tokens) * row;
   const int64_t for_threads =
-      fixed + std::max(set.shared, std::min(threads, source.config().experts) * set.expert) - least;
+      set.fixed + std::max(set.shared, std::min(threads, source.config().experts) * set.expert) - least;
   int64_t used = least;
   const auto claim = [&](int64_t bytes) {
     const bool fits = used + bytes <= limit;
@@ -123,7 +126,9 @@ CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSetting
 
   // Both streams are saved after each layer, beside those of the layer before.
   const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
-  return {{used, disk, multiply_adds(source, tokens)},
+  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens)},
+          least,
+          for_threads,
           {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder},
           {kChunkRows, student_fits ? student : 0, settings.work_folder, kStudentActivations},
           parallel};
@@ -131,7 +136,7 @@ CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSetting
 
 CalibrationEstimate estimate_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
                                          int threads) {
-  return plan_budget(source, settings, tokens, threads).estimate;
+  return budget_calibration(source, settings, tokens, threads).estimate;
 }
 
 double measure_product_rate(Backend& backend) {

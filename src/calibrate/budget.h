@@ -7,12 +7,14 @@ namespace bitsmith {
 // How a run keeps within its memory. None of it changes the result.
 struct CalibrationBudget {
   CalibrationEstimate estimate;
+  int64_t least_bytes = 0;     // with both streams on disk, and one expert at a time
+  int64_t parallel_bytes = 0;  // what an expert for each thread adds
   SweepOptions teacher, student;
   bool experts_in_parallel = true;
 };
 
-CalibrationBudget plan_budget(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
-                              int threads);
+CalibrationBudget budget_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
+                                     int threads);
 
 // Multiply-adds a second in a float product on this machine, measured in a few hundredths of a second.
 double measure_product_rate(Backend& backend);

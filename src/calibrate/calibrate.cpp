@@ -50,20 +50,22 @@ class CalibrationRun {
         settings_(settings),
         sink_(sink),
         backend_(backend),
-        ends_(source, kOutsideLayers),
+        outer_(source, kOutsideLayers),
         report_{token_count(text), std::ssize(text), text_fingerprint(text), {}, 0},
-        budget_(plan_budget(source, settings, report_.tokens, backend.pool().size())) {}
+        budget_(budget_calibration(source, settings, report_.tokens, backend.pool().size())) {}
 
   CalibrationReport run() {
     note_estimate();
     const int layers = source_.config().layer_count();
-    const std::span<const Sequence> followed = first_tokens(text_, teacher_tokens(source_.config(), report_.tokens));
-    Streams streams{source_, {backend_, ends_, followed, budget_.teacher}, {backend_, ends_, text_, budget_.student}};
+    const std::span<const Sequence> teacher_text =
+        first_tokens(text_, teacher_tokens(source_.config(), report_.tokens));
+    Streams streams{
+        source_, {backend_, outer_, teacher_text, budget_.teacher}, {backend_, outer_, text_, budget_.student}};
     const Checkpoint checkpoint(settings_.work_folder);
     const int finished = checkpoint.restore(streams, report_);
     if (finished > 0) note("Resuming after layer {} of {}", finished, layers);
     if (finished == 0) write_embedding(streams);
-    ends_.release();
+    outer_.release();
     {
       Progress progress("Calibrating", layers + 1, finished);
       for (int layer = finished; layer < layers; ++layer) {
@@ -73,7 +75,7 @@ class CalibrationRun {
         return_freed_memory();
         progress.advance();
       }
-      write(kOutsideLayers, calibrate_head(ends_, layer_settings(kOutsideLayers), streams, backend_));
+      write(kOutsideLayers, calibrate_head(outer_, layer_settings(kOutsideLayers), streams, backend_));
       sink_.commit();
       progress.advance();
     }
@@ -93,8 +95,9 @@ class CalibrationRun {
 
   LayerSettings layer_settings(int layer) const {
     LayerSettings settings{.dtype = settings_.dtype, .experts_in_parallel = budget_.experts_in_parallel};
+    settings.targets.resize(source_.config().layer(layer).tensors.size());
     for (const TensorInfo& tensor : source_.tensors()) {
-      if (tensor.layer == layer) settings.targets[static_cast<size_t>(tensor.role)] = settings_.target_of(tensor);
+      if (tensor.layer == layer) settings.targets[tensor.slot] = settings_.target_of(tensor);
     }
     return settings;
   }
@@ -105,27 +108,28 @@ class CalibrationRun {
     if (!written_first(embedding)) return;
     const Quantized quantized = calibrate_embedding(source_, settings_.target_of(embedding), settings_.dtype, backend_);
     sink_.write_quantized(embedding, {&quantized, 1});
-    Weights student = ends_;
-    student.replace(Role::kEmbedding, {quantized.matrix.view()});
+    Weights student = outer_;
+    student.replace(kEmbeddingSlot, {quantized.matrix.view()});
     streams.student = LayerSweep(backend_, student, text_, budget_.student);
   }
 
   bool written_first(const TensorInfo& tensor) const {
-    return tensor.role == Role::kEmbedding && !source_.config().tied_embeddings && settings_.target_of(tensor).spec;
+    return tensor.tensor_class == TensorClass::kEmbeddings && !source_.config().tied_embeddings &&
+           settings_.target_of(tensor).spec;
   }
 
   void write(int layer, const LayerResult& result) {
     for (const TensorInfo& tensor : source_.tensors()) {
       if (tensor.layer != layer || written_first(tensor)) continue;
-      const RoleResult& role = result.roles[static_cast<size_t>(tensor.role)];
-      if (!std::ranges::all_of(role.matrices, &ErrorSums::finite, &Quantized::sums)) {
+      const TensorResult& fitted = result.tensors[tensor.slot];
+      if (!std::ranges::all_of(fitted.matrices, &ErrorSums::finite, &Quantized::sums)) {
         fail(ErrorKind::kInput, "{}: {} holds NaN, infinity or values too large for {}; check the source",
              source_.folder().string(), tensor.name, dtype_name(settings_.dtype));
       }
-      if (!role.matrices.empty()) {
-        sink_.write_quantized(tensor, role.matrices);
-      } else if (!role.floats.empty()) {
-        sink_.write_changed(tensor, role.floats);
+      if (!fitted.matrices.empty()) {
+        sink_.write_quantized(tensor, fitted.matrices);
+      } else if (!fitted.floats.empty()) {
+        sink_.write_changed(tensor, fitted.floats);
       } else {
         sink_.write_unchanged(tensor);
       }
@@ -141,7 +145,7 @@ class CalibrationRun {
   const CalibrationSettings& settings_;
   CalibrationSink& sink_;
   Backend& backend_;
-  Weights ends_;
+  Weights outer_;
   CalibrationReport report_;
   CalibrationBudget budget_;
 };

@@ -12,7 +12,7 @@
 namespace bitsmith {
 
 struct CalibrationSettings {
-  std::function<RoleTarget(const TensorInfo&)> target_of;
+  std::function<TensorTarget(const TensorInfo&)> target_of;
   DType dtype = DType::kBf16;
   int64_t max_memory = 0;  // 0: three quarters of the machine's, and no more than the job can use
   // For spilled rows and the state to resume from. The caller empties it if the source or the targets change, and

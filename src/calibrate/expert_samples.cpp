@@ -36,41 +36,34 @@ TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const flo
 
 }  // namespace
 
-ExpertSamples sample_experts(const LayerWork& work, const TokenSample& followed) {
-  const ModelConfig& config = work.source.config();
-  const int ranks = std::min(config.experts, kRanksForEachChosen * config.top_k);
-  std::vector<Candidates> candidates(config.experts);
-  ExpertSamples samples{{}, {}, followed};
-  RowBuffer x, logits;
-  Routing routing;
-  work.streams.student.for_each_chunk([&](int64_t first, ConstRows hidden) {
-    work.backend.rms_norm(hidden, work.student.values(Role::kFeedForwardNorm), config.norm_epsilon,
-                          x.resize(hidden.rows, hidden.cols));
-    work.backend.matmul(work.student.matrix(Role::kRouter), x, logits.resize(hidden.rows, config.experts));
-    work.backend.route(logits, ranks, false, routing);
-    for (int64_t row = 0; row < hidden.rows; ++row) {
-      const float* gates = &routing.weights[row * ranks];
-      float total = config.renormalize_routes ? 0 : 1;
-      for (int rank = 0; config.renormalize_routes && rank < config.top_k; ++rank) total += gates[rank];
-      for (int rank = 0; rank < ranks; ++rank) {
-        Candidates& expert = candidates[routing.experts[row * ranks + rank]];
-        (rank < config.top_k ? expert.chosen : expert.passed_over)
-            .push_back({static_cast<int32_t>(first + row), gates[rank] / total});
-      }
+ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture,
+                             const TokenSample& teacher_rows) {
+  const int ranks = std::min(mixture.experts(), kRanksForEachChosen * mixture.top_k());
+  std::vector<Candidates> candidates(mixture.experts());
+  ExpertSamples samples{{}, {}, teacher_rows};
+  RowBuffer gates;
+  work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows x, const Pass& pass) {
+    norm.forward(work.student, x, x, work.backend);
+    const Routing& routing = mixture.rank(work.student, x, ranks, pass);
+    for (int64_t pick = 0; pick < x.rows * ranks; ++pick) {
+      Candidates& expert = candidates[routing.experts[pick]];
+      (pick % ranks < mixture.top_k() ? expert.chosen : expert.passed_over)
+          .push_back({static_cast<int32_t>(first + pick / ranks), routing.weights[pick]});
     }
-    if (!work.source.has(Role::kSharedSwitch)) return;
-    work.backend.matmul(work.student.matrix(Role::kSharedSwitch), x, logits.resize(hidden.rows, 1));
-    for (int64_t row = 0; row < std::min(hidden.rows, followed.size() - first); ++row) {
-      const float gate = 1 / (1 + std::exp(-logits[row][0]));
+    if (!mixture.shared()) return;
+    work.backend.matmul(work.student.matrix(mixture.readers().back()), x, gates.resize(x.rows, 1));
+    for (int64_t row = 0; row < std::min(x.rows, teacher_rows.size() - first); ++row) {
+      const float gate = 1 / (1 + std::exp(-gates[row][0]));
       samples.shared.weights[first + row] *= gate * gate;
     }
   });
   // The teacher's rows have passed the experts, so they tell better how much an error there matters.
   std::vector<float> weights = inverse_row_energies(work.streams.student);
-  std::ranges::copy(followed.weights, weights.begin());
+  std::ranges::copy(teacher_rows.weights, weights.begin());
   for (Candidates& expert : candidates) {
     samples.chosen.push_back(std::ssize(expert.chosen));
-    samples.routed.push_back(sample_of(std::move(expert), kEnoughTokensPerInput * config.hidden, weights));
+    samples.routed.push_back(
+        sample_of(std::move(expert), kEnoughTokensPerInput * work.source.config().hidden, weights));
   }
   return samples;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "blocks/mixture.h"
 #include "calibrate/layer_work.h"
 #include "calibrate/token_sample.h"
 
@@ -14,7 +15,8 @@ struct ExpertSamples {
 };
 
 // Routes the student's rows. A token's weight is multiplied by the square of the gate on each expert's output.
-// The shared expert gets only `followed`, the rows that the teacher has too.
-ExpertSamples sample_experts(const LayerWork& work, const TokenSample& followed);
+// The shared expert gets only `teacher_rows`.
+ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture,
+                             const TokenSample& teacher_rows);
 
 }  // namespace bitsmith

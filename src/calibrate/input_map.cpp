@@ -2,46 +2,70 @@
 
 #include <algorithm>
 
-#include "calibrate/mlp_fit.h"
 #include "quant/error_sums.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {
 
-RowBuffer fit_input_map(LayerWork& work, Role norm, std::span<const Role> readers, InputModel* inputs) {
-  const auto calibrated = std::ranges::find_if(readers, [&](Role role) { return work.target(role).calibrated(); });
+namespace {
+
+// The file holds the gain in 16 bits, and the map makes up for that too.
+void round_student_gain(LayerWork& work, Slot slot) {
+  const float offset = work.source.layer().tensors[slot].offset_in_mlx();
+  std::vector<float> gain;
+  for (const float value : work.source.values(slot)) gain.push_back(value - offset);
+  const Rows row(gain.data(), 1, std::ssize(gain));
+  round_rows(row, work.settings.dtype, row);
+  for (float& value : gain) value += offset;
+  work.student.replace_values(slot, std::move(gain));
+}
+
+}  // namespace
+
+RowBuffer fit_input_map(LayerWork& work, const Norm& norm, std::span<const Slot> readers, DampedHessian* damped) {
+  const auto calibrated = std::ranges::find_if(readers, [&](Slot slot) { return work.target(slot).calibrated(); });
   if (calibrated == readers.end()) return {};
   const TokenSample tokens = unweighted_tokens(work.streams.teacher);
   if (work.settings.independent) {
-    if (inputs != nullptr) *inputs = InputModel(normed_hessian(work, norm, tokens));
+    if (damped != nullptr) *damped = DampedHessian(normed_hessian(work, norm, tokens));
     return {};
   }
-  const ModelConfig& config = work.source.config();
-  // The file holds the gain in 16 bits, and the map makes up for that too.
-  std::vector<float> gain(config.hidden);
-  round_rows({work.source.values(norm).data(), 1, config.hidden}, work.settings.dtype, {gain.data(), 1, config.hidden});
-  work.student.replace_values(norm, gain);
+  round_student_gain(work, norm.gain());
 
   Backend& backend = work.backend;
-  Hessian hessian(config.hidden);
-  OutputDrift drift(config.hidden, config.hidden);
+  const int64_t hidden = work.source.config().hidden;
+  Hessian hessian(hidden);
+  OutputDrift drift(hidden, hidden);
   RowBuffer student, teacher;
   for_each_batch(tokens, [&](const TokenBatch& batch) {
     const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, student);
-    const Rows misses = gather_rows(work.streams.teacher.hidden(), batch.rows, teacher);
-    backend.rms_norm(x, gain, config.norm_epsilon, x);
-    backend.rms_norm(misses, work.source.values(norm), config.norm_epsilon, misses);
-    subtract_rows(misses, x, misses);
+    const Rows errors = gather_rows(work.streams.teacher.hidden(), batch.rows, teacher);
+    norm.forward(work.student, x, x, backend);
+    norm.forward(work.source, errors, errors, backend);
+    subtract_rows(errors, x, errors);
     hessian.add(x, batch.weights, backend);
-    drift.add(batch.half, x, misses, backend);
+    drift.add(x, errors, batch.first_half, backend);
   });
   if (!hessian.informative()) return {};
-  RowBuffer map = identity_matrix(config.hidden);
-  InputModel model(hessian);
-  const double share = drift.correct(map, model.factor(work.target(*calibrated).spec.value().group, backend), backend);
-  if (inputs != nullptr) *inputs = std::move(model);
+  RowBuffer map = identity_matrix(hidden);
+  DampedHessian estimate(hessian);
+  const double share =
+      drift.correct(map, estimate.factor(work.target(*calibrated).spec.value().group, backend), backend);
+  if (damped != nullptr) *damped = std::move(estimate);
   if (share == 0) return {};
   return map;
+}
+
+Hessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample) {
+  Hessian hessian(work.source.config().hidden);
+  RowBuffer buffer;
+  for_each_batch(sample, [&](const TokenBatch& batch) {
+    const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, buffer);
+    norm.forward(work.student, x, x, work.backend);
+    weigh_rows(x, batch.weights);
+    hessian.add(x, batch.weights, work.backend);
+  });
+  return hessian;
 }
 
 }  // namespace bitsmith

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 
@@ -9,7 +8,7 @@
 
 namespace bitsmith {
 
-struct RoleTarget {
+struct TensorTarget {
   std::optional<AffineSpec> spec;  // none: it stays unquantized
   Method method = Method::kCalibrated;
 
@@ -17,7 +16,7 @@ struct RoleTarget {
 };
 
 struct LayerSettings {
-  std::array<RoleTarget, kRoleCount> targets;
+  std::vector<TensorTarget> targets;  // by slot
   DType dtype = DType::kBf16;
   // Fit each tensor to the source's own inputs and outputs, and change no other for its sake.
   bool independent = false;
@@ -25,18 +24,18 @@ struct LayerSettings {
   bool experts_in_parallel = true;
 };
 
-struct RoleResult {
+struct TensorResult {
   std::vector<Quantized> matrices;  // one for each expert; the sums are against the source
   std::vector<float> floats;        // the new values of an unquantized tensor that calibration has adjusted
 };
 
 struct LayerResult {
-  std::array<RoleResult, kRoleCount> roles;
+  std::vector<TensorResult> tensors;   // by slot
   std::vector<int64_t> expert_tokens;  // how many calibration tokens chose each expert
   int64_t fallbacks = 0;               // matrices with no usable statistics, which got the plain search
 };
 
-// The hidden rows of the calibration text before one layer, in the source and in the model quantized so far.
+// The residual stream of the calibration text before one layer, in the source and in the model quantized so far.
 // The teacher may follow only the first sequences. Routed experts are fitted on all of the student's rows, and every
 // other matrix on those that the teacher has too.
 struct Streams {
@@ -51,10 +50,10 @@ inline constexpr Activations kStudentActivations = Activations::kInt8;
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);
 
 // Quantizes an embedding that is not also the head. It has no inputs, but its rows are the inputs of the first
-// layers, so feedback steers its errors into the directions that those read least.
-Quantized calibrate_embedding(const ModelFiles& source, const RoleTarget& target, DType dtype, Backend& backend);
+// layers, so GPTQ steers its errors into the directions that those read least.
+Quantized calibrate_embedding(const ModelFiles& source, const TensorTarget& target, DType dtype, Backend& backend);
 
-// Quantizes the head after the last layer. If it is tied, the target and the result are kEmbedding's.
-LayerResult calibrate_head(const Weights& ends, const LayerSettings& settings, Streams& streams, Backend& backend);
+// Quantizes the head after the last layer. If it is tied, the target and the result are the embedding's.
+LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend);
 
 }  // namespace bitsmith

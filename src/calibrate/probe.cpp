@@ -1,37 +1,31 @@
 #include "calibrate/probe.h"
 
-#include "calibrate/layer_job.h"
-
 namespace bitsmith {
 
-struct CalibratedProbe::State {
-  Backend& backend;
-  Streams streams;
-  bool experts_in_parallel;
-};
+namespace {
+
+Streams two_streams(const ModelFiles& source, LayerSweep sweep) { return {source, sweep, std::move(sweep)}; }
+
+}  // namespace
 
 CalibratedProbe::CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
-                                 SweepOptions options, bool experts_in_parallel) {
-  options.max_memory /= 2;
-  LayerSweep sweep(backend, Weights(source, kOutsideLayers), text, std::move(options));
-  state_ = std::make_unique<State>(State{backend, {source, sweep, std::move(sweep)}, experts_in_parallel});
-}
+                                 const SweepOptions& options, bool experts_in_parallel)
+    : backend_(backend),
+      streams_(two_streams(source, {backend, Weights(source, kOutsideLayers), text, options})),
+      experts_in_parallel_(experts_in_parallel) {}
 
-CalibratedProbe::~CalibratedProbe() = default;
-
-MatricesByRole CalibratedProbe::next(const Weights& weights, const SpecsByRole& specs, DType scale_type) {
-  LayerSettings settings{.dtype = scale_type, .independent = true, .experts_in_parallel = state_->experts_in_parallel};
-  for (size_t role = 0; role < kRoleCount; ++role) settings.targets[role].spec = specs[role];
-  const bool ends = weights.layer() == kOutsideLayers;
-  LayerResult result = (ends ? calibrate_head : calibrate_layer)(weights, settings, state_->streams, state_->backend);
-  constexpr auto kEmbedding = static_cast<size_t>(Role::kEmbedding);
-  if (ends && specs[kEmbedding] && !weights.config().tied_embeddings) {
-    result.roles[kEmbedding].matrices.push_back(
-        calibrate_embedding(state_->streams.source, settings.targets[kEmbedding], scale_type, state_->backend));
+MatricesBySlot CalibratedProbe::next(const Weights& weights, const SpecsBySlot& specs, DType scale_type) {
+  LayerSettings settings{.dtype = scale_type, .independent = true, .experts_in_parallel = experts_in_parallel_};
+  for (const std::optional<AffineSpec>& spec : specs) settings.targets.push_back({spec});
+  const bool outer = weights.layer().index == kOutsideLayers;
+  LayerResult result = (outer ? calibrate_head : calibrate_layer)(weights, settings, streams_, backend_);
+  if (outer && specs[kEmbeddingSlot] && !weights.config().tied_embeddings) {
+    result.tensors[kEmbeddingSlot].matrices.push_back(
+        calibrate_embedding(streams_.source, settings.targets[kEmbeddingSlot], scale_type, backend_));
   }
-  MatricesByRole matrices;
-  for (size_t role = 0; role < kRoleCount; ++role) {
-    for (Quantized& quantized : result.roles[role].matrices) matrices[role].push_back(std::move(quantized.matrix));
+  MatricesBySlot matrices(specs.size());
+  for (size_t slot = 0; slot < specs.size(); ++slot) {
+    for (Quantized& quantized : result.tensors[slot].matrices) matrices[slot].push_back(std::move(quantized.matrix));
   }
   return matrices;
 }

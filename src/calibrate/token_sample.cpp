@@ -9,6 +9,11 @@
 
 namespace bitsmith {
 
+TokenBatch TokenSample::batch(int64_t first, int64_t count) const {
+  return {std::span(rows).subspan(first, count), std::span(weights).subspan(first, count),
+          std::clamp<int64_t>(size() / 2 - first, 0, count)};
+}
+
 TokenSample every_token(std::vector<float> weights) {
   std::vector<int64_t> rows(weights.size());
   std::iota(rows.begin(), rows.end(), 0);
@@ -23,7 +28,7 @@ void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch
     for (int64_t first = sample.size() * half / 2; first < end; first += kBatchRows) {
       check_interrupt();
       const int64_t count = std::min(kBatchRows, end - first);
-      visit({std::span(sample.rows).subspan(first, count), std::span(sample.weights).subspan(first, count), half});
+      visit(sample.batch(first, count));
     }
   }
 }
@@ -31,7 +36,12 @@ void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch
 Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer) {
   const Rows out = buffer.resize(std::ssize(rows), store.cols());
   RowBuffer spilled;
-  for (int64_t i = 0; i < out.rows; ++i) copy_rows(store.read(rows[i], 1, spilled), out.slice_rows(i, 1));
+  // Neighbours are read together, which saves system calls when the store is on disk.
+  constexpr int64_t kLongestRun = 64;
+  for (int64_t i = 0, run = 0; i < out.rows; i += run) {
+    for (run = 1; run < std::min(kLongestRun, out.rows - i) && rows[i + run] == rows[i] + run;) ++run;
+    copy_rows(store.read(rows[i], run, spilled), out.slice_rows(i, run));
+  }
   return out;
 }
 

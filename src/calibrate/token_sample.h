@@ -7,22 +7,23 @@
 
 namespace bitsmith {
 
+struct TokenBatch {
+  std::span<const int64_t> rows;
+  std::span<const float> weights;
+  int64_t first_half;  // how many of these rows lie in the first half of their sample
+};
+
 // Rows of a sweep, in rising order, and how much an error at each matters.
 struct TokenSample {
   std::vector<int64_t> rows;
   std::vector<float> weights;
 
   int64_t size() const { return std::ssize(rows); }
+  TokenBatch batch(int64_t first, int64_t count) const;
 };
 
 TokenSample every_token(std::vector<float> weights);
 TokenSample unweighted_tokens(const LayerSweep& sweep);
-
-struct TokenBatch {
-  std::span<const int64_t> rows;
-  std::span<const float> weights;
-  int half;  // 0 for the first half of the sample, 1 for the second
-};
 
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
 // Safe from any thread.

@@ -45,11 +45,9 @@ void write_decoded(const std::vector<MatrixView>& matrices, FunctionRef<HuggingF
 }
 
 void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Backend& backend) {
-  const ModelConfig& config = model.config();
-  const bool nested = model.config_json().contains("text_config");
-  const HuggingFaceLayout names{nested ? hugging_face_prefixes(config) : NamePrefixes{"model."}, config.shifted_norms};
+  const HuggingFaceLayout names{model.config().source_prefixes};
   const auto type_of = [&](const TensorInfo& tensor) {
-    return tensor.role == Role::kDeltaALog && model.stored_type(tensor) == DType::kF32 ? DType::kF32 : DType::kBf16;
+    return tensor.keeps_float32 && model.stored_type(tensor) == DType::kF32 ? DType::kF32 : DType::kBf16;
   };
   std::vector<TensorLayout> layout;
   for (const TensorInfo& tensor : model.tensors()) {
@@ -58,7 +56,7 @@ void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Ba
   const ShardWriter shards = create_shards(folder, layout);
   Progress progress("dequantizing", element_count(layout));
   for (const TensorInfo& tensor : model.tensors()) {
-    if (is_matrix(tensor.role)) {
+    if (tensor.is_matrix()) {
       write_decoded(
           model.matrices(tensor), [&](int64_t expert) { return names.place(tensor, expert); }, shards, backend,
           progress);
@@ -66,9 +64,7 @@ void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Ba
       continue;
     }
     std::vector<float> values = model.values(tensor);
-    if (config.shifted_norms && is_shifted_norm(tensor.role)) {
-      for (float& gain : values) gain -= 1;
-    }
+    for (float& value : values) value -= tensor.offset_in_source();
     if (!write_dense_rows(shards, names.place(tensor, 0).name, 0, {values.data(), 1, std::ssize(values)},
                           type_of(tensor))) {
       refuse_non_finite(tensor.name, DType::kBf16);
@@ -88,18 +84,18 @@ void copy_stored_tensor(const StoredTensor& tensor, const ShardWriter& shards) {
   }
 }
 
-// Goes by the stored tensors instead of the tensor table, so that the vision tower and the MTP head come along.
+// Goes by the stored tensors instead of the declared ones, so that the vision tower and the MTP head come along.
 void dequantize_fp8(const ModelFiles& model, const OutputFolder& folder, Backend& backend) {
   std::vector<TensorLayout> layout;
   for (const Shard& shard : model.shards().shards()) {
     for (const StoredTensor& tensor : shard.tensors) {
       const bool fp8 = tensor.type == DType::kFp8, matrix = tensor.shape.size() == 2 || tensor.shape.size() == 3;
+      if (is_fp8_companion(tensor.name)) continue;
       if (tensor.type == DType::kOther || (fp8 && (!matrix || tensor.elements() == 0))) {
         fail(ErrorKind::kInput, "{}: tensor {} has type {} and shape {}, which cannot be converted; remove it",
              shard.path.string(), tensor.name, tensor.type_name, format_shape(tensor.shape));
       }
-      if (!tensor.name.ends_with("_scale_inv"))
-        layout.push_back({tensor.name, fp8 ? DType::kBf16 : tensor.type, tensor.shape});
+      layout.push_back({tensor.name, fp8 ? DType::kBf16 : tensor.type, tensor.shape});
     }
   }
   const ShardWriter shards = create_shards(folder, layout);

@@ -1,7 +1,10 @@
 #include "checkpoint/layouts.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/scalar.h"
+#include "model/tensor_locator.h"
 
 namespace bitsmith {
 
@@ -20,7 +23,7 @@ bool all_finite(DType type, Bytes stored) {
 }  // namespace
 
 std::string mlx_stored_name(const TensorInfo& tensor) {
-  return is_matrix(tensor.role) ? tensor.name + ".weight" : tensor.name;
+  return tensor.is_matrix() ? tensor.name + ".weight" : tensor.name;
 }
 
 std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
@@ -28,9 +31,9 @@ std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
   for (const TensorChoice& choice : blueprint.tensors) {
     const TensorInfo& tensor = choice.tensor;
     const auto shape = [&](int64_t cols) -> Shape {
-      if (is_expert_stack(tensor.role)) return {tensor.count, tensor.rows, cols};
-      if (tensor.role == Role::kDeltaConv) return {tensor.rows, cols, 1};
-      return is_matrix(tensor.role) ? Shape{tensor.rows, cols} : Shape{cols};
+      if (tensor.kind == TensorKind::kStack) return {tensor.count, tensor.rows, cols};
+      if (tensor.kind == TensorKind::kConvolution) return {tensor.rows, cols, 1};
+      return tensor.is_matrix() ? Shape{tensor.rows, cols} : Shape{cols};
     };
     if (!choice.spec) {
       layout.push_back({mlx_stored_name(tensor), choice.type, shape(tensor.cols)});
@@ -70,11 +73,11 @@ void refuse_non_finite(std::string_view tensor, DType type) {
 
 std::vector<TensorLayout> HuggingFaceLayout::stored(const TensorInfo& tensor, DType type) const {
   const std::string name = place(tensor, 0).name;
-  if (tensor.role == Role::kDeltaConv) return {{name, type, {tensor.rows, 1, tensor.cols}}};
-  if (!is_matrix(tensor.role)) return {{name, type, {tensor.cols}}};
-  if (is_expert_stack(tensor.role) && fuse_experts) {
-    if (tensor.role == Role::kExpertUp) return {};
-    return {{name, type, {tensor.count, tensor.rows * (tensor.role == Role::kExpertGate ? 2 : 1), tensor.cols}}};
+  if (tensor.kind == TensorKind::kConvolution) return {{name, type, {tensor.rows, 1, tensor.cols}}};
+  if (!tensor.is_matrix()) return {{name, type, {tensor.cols}}};
+  if (const SourceName source = source_of(tensor); tensor.kind == TensorKind::kStack && !source.by_expert()) {
+    if (source.part > 0) return {};
+    return {{name, type, {tensor.count, source.parts * tensor.rows, tensor.cols}}};
   }
   std::vector<TensorLayout> layout;
   for (int64_t expert = 0; expert < tensor.count; ++expert) {
@@ -83,13 +86,16 @@ std::vector<TensorLayout> HuggingFaceLayout::stored(const TensorInfo& tensor, DT
   return layout;
 }
 
+SourceName HuggingFaceLayout::source_of(const TensorInfo& tensor) const {
+  if (tensor.sources.empty()) return {tensor.is_matrix() ? tensor.role + ".weight" : tensor.role};
+  const auto numbered = std::ranges::find_if(tensor.sources, &SourceName::by_expert);
+  return by_expert && numbered != tensor.sources.end() ? *numbered : tensor.sources.front();
+}
+
 HuggingFaceLayout::Place HuggingFaceLayout::place(const TensorInfo& tensor, int64_t expert) const {
-  const std::string path = prefixed_name(tensor, prefixes);
-  if (!is_expert_stack(tensor.role)) return {is_matrix(tensor.role) ? path + ".weight" : path};
-  if (!fuse_experts) return {expert_path(path, expert) + ".weight"};
-  const int64_t matrix =
-      tensor.role == Role::kExpertDown ? expert : 2 * expert + (tensor.role == Role::kExpertUp ? 1 : 0);
-  return {fused_experts_name(path), matrix * tensor.rows};
+  const SourceName source = source_of(tensor);
+  const int64_t matrix = source.by_expert() ? 0 : expert * source.parts + source.part;
+  return {source_name(tensor, source, prefixes, expert), matrix * tensor.rows};
 }
 
 }  // namespace bitsmith

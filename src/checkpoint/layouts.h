@@ -28,10 +28,11 @@ struct HuggingFaceLayout {
   };
 
   NamePrefixes prefixes;
-  bool fuse_experts = false;
+  bool by_expert = false;  // prefer a tensor for each expert, where the family has such names
 
   // The stored tensors that this entry adds; none for the second half of a fused pair.
   std::vector<TensorLayout> stored(const TensorInfo& tensor, DType type) const;
+  SourceName source_of(const TensorInfo& tensor) const;
   Place place(const TensorInfo& tensor, int64_t expert) const;
 };
 

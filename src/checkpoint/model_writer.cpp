@@ -122,11 +122,7 @@ struct ModelWriter::State {
   }
 
   [[noreturn]] void refuse_values(const TensorInfo& tensor, int64_t expert) const {
-    const bool one_by_one = is_expert_stack(tensor.role) &&
-                            source.uses(expert_path(prefixed_name(tensor, source.prefixes()), expert) + ".weight");
-    const std::string name = HuggingFaceLayout{source.prefixes(), !one_by_one}.place(tensor, expert).name;
-    const bool scaled = source.stored_type(tensor) == DType::kFp8;
-    refuse_non_finite(scaled ? fmt::format("{0} or {0}_scale_inv", name) : name, blueprint.type);
+    refuse_non_finite(source.stored_name(tensor, expert), blueprint.type);
   }
 
   const ModelFiles& source;

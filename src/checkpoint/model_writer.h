@@ -34,8 +34,8 @@ class ModelWriter {
   // Rows first_row… of one expert (0 for a plain matrix), in the blueprint's format. `part.sums` goes to the report,
   // so it compares with the source's own weights; sums that are not finite are an error that names the tensor.
   void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, const Quantized& part);
-  // The same for an unquantized tensor; a vector is one row, and norms are gains. The values are rounded to the
-  // blueprint's type, and any that is not finite is an error.
+  // The same for an unquantized tensor; a vector is one row, and norms are as MLX stores them. The values are rounded
+  // to the blueprint's type, and any that is not finite is an error.
   void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, ConstRows values);
 
   // Puts everything on disk, so that each tensor that is whole by now survives a kill.

@@ -14,7 +14,4 @@ Json mlx_config(const Json& source, const Blueprint& blueprint, std::span<const 
 // The source's config with no trace of quantization, for weights of `type`.
 Json dense_config(const Json& source, DType type, bool keep_vision);
 
-// The period of full attention that gives the config's layers, which is all that MLX loaders go by. 0 if none does.
-int attention_interval(const ModelConfig& config);
-
 }  // namespace bitsmith

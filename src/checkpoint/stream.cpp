@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/tiles.h"
-#include "format/shard_set.h"
+#include "model/memory_model.h"
 #include "quant/error_sums.h"
 
 namespace bitsmith {
@@ -34,8 +34,9 @@ Quantized quantize_tile(const TensorChoice& choice, AffineSpec spec, DType sourc
 void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& backend, Progress* progress) {
   const TensorInfo& tensor = choice.tensor;
   const ModelFiles& source = writer.source();
-  if (!is_matrix(tensor.role)) {
-    const std::vector<float> values = source.values(tensor);
+  if (!tensor.is_matrix()) {
+    std::vector<float> values = source.values(tensor);
+    for (float& value : values) value -= tensor.offset_in_mlx();
     writer.write(tensor, 0, 0, ConstRows(values.data(), tensor.rows, tensor.cols));
     if (progress) progress->advance(tensor.parameters());
     return;
@@ -70,14 +71,12 @@ void write_all_tensors(ModelWriter& writer, Backend& backend) {
 }
 
 int64_t estimate_stream_memory(const ModelFiles& source, int threads) {
-  // Beside the program itself: parsing the tokenizer, the headers, and the buffers and mapped pages of each thread.
-  constexpr int64_t kProgram = 48'000'000, kPerToken = 800, kPerStoredTensor = 1500, kPerTileValue = 16;
-  int64_t stored = 0, largest_tile = 0;
-  for (const Shard& shard : source.shards().shards()) stored += std::ssize(shard.tensors);
+  // Each thread holds a tile as mapped, as floats, as rounded floats and as codes.
+  constexpr int64_t kPerTileValue = 16;
+  int64_t largest_tile = 0;
   for (const TensorInfo& tensor : source.tensors())
     largest_tile = std::max(largest_tile, tile_rows(tensor) * tensor.cols);
-  return kProgram + kPerToken * source.config().vocab + kPerStoredTensor * stored +
-         kPerTileValue * largest_tile * threads;
+  return MemoryModel(source).opening + kPerTileValue * largest_tile * threads;
 }
 
 }  // namespace bitsmith

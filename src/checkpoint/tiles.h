@@ -2,7 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/progress.h"
-#include "model/tensor_table.h"
+#include "blocks/tensor_info.h"
 
 namespace bitsmith {
 

@@ -5,10 +5,8 @@
 #include "format/shard_writer.h"
 #include "model/model_files.h"
 
-// Carries a Qwen3.5 vision tower along, unquantized and as mlx-vlm names it. The program never runs it.
+// Carries a vision tower along, unquantized and as mlx-vlm names it. The program never runs it.
 namespace bitsmith {
-
-bool is_vision_tensor(std::string_view stored_name);
 
 // It is an error if the source has no tower.
 std::vector<TensorLayout> vision_layout(const ModelFiles& source, DType type);

@@ -74,7 +74,7 @@ std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& back
   BITSMITH_CHECK(!prompts.empty());
   TextReader reader(model_folder);
   Model model(model_folder);
-  const WritingBudget budget = plan_writing(model.files, options.max_reply_tokens, options.max_memory);
+  const WritingBudget budget = budget_writing(model.files, options.max_reply_tokens, options.max_memory);
   model.streamed = budget.streamed;
   if (model.files.bytes() > total_memory_bytes()) {
     warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",

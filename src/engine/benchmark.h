@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "model/profile.h"
+#include "blocks/profile.h"
 #include "model/weights.h"
 
 namespace bitsmith {

@@ -10,7 +10,7 @@ void prefault_weights(const Model& model, ThreadPool& pool) {
   if (model.files.bytes() > total_memory_bytes()) return;
   const std::vector<TensorInfo>& tensors = model.files.tensors();
   pool.parallel_for(std::ssize(tensors), [&](int64_t index, int) {
-    if (!is_matrix(tensors[index].role)) return;
+    if (!tensors[index].is_matrix()) return;
     for (const MatrixView& matrix : model.files.matrices(tensors[index])) prefault_mapped(matrix);
   });
 }
@@ -25,7 +25,7 @@ Rows Runner::logits(std::span<const int64_t> rows) {
   if (rows.empty()) return logits;
   const Rows chosen = chosen_.resize(std::ssize(rows), hidden_.cols());
   for (int64_t i = 0; i < chosen.rows; ++i) std::copy_n(hidden_[rows[i]], chosen.cols, chosen[i]);
-  head(model_.ends, chosen, logits, {backend_, scratch_, {}, {activations_, Phase::kDecode}, nullptr, profile_});
+  head(model_.outer, chosen, logits, {backend_, scratch_, {}, {activations_, Phase::kDecode}, nullptr, profile_});
   return logits;
 }
 

@@ -30,7 +30,7 @@ EvaluatedModel describe_model(const std::string& name, const ModelFiles& files) 
   EvaluatedModel model{name, "", files.bytes()};
   for (const TensorInfo& tensor : files.tensors()) {
     model.parameters += tensor.parameters();
-    if (!is_matrix(tensor.role)) continue;
+    if (!tensor.is_matrix()) continue;
     const auto data = files.matrices(tensor).front().data;
     if (std::holds_alternative<Affine>(data)) model.format = "MLX affine";
     if (std::holds_alternative<Fp8Block>(data)) model.format = "FP8";
@@ -223,7 +223,7 @@ Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const
     rows.push_back(m == 0 ? teacher_rows(backend, files[m], input.passages, shared, evaluation.teacher_cached)
                           : input.passages.run(backend, files[m], shared.sweep, "Running " + name));
     heads.push_back(
-        {name, Weights(files[m], kOutsideLayers).matrix(Role::kHead), &rows.back(), true, shared.sweep.activations});
+        {name, Weights(files[m], kOutsideLayers).matrix(kHeadSlot), &rows.back(), true, shared.sweep.activations});
   }
   summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
   return evaluation;

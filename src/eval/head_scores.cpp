@@ -154,4 +154,11 @@ std::vector<std::vector<TokenScore>> score_heads(Backend& backend, std::span<con
   return scores;
 }
 
+int64_t head_scoring_bytes(int64_t models, int64_t rows, int64_t hidden) {
+  constexpr int64_t kFloat = sizeof(float), kSoftmax = sizeof(RunningSoftmax), kScore = sizeof(TokenScore);
+  // A vector that grows may have room for twice its scores.
+  const int64_t each = std::min(kTileRows, rows) * (kFloat * hidden + kSoftmax) + 2 * rows * kScore;
+  return models * each + 3 * kTileRows * kTileColumns * kFloat;
+}
+
 }  // namespace bitsmith

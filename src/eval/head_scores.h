@@ -30,4 +30,7 @@ struct TokenScore {
 std::vector<std::vector<TokenScore>> score_heads(Backend& backend, std::span<const HeadInput> models,
                                                  std::span<const Token> targets);
 
+// What score_heads holds for models whose rows are on disk.
+int64_t head_scoring_bytes(int64_t models, int64_t rows, int64_t hidden);
+
 }  // namespace bitsmith

@@ -25,9 +25,9 @@ std::string Passages::fingerprint() const {
   return hash.add(targets_.data(), targets_.size() * sizeof(Token)).finish();
 }
 
-RowStore Passages::scored_rows(LayerSweep sweep, const Weights& ends, const SweepOptions& options) const {
-  sweep.run_final_norm(ends);
-  RowStore scored(std::ssize(targets_), ends.config().hidden, options.max_memory, options.spill_folder);
+RowStore Passages::scored_rows(LayerSweep sweep, const Weights& outer, const SweepOptions& options) const {
+  sweep.run_head_input(outer);
+  RowStore scored(std::ssize(targets_), outer.config().hidden, options.max_memory, options.spill_folder);
   RowBuffer buffer;
   for (int64_t p = 0; p < size(); ++p) {
     const int64_t end = first_targets_[p + 1];
@@ -41,9 +41,9 @@ RowStore Passages::scored_rows(LayerSweep sweep, const Weights& ends, const Swee
 
 RowStore Passages::run(Backend& backend, const ModelFiles& files, const SweepOptions& options,
                        const std::string& label) const {
-  const Weights ends(files, kOutsideLayers);
-  LayerSweep sweep(backend, ends, inputs_, options);
-  ends.release();
+  const Weights outer(files, kOutsideLayers);
+  LayerSweep sweep(backend, outer, inputs_, options);
+  outer.release();
   Progress progress(label, files.config().layer_count());
   for (int index = 0; index < files.config().layer_count(); ++index) {
     const Weights layer(files, index);
@@ -51,7 +51,7 @@ RowStore Passages::run(Backend& backend, const ModelFiles& files, const SweepOpt
     layer.release();
     progress.advance();
   }
-  return scored_rows(std::move(sweep), ends, options);
+  return scored_rows(std::move(sweep), outer, options);
 }
 
 }  // namespace bitsmith

@@ -1,5 +1,6 @@
 #include "format/affine.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -32,6 +33,12 @@ AffineMatrix::AffineMatrix(int64_t row_count, int64_t col_count, AffineSpec affi
       scales(rows * cols / spec.group * dtype_bytes(type)),
       biases(scales.size()) {
   BITSMITH_CHECK(cols % spec.group == 0);
+}
+
+void AffineMatrix::set_rows(int64_t first_row, const AffineMatrix& part) {
+  for (const auto bytes : {&AffineMatrix::codes, &AffineMatrix::scales, &AffineMatrix::biases}) {
+    std::ranges::copy(part.*bytes, (this->*bytes).begin() + first_row * (std::ssize(this->*bytes) / rows));
+  }
 }
 
 MatrixView AffineMatrix::view() const {

@@ -26,6 +26,8 @@ struct AffineMatrix {
   // All zero.
   AffineMatrix(int64_t row_count, int64_t col_count, AffineSpec affine_spec, DType type);
   MatrixView view() const;
+  // `part` has the same form and width.
+  void set_rows(int64_t first_row, const AffineMatrix& part);
 };
 
 }  // namespace bitsmith

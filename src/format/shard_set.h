@@ -13,6 +13,8 @@ inline constexpr std::string_view kShardIndexName = "model.safetensors.index.jso
 
 struct Shard : Safetensors {
   fs::path path;
+
+  bool is_marked_mlx() const { return metadata.contains("format") && metadata.at("format") == "mlx"; }
 };
 
 // The weight files of a folder, mapped and checked. They are found through the index, or by name without one.

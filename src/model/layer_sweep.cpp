@@ -18,18 +18,19 @@ std::vector<int64_t> sequence_starts(std::span<const Sequence> sequences) {
 
 }  // namespace
 
-LayerSweep::LayerSweep(Backend& backend, const Weights& ends, std::span<const Sequence> sequences, SweepOptions options)
+LayerSweep::LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences,
+                       SweepOptions options)
     : backend_(&backend),
       options_(std::move(options)),
       starts_(sequence_starts(sequences)),
-      hidden_(starts_.back(), ends.config().hidden, options_.max_memory, options_.spill_folder),
+      hidden_(starts_.back(), outer.config().hidden, options_.max_memory, options_.spill_folder),
       scratch_(std::make_shared<Scratch>()) {
   cut_into_chunks();
   Sequence tokens;
   for (const Sequence& sequence : sequences) tokens.insert(tokens.end(), sequence.begin(), sequence.end());
   std::span<const Token> left = tokens;
-  update(nullptr, [&](Rows hidden, const Pass& pass) {
-    embed(ends, left.first(hidden.rows), hidden, pass);
+  update([&](Rows hidden, const Pass& pass) {
+    embed(outer, left.first(hidden.rows), hidden, pass);
     left = left.subspan(hidden.rows);
   });
 }
@@ -53,7 +54,7 @@ void LayerSweep::cut_into_chunks() {
   }
 }
 
-void LayerSweep::update(Observer* observer, FunctionRef<void(Rows, const Pass&)> step) {
+void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, const Pass&)> step) const {
   SequenceState carried;
   for (const Chunk& chunk : chunks_) {
     check_interrupt();
@@ -61,26 +62,36 @@ void LayerSweep::update(Observer* observer, FunctionRef<void(Rows, const Pass&)>
     if (part.position == 0) carried = {};
     part.state = &carried;
     const std::span<const Slice> batch = chunk.partial ? std::span<const Slice>(&part, 1) : chunk.slices;
-    const Rows hidden = hidden_.open(chunk.first_row, chunk.rows, scratch_->spilled);
-    step(hidden, Pass{*backend_, scratch_->workspace, batch, Mode{options_.activations}, observer});
-    hidden_.write(chunk.first_row, hidden);
+    step(chunk, Pass{*backend_, scratch_->workspace, batch, Mode{options_.activations}});
   }
 }
 
-void LayerSweep::run_mixer(const Weights& layer, Observer* observer) {
-  update(observer, [&](Rows hidden, const Pass& pass) { bitsmith::run_mixer(layer, hidden, pass); });
+void LayerSweep::update(FunctionRef<void(Rows, const Pass&)> step) {
+  for_each_pass([&](const Chunk& chunk, const Pass& pass) {
+    const Rows hidden = hidden_.open(chunk.first_row, chunk.rows, scratch_->spilled);
+    step(hidden, pass);
+    hidden_.write(chunk.first_row, hidden);
+  });
 }
 
-void LayerSweep::run_feed_forward(const Weights& layer, Observer* observer) {
-  update(observer, [&](Rows hidden, const Pass& pass) { bitsmith::run_feed_forward(layer, hidden, pass); });
+void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
+  for_each_pass([&](const Chunk& chunk, const Pass& pass) {
+    if (chunk.first_row >= end_row) return;
+    RowBuffer copy(hidden_.read(chunk.first_row, chunk.rows, scratch_->spilled));
+    visit(chunk.first_row, copy, pass);
+  });
 }
 
-void LayerSweep::run_layer(const Weights& layer, Observer* observer) {
-  update(observer, [&](Rows hidden, const Pass& pass) { bitsmith::run_layer(layer, hidden, pass); });
+void LayerSweep::run_branch(const Branch& branch, const Tensors& tensors) {
+  update([&](Rows hidden, const Pass& pass) { branch.forward(tensors, hidden, pass); });
 }
 
-void LayerSweep::run_final_norm(const Weights& ends) {
-  update(nullptr, [&](Rows hidden, const Pass& pass) { final_norm(ends, hidden, hidden, pass); });
+void LayerSweep::run_layer(const Weights& layer) {
+  update([&](Rows hidden, const Pass& pass) { bitsmith::run_layer(layer, hidden, pass); });
+}
+
+void LayerSweep::run_head_input(const Weights& outer) {
+  update([&](Rows hidden, const Pass& pass) { head_input(outer, hidden, hidden, pass); });
 }
 
 void LayerSweep::for_each_chunk(FunctionRef<void(int64_t, ConstRows)> visit) const {

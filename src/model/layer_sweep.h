@@ -30,20 +30,21 @@ struct SweepOptions {
 class LayerSweep {
  public:
   // Starts from the embedding in `ends`. Tokens must be below config.vocab.
-  LayerSweep(Backend& backend, const Weights& ends, std::span<const Sequence> sequences, SweepOptions options = {});
+  LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences, SweepOptions options = {});
 
   int64_t rows() const { return hidden_.rows(); }
   int64_t sequence_count() const { return std::ssize(starts_) - 1; }
   // The first row of a sequence; of sequence_count(), rows().
   int64_t first_row(int64_t sequence) const { return starts_[sequence]; }
 
-  // An observer sees each chunk once, in row order. If it returns false, it must do so for every chunk.
   // The caller releases the layer when it has done with it.
-  void run_mixer(const Weights& layer, Observer* observer = nullptr);
-  void run_feed_forward(const Weights& layer, Observer* observer = nullptr);
-  void run_layer(const Weights& layer, Observer* observer = nullptr);
+  void run_branch(const Branch& branch, const Tensors& tensors);
+  void run_layer(const Weights& layer);
   // Turns the rows into the head's input.
-  void run_final_norm(const Weights& ends);
+  void run_head_input(const Weights& outer);
+  // Calls visit(first row, a copy of the rows, a pass over them) for each chunk in order that starts before `end_row`.
+  // The sweep's own rows stay as they are.
+  void try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const;
 
   const RowStore& hidden() const { return hidden_; }
   // For restoring saved rows.
@@ -63,7 +64,8 @@ class LayerSweep {
   };
 
   void cut_into_chunks();
-  void update(Observer* observer, FunctionRef<void(Rows, const Pass&)> step);
+  void for_each_pass(FunctionRef<void(const Chunk&, const Pass&)> step) const;
+  void update(FunctionRef<void(Rows, const Pass&)> step);
 
   Backend* backend_;
   SweepOptions options_;

@@ -1,10 +1,12 @@
 #include "model/model_files.h"
 
-#include <map>
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "format/shard_set.h"
+#include "model/adapters.h"
 #include "model/tensor_locator.h"
 
 namespace bitsmith {
@@ -16,10 +18,24 @@ Json read_folder_config(const fs::path& folder) {
     fail(ErrorKind::kInput, "{} is not a folder; give the folder that holds config.json and the weights",
          folder.string());
   }
+  check_for_adapter_files(folder);
   if (!fs::exists(folder / "config.json")) {
     fail(ErrorKind::kInput, "{} has no config.json; give the folder of a finished model", folder.string());
   }
   return read_json(folder / "config.json");
+}
+
+bool same_values(const MatrixView& a, const MatrixView& b) {
+  constexpr int64_t kBand = 256;
+  RowBuffer ours, theirs;
+  for (int64_t first = 0; first < a.rows; first += kBand) {
+    const int64_t count = std::min(kBand, a.rows - first);
+    decode_rows(a, first, ours.resize(count, a.cols));
+    decode_rows(b, first, theirs.resize(count, a.cols));
+    for (const MatrixView* matrix : {&a, &b}) release_mapped(matrix->slice_rows(first, count));
+    if (!std::equal(ours[0], ours[0] + count * a.cols, theirs[0])) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -29,36 +45,54 @@ struct ModelFiles::Contents {
       : folder(path),
         json(read_folder_config(path)),
         config(parse_model_config(json, (path / "config.json").string())),
-        tensors(tensor_table(config)),
         shards(path),
-        locator(path, shards, json) {
+        locator(path, shards, json),
+        located(config.layer_count() + 1) {
+    locate_outer();
     // Loaders go by the convolution's shape, which MLX transposes. Without one, only the names can tell.
-    shifted = config.shifted_norms && locator.prefixes().body != mlx_prefixes(config).body;
-    for (const TensorInfo& tensor : tensors) {
-      index_of[{tensor.role, tensor.layer}] = views.size();
-      views.push_back(locator.locate(tensor));
-      affine = affine || std::holds_alternative<Affine>(views.back().front().data);
-      if (tensor.role == Role::kDeltaConv) {
-        shifted = shards.find(prefixed_name(tensor, locator.prefixes()))->shape.back() != 1;
+    source_gains = locator.prefixes().body != config.mlx_prefixes.body;
+    for (const Layer& layer : config.layers) {
+      for (const TensorInfo& tensor : layer.tensors) {
+        const Located& found = located[layer.index + 1].emplace_back(locator.locate(tensor));
+        if (tensor.kind == TensorKind::kConvolution) source_gains = found.stored.front()->shape.back() != 1;
       }
     }
+    tensors = config.tensors();
+    affine = std::ranges::any_of(tensors, [&](const TensorInfo& tensor) {
+      return std::holds_alternative<Affine>(find(tensor).matrices.front().data);
+    });
+    mlx = affine || shards.shards().front().is_marked_mlx();
+    if (mlx) config.embedding_scale = config.mlx_embedding_scale.value_or(config.embedding_scale);
   }
 
-  const std::vector<MatrixView>& views_of(const TensorInfo& tensor) const {
-    const auto found = index_of.find({tensor.role, tensor.layer});
-    BITSMITH_CHECK(found != index_of.end());
-    return views[found->second];
+  // Of a tied pair, either name may be stored, or both.
+  void locate_outer() {
+    const TensorInfo &embedding = config.outer.tensors[kEmbeddingSlot], &head = config.outer.tensors[kHeadSlot];
+    const bool tied = config.tied_embeddings, has_head = locator.has(head);
+    const Located first = locator.locate(tied && has_head && !locator.has(embedding) ? head : embedding);
+    const Located norm = locator.locate(config.outer.tensors[kFinalNormSlot]);
+    const bool both_stored = has_head && locator.has(embedding);
+    false_tie = tied && both_stored &&
+                !same_values(first.matrices.front(), TensorLocator(locator).locate(head).matrices.front());
+    located[0] = {first, norm, tied && !false_tie ? first : locator.locate(head)};
+    if (!false_tie) return;
+    warn("{}: config.json says tie_word_embeddings, but lm_head differs from the embedding; the stored head is used",
+         folder.string());
+    config.tied_embeddings = false;
+    json["tie_word_embeddings"] = false;
+    text_fields(json)["tie_word_embeddings"] = false;
   }
+
+  const Located& find(const TensorInfo& tensor) const { return located[tensor.layer + 1][tensor.slot]; }
 
   fs::path folder;
   Json json;
   ModelConfig config;
-  std::vector<TensorInfo> tensors;
   ShardSet shards;
   TensorLocator locator;
-  std::vector<std::vector<MatrixView>> views;
-  std::map<std::pair<Role, int>, size_t> index_of;
-  bool shifted = false, affine = false;
+  std::vector<std::vector<Located>> located;  // [layer + 1][slot]
+  std::vector<TensorInfo> tensors;
+  bool source_gains = false, affine = false, mlx = false, false_tie = false;
 };
 
 ModelFiles::ModelFiles(const fs::path& folder) : contents_(std::make_unique<Contents>(folder)) {}
@@ -67,12 +101,20 @@ ModelFiles::~ModelFiles() = default;
 const fs::path& ModelFiles::folder() const { return contents_->folder; }
 const ModelConfig& ModelFiles::config() const { return contents_->config; }
 const Json& ModelFiles::config_json() const { return contents_->json; }
+bool ModelFiles::has_false_tie() const { return contents_->false_tie; }
 const std::vector<TensorInfo>& ModelFiles::tensors() const { return contents_->tensors; }
 bool ModelFiles::is_affine() const { return contents_->affine; }
-bool ModelFiles::stores_shifted_norms() const { return contents_->shifted; }
+bool ModelFiles::is_mlx() const { return contents_->mlx; }
+bool ModelFiles::has_source_gains() const { return contents_->source_gains; }
 const NamePrefixes& ModelFiles::prefixes() const { return contents_->locator.prefixes(); }
 const ShardSet& ModelFiles::shards() const { return contents_->shards; }
 bool ModelFiles::uses(std::string_view stored_name) const { return contents_->locator.has_located(stored_name); }
+void ModelFiles::release() const { shards().release(); }
+
+bool ModelFiles::expects(std::string_view stored_name) const {
+  return config().vision_name(stored_name) || is_mtp_tensor(stored_name) || stored_name.ends_with("inv_freq") ||
+         stored_name.ends_with("lm_head.weight") || (!is_mlx() && is_fp8_companion(stored_name));
+}
 
 int64_t ModelFiles::bytes() const {
   int64_t total = 0;
@@ -82,29 +124,35 @@ int64_t ModelFiles::bytes() const {
   return total;
 }
 
-void ModelFiles::release() const { shards().release(); }
+int64_t ModelFiles::bytes(const TensorInfo& tensor) const { return tensor.count * matrices(tensor).front().bytes(); }
 
-std::vector<MatrixView> ModelFiles::matrices(const TensorInfo& tensor) const { return contents_->views_of(tensor); }
+const std::vector<MatrixView>& ModelFiles::matrices(const TensorInfo& tensor) const {
+  return contents_->find(tensor).matrices;
+}
 
 std::vector<float> ModelFiles::values(const TensorInfo& tensor) const {
   std::vector<float> result(tensor.rows * tensor.cols);
-  decode_rows(contents_->views_of(tensor).front(), 0, {result.data(), tensor.rows, tensor.cols});
-  if (contents_->shifted && is_shifted_norm(tensor.role)) {
-    for (float& value : result) value += 1;
+  decode_rows(matrices(tensor).front(), 0, {result.data(), tensor.rows, tensor.cols});
+  if (const float offset = has_source_gains() ? tensor.offset_in_source() : tensor.offset_in_mlx(); offset != 0) {
+    for (float& value : result) value += offset;
   }
   return result;
 }
 
 DType ModelFiles::stored_type(const TensorInfo& tensor) const {
-  const MatrixView& view = contents_->views_of(tensor).front();
+  const MatrixView& view = matrices(tensor).front();
   if (const auto* dense = std::get_if<Dense>(&view.data)) return dense->type;
   if (const auto* affine = std::get_if<Affine>(&view.data)) return affine->scales.type;
   return DType::kFp8;
 }
 
-const TensorInfo* ModelFiles::find(Role role, int layer) const {
-  const auto found = contents_->index_of.find({role, layer});
-  return found == contents_->index_of.end() ? nullptr : &contents_->tensors[found->second];
+std::string ModelFiles::stored_name(const TensorInfo& tensor, int64_t expert) const {
+  const std::vector<const StoredTensor*>& stored = contents_->find(tensor).stored;
+  const StoredTensor& holder = *stored[stored.size() == 1 ? 0 : expert];
+  const StoredTensor* scales = holder.type == DType::kFp8 ? find_fp8_scales(shards(), holder.name) : nullptr;
+  return scales ? holder.name + " or " + scales->name : holder.name;
 }
+
+bool is_mtp_tensor(std::string_view stored_name) { return stored_name.find("mtp.") != std::string::npos; }
 
 }  // namespace bitsmith

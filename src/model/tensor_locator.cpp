@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "families/config_fields.h"
 #include "format/affine.h"
+#include "model/adapters.h"
 
 namespace bitsmith {
 
@@ -20,35 +22,37 @@ void refuse_other_modes(const Json& settings, std::string_view folder) {
   for (const Json& entry : settings) refuse_other_modes(entry, folder);
 }
 
-// Zeros if the model is not FP8.
-std::pair<int, int> fp8_block_size(const Json& config, std::string_view folder) {
-  const Json& holder = config.contains("quantization_config") ? config : text_fields(config);
-  const auto settings = holder.find("quantization_config");
-  if (settings == holder.end() || !settings->contains("quant_method") || config.contains("quantization")) return {0, 0};
-  if ((*settings)["quant_method"] != "fp8") {
-    fail(ErrorKind::kInput, "{} is quantized with {}, which is not read; use the model's BF16, F16, F32 or FP8 release",
-         folder, dump_json((*settings)["quant_method"]));
-  }
-  const auto size = settings->find("weight_block_size");
-  const auto is_side = [](const Json& side) { return side.is_number_integer() && side >= 1 && side <= 1 << 20; };
-  if (size == settings->end() || !size->is_array() || size->size() != 2 || !is_side((*size)[0]) ||
-      !is_side((*size)[1])) {
-    return {0, 0};
-  }
-  return {(*size)[0].get<int>(), (*size)[1].get<int>()};
+// Whether a name starts with nothing but wrappers, which some releases of transformers repeat when they save.
+bool is_wrapper_path(std::string_view path) {
+  while (path.starts_with("model.") || path.starts_with("language_model.")) path.remove_prefix(path.find('.') + 1);
+  return path.empty();
 }
 
-NamePrefixes find_prefixes(const ShardSet& shards, std::string_view folder) {
-  for (const std::string body : {"model.language_model.", "language_model.model.", "model."}) {
-    if (!shards.find(body + "embed_tokens.weight") && !shards.find(body + "norm.weight")) continue;
-    const bool nested = body.starts_with("language_model.") && !shards.find("lm_head.weight");
-    return {body, nested ? "language_model." : ""};
+// What comes before the first of `endings` that is stored under wrappers alone.
+std::optional<std::string> find_prefix(const ShardSet& shards, std::initializer_list<std::string_view> endings) {
+  for (const std::string_view ending : endings) {
+    for (const Shard& shard : shards.shards()) {
+      for (const StoredTensor& tensor : shard.tensors) {
+        if (!tensor.name.ends_with(ending)) continue;
+        const std::string prefix = tensor.name.substr(0, tensor.name.size() - ending.size());
+        if (is_wrapper_path(prefix)) return prefix;
+      }
+    }
+  }
+  return {};
+}
+
+NamePrefixes find_prefixes(const fs::path& folder, const ShardSet& shards) {
+  check_for_adapter_tensors(folder, shards);
+  if (const auto body = find_prefix(shards, {"embed_tokens.weight", "norm.weight"})) {
+    const char* usual_head = body->starts_with("language_model.") ? "language_model." : "";
+    return {*body, find_prefix(shards, {"lm_head.weight"}).value_or(usual_head)};
   }
   const std::vector<StoredTensor>& first = shards.shards().front().tensors;
   fail(ErrorKind::kInput,
        "{} has no embed_tokens.weight under the prefix model., model.language_model. or language_model.model. "
        "(it starts with {}); save the model with its usual names",
-       folder, first.empty() ? "an empty file" : first.front().name);
+       folder.string(), first.empty() ? "an empty file" : first.front().name);
 }
 
 std::vector<MatrixView> split_stack(const MatrixView& all, int64_t rows) {
@@ -66,11 +70,34 @@ Shape with_last_size(Shape shape, int64_t size) {
 
 }  // namespace
 
+std::string source_name(const TensorInfo& tensor, const SourceName& source, const NamePrefixes& prefixes,
+                        int64_t expert) {
+  return prefixes.name_of(tensor, fmt::format(fmt::runtime(source.name), expert));
+}
+
 TensorLocator::TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config)
-    : folder_(folder.string()), shards_(shards) {
-  if (config.contains("quantization")) refuse_other_modes(config["quantization"], folder_);
-  std::tie(block_rows_, block_cols_) = fp8_block_size(config, folder_);
-  prefixes_ = find_prefixes(shards, folder_);
+    : folder_(folder.string()),
+      shards_(shards),
+      config_(config),
+      prefixes_(find_prefixes(folder, shards)),
+      block_sizes_(fp8_block_sizes(config)) {}
+
+void TensorLocator::refuse_quantized(const std::string& evidence) const {
+  std::string method;
+  for (const Json* holder : {&config_, &text_fields(config_)}) {
+    const Json::json_pointer place("/quantization_config/quant_method");
+    if (holder->contains(place)) method = fmt::format(" (it is quantized with {})", dump_json((*holder)[place]));
+  }
+  fail(ErrorKind::kInput, "{}: tensor {}, which is not read{}; use the model's BF16, F16, F32 or FP8 (e4m3) release",
+       folder_, evidence, method);
+}
+
+// GPTQ, AWQ, bitsandbytes and others keep more beside a weight, or in its place, without which it means nothing.
+void TensorLocator::refuse_if_packed(const std::string& name) const {
+  const std::string path = name.substr(0, name.rfind('.'));
+  for (const char* part : {".qweight", ".weight_packed", ".weight.absmax", ".weight_scale_2", ".pre_quant_scale"}) {
+    if (shards_.find(path + part)) refuse_quantized(path + part + " is part of a packed form");
+  }
 }
 
 const StoredTensor& TensorLocator::take(const std::string& name, const std::string& needed_by) {
@@ -97,8 +124,7 @@ void TensorLocator::check_shape(const StoredTensor& tensor, const Shape& shape) 
 Dense TensorLocator::take_floats(const std::string& name, const Shape& shape, const std::string& needed_by) {
   const StoredTensor& tensor = take(name, needed_by);
   if (tensor.type != DType::kBf16 && tensor.type != DType::kF16 && tensor.type != DType::kF32) {
-    fail(ErrorKind::kInput, "{}: tensor {} has type {}, which is not read; use a BF16, F16, F32 or FP8 (e4m3) release",
-         folder_, name, tensor.type_name);
+    refuse_quantized(fmt::format("{} has type {}", name, tensor.type_name));
   }
   check_shape(tensor, shape);
   return {tensor.type, tensor.data};
@@ -106,28 +132,29 @@ Dense TensorLocator::take_floats(const std::string& name, const Shape& shape, co
 
 std::vector<MatrixView> TensorLocator::take_fp8(const StoredTensor& codes, const Shape& shape) {
   check_shape(codes, shape);
-  if (block_rows_ == 0) {
-    fail(ErrorKind::kInput,
-         "{}: tensor {} is FP8, but config.json has no valid quantization_config.weight_block_size; "
-         "only FP8 with block scales is read",
+  const StoredTensor* scales = find_fp8_scales(shards_, codes.name);
+  if (!scales) {
+    fail(ErrorKind::kInput, "{0}: tensor {1} is FP8 and lacks its {1}_scale_inv or {1}_scale; fetch the model again",
          folder_, codes.name);
   }
-  const int64_t rows = shape[shape.size() - 2], cols = shape.back(), count = stacked_rows(shape) / rows;
-  Shape blocks = with_last_size(shape, ceil_div(cols, block_cols_));
-  blocks[shape.size() - 2] = ceil_div(rows, block_rows_);
-  const Dense scales = take_floats(codes.name + "_scale_inv", blocks, codes.name);
-  const int64_t scale_bytes = std::ssize(scales.values) / count;
-  std::vector<MatrixView> views;
-  for (int64_t i = 0; i < count; ++i) {
-    views.push_back({rows, cols,
-                     Fp8Block{block_rows_, block_cols_, 0, codes.data.subspan(i * rows * cols, rows * cols),
-                              Dense{scales.type, scales.values.subspan(i * scale_bytes, scale_bytes)}}});
+  take_floats(scales->name, scales->shape);
+  const StoredTensor* zeros = shards_.find(codes.name + "_zero_point");
+  if (zeros && std::ranges::any_of(zeros->data, [](uint8_t byte) { return byte != 0; })) {
+    refuse_quantized(zeros->name + " makes the FP8 codes asymmetric");
+  }
+  std::vector<MatrixView> views = fp8_matrices(codes, *scales, block_sizes_);
+  if (views.empty()) {
+    fail(ErrorKind::kInput,
+         "{}: tensor {} has shape {}, which gives {} no scale for each row, matrix or block of config.json's "
+         "weight_block_size; use the model's own config.json",
+         folder_, scales->name, format_shape(scales->shape), format_shape(shape));
   }
   return views;
 }
 
 // With the width known, the shapes settle the bits and the group size.
 MatrixView TensorLocator::take_affine(const StoredTensor& codes, const Shape& shape) {
+  if (config_.contains("quantization")) refuse_other_modes(config_["quantization"], folder_);
   const std::string path = codes.name.substr(0, codes.name.rfind('.'));
   const StoredTensor& stored_scales = take(path + ".scales", codes.name);
   const int64_t cols = shape.back();
@@ -153,6 +180,7 @@ MatrixView TensorLocator::take_affine(const StoredTensor& codes, const Shape& sh
 }
 
 std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, const Shape& shape) {
+  refuse_if_packed(name);
   const StoredTensor& stored = take(name);
   if (stored.type == DType::kFp8) return take_fp8(stored, shape);
   return split_stack(stored.type == DType::kU32
@@ -161,32 +189,38 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
                      shape[shape.size() - 2]);
 }
 
-std::vector<MatrixView> TensorLocator::take_experts(const TensorInfo& tensor, const std::string& path) {
-  if (shards_.find(path + ".weight")) return take_matrices(path + ".weight", {tensor.count, tensor.rows, tensor.cols});
-  std::vector<MatrixView> views;
-  if (const std::string fused = fused_experts_name(path); shards_.find(fused)) {
-    const int64_t parts = tensor.role == Role::kExpertDown ? 1 : 2;
-    views = take_matrices(fused, {tensor.count, parts * tensor.rows, tensor.cols});
-    for (MatrixView& view : views)
-      view = view.slice_rows(tensor.role == Role::kExpertUp ? tensor.rows : 0, tensor.rows);
-    return views;
+// MLX's own name if that is stored, else the first of the source's that is. If none is, it is the one that errors name.
+SourceName TensorLocator::choose_name(const TensorInfo& matrix) const {
+  if (matrix.sources.empty() || has(matrix)) return {matrix.role + ".weight"};
+  for (const SourceName& source : matrix.sources) {
+    if (shards_.find(source_name(matrix, source, prefixes_, 0))) return source;
   }
-  for (int64_t expert = 0; expert < tensor.count; ++expert) {
-    views.push_back(take_matrices(expert_path(path, expert) + ".weight", {tensor.rows, tensor.cols}).front());
-  }
-  return views;
+  const auto by_expert = std::ranges::find_if(matrix.sources, &SourceName::by_expert);
+  return by_expert != matrix.sources.end() ? *by_expert : matrix.sources.front();
 }
 
-std::vector<MatrixView> TensorLocator::locate(const TensorInfo& tensor) {
-  const std::string name = prefixed_name(tensor, prefixes_);
-  if (is_expert_stack(tensor.role)) return take_experts(tensor, name);
-  if (is_matrix(tensor.role)) return take_matrices(name + ".weight", {tensor.rows, tensor.cols});
-  Shape shape = {tensor.cols};
-  if (tensor.role == Role::kDeltaConv) {
-    shape = {tensor.rows, tensor.cols, 1};
-    if (take(name).shape != shape) std::swap(shape[1], shape[2]);
+Located TensorLocator::locate(const TensorInfo& tensor) {
+  if (!tensor.is_matrix()) {
+    const StoredTensor& stored = take(prefixes_.name_of(tensor));
+    Shape shape = {tensor.cols};
+    if (tensor.kind == TensorKind::kConvolution) {
+      shape = {tensor.rows, tensor.cols, 1};
+      if (stored.shape != shape) std::swap(shape[1], shape[2]);
+    }
+    return {{{tensor.rows, tensor.cols, take_floats(stored.name, shape)}}, {&stored}};
   }
-  return {{tensor.rows, tensor.cols, take_floats(name, shape)}};
+  const SourceName source = choose_name(tensor);
+  Shape shape = {source.parts * tensor.rows, tensor.cols};
+  if (tensor.kind == TensorKind::kStack && !source.by_expert()) shape.insert(shape.begin(), tensor.count);
+  Located found;
+  while (std::ssize(found.matrices) < tensor.count) {
+    const std::string name = source_name(tensor, source, prefixes_, std::ssize(found.matrices));
+    for (const MatrixView& whole : take_matrices(name, shape)) {
+      found.matrices.push_back(whole.slice_rows(source.part * tensor.rows, tensor.rows));
+    }
+    found.stored.push_back(shards_.find(name));
+  }
+  return found;
 }
 
 }  // namespace bitsmith

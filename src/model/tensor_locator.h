@@ -4,21 +4,27 @@
 #include <unordered_set>
 #include <vector>
 
-#include "format/matrix.h"
-#include "format/shard_set.h"
-#include "model/tensor_table.h"
+#include "families/model_config.h"
+#include "model/fp8_scales.h"
 
 namespace bitsmith {
 
-// Finds the tensor table's entries among a folder's tensors, whatever their layout, and checks types and shapes.
+struct Located {
+  std::vector<MatrixView> matrices;         // tensor.count of them; a vector comes as one dense matrix
+  std::vector<const StoredTensor*> stored;  // one, or one for each expert
+};
+
+// Finds declared tensors among a folder's, whatever their layout, and checks types and shapes. What is stored decides
+// how it is read; the config's quantization settings only give block sizes and explain errors.
 class TensorLocator {
  public:
-  // Refuses a kind of quantization that it cannot read, and unknown name prefixes.
+  // Refuses unknown name prefixes. `shards` and `config` must outlive it.
   TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config);
 
   const NamePrefixes& prefixes() const { return prefixes_; }
-  // tensor.count views. A vector comes as one dense matrix.
-  std::vector<MatrixView> locate(const TensorInfo& tensor);
+  // Whether the matrix is stored under its MLX name.
+  bool has(const TensorInfo& matrix) const { return shards_.find(prefixes_.name_of(matrix) + ".weight") != nullptr; }
+  Located locate(const TensorInfo& tensor);
   // By stored name. `shape` is [rows, cols], or [count, rows, cols] for a stack.
   std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
   bool has_located(std::string_view name) const { return located_.contains(name); }
@@ -27,15 +33,22 @@ class TensorLocator {
   const StoredTensor& take(const std::string& name, const std::string& needed_by = {});
   Dense take_floats(const std::string& name, const Shape& shape, const std::string& needed_by = {});
   void check_shape(const StoredTensor& tensor, const Shape& shape) const;
+  [[noreturn]] void refuse_quantized(const std::string& evidence) const;
+  void refuse_if_packed(const std::string& name) const;
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);
-  std::vector<MatrixView> take_experts(const TensorInfo& tensor, const std::string& path);
+  SourceName choose_name(const TensorInfo& matrix) const;
 
   std::string folder_;
   const ShardSet& shards_;
+  const Json& config_;
   NamePrefixes prefixes_;
-  int block_rows_ = 0, block_cols_ = 0;
+  std::vector<BlockSize> block_sizes_;
   std::unordered_set<std::string_view> located_;
 };
+
+// The stored name of one expert's matrix, or of the tensor that holds it.
+std::string source_name(const TensorInfo& tensor, const SourceName& source, const NamePrefixes& prefixes,
+                        int64_t expert);
 
 }  // namespace bitsmith

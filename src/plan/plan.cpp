@@ -33,14 +33,8 @@ std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSetti
   return trials;
 }
 
-// What one decoded token reads of the tensor, as Model::decode_bytes counts.
 int64_t decode_bytes_of(const TensorChoice& choice, const ModelConfig& config) {
-  const TensorInfo& tensor = choice.tensor;
-  if (!is_matrix(tensor.role)) return 0;
-  if (tensor.role == Role::kEmbedding)
-    return choice.bytes() / tensor.rows + (config.tied_embeddings ? choice.bytes() : 0);
-  return tensor.tensor_class == TensorClass::kRoutedExperts ? choice.bytes() / tensor.count * config.top_k
-                                                            : choice.bytes();
+  return config.decode_bytes(choice.tensor, choice.bytes());
 }
 
 // The ways to store each tensor, by rising size.

@@ -27,11 +27,14 @@ struct RoleRow {
   std::vector<const PlannedTensor*> tensors;
 };
 
-std::map<Role, RoleRow> rows_by_role(const Plan& plan) {
-  std::map<Role, RoleRow> rows;
+// In the order in which the model uses them.
+std::vector<RoleRow> rows_by_role(const Plan& plan) {
+  std::vector<RoleRow> rows;
+  std::map<std::string_view, size_t> places;
   for (const PlannedTensor& planned : plan.tensors) {
     const TensorInfo& tensor = planned.choice.tensor;
-    RoleRow& row = rows[tensor.role];
+    const auto [place, added] = places.try_emplace(tensor.role, rows.size());
+    RoleRow& row = added ? rows.emplace_back() : rows[place->second];
     row.label = class_name(tensor.tensor_class);
     if (tensor.layer != kOutsideLayers) row.label += " " + tensor.name.substr(tensor.name.rfind('.') + 1);
     row.tensors.push_back(&planned);
@@ -109,7 +112,7 @@ Json plan_json(const Plan& plan) {
 std::string plan_text(const Plan& plan) {
   Table table{{"tensors", "weights", fmt::format("KL at {} bits", plan.probe_bits), "per 10^9 weights", "worst layer",
                "bits", "with scales", "predicted KL"}};
-  for (const auto& [role, row] : rows_by_role(plan)) table.push_back(sensitivity_cells(row));
+  for (const RoleRow& row : rows_by_role(plan)) table.push_back(sensitivity_cells(row));
   return fmt::format(
       "Sensitivity under {}, from {} probes of {} scored tokens\n{}\n"
       "Size: {} ({} bytes), {:.3f} bits per weight, {:.2f}% of the budget\n"
@@ -139,7 +142,7 @@ std::string plan_chart(const Plan& plan) {
   for (int layer = 0; layer < layers; ++layer)
     svg.text(kLeft + kCell * (layer + 0.5), kTop - 6, std::to_string(layer), Svg::Anchor::kMiddle, 10);
   double y = kTop;
-  for (const auto& [role, row] : rows) {
+  for (const RoleRow& row : rows) {
     svg.text(kLeft - 8, y + 15, row.label, Svg::Anchor::kEnd);
     for (const PlannedTensor* planned : row.tensors) {
       const TensorInfo& tensor = planned->choice.tensor;

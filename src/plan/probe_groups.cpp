@@ -1,7 +1,6 @@
 #include "plan/probe_groups.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <utility>
 
@@ -18,22 +17,22 @@ int band_of(int place, int count, int bands) {
 
 }  // namespace
 
-std::vector<int> assign_probes(std::span<const TensorInfo> tensors, int max_probes) {
-  std::array<int, kRoleCount> counts{};
-  for (const TensorInfo& tensor : tensors) ++counts[static_cast<size_t>(tensor.role)];
+std::vector<int> assign_probes(std::span<const TensorChoice> trials, int max_probes) {
+  std::map<std::string_view, int> counts, seen;
+  int most = 0;
+  for (const TensorChoice& trial : trials) most = std::max(most, ++counts[trial.tensor.role]);
   const auto probes_with = [&](int bands) {
     int probes = 0;
-    for (const int count : counts) probes += std::min(count, bands);
+    for (const auto& [role, count] : counts) probes += std::min(count, bands);
     return probes;
   };
   int bands = 1;
-  while (bands < std::ranges::max(counts) && probes_with(bands + 1) <= max_probes) ++bands;
+  while (bands < most && probes_with(bands + 1) <= max_probes) ++bands;
 
-  std::array<int, kRoleCount> seen{};
-  std::map<std::pair<size_t, int>, int> numbers;
+  std::map<std::pair<std::string_view, int>, int> numbers;
   std::vector<int> probes;
-  for (const TensorInfo& tensor : tensors) {
-    const auto role = static_cast<size_t>(tensor.role);
+  for (const TensorChoice& trial : trials) {
+    const std::string_view role = trial.tensor.role;
     const std::pair key{role, band_of(seen[role]++, counts[role], bands)};
     probes.push_back(numbers.try_emplace(key, static_cast<int>(numbers.size())).first->second);
   }

@@ -3,13 +3,13 @@
 #include <span>
 #include <vector>
 
-#include "model/tensor_table.h"
+#include "recipe/blueprint.h"
 
 namespace bitsmith {
 
 // The probe that measures each tensor, numbered from 0. Each tensor has its own if `max_probes` allows; otherwise
 // tensors of one role share one for each band of layers. The first and the last layer behave unlike the rest, so they
 // are the first to get a band of their own. Every role gets at least one probe, whatever the limit.
-std::vector<int> assign_probes(std::span<const TensorInfo> tensors, int max_probes);
+std::vector<int> assign_probes(std::span<const TensorChoice> trials, int max_probes);
 
 }  // namespace bitsmith

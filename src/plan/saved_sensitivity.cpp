@@ -6,15 +6,13 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "plan/probe_budget.h"
 #include "plan/sensitivity.h"
 #include "store/result_cache.h"
 
 namespace bitsmith {
 
 namespace {
-
-// Many short texts say more about a model than a few long ones.
-constexpr int64_t kProbeWindow = 256;
 
 struct SplitText {
   std::vector<Sequence> scored, fitted;

@@ -21,12 +21,6 @@ Quantized quantize_finite(ConstRows weights, AffineSpec spec, const TensorChoice
   return result;
 }
 
-void place_rows(const AffineMatrix& part, int64_t first_row, AffineMatrix& whole) {
-  for (const auto bytes : {&AffineMatrix::codes, &AffineMatrix::scales, &AffineMatrix::biases}) {
-    std::ranges::copy(part.*bytes, (whole.*bytes).begin() + first_row * (std::ssize(whole.*bytes) / whole.rows));
-  }
-}
-
 }  // namespace
 
 std::vector<AffineMatrix> quantize_for_trial(std::span<const MatrixView> matrices, const TensorChoice& choice,
@@ -41,7 +35,7 @@ std::vector<AffineMatrix> quantize_for_trial(std::span<const MatrixView> matrice
     const int64_t first = task % tiles * tile_rows;
     const Rows weights = buffers[worker].resize(std::min(tile_rows, tensor.rows - first), tensor.cols);
     backend.decode(matrices[task / tiles], first, weights);
-    place_rows(quantize_finite(weights, spec, choice).matrix, first, result[task / tiles]);
+    result[task / tiles].set_rows(first, quantize_finite(weights, spec, choice).matrix);
   });
   return result;
 }

@@ -5,8 +5,14 @@
 
 namespace bitsmith {
 
-void OutputDrift::add(int half, ConstRows x, ConstRows misses, Backend& backend) {
-  backend.gemm(x, misses, halves_[half], {.transpose_a = true, .accumulate = true});
+void OutputDrift::add(ConstRows x, ConstRows errors, int64_t first_half, Backend& backend) {
+  const auto add_rows = [&](RowBuffer& sum, int64_t first, int64_t count) {
+    if (count == 0) return;
+    backend.gemm(x.slice_rows(first, count), errors.slice_rows(first, count), sum,
+                 {.transpose_a = true, .accumulate = true});
+  };
+  add_rows(halves_[0], 0, first_half);
+  add_rows(halves_[1], first_half, x.rows - first_half);
 }
 
 double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& backend) const {

@@ -6,22 +6,22 @@
 
 namespace bitsmith {
 
-// Earlier quantization has moved a matrix's inputs, so its outputs miss the teacher's even before it is rounded.
-// This finds the change of weights that takes back the part of that miss which the inputs predict.
+// Earlier quantization has moved a matrix's inputs, so its outputs differ from the teacher's even before it is rounded.
+// This finds the change of weights that takes back the part of that error which the inputs predict.
 class OutputDrift {
  public:
   OutputDrift(int64_t inputs, int64_t outputs) : halves_{RowBuffer(inputs, outputs), RowBuffer(inputs, outputs)} {}
 
-  // `misses` are the wanted outputs less the present ones. Both are weighted as for the Hessian.
-  // `half` is 0 or 1; the two should hold unrelated text.
-  void add(int half, ConstRows x, ConstRows misses, Backend& backend);
+  // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian.
+  // The first `first_half` rows count toward one half of the text, and the rest toward the other.
+  void add(ConstRows x, ConstRows errors, int64_t first_half, Backend& backend);
 
   // Adds the least-squares change to `weights`, shrunk by how far the two halves disagree on it.
   // Returns the share that was applied.
   double correct(Rows weights, const HessianFactor& factor, Backend& backend) const;
 
  private:
-  std::array<RowBuffer, 2> halves_;  // Σ x missᵀ
+  std::array<RowBuffer, 2> halves_;  // Σ x errorᵀ
 };
 
 }  // namespace bitsmith

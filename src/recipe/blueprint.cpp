@@ -11,17 +11,17 @@ namespace bitsmith {
 namespace {
 
 // What the rules so far say about one tensor.
-struct Wish {
+struct Requested {
   int bits = kUnquantizedBits, group = 64;
   std::optional<Method> method;
 };
 
-std::vector<Wish> apply_rules(const Recipe& recipe, const std::vector<TensorInfo>& tensors) {
+std::vector<Requested> apply_rules(const Recipe& recipe, const std::vector<TensorInfo>& tensors) {
   // A planned recipe has a rule for each module, so full paths are looked up instead of matched.
   std::unordered_map<std::string_view, size_t> by_path;
   for (size_t i = 0; i < tensors.size(); ++i) by_path[tensors[i].name] = i;
 
-  std::vector<Wish> wishes(tensors.size());
+  std::vector<Requested> requests(tensors.size());
   for (const Rule& rule : recipe.rules) {
     const auto exact = by_path.find(rule.match);
     const size_t first = exact == by_path.end() ? 0 : exact->second;
@@ -29,7 +29,7 @@ std::vector<Wish> apply_rules(const Recipe& recipe, const std::vector<TensorInfo
     bool matched = false;
     for (size_t i = first; i < end; ++i) {
       if (!rule_matches(rule.match, tensors[i])) continue;
-      wishes[i] = {rule.bits, rule.group.value_or(wishes[i].group), rule.method ? rule.method : wishes[i].method};
+      requests[i] = {rule.bits, rule.group.value_or(requests[i].group), rule.method ? rule.method : requests[i].method};
       matched = true;
     }
     if (rule.must_match && !matched) {
@@ -39,15 +39,17 @@ std::vector<Wish> apply_rules(const Recipe& recipe, const std::vector<TensorInfo
            rule.match);
     }
   }
-  return wishes;
+  return requests;
 }
 
 // Layers repeat their shapes, so the modules that met one fate share a line.
-std::vector<std::string> describe_fallbacks(const std::vector<TensorChoice>& choices, const std::vector<Wish>& wishes) {
-  std::map<std::pair<Role, int>, std::vector<const TensorChoice*>> groups;
+std::vector<std::string> describe_fallbacks(const std::vector<TensorChoice>& choices,
+                                            const std::vector<Requested>& requests) {
+  std::map<std::pair<std::string_view, int>, std::vector<const TensorChoice*>> groups;
   for (size_t i = 0; i < choices.size(); ++i) {
-    if (wishes[i].bits == kUnquantizedBits || (choices[i].spec && choices[i].spec->group == wishes[i].group)) continue;
-    groups[{choices[i].tensor.role, wishes[i].group}].push_back(&choices[i]);
+    if (requests[i].bits == kUnquantizedBits || (choices[i].spec && choices[i].spec->group == requests[i].group))
+      continue;
+    groups[{choices[i].tensor.role, requests[i].group}].push_back(&choices[i]);
   }
   std::vector<std::string> lines;
   for (const auto& [key, members] : groups) {
@@ -84,9 +86,10 @@ bool Blueprint::uses(Method method) const {
   return std::ranges::any_of(tensors, [&](const TensorChoice& entry) { return entry.spec && entry.method == method; });
 }
 
-const TensorChoice& Blueprint::choice(Role role, int layer) const {
-  const auto found = std::ranges::find_if(
-      tensors, [&](const TensorChoice& entry) { return entry.tensor.role == role && entry.tensor.layer == layer; });
+const TensorChoice& Blueprint::choice(const TensorInfo& tensor) const {
+  const auto found = std::ranges::find_if(tensors, [&](const TensorChoice& entry) {
+    return entry.tensor.slot == tensor.slot && entry.tensor.layer == tensor.layer;
+  });
   BITSMITH_CHECK(found != tensors.end());
   return *found;
 }
@@ -99,15 +102,15 @@ std::optional<AffineSpec> fit_group(AffineSpec spec, int64_t cols) {
 }
 
 Blueprint make_blueprint(const Recipe& recipe, const std::vector<TensorInfo>& tensors, DType type) {
-  const std::vector<Wish> wishes = apply_rules(recipe, tensors);
+  const std::vector<Requested> requests = apply_rules(recipe, tensors);
   Blueprint blueprint{type};
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const Wish& wish = wishes[i];
+    const Requested& request = requests[i];
     const auto spec =
-        wish.bits == kUnquantizedBits ? std::nullopt : fit_group({wish.bits, wish.group}, tensors[i].cols);
-    blueprint.tensors.push_back({tensors[i], spec, wish.method.value_or(recipe.method), type});
+        request.bits == kUnquantizedBits ? std::nullopt : fit_group({request.bits, request.group}, tensors[i].cols);
+    blueprint.tensors.push_back({tensors[i], spec, request.method.value_or(recipe.method), type});
   }
-  blueprint.fallbacks = describe_fallbacks(blueprint.tensors, wishes);
+  blueprint.fallbacks = describe_fallbacks(blueprint.tensors, requests);
   return blueprint;
 }
 
@@ -115,9 +118,7 @@ Blueprint make_blueprint(const Recipe& recipe, const ModelFiles& source, std::op
   const bool half = source.stored_type(source.tensors().front()) == DType::kF16;
   Blueprint blueprint = make_blueprint(recipe, source.tensors(), type.value_or(half ? DType::kF16 : DType::kBf16));
   for (TensorChoice& entry : blueprint.tensors) {
-    // It is an exponent's exponent, and MLX leaves it as it finds it too.
-    if (entry.tensor.role == Role::kDeltaALog && source.stored_type(entry.tensor) == DType::kF32)
-      entry.type = DType::kF32;
+    if (entry.tensor.keeps_float32 && source.stored_type(entry.tensor) == DType::kF32) entry.type = DType::kF32;
   }
   return blueprint;
 }

@@ -29,7 +29,7 @@ struct Blueprint {
   int64_t parameters() const;
   bool uses(Method method) const;
   // The tensor must exist.
-  const TensorChoice& choice(Role role, int layer) const;
+  const TensorChoice& choice(const TensorInfo& tensor) const;
 };
 
 // The largest group no larger than spec.group that divides `cols`; none if even 32 does not.

@@ -1,5 +1,7 @@
 #include "recipe/recipe.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -15,30 +17,21 @@ constexpr int kRecipeVersion = 1;
 constexpr size_t kMaxPatternLength = 200;
 constexpr int64_t kMaxRecipeBytes = 16'000'000;
 
-bool glob_matches(std::string_view pattern, std::string_view text) {
-  size_t at = 0, star = std::string_view::npos, resume = 0;
-  for (size_t i = 0; i < text.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      star = at++;
-      resume = i;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == text[i])) {
-      ++at;
-      ++i;
-    } else if (star != std::string_view::npos) {
-      at = star + 1;
-      i = ++resume;
-    } else {
-      return false;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+// Only * and ? are special in a rule, so brackets are escaped.
+bool glob_matches(std::string_view pattern, const std::string& text) {
+  std::string escaped;
+  for (const char c : pattern) escaped += c == '[' || c == '\\' ? std::string{'\\', c} : std::string{c};
+  return pattern.find('\0') == std::string_view::npos && fnmatch(escaped.c_str(), text.c_str(), 0) == 0;
 }
+
+// Beside the classes, these name small matrices by what they do, whatever a family calls them.
+constexpr std::string_view kRouters = "routers", kGates = "gates", kProtected = "mlx_lm_protected";
 
 bool is_class_name(std::string_view name) {
   for (int i = 0; i < kTensorClassCount; ++i) {
     if (class_name(static_cast<TensorClass>(i)) == name) return true;
   }
-  return false;
+  return name == kRouters || name == kGates || name == kProtected;
 }
 
 std::string trimmed_lower_case(std::string_view text) {
@@ -126,16 +119,19 @@ void Recipe::force_method(Method forced) {
 }
 
 bool rule_matches(std::string_view match, const TensorInfo& tensor) {
-  if (!is_matrix(tensor.role)) return false;
+  if (!tensor.is_matrix()) return false;
+  const bool small_gate = tensor.tensor_class == TensorClass::kUnquantized;
+  if (match == kRouters) return tensor.routes;
+  if (match == kGates) return small_gate && !tensor.routes;
+  if (match == kProtected) return tensor.mlx_lm_protects;
   if (is_class_name(match)) return match == class_name(tensor.tensor_class);
   if (match.starts_with("model.language_model.")) match.remove_prefix(std::string_view("model.language_model.").size());
-  const bool small_gate = tensor.tensor_class == TensorClass::kUnquantized;
   if (small_gate && match.ends_with('*')) return false;
   // The dots around both make the pattern cover whole parts of the path.
   const std::string pattern = fmt::format("*.{}.{}", match, small_gate ? "" : "*");
   std::string path = fmt::format(".{}.", tensor.name);
   if (glob_matches(pattern, path)) return true;
-  if (!is_expert_stack(tensor.role)) return false;
+  if (tensor.kind != TensorKind::kStack) return false;
   constexpr std::string_view kStack = "switch_mlp";
   return glob_matches(pattern, path.replace(path.rfind(kStack), kStack.size(), "experts"));
 }
@@ -153,13 +149,12 @@ Recipe load_recipe(const std::string& name_or_path) {
   return recipe;
 }
 
-Recipe uniform_recipe(int bits, int group) {
+Recipe uniform_recipe(int bits, int group, bool as_mlx_lm) {
   checked_rule({"*", bits}, ErrorKind::kUsage, "--bits");
   checked_rule({"*", bits, group}, ErrorKind::kUsage, "--group-size");
   Recipe recipe{fmt::format("uniform-{}bit", bits)};
-  for (const char* match : {"*", "in_proj_a", "in_proj_b"}) recipe.rules.push_back({match, bits, group});
-  if (bits == kUnquantizedBits) return recipe;
-  for (const char* match : {"mlp.gate", "shared_expert_gate"}) recipe.rules.push_back({match, 8, 64});
+  recipe.rules = {{"*", bits, group}, {std::string(kGates), bits, group}};
+  if (bits != kUnquantizedBits) recipe.rules.push_back({std::string(as_mlx_lm ? kProtected : kRouters), 8, 64});
   return recipe;
 }
 

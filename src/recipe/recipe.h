@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "model/tensor_table.h"
+#include "blocks/tensor_info.h"
 #include "quant/quantizer.h"
 
 // What the user asks for: rules that give modules their bits. blueprint.h applies them to one model.
@@ -40,8 +40,9 @@ bool rule_matches(std::string_view match, const TensorInfo& tensor);
 
 // mixed-4bit, mixed-4bit-clip, or the path of a recipe file.
 Recipe load_recipe(const std::string& name_or_path);
-// --bits: what mlx-lm does, one width for every matrix and 8 bits for the routers.
-Recipe uniform_recipe(int bits, int group);
+// --bits: one width for every matrix, and 8 bits for the routers. With `as_mlx_lm`, 8 bits for all that mlx-lm's
+// convert protects in the model's family.
+Recipe uniform_recipe(int bits, int group, bool as_mlx_lm = false);
 // --set: "PATTERN=BITS" or "PATTERN=BITS/GROUP".
 Rule parse_override(std::string_view text);
 

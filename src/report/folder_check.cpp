@@ -7,8 +7,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "checkpoint/output_config.h"
-#include "checkpoint/vision.h"
 #include "format/shard_set.h"
 
 namespace bitsmith {
@@ -23,19 +21,10 @@ std::string first_and_count(const Names& names) {
 
 bool has_value(const Json& object, const char* key) { return object.contains(key) && !object[key].is_null(); }
 
-bool is_marked_mlx(const Shard& shard) {
-  const auto format = shard.metadata.find("format");
-  return format != shard.metadata.end() && format->second == "mlx";
-}
-
 class FolderCheck {
  public:
   FolderCheck(const ModelFiles& model, Report& report)
-      : model_(model),
-        config_(model.config()),
-        json_(model.config_json()),
-        fields_(text_fields(json_)),
-        report_(report) {
+      : model_(model), config_(model.config()), json_(model.config_json()), report_(report) {
     for (const Shard& shard : model.shards().shards()) add_stored_names(shard);
   }
 
@@ -45,10 +34,13 @@ class FolderCheck {
     check_tensor_names();
     check_scale_types();
     check_quantization();
-    config_.shifted_norms ? check_nested_config() : check_flat_config();
-    if (!config_.shifted_norms) return;
-    check_norms();
-    check_vision();
+    const LoaderFindings findings = check_config_for_mlx(json_);
+    report_.problems.insert(report_.problems.end(), findings.problems.begin(), findings.problems.end());
+    report_.notes.insert(report_.notes.end(), findings.notes.begin(), findings.notes.end());
+    require(!model_.has_false_tie(),
+            "config.json says tie_word_embeddings, so loaders drop or refuse the head that is stored; set it to false");
+    if (config_.norm.gain == Gain::kMinusOneInSource) check_norms();
+    if (config_.vision) check_vision();
   }
 
  private:
@@ -62,12 +54,11 @@ class FolderCheck {
 
   void add_stored_names(const Safetensors& file) {
     for (const StoredTensor& tensor : file.tensors) {
-      if (tensor.name.find("mtp.") != std::string::npos) {
+      if (is_mtp_tensor(tensor.name)) {
         mtp_.push_back(tensor.name);
-      } else if (is_vision_tensor(tensor.name)) {
+      } else if (config_.vision_name(tensor.name)) {
         vision_.push_back(tensor.name);
-      } else if (!model_.uses(tensor.name) && !tensor.name.ends_with("rotary_emb.inv_freq") &&
-                 !tensor.name.ends_with("lm_head.weight")) {
+      } else if (!model_.uses(tensor.name) && !model_.expects(tensor.name)) {
         surplus_.push_back(tensor.name);
       }
     }
@@ -78,7 +69,7 @@ class FolderCheck {
     for (const Shard& shard : model_.shards().shards()) {
       const std::string name = shard.path.filename().string();
       if (!name.starts_with("model")) misnamed.push_back(name);
-      if (!is_marked_mlx(shard)) unmarked.push_back(name);
+      if (!shard.is_marked_mlx()) unmarked.push_back(name);
     }
     require_none(misnamed, "is not named model*.safetensors, so mlx-lm does not read it; rename it");
     require_none(unmarked, "lacks the metadata format=mlx, so vision loaders convert its tensors a second time");
@@ -114,8 +105,8 @@ class FolderCheck {
     require_none(surplus_, "is a tensor that the model does not have, which loaders refuse; remove it");
     Names unstacked;
     for (const TensorInfo& tensor : model_.tensors()) {
-      const std::string path = prefixed_name(tensor, model_.prefixes());
-      if (is_expert_stack(tensor.role) && !model_.uses(path + ".weight")) unstacked.push_back(path);
+      const std::string path = model_.prefixes().name_of(tensor);
+      if (tensor.kind == TensorKind::kStack && !model_.uses(path + ".weight")) unstacked.push_back(path);
     }
     if (model_.is_affine()) require_none(unstacked, "is stored expert by expert; loaders need one stacked tensor");
   }
@@ -123,7 +114,7 @@ class FolderCheck {
   void check_scale_types() {
     std::map<DType, Names> by_type;
     for (const TensorInfo& tensor : model_.tensors()) {
-      if (tensor.role != Role::kDeltaALog) by_type[model_.stored_type(tensor)].push_back(tensor.name);
+      if (!tensor.keeps_float32) by_type[model_.stored_type(tensor)].push_back(tensor.name);
     }
     if (by_type.size() < 2) return;
     const auto rarest = std::ranges::min_element(by_type, {}, [](const auto& entry) { return entry.second.size(); });
@@ -149,7 +140,7 @@ class FolderCheck {
     Names wrong, unknown;
     std::set<std::string> modules;
     for (const TensorInfo& tensor : model_.tensors()) {
-      if (!is_matrix(tensor.role)) continue;
+      if (!tensor.is_matrix()) continue;
       modules.insert(tensor.name);
       const MatrixView matrix = model_.matrices(tensor).front();
       const auto* affine = std::get_if<Affine>(&matrix.data);
@@ -160,7 +151,7 @@ class FolderCheck {
       if (!right) wrong.push_back(tensor.name);
     }
     for (const auto& item : object.items()) {
-      if (is_setting(item.key()) || item.value() == false || is_vision_tensor(item.key())) continue;
+      if (is_setting(item.key()) || item.value() == false || config_.vision_name(item.key())) continue;
       if (!modules.contains(item.key())) {
         unknown.push_back(item.key());
       } else if (item.value().is_object()) {
@@ -173,47 +164,18 @@ class FolderCheck {
     require_none(unknown, "in config.json's quantization is neither a setting nor a module's full path; remove it");
   }
 
-  void check_flat_config() {
-    const bool nested_rope = has_value(json_, "rope_parameters");
-    require(has_value(json_, "rope_theta") || (!nested_rope && config_.model_type == "llama"),
-            "config.json has no top-level rope_theta, so loaders fail or use a wrong rotary base; add it");
-    require(!nested_rope || has_value(json_, "rope_scaling") || !has_value(json_["rope_parameters"], "factor"),
-            "config.json has its rotary scaling only in rope_parameters, which loaders ignore; add rope_scaling");
-    require(has_value(json_, "tie_word_embeddings"),
-            "config.json has no tie_word_embeddings, and loaders disagree on its default; add it");
-    require(config_.experts == 0 || has_value(json_, "num_experts"),
-            "config.json has no num_experts, and loaders do not read num_local_experts; add it");
-    require(!config_.qk_norm || !config_.qkv_bias, "mlx-lm's Qwen3 has no attention biases, so it refuses this model");
-    require(config_.model_type != "qwen2" || config_.head_dim * config_.heads == config_.hidden,
-            "mlx-lm's Qwen2 ignores head_dim, so it refuses this model");
-  }
-
-  void check_nested_config() {
-    require(json_["model_type"] == config_.model_type,
-            fmt::format("config.json: loaders do not know this model_type; write {}", config_.model_type));
-    const Json interval = has_value(fields_, "full_attention_interval") ? fields_["full_attention_interval"] : Json(4);
-    const int wanted = attention_interval(config_);
-    require(interval == wanted || (wanted > config_.layer_count() && interval > wanted),
-            "config.json: full_attention_interval disagrees with layer_types, and loaders go by the interval");
-    require(has_value(fields_, "rope_parameters") && has_value(fields_["rope_parameters"], "rope_theta"),
-            "config.json has no rope_parameters.rope_theta, so loaders use a wrong rotary base; add it");
-    require(!config_.tied_embeddings ||
-                (has_value(fields_, "tie_word_embeddings") && fields_["tie_word_embeddings"] == true),
-            "config.json: text_config lacks tie_word_embeddings, so loaders look for a head that is not there");
-  }
-
   void check_norms() {
-    if (!model_.stores_shifted_norms()) {
+    if (!model_.has_source_gains()) {
       require_none(mtp_,
                    "makes mlx-lm up to 0.31 and Swift add 1 to the norms a second time, and then print noise; remove "
                    "the mtp tensors");
     }
     // The first norm's gains stay near 1 in training, so a whole unit either way shows how it was converted.
-    const std::vector<float> gains = model_.values(*model_.find(Role::kMixerNorm, 0));
+    const Layer& first = config_.layers.front();
+    const std::vector<float> gains = model_.values(first.tensors[first.branches.front().norm.gain()]);
     const double mean = std::accumulate(gains.begin(), gains.end(), 0.0) / static_cast<double>(gains.size());
-    const char* cause = model_.stores_shifted_norms()
-                            ? "conv1d has the source's shape, so loaders shift the norms twice"
-                            : "the norms seem to have been shifted by 1 twice";
+    const char* cause = model_.has_source_gains() ? "conv1d has the source's shape, so loaders shift the norms twice"
+                                                  : "the norms seem to have been shifted by 1 twice";
     require(mean < 1.75, fmt::format("the first norm's mean gain comes to {:.2f}: {}; quantize again", mean, cause));
     require(mean > 0.25, fmt::format("the first norm's mean gain is {:.2f}: the norms seem to lack the 1 that MLX "
                                      "files include; quantize again",
@@ -229,7 +191,8 @@ class FolderCheck {
       return;
     }
     require(has_value(json_, "vision_config"), "there is a vision tower, but config.json has no vision_config");
-    require(vision_.front().starts_with("vision_tower."), "the vision tower is not named vision_tower.*");
+    require(config_.vision_name(vision_.front()) == vision_.front(),
+            "the vision tower does not have the names that MLX gives it");
     require(fs::exists(model_.folder() / "preprocessor_config.json") ||
                 fs::exists(model_.folder() / "processor_config.json"),
             "preprocessor_config.json is missing, and vision loaders need it; copy it from the source");
@@ -237,16 +200,12 @@ class FolderCheck {
 
   const ModelFiles& model_;
   const ModelConfig& config_;
-  const Json &json_, &fields_;
+  const Json& json_;
   Report& report_;
   Names mtp_, vision_, surplus_;
 };
 
 }  // namespace
-
-bool is_mlx_folder(const ModelFiles& model) {
-  return model.is_affine() || is_marked_mlx(model.shards().shards().front());
-}
 
 void check_folder(const ModelFiles& model, Report& report) { FolderCheck(model, report).run(); }
 

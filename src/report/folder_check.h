@@ -4,9 +4,6 @@
 
 namespace bitsmith {
 
-// Whether the folder was written for MLX, as opposed to a Hugging Face source.
-bool is_mlx_folder(const ModelFiles& model);
-
 // Holds a folder to what mlx-lm, mlx-swift-lm and LM Studio's engine ask, and adds a line to report.problems for each
 // rule that it breaks. These loaders are stricter than ModelFiles, and some of them fail without a word.
 void check_folder(const ModelFiles& model, Report& report);

@@ -53,8 +53,12 @@ void set_errors(Report& report, const ClassSums& sums) {
 }
 
 const TensorInfo& counterpart(const TensorInfo& tensor, const ModelFiles& source) {
-  const TensorInfo* other = source.find(tensor.role, tensor.layer);
-  if (!other && tensor.role == Role::kHead) other = source.find(Role::kEmbedding, kOutsideLayers);
+  const TensorInfo* other = nullptr;
+  if (tensor.layer < source.config().layer_count()) {
+    for (const TensorInfo& candidate : source.config().layer(tensor.layer).tensors) {
+      if (candidate.role == tensor.role) other = &candidate;
+    }
+  }
   if (!other || other->count != tensor.count || other->rows != tensor.rows || other->cols != tensor.cols) {
     fail(ErrorKind::kInput, "--source {} has no tensor of the shape of {}; give the model that this one was made from",
          source.folder().string(), tensor.name);
@@ -65,7 +69,7 @@ const TensorInfo& counterpart(const TensorInfo& tensor, const ModelFiles& source
 ErrorSums measure_tensor(const TensorInfo& tensor, const ModelFiles& model, const ModelFiles& source, Backend& backend,
                          Progress& progress) {
   const TensorInfo& original = counterpart(tensor, source);
-  if (!is_matrix(tensor.role)) {
+  if (!tensor.is_matrix()) {
     const std::vector<float> before = source.values(original), after = model.values(tensor);
     progress.advance(tensor.parameters());
     return compare_rows({before.data(), 1, std::ssize(before)}, {after.data(), 1, std::ssize(after)});
@@ -167,7 +171,7 @@ Report report_model(const ModelFiles& model, const ModelFiles* source, Backend& 
     }
   }
   if (source) set_errors(report, measure_model(model, *source, backend));
-  if (is_mlx_folder(model)) check_folder(model, report);
+  if (model.is_mlx()) check_folder(model, report);
   return report;
 }
 

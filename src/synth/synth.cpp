@@ -1,5 +1,6 @@
 #include "synth/synth.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -18,7 +19,7 @@ Json synth_config(const Json& original, std::optional<int> layers) {
   Json json = dense_config(original, DType::kBf16, false);
   json["eos_token_id"] = kSynthEndOfTurn;
   for (const char* key : {"bos_token_id", "pad_token_id"}) json.erase(key);
-  Json& fields = json.contains("text_config") && json["text_config"].is_object() ? json["text_config"] : json;
+  Json& fields = text_fields(json);
   fields["eos_token_id"] = kSynthEndOfTurn;
   for (const char* key : {"bos_token_id", "pad_token_id"}) fields.erase(key);
   if (!layers) return json;
@@ -31,18 +32,25 @@ Json synth_config(const Json& original, std::optional<int> layers) {
   return json;
 }
 
-// The FP8 releases leave the embedding, the head and the small gates in BF16.
+// The FP8 releases leave the embedding, the head and the small gates in BF16. Fused experts stay so too, unless each
+// part holds whole blocks.
 bool is_fp8_in_releases(const TensorInfo& tensor) {
-  return tensor.layer != kOutsideLayers && tensor.tensor_class != TensorClass::kUnquantized;
+  const bool apart = tensor.count == 1 || std::ranges::any_of(tensor.sources, &SourceName::by_expert);
+  return tensor.layer != kOutsideLayers && tensor.tensor_class != TensorClass::kUnquantized &&
+         (apart || tensor.rows % kTileRowStep == 0);
+}
+
+// Only gains have an offset, and they are one row.
+void subtract_offset(Rows values, float offset) {
+  for (float& value : values.row(0)) value -= offset;
 }
 
 class Synthesizer {
  public:
   Synthesizer(const ModelConfig& config, const SynthOptions& options)
-      : config_(config),
-        format_(options.format),
+      : format_(options.format),
         weights_(config, options.seed),
-        blueprint_(make_blueprint(load_recipe("mixed-4bit"), tensor_table(config), DType::kBf16)) {}
+        blueprint_(make_blueprint(load_recipe("mixed-4bit"), config.tensors(), DType::kBf16)) {}
 
   const Blueprint& blueprint() const { return blueprint_; }
 
@@ -66,6 +74,7 @@ class Synthesizer {
         const Rows values = buffers[worker].resize(tile.rows, tensor.cols);
         weights_.draw(tensor, tile, values);
         if (format_ == SynthFormat::kMlx) {
+          subtract_offset(values, tensor.offset_in_mlx());
           BITSMITH_CHECK(write_dense_rows(shards, mlx_stored_name(tensor), row, values, DType::kBf16));
         } else {
           write_source_tile(shards, names.place(tensor, tile.expert), tensor, tile, values);
@@ -85,9 +94,9 @@ class Synthesizer {
       for (const TensorLayout& stored : names.stored(tensor, is_fp8(tensor) ? DType::kFp8 : DType::kBf16)) {
         layout.push_back(stored);
         if (!is_fp8(tensor)) continue;
-        layout.push_back({stored.name + "_scale_inv",
-                          DType::kBf16,
-                          {ceil_div(tensor.rows, kTileRowStep), ceil_div(tensor.cols, kTileRowStep)}});
+        Shape blocks = stored.shape;
+        for (int64_t& side : std::span(blocks).last(2)) side = ceil_div(side, kTileRowStep);
+        layout.push_back({stored.name + "_scale_inv", DType::kBf16, blocks});
       }
     }
     return layout;
@@ -95,23 +104,20 @@ class Synthesizer {
 
   void write_source_tile(const ShardWriter& shards, const HuggingFaceLayout::Place& place, const TensorInfo& tensor,
                          const Tile& tile, Rows values) const {
-    if (config_.shifted_norms && is_shifted_norm(tensor.role)) {
-      for (float& gain : values.row(0)) gain -= 1;
-    }
+    subtract_offset(values, tensor.offset_in_source());
     if (!is_fp8(tensor)) {
       BITSMITH_CHECK(write_dense_rows(shards, place.name, place.first_row + tile.first_row, values, DType::kBf16));
       return;
     }
     for (int64_t first = 0; first < tile.rows; first += kTileRowStep) {
       const Fp8Tile fp8 = round_to_fp8(values.slice_rows(first, std::min(kTileRowStep, tile.rows - first)));
-      const int64_t row = tile.first_row + first;
+      const int64_t row = place.first_row + tile.first_row + first;
       shards.write(place.name, row * tensor.cols, fp8.codes);
       BITSMITH_CHECK(write_dense_rows(shards, place.name + "_scale_inv", row / kTileRowStep,
                                       {fp8.scales.data(), 1, std::ssize(fp8.scales)}, DType::kBf16));
     }
   }
 
-  const ModelConfig& config_;
   SynthFormat format_;
   SynthWeights weights_;
   Blueprint blueprint_;
@@ -125,8 +131,7 @@ void synthesize_named(const Json& original, std::string_view name, const fs::pat
   }
   Json json = synth_config(original, options.layers);
   const ModelConfig config = parse_model_config(json, name);
-  const HuggingFaceLayout names{json.contains("text_config") ? hugging_face_prefixes(config) : NamePrefixes{"model."},
-                                config.shifted_norms && options.format == SynthFormat::kBf16};
+  const HuggingFaceLayout names{config.source_prefixes, options.format == SynthFormat::kFp8};
   const Synthesizer synthesizer(config, options);
   if (options.format == SynthFormat::kMlx) {
     json = mlx_config(json, synthesizer.blueprint(), std::array{kSynthEndOfText, kSynthEndOfTurn}, false);

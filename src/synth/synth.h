@@ -10,8 +10,8 @@
 namespace bitsmith {
 
 enum class SynthFormat {
-  kBf16,  // Hugging Face names, fused experts for qwen3_5_moe
-  kFp8,   // the same weights rounded to E4M3 in 128×128 blocks, experts one by one
+  kBf16,  // Hugging Face names, with experts as the family publishes them
+  kFp8,   // the same weights rounded to E4M3 in 128×128 blocks, experts one by one if the family has such names
   kMlx,   // random codes at the bits of mixed-4bit, unrelated to the other two
 };
 

@@ -34,9 +34,50 @@ const std::vector<float>& normal_table() {
   return table;
 }
 
-float center_of(Role role) {
-  if (is_shifted_norm(role) || role == Role::kDeltaNorm) return 1;
-  return role == Role::kDeltaDtBias ? -2 : 0;
+// A seed must give the same weights in every release, so these roles keep their places. Any other has a hash.
+uint64_t role_number(std::string_view role) {
+  constexpr std::string_view kNumbered[] = {"embed_tokens",
+                                            "lm_head",
+                                            "self_attn.q_proj",
+                                            "self_attn.k_proj",
+                                            "self_attn.v_proj",
+                                            "self_attn.o_proj",
+                                            "linear_attn.in_proj_qkv",
+                                            "linear_attn.in_proj_z",
+                                            "linear_attn.in_proj_a",
+                                            "linear_attn.in_proj_b",
+                                            "linear_attn.out_proj",
+                                            "mlp.gate_proj",
+                                            "mlp.up_proj",
+                                            "mlp.down_proj",
+                                            "mlp.gate",
+                                            "mlp.switch_mlp.gate_proj",
+                                            "mlp.switch_mlp.up_proj",
+                                            "mlp.switch_mlp.down_proj",
+                                            "mlp.shared_expert.gate_proj",
+                                            "mlp.shared_expert.up_proj",
+                                            "mlp.shared_expert.down_proj",
+                                            "mlp.shared_expert_gate",
+                                            "norm.weight",
+                                            "input_layernorm.weight",
+                                            "post_attention_layernorm.weight",
+                                            "self_attn.q_norm.weight",
+                                            "self_attn.k_norm.weight",
+                                            "self_attn.q_proj.bias",
+                                            "self_attn.k_proj.bias",
+                                            "self_attn.v_proj.bias",
+                                            "self_attn.o_proj.bias",
+                                            "linear_attn.conv1d.weight",
+                                            "linear_attn.A_log",
+                                            "linear_attn.dt_bias",
+                                            "linear_attn.norm.weight",
+                                            "mlp.gate_proj.bias",
+                                            "mlp.up_proj.bias",
+                                            "mlp.down_proj.bias"};
+  if (const auto found = std::ranges::find(kNumbered, role); found != std::end(kNumbered)) return found - kNumbered;
+  uint64_t hash = 0;
+  for (const unsigned char letter : role) hash = next_random(hash) + letter;
+  return hash;
 }
 
 // Rounds to nearest even. The magnitude is about 448 at most.
@@ -55,26 +96,14 @@ float SynthWeights::spread(const TensorInfo& tensor) const {
   // All layers together add a little more to the hidden state than the embedding gave it.
   const float update = 2 * embedding / std::sqrt(static_cast<float>(config_.layer_count()));
   const float unit = 1 / std::sqrt(static_cast<float>(tensor.cols));
-  switch (tensor.role) {
-    case Role::kEmbedding:
-    case Role::kHead: return embedding;
-    case Role::kAttentionOut:
-    case Role::kDeltaOut:
-    case Role::kMlpDown:
-    case Role::kExpertDown:
-    case Role::kSharedDown: return update * unit;
-    case Role::kAttentionOutBias:
-    case Role::kMlpDownBias: return update / 10;
-    case Role::kDeltaConv: return unit;
-    case Role::kDeltaALog:
-    case Role::kDeltaDtBias: return 0.5F;
-    default: return is_matrix(tensor.role) ? unit : 0.1F;
-  }
+  if (!tensor.is_matrix()) return tensor.writes ? update / 10 : tensor.spread;
+  if (tensor.layer == kOutsideLayers) return embedding;
+  return tensor.writes ? update * unit : unit;
 }
 
 uint64_t SynthWeights::stream(const TensorInfo& tensor, const Tile& tile) const {
   uint64_t state = seed_;
-  for (const int64_t part : {static_cast<int64_t>(tensor.role), int64_t{tensor.layer}, tile.index}) {
+  for (const int64_t part : {static_cast<int64_t>(role_number(tensor.role)), int64_t{tensor.layer}, tile.index}) {
     state = next_random(state) + static_cast<uint64_t>(part);
   }
   return next_random(state);
@@ -82,13 +111,13 @@ uint64_t SynthWeights::stream(const TensorInfo& tensor, const Tile& tile) const 
 
 void SynthWeights::draw(const TensorInfo& tensor, const Tile& tile, Rows out) const {
   const float* normal = normal_table().data();
-  const float center = center_of(tensor.role), scale = spread(tensor);
+  const float center = tensor.mean, scale = spread(tensor);
   uint64_t state = stream(tensor, tile), bits = 0;
   for (int64_t i = 0; i < out.rows * out.cols; ++i) {
     bits = i % 4 == 0 ? next_random(state) : bits >> 16;
     out.data[i] = bf16_to_float(float_to_bf16(center + scale * normal[bits & 0xFFFF]));
   }
-  if (tensor.role == Role::kFinalNorm && config_.tied_embeddings) {
+  if (tensor.layer == kOutsideLayers && tensor.slot == kFinalNormSlot && config_.tied_embeddings) {
     // With gains of one sign, a tied head would predict each token to follow itself.
     for (int64_t i = 0; i < out.cols; i += 2) out.data[i] = -out.data[i];
   }

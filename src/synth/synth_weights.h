@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "checkpoint/tiles.h"
+#include "families/model_config.h"
 #include "format/affine.h"
 
 namespace bitsmith {

@@ -20,7 +20,7 @@ class WriterSink : public CalibrationSink {
   }
 
   void write_unchanged(const TensorInfo& tensor) override {
-    write_tensor(writer_.blueprint().choice(tensor.role, tensor.layer), writer_, backend_);
+    write_tensor(writer_.blueprint().choice(tensor), writer_, backend_);
   }
 
   void commit() override { writer_.commit(); }
@@ -34,8 +34,8 @@ class WriterSink : public CalibrationSink {
 
 CalibrationSettings calibration_settings(const Blueprint& blueprint, int64_t max_memory) {
   const auto target_of = [&blueprint](const TensorInfo& tensor) {
-    const TensorChoice& choice = blueprint.choice(tensor.role, tensor.layer);
-    return RoleTarget{choice.spec, choice.method};
+    const TensorChoice& choice = blueprint.choice(tensor);
+    return TensorTarget{choice.spec, choice.method};
   };
   return {.target_of = target_of, .dtype = blueprint.type, .max_memory = max_memory};
 }

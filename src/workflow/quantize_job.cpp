@@ -30,10 +30,7 @@ void warn_of_dropped_tensors(const ModelFiles& source) {
   for (const Shard& shard : source.shards().shards()) {
     for (const StoredTensor& tensor : shard.tensors) {
       const std::string& name = tensor.name;
-      if (source.uses(name) || is_vision_tensor(name) || name.find("mtp.") != std::string::npos ||
-          name.ends_with("inv_freq") || name.ends_with("lm_head.weight")) {
-        continue;
-      }
+      if (source.uses(name) || source.expects(name)) continue;
       warn("{} is no part of the model that config.json describes; it and any like it are left out", name);
       return;
     }

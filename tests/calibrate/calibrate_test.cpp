@@ -7,11 +7,10 @@
 #include <random>
 
 #include "calibrate/budget.h"
-#include "calibrate/checkpoint.h"
 #include "calibrate/memory_sink.h"
 #include "corpus/own_text.h"
 #include "support/errors.h"
-#include "support/files.h"
+#include "support/families.h"
 #include "synth/synth.h"
 
 namespace bitsmith::testing {
@@ -31,8 +30,8 @@ std::vector<Sequence> random_text(int sequences, int length, unsigned seed) {
 
 CalibrationSettings uniform(int bits, Method method = Method::kCalibrated) {
   return {[=](const TensorInfo& tensor) {
-    if (tensor.tensor_class == TensorClass::kUnquantized) return RoleTarget{};
-    return RoleTarget{AffineSpec{bits, tensor.role == Role::kKey ? 32 : 64}, method};
+    if (tensor.tensor_class == TensorClass::kUnquantized) return TensorTarget{};
+    return TensorTarget{AffineSpec{bits, tensor.role == "self_attn.k_proj" ? 32 : 64}, method};
   }};
 }
 
@@ -57,13 +56,13 @@ class Calibrate : public ::testing::Test {
   }
 
   RowBuffer logits(const MemorySink& model) {
-    const Weights ends = model.weights(*source_, kOutsideLayers);
-    LayerSweep sweep(*backend_, ends, random_text(4, 32, 99));
+    const Weights outer = model.weights(*source_, kOutsideLayers);
+    LayerSweep sweep(*backend_, outer, random_text(4, 32, 99));
     for (int layer = 0; layer < source_->config().layer_count(); ++layer)
       sweep.run_layer(model.weights(*source_, layer));
-    sweep.run_final_norm(ends);
+    sweep.run_head_input(outer);
     RowBuffer spare, result(sweep.rows(), source_->config().vocab);
-    backend_->matmul(ends.matrix(Role::kHead), sweep.hidden().read(0, sweep.rows(), spare), result);
+    backend_->matmul(outer.matrix(kHeadSlot), sweep.hidden().read(0, sweep.rows(), spare), result);
     return result;
   }
 
@@ -84,30 +83,66 @@ class Calibrate : public ::testing::Test {
   CalibrationReport report_;
 };
 
-class CalibrateFamily : public Calibrate, public ::testing::WithParamInterface<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Each, CalibrateFamily,
-                         ::testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"));
+class CalibrateFamily : public Calibrate, public ::testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Each, CalibrateFamily, ::testing::ValuesIn(all_families()));
 
 TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
   const ModelFiles& source = make(GetParam());
   const MemorySink model = run(uniform(4), random_text(32, 32, 1));
   EXPECT_EQ(model.writes.size(), source.tensors().size());
   for (const auto& [key, count] : model.writes) EXPECT_EQ(count, 1);
-  EXPECT_LT(held_out_error(model), 0.9 * held_out_error(run(uniform(4, Method::kSearch), text_)));
+  EXPECT_LT(held_out_error(model), 0.85 * held_out_error(run(uniform(4, Method::kSearch), text_)));
+}
+
+std::vector<float> values_of(ConstRows rows) { return {rows.data, rows.data + rows.rows * rows.cols}; }
+
+TEST_P(CalibrateFamily, WithNothingRoundedBothStreamsEqualTheForwardPass) {
+  const Model model(make(GetParam()).folder());
+  const Sequence tokens = random_text(1, 48, 3).front();
+  const Slice slice{nullptr, 0, std::ssize(tokens)};
+  Workspace scratch;
+  RowBuffer expected(slice.length, model.config().hidden), spare;
+  forward(model, tokens, expected, {*backend_, scratch, {&slice, 1}});
+
+  const LayerSweep start(*backend_, model.outer, {&tokens, 1});
+  Streams streams{model.files, start, start};
+  for (const Weights& layer : model.layers) {
+    calibrate_layer(layer, {std::vector<TensorTarget>(layer.layer().tensors.size())}, streams, *backend_);
+  }
+  for (const LayerSweep* stream : {&streams.teacher, &streams.student}) {
+    EXPECT_EQ(values_of(stream->hidden().read(0, slice.length, spare)), values_of(expected));
+  }
+}
+
+// Every earlier matrix is left exact, so a fit that aims anywhere but at the source has the wrong target.
+TEST_P(CalibrateFamily, EachTensorRoundedAloneAtEightBitsStaysNearTheSource) {
+  const Model model(make(GetParam()).folder());
+  LayerSweep before(*backend_, model.outer, text_);
+  for (const Weights& layer : model.layers) {
+    for (const TensorInfo& tensor : layer.layer().tensors) {
+      if (!tensor.writes || !tensor.is_matrix()) continue;
+      LayerSettings settings{std::vector<TensorTarget>(layer.layer().tensors.size())};
+      settings.targets[tensor.slot].spec = {8, 32};
+      Streams streams{model.files, before, before};
+      const LayerResult result = calibrate_layer(layer, settings, streams, *backend_);
+      EXPECT_LT(result.tensors[tensor.slot].matrices.at(0).sums.relative_rms(), 0.015) << tensor.name;
+    }
+    before.run_layer(layer);
+  }
 }
 
 TEST_F(Calibrate, RoutersFollowTheTeacherAndNormsStay) {
   make("qwen3_5_moe");
   const MemorySink model = run(uniform(4), text_);
-  EXPECT_TRUE(model.changed.contains({0, Role::kRouter}));
-  EXPECT_FALSE(model.changed.contains({0, Role::kFeedForwardNorm}));
+  EXPECT_TRUE(model.changed.contains({0, "mlp.gate"}));
+  EXPECT_FALSE(model.changed.contains({0, "post_attention_layernorm.weight"}));
 }
 
 TEST_F(Calibrate, EightBitsStayNearTheSource) {
   make("llama");
   const MemorySink model = run(uniform(8), text_);
   EXPECT_LT(held_out_error(model), held_out_error(run(uniform(8, Method::kRtn), text_)));
-  EXPECT_LT(model.quantized.at({0, Role::kMlpUp})[0].sums.relative_rms(), 0.02);
+  EXPECT_LT(model.quantized.at({0, "mlp.up_proj"})[0].sums.relative_rms(), 0.02);
 }
 
 TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {
@@ -115,8 +150,8 @@ TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {
   CalibrationSettings tight = uniform(3);
   tight.work_folder = folder_ / "work";
   tight.max_memory = estimate_calibration(*source_, tight, token_count(text_), 3).memory_bytes;
-  while (plan_budget(*source_, tight, token_count(text_), 3).student.max_memory > 0) tight.max_memory -= 50'000;
-  EXPECT_FALSE(plan_budget(*source_, tight, token_count(text_), 3).experts_in_parallel);
+  while (budget_calibration(*source_, tight, token_count(text_), 3).student.max_memory > 0) tight.max_memory -= 50'000;
+  EXPECT_FALSE(budget_calibration(*source_, tight, token_count(text_), 3).experts_in_parallel);
   const MemorySink alone = run(uniform(3), text_);
   EXPECT_TRUE(run(uniform(3), text_, 3).same_as(alone));
   EXPECT_TRUE(run(tight, text_, 3).same_as(alone));
@@ -135,35 +170,13 @@ TEST_F(Calibrate, RoutedExpertsAloneReadPastTheTeachersTokens) {
 
   std::ranges::copy(random_text(40, 40, 2), text.begin() + 60);
   const MemorySink other = run(uniform(4), text);
-  const auto same = [&](Role role) {
+  const auto same = [&](const char* role) {
     const auto codes = [](const Quantized& quantized) { return quantized.matrix.codes; };
     return std::ranges::equal(model.quantized.at({0, role}), other.quantized.at({0, role}), {}, codes, codes);
   };
-  EXPECT_TRUE(same(Role::kQuery));
-  EXPECT_TRUE(same(Role::kAttentionOut));
-  EXPECT_FALSE(same(Role::kExpertUp));
-}
-
-TEST_F(Calibrate, StateSavedWithTheWholeTeacherOpensWithPartOfIt) {
-  const ModelFiles& source = make("qwen3_moe");
-  const Weights ends(source, kOutsideLayers);
-  Streams saved{source, {*backend_, ends, text_}, {*backend_, ends, text_}};
-  Streams opened{source, {*backend_, ends, first_tokens(text_, 100)}, {*backend_, ends, text_}};
-  saved.teacher.run_layer(Weights(source, 0));
-  saved.student.run_mixer(Weights(source, 0));
-  fs::create_directories(folder_ / "work");
-  const Checkpoint checkpoint(folder_ / "work");
-  checkpoint.save(1, saved, report_);
-
-  ASSERT_EQ(checkpoint.restore(opened, report_), 1);
-  const auto first_values = [](const LayerSweep& sweep, int64_t count) {
-    RowBuffer spare;
-    const ConstRows rows = sweep.hidden().read(0, count, spare);
-    return std::vector<float>(rows.data, rows.data + rows.rows * rows.cols);
-  };
-  ASSERT_EQ(opened.teacher.rows(), 96);
-  EXPECT_EQ(first_values(opened.teacher, 96), first_values(saved.teacher, 96));
-  EXPECT_EQ(first_values(opened.student, 384), first_values(saved.student, 384));
+  EXPECT_TRUE(same("self_attn.q_proj"));
+  EXPECT_TRUE(same("self_attn.o_proj"));
+  EXPECT_FALSE(same("mlp.switch_mlp.up_proj"));
 }
 
 class CalibrateStopped : public Calibrate {
@@ -179,7 +192,7 @@ class CalibrateStopped : public Calibrate {
     const CalibrationReport resumed = calibrate(*source_, text_, settings_, sink_, *backend_);
     EXPECT_TRUE(sink_.same_as(run(uniform(4), text_)));
     EXPECT_EQ(resumed.coverage.size(), report_.coverage.size());
-    return sink_.writes.at({0, Role::kQuery});
+    return sink_.writes.at({0, "self_attn.q_proj"});
   }
 
   CalibrationSettings settings_ = uniform(4);
@@ -208,7 +221,7 @@ TEST_F(Calibrate, UnreachedExpertsGetTheSearchAndAreCounted) {
     EXPECT_EQ(layer.unreached + layer.rare, experts);
     int as_searched = 0;
     for (int expert = 0; expert < experts; ++expert) {
-      const MemorySink::Key key{layer.layer, Role::kExpertUp};
+      const MemorySink::Key key{layer.layer, "mlp.switch_mlp.up_proj"};
       as_searched += model.quantized.at(key)[expert].matrix.codes == searched.quantized.at(key)[expert].matrix.codes;
     }
     EXPECT_EQ(as_searched, layer.unreached);
@@ -218,7 +231,7 @@ TEST_F(Calibrate, UnreachedExpertsGetTheSearchAndAreCounted) {
 
 TEST_F(Calibrate, ANanWeightIsNamed) {
   const ModelFiles& source = make("qwen3_moe");
-  const TensorInfo tensor = *std::ranges::find(source.tensors(), Role::kExpertDown, &TensorInfo::role);
+  const TensorInfo tensor = *std::ranges::find(source.tensors(), "mlp.switch_mlp.down_proj", &TensorInfo::role);
   const Bytes values = std::get<Dense>(source.matrices(tensor)[1].data).values;
   const fs::path path = source.folder() / "model.safetensors";
   const size_t offset = read_file(path, 100'000'000).find(std::string(values.begin(), values.begin() + 64));

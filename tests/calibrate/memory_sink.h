@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -10,7 +11,7 @@ namespace bitsmith::testing {
 
 // Keeps a calibrated model in memory, and can stop a run as a kill would.
 struct MemorySink : CalibrationSink {
-  using Key = std::pair<int, Role>;
+  using Key = std::pair<int, std::string>;  // layer and role
 
   void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) override {
     quantized[take(tensor)].assign(matrices.begin(), matrices.end());
@@ -25,16 +26,20 @@ struct MemorySink : CalibrationSink {
 
   Weights weights(const ModelFiles& source, int layer) const {
     Weights result(source, layer);
+    const auto slot_of = [&](const Key& key) {
+      return std::ranges::find(result.layer().tensors, key.second, &TensorInfo::role)->slot;
+    };
     for (const auto& [key, matrices] : quantized) {
       if (key.first != layer) continue;
       std::vector<MatrixView> views;
       for (const Quantized& matrix : matrices) views.push_back(matrix.matrix.view());
-      result.replace(key.second, views);
+      result.replace(slot_of(key), views);
+      if (key.second == "embed_tokens" && source.config().tied_embeddings) result.replace(kHeadSlot, views);
     }
     for (const auto& [key, values] : changed) {
       if (key.first != layer) continue;
-      const MatrixView old = result.matrix(key.second);
-      result.replace(key.second, {dense_view({values.data(), old.rows, old.cols})});
+      const MatrixView old = result.matrix(slot_of(key));
+      result.replace(slot_of(key), {dense_view({values.data(), old.rows, old.cols})});
     }
     return result;
   }

@@ -4,17 +4,17 @@
 
 #include <cmath>
 
-#include "support/files.h"
+#include "support/families.h"
 #include "synth/synth.h"
 
 namespace bitsmith::testing {
 namespace {
 
-class Forward : public ::testing::TestWithParam<const char*> {
+class Forward : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    synthesize_from_file(test_data(std::string("configs/") + GetParam() + ".json"), folder_ / "model",
-                         {.format = SynthFormat::kMlx}, pool_);
+    synthesize_from_file(test_data("configs/" + GetParam() + ".json"), folder_ / "model", {.format = SynthFormat::kMlx},
+                         pool_);
     model_ = std::make_unique<Model>(folder_ / "model");
   }
 
@@ -28,7 +28,7 @@ class Forward : public ::testing::TestWithParam<const char*> {
     std::vector<float> logits(model_->config().vocab);
     const Pass pass{backend, scratch_, {batch.begin(), batch.size()}, mode};
     forward(*model_, tokens, hidden, pass);
-    head(model_->ends, hidden.view().slice_rows(hidden.rows() - 1, 1), {logits.data(), 1, std::ssize(logits)}, pass);
+    head(model_->outer, hidden.view().slice_rows(hidden.rows() - 1, 1), {logits.data(), 1, std::ssize(logits)}, pass);
     return logits;
   }
 
@@ -64,8 +64,7 @@ TEST_P(Forward, ChunksNeighboursAndSnapshotsChangeNoBit) {
             last_logits(*cpu_, {{&whole, 13, 1}}, decode));
 }
 
-INSTANTIATE_TEST_SUITE_P(EachFamily, Forward,
-                         ::testing::Values("qwen3_5_moe", "qwen3_5", "qwen3", "qwen3_moe", "qwen2", "llama"));
+INSTANTIATE_TEST_SUITE_P(EachFamily, Forward, ::testing::ValuesIn(all_families()));
 
 }  // namespace
 }  // namespace bitsmith::testing

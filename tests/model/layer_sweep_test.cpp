@@ -46,7 +46,7 @@ class LayerSweepTest : public ::testing::Test {
 TEST_F(LayerSweepTest, ChunkedAndSpilledRowsEqualTheForwardPass) {
   const testing::TempFolder spill;
   for (const SweepOptions& options : {SweepOptions{}, SweepOptions{16, 0, spill.path()}}) {
-    LayerSweep sweep(*backend_, model_->ends, sequences_, options);
+    LayerSweep sweep(*backend_, model_->outer, sequences_, options);
     EXPECT_EQ(sweep.hidden().spilled(), options.max_memory == 0);
     for (const Weights& layer : model_->layers) sweep.run_layer(layer);
     expect_forward_rows(sweep);
@@ -54,29 +54,31 @@ TEST_F(LayerSweepTest, ChunkedAndSpilledRowsEqualTheForwardPass) {
   }
 }
 
-TEST_F(LayerSweepTest, ACopyResumesByHalfLayers) {
-  LayerSweep sweep(*backend_, model_->ends, sequences_, {.chunk_rows = 32, .max_memory = 0});
+TEST_F(LayerSweepTest, ACopyResumesByBranches) {
+  LayerSweep sweep(*backend_, model_->outer, sequences_, {.chunk_rows = 32, .max_memory = 0});
   sweep.run_layer(model_->layers[0]);
   LayerSweep copy = sweep;
   sweep.run_layer(model_->layers[0]);
   for (const Weights& layer : std::span(model_->layers).subspan(1)) {
-    copy.run_mixer(layer);
-    copy.run_feed_forward(layer);
+    for (const Branch& branch : layer.layer().branches) copy.run_branch(branch, layer);
   }
   expect_forward_rows(copy);
 }
 
-TEST_F(LayerSweepTest, AnObserverSeesEveryRowAndCanLeaveThemUnchanged) {
+TEST_F(LayerSweepTest, ATrialShowsAnObserverEveryRowAndLeavesThemUnchanged) {
   struct RowCounter : Observer {
-    bool on_input(Site site, ConstRows x, const Routing*) override {
-      if (site == Site::kMixerOutput) rows += x.rows;
-      return site != Site::kMixerOutput;
+    bool on_writer_input(ConstRows x) override {
+      rows += x.rows;
+      return true;
     }
     int64_t rows = 0;
   } counter;
-  LayerSweep sweep(*backend_, model_->ends, sequences_, {.chunk_rows = 16});
+  LayerSweep sweep(*backend_, model_->outer, sequences_, {.chunk_rows = 16});
   for (const Weights& layer : model_->layers) {
-    sweep.run_mixer(layer, &counter);
+    sweep.try_chunks(sweep.rows(), [&](int64_t, Rows residual, Pass pass) {
+      pass.observer = &counter;
+      layer.layer().branches.front().forward(layer, residual, pass);
+    });
     sweep.run_layer(layer);
   }
   EXPECT_EQ(counter.rows, 134 * model_->config().layer_count());

@@ -21,8 +21,8 @@ using testing::error_of;
 using ::testing::HasSubstr;
 
 TEST(ProbeGroups, BandsFitTheLimitAndSetTheOuterLayersApart) {
-  std::vector<TensorInfo> tensors{{Role::kEmbedding}};
-  for (int layer = 0; layer < 6; ++layer) tensors.push_back({Role::kQuery, layer});
+  std::vector<TensorChoice> tensors{{{"embed_tokens"}}};
+  for (int layer = 0; layer < 6; ++layer) tensors.push_back({{"self_attn.q_proj"}});
   EXPECT_THAT(assign_probes(tensors, 100), ::testing::ElementsAre(0, 1, 2, 3, 4, 5, 6));
   EXPECT_THAT(assign_probes(tensors, 5), ::testing::ElementsAre(0, 1, 2, 2, 3, 3, 4));
   EXPECT_THAT(assign_probes(tensors, 1), ::testing::ElementsAre(0, 1, 1, 1, 1, 1, 1));
@@ -36,6 +36,7 @@ class PlanTest : public ::testing::Test {
     for (Sequence& sequence : text_) std::ranges::generate(sequence, [&] { return random() % 256; });
     return source_.emplace(folder_ / family);
   }
+  TensorInfo tensor(int layer, std::string_view role) { return Layer(source_->config().layer(layer)).tensor(role); }
   Plan plan() { return make_plan(source_.value(), settings_, *backend_, text_); }
 
   // A whole pass with the trials swapped in, at most one to a layer.
@@ -46,18 +47,18 @@ class PlanTest : public ::testing::Test {
     std::vector<std::vector<AffineMatrix>> kept;
     for (const TensorChoice& trial : trials) {
       kept.push_back(quantize_for_trial(source.matrices(trial.tensor), trial, *backend_));
-      Weights& weights = trial.tensor.layer == kOutsideLayers ? model.ends : model.layers[trial.tensor.layer];
-      weights.replace(trial.tensor.role, {kept.back()[0].view()});
-      if (trial.tensor.role == Role::kEmbedding && source.config().tied_embeddings) {
-        weights.replace(Role::kHead, {kept.back()[0].view()});
+      Weights& weights = trial.tensor.layer == kOutsideLayers ? model.outer : model.layers[trial.tensor.layer];
+      weights.replace(trial.tensor.slot, {kept.back()[0].view()});
+      if (trial.tensor.role == "embed_tokens" && source.config().tied_embeddings) {
+        weights.replace(kHeadSlot, {kept.back()[0].view()});
       }
     }
-    LayerSweep sweep(*backend_, model.ends, passages.inputs());
+    LayerSweep sweep(*backend_, model.outer, passages.inputs());
     for (const Weights& layer : model.layers) sweep.run_layer(layer);
     const RowStore rows[] = {passages.run(*backend_, source, {}, "teacher"),
-                             passages.scored_rows(sweep, model.ends, {})};
-    const HeadInput heads[] = {{"teacher", Weights(source, kOutsideLayers).matrix(Role::kHead), &rows[0]},
-                               {"trial", model.ends.matrix(Role::kHead), &rows[1], false}};
+                             passages.scored_rows(sweep, model.outer, {})};
+    const HeadInput heads[] = {{"teacher", Weights(source, kOutsideLayers).matrix(kHeadSlot), &rows[0]},
+                               {"trial", model.outer.matrix(kHeadSlot), &rows[1], false}};
     const auto scores = score_heads(*backend_, heads, passages.targets());
     double sum = 0;
     for (const TokenScore& score : scores[1]) sum += score.kl;
@@ -84,7 +85,7 @@ TEST_F(PlanTest, AProbeGivesTheKlOfAWholePassWithItsTensorsSwapped) {
   std::vector<TensorChoice> band;
   double shares = 0;
   for (size_t t = 0; t < trials.size(); ++t) {
-    if (trials[t].tensor.role != Role::kMlpDown) continue;
+    if (trials[t].tensor.role != "mlp.down_proj") continue;
     band.push_back(trials[t]);
     shares += banded.tensors[t].kl;
   }
@@ -104,7 +105,7 @@ TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
     EXPECT_LE(used, bits);
     EXPECT_GE(used, 0.98 * bits);
     EXPECT_LT(result.predicted_kl(), last_kl);
-    EXPECT_FALSE(blueprint.choice(Role::kRouter, 0).spec);
+    EXPECT_FALSE(blueprint.choice(tensor(0, "mlp.gate")).spec);
     last_kl = result.predicted_kl();
   }
   text_[0][0] ^= 1;
@@ -121,8 +122,8 @@ TEST_F(PlanTest, ADecodeLimitAndOverridesHold) {
   EXPECT_LE(limited.bytes, limited.budget);
   EXPECT_GE(limited.decode_bytes, unlimited.decode_bytes * 88 / 100);
   const Blueprint blueprint = make_blueprint(limited.recipe, source);
-  EXPECT_EQ(blueprint.choice(Role::kHead, kOutsideLayers).spec, (AffineSpec{8, 64}));
-  EXPECT_FALSE(blueprint.choice(Role::kDeltaOut, 1).spec);
+  EXPECT_EQ(blueprint.choice(tensor(kOutsideLayers, "lm_head")).spec, (AffineSpec{8, 64}));
+  EXPECT_FALSE(blueprint.choice(tensor(1, "linear_attn.out_proj")).spec);
   EXPECT_THAT(plan_text(limited), HasSubstr("routed_experts down_proj"));
   EXPECT_THAT(plan_chart(limited), HasSubstr("layers.1.linear_attn.out_proj: KL"));
 }

@@ -1,8 +1,9 @@
-#include "calibrate/sensitivity.h"
+#include "calibrate/steering.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "blocks/mixture.h"
 #include "calibrate/piece_sizes.h"
 #include "quant/hessian.h"
 
@@ -13,15 +14,15 @@ namespace {
 constexpr int kLayersAhead = 4;
 
 // Adds `share` · WᵀW, for the rows W of the readers with the norm's gain folded in, scaled to a mean diagonal of 1.
-void add_readers(const Weights& weights, Role norm, std::initializer_list<Role> readers, double share, Rows sum,
+void add_readers(const Weights& weights, const Norm& norm, std::span<const Slot> readers, double share, Rows sum,
                  Backend& backend) {
   Hessian gram(sum.cols);
   RowBuffer band;
-  for (const Role role : readers) {
-    for (const MatrixView& matrix : weights.stack(role)) {
+  for (const Slot slot : readers) {
+    for (const MatrixView& matrix : weights.stack(slot)) {
       for (int64_t first = 0; first < matrix.rows; first += kBandRows) {
         backend.decode(matrix, first, band.resize(std::min(kBandRows, matrix.rows - first), matrix.cols));
-        scale_columns(band, weights.values(norm));
+        scale_columns(band, weights.values(norm.gain()));
         gram.add(band, {}, backend);
       }
       release_mapped(matrix);
@@ -34,6 +35,13 @@ void add_readers(const Weights& weights, Role norm, std::initializer_list<Role> 
   }
 }
 
+void add_routers(const Weights& weights, double share, Rows sum, Backend& backend) {
+  for (const Branch& branch : weights.layer().branches) {
+    const MixtureOfExperts* mixture = branch.block->as_mixture();
+    if (mixture != nullptr) add_readers(weights, branch.norm, std::array{mixture->router()}, share, sum, backend);
+  }
+}
+
 }  // namespace
 
 RowBuffer embedding_sensitivity(const ModelFiles& source, Backend& backend) {
@@ -43,11 +51,16 @@ RowBuffer embedding_sensitivity(const ModelFiles& source, Backend& backend) {
   for (int layer = 0; layer < std::min(kLayersAhead, source.config().layer_count()); ++layer) {
     const Weights weights(source, layer);
     const double mixer_share = std::pow(kMixerDecay, layer);
-    add_readers(weights, Role::kMixerNorm, {Role::kQuery, Role::kKey, Role::kValue, Role::kDeltaQkv, Role::kDeltaZ},
-                kReaderShare * mixer_share, sum, backend);
-    add_readers(weights, Role::kMixerNorm, {Role::kDeltaA, Role::kDeltaB}, kGateShare * mixer_share, sum, backend);
-    add_readers(weights, Role::kFeedForwardNorm, {Role::kRouter}, kReaderShare * std::pow(kRouterDecay, layer), sum,
-                backend);
+    for (const Branch& branch : weights.layer().branches) {
+      if (!branch.block->mixes_tokens()) continue;
+      std::vector<Slot> projections, gates;
+      for (const Slot slot : branch.block->readers()) {
+        (weights.layer().tensors[slot].tensor_class == TensorClass::kUnquantized ? gates : projections).push_back(slot);
+      }
+      add_readers(weights, branch.norm, projections, kReaderShare * mixer_share, sum, backend);
+      add_readers(weights, branch.norm, gates, kGateShare * mixer_share, sum, backend);
+    }
+    add_routers(weights, kReaderShare * std::pow(kRouterDecay, layer), sum, backend);
   }
   return sum;
 }
@@ -62,8 +75,7 @@ std::optional<HessianFactor> router_sensitivity(const ModelFiles& source, int fi
   if (config.experts == 0 || first_layer >= config.layer_count() || config.hidden % block != 0) return std::nullopt;
   RowBuffer sum = identity_matrix(config.hidden);
   for (int layer = first_layer; layer < std::min(first_layer + kLayersAhead, config.layer_count()); ++layer) {
-    add_readers(Weights(source, layer), Role::kFeedForwardNorm, {Role::kRouter},
-                kRouterShare * std::pow(kDecay, layer - first_layer), sum, backend);
+    add_routers(Weights(source, layer), kRouterShare * std::pow(kDecay, layer - first_layer), sum, backend);
   }
   return HessianFactor(sum, block, backend);
 }

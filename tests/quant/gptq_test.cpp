@@ -1,4 +1,4 @@
-#include "quant/feedback.h"
+#include "quant/gptq.h"
 
 #include <gtest/gtest.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kInputs = 128;
 
-class Feedback : public ::testing::Test {
+class Gptq : public ::testing::Test {
  protected:
   RowBuffer product(ConstRows x, ConstRows weights) {
     RowBuffer y(x.rows, weights.rows);
@@ -40,14 +40,14 @@ class Feedback : public ::testing::Test {
   double output_error(ConstRows x, ConstRows exact, ConstRows rounded) {
     RowBuffer difference(exact);
     for (int64_t i = 0; i < exact.rows * exact.cols; ++i) difference[0][i] -= rounded.data[i];
-    const RowBuffer misses = product(x, difference);
-    return std::inner_product(misses[0], misses[misses.rows()], misses[0], 0.0);
+    const RowBuffer errors = product(x, difference);
+    return std::inner_product(errors[0], errors[errors.rows()], errors[0], 0.0);
   }
 
   // The held-out output error of feedback, over that of the plain search.
   double gain(const RowBuffer& estimate, AffineSpec spec, Isa isa = active_isa()) {
     const HessianFactor factor(estimate, spec.group, *backend_);
-    const AffineMatrix fed = feed_back(weights_, spec.bits, DType::kBf16, factor, *backend_, isa);
+    const AffineMatrix fed = gptq(weights_, spec.bits, DType::kBf16, factor, *backend_, isa);
     const AffineMatrix plain = quantize_matrix(weights_, spec, DType::kBf16, Method::kSearch).matrix;
     return output_error(held_out_, weights_, decoded(fed)) / output_error(held_out_, weights_, decoded(plain));
   }
@@ -58,7 +58,7 @@ class Feedback : public ::testing::Test {
   RowBuffer held_out_ = inputs(256, 2);
 };
 
-TEST_F(Feedback, TheFactorMultipliesBackAndSolves) {
+TEST_F(Gptq, TheFactorMultipliesBackAndSolves) {
   const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate();
   const auto at = [&](int64_t i, int64_t j) { return hessian[std::max(i, j)][std::min(i, j)]; };
   const HessianFactor factor(hessian, 32, *backend_);
@@ -78,7 +78,7 @@ TEST_F(Feedback, TheFactorMultipliesBackAndSolves) {
   }
 }
 
-TEST_F(Feedback, ASingularHessianIsDampedUntilItFactors) {
+TEST_F(Gptq, ASingularHessianIsDampedUntilItFactors) {
   RowBuffer ones(kInputs, kInputs);
   fill_rows(ones, 1);
   const HessianFactor factor(ones, 64, *backend_);
@@ -86,7 +86,7 @@ TEST_F(Feedback, ASingularHessianIsDampedUntilItFactors) {
   for (int64_t place = 0; place < kInputs; ++place) EXPECT_GT(factor.upper()[place][place], 0);
 }
 
-TEST_F(Feedback, LowersHeldOutErrorAtEveryWidthAndGroup) {
+TEST_F(Gptq, LowersHeldOutErrorAtEveryWidthAndGroup) {
   const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate();
   for (const int bits : kAffineBits) {
     for (const int group : kAffineGroups) EXPECT_LT(gain(estimate, {bits, group}), 0.45) << bits << '/' << group;
@@ -114,44 +114,44 @@ RowBuffer plain_feedback(ConstRows weights, const HessianFactor& factor, int bit
   return rounded;
 }
 
-TEST_F(Feedback, EveryInstructionSetBeatsTextbookFeedback) {
+TEST_F(Gptq, EveryInstructionSetBeatsTextbookFeedback) {
   const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(), 64, *backend_);
   const double textbook = output_error(held_out_, weights_, plain_feedback(weights_, factor, 4));
   for (const Isa isa : kAllIsas) {
     if (!isa_supported(isa)) continue;
-    const AffineMatrix fed = feed_back(weights_, 4, DType::kBf16, factor, *backend_, isa);
+    const AffineMatrix fed = gptq(weights_, 4, DType::kBf16, factor, *backend_, isa);
     EXPECT_LT(output_error(held_out_, weights_, decoded(fed)), 0.85 * textbook) << isa_name(isa);
   }
 }
 
-TEST_F(Feedback, FewTokensDoLittleHarmAndAPriorHelps) {
+TEST_F(Gptq, FewTokensDoLittleHarmAndAPriorHelps) {
   const Hessian thin = hessian_of(inputs(3, 3)), prior = hessian_of(inputs(2048, 4));
   EXPECT_LT(gain(thin.estimate(), {4, 64}), 1.1);
   EXPECT_LT(gain(thin.estimate(&prior), {4, 64}), 0.45);
   EXPECT_FALSE(Hessian(kInputs).informative());
 }
 
-TEST_F(Feedback, AnInputThatNeverFiredKeepsItsWeights) {
+TEST_F(Gptq, AnInputThatNeverFiredKeepsItsWeights) {
   RowBuffer x = inputs(512, 3);
   for (int64_t row = 0; row < x.rows(); ++row) x[row][5] = 0;
   const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
-  const RowBuffer rounded = decoded(feed_back(weights_, 6, DType::kBf16, factor, *backend_));
+  const RowBuffer rounded = decoded(gptq(weights_, 6, DType::kBf16, factor, *backend_));
   for (int64_t row = 0; row < weights_.rows(); ++row) EXPECT_NEAR(rounded[row][5], weights_[row][5], 0.004);
 }
 
-TEST_F(Feedback, ThreadsDoNotChangeTheBytes) {
+TEST_F(Gptq, ThreadsDoNotChangeTheBytes) {
   const RowBuffer x = inputs(300, 3), weights = gaussian(300, kInputs, 5);
   const auto run = [&](int threads) {
     ThreadPool pool(threads);
     const auto backend = make_backend("cpu", pool);
     Hessian hessian(kInputs);
     hessian.add(x, std::vector<float>(x.rows(), 1), *backend);
-    return feed_back(weights, 3, DType::kF16, HessianFactor(hessian.estimate(), 32, *backend), *backend);
+    return gptq(weights, 3, DType::kF16, HessianFactor(hessian.estimate(), 32, *backend), *backend);
   };
   EXPECT_TRUE(same_bytes(run(1), run(3)));
 }
 
-TEST_F(Feedback, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
+TEST_F(Gptq, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
   constexpr int kOutputs = 192;
   const RowBuffer weights = gaussian(kOutputs, kInputs, 7), directions = gaussian(4, kOutputs, 8);
   RowBuffer sensitivity(kOutputs, kOutputs);
@@ -159,8 +159,8 @@ TEST_F(Feedback, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
   for (int i = 0; i < kOutputs; ++i) sensitivity[i][i] += 1;
   const HessianFactor factor(hessian_of(inputs(1024, 3)).estimate(), 64, *backend_),
       outputs(sensitivity, 16, *backend_);
-  const RowBuffer plain = decoded(feed_back(weights, 4, DType::kBf16, factor, *backend_));
-  const RowBuffer steered = decoded(feed_back_steered(weights, 4, DType::kBf16, factor, outputs, *backend_));
+  const RowBuffer plain = decoded(gptq(weights, 4, DType::kBf16, factor, *backend_));
+  const RowBuffer steered = decoded(gptq_steered(weights, 4, DType::kBf16, factor, outputs, *backend_));
   const auto along = [&](ConstRows matrix) {
     RowBuffer projected(directions.rows(), kInputs);
     backend_->gemm(directions, matrix, projected, {});
@@ -171,15 +171,13 @@ TEST_F(Feedback, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
   EXPECT_LT(output_error(held_out_, weights, steered), 1.25 * output_error(held_out_, weights, plain));
 }
 
-TEST_F(Feedback, DriftFollowsASignalAndIgnoresNoise) {
+TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoise) {
   const RowBuffer x = inputs(2048, 3), zero(weights_.rows(), kInputs);
   const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
-  const auto change_for = [&](ConstRows misses) {
-    OutputDrift drift(kInputs, misses.cols);
-    for (int half = 0; half < 2; ++half) {
-      drift.add(half, x.view().slice_rows(half * 1024L, 1024), misses.slice_rows(half * 1024L, 1024), *backend_);
-    }
-    RowBuffer change(misses.cols, kInputs);
+  const auto change_for = [&](ConstRows errors) {
+    OutputDrift drift(kInputs, errors.cols);
+    drift.add(x, errors, 1024, *backend_);
+    RowBuffer change(errors.cols, kInputs);
     drift.correct(change, factor, *backend_);
     return change;
   };

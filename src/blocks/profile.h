@@ -32,4 +32,19 @@ struct Profile {
   std::vector<std::vector<bool>> experts_reached;  // [layer][expert]; empty for a dense layer
 };
 
+// Charges its lifetime to one operation of a profile, if there is one.
+class Timed {
+ public:
+  Timed(Profile* profile, Operation operation);
+  ~Timed();
+  Timed(const Timed&) = delete;
+  Timed& operator=(const Timed&) = delete;
+
+  void count(int64_t bytes, int64_t multiply_adds) const;
+
+ private:
+  Profile::Entry* entry_;
+  double start_;
+};
+
 }  // namespace bitsmith

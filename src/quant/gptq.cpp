@@ -1,4 +1,4 @@
-#include "quant/feedback.h"
+#include "quant/gptq.h"
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kPanelRows = 128;
 
 // One group's part of the factor, as the kernel takes it.
-struct FeedbackGroup {
+struct GptqGroup {
   std::vector<float> importance, coupling;
   std::vector<int> slots;  // the place of each column inside the group
   RowBuffer carry;         // [group, later places]: how their errors move this group's best weights
@@ -27,11 +27,10 @@ RowBuffer carry_from_later(const HessianFactor& factor, int64_t first, Backend& 
   return carry;
 }
 
-FeedbackGroup feedback_group(const HessianFactor& factor, int64_t first, Backend& backend) {
+GptqGroup gptq_group(const HessianFactor& factor, int64_t first, Backend& backend) {
   const int size = factor.group();
   const ConstRows rows = factor.upper().slice_rows(first, size);
-  FeedbackGroup group{
-      std::vector<float>(size), std::vector<float>(size_t{1} * size * size), std::vector<int>(size), {}};
+  GptqGroup group{std::vector<float>(size), std::vector<float>(size_t{1} * size * size), std::vector<int>(size), {}};
   for (int j = 0; j < size; ++j) {
     const float* row = rows[j] + first;
     group.importance[j] = row[j] * row[j];
@@ -44,17 +43,17 @@ FeedbackGroup feedback_group(const HessianFactor& factor, int64_t first, Backend
   return group;
 }
 
-std::vector<FeedbackGroup> feedback_groups(const HessianFactor& factor, Backend& backend) {
-  std::vector<FeedbackGroup> groups(factor.inputs() / factor.group());
+std::vector<GptqGroup> gptq_groups(const HessianFactor& factor, Backend& backend) {
+  std::vector<GptqGroup> groups(factor.inputs() / factor.group());
   backend.pool().parallel_for(std::ssize(groups), [&](int64_t index, int) {
-    groups[index] = feedback_group(factor, index * factor.group(), backend);
+    groups[index] = gptq_group(factor, index * factor.group(), backend);
   });
   return groups;
 }
 
-struct FeedbackJob {
+struct GptqJob {
   std::span<const int> order;
-  std::span<const FeedbackGroup> groups;
+  std::span<const GptqGroup> groups;
   GroupKernels::Kernel search;
   Backend& backend;
   AffineMatrix& out;
@@ -76,7 +75,7 @@ struct FeedbackJob {
   }
 
   void run_group(int64_t index, int64_t first_row, int64_t rows, Rows errors, Rows best) const {
-    const FeedbackGroup& group = groups[index];
+    const GptqGroup& group = groups[index];
     const int size = out.spec.group;
     const Rows own = errors.slice_rows(index * size, size);
     copy_rows(own, best);
@@ -102,12 +101,12 @@ struct FeedbackJob {
 
 }  // namespace
 
-AffineMatrix feed_back(ConstRows weights, int bits, DType scale_type, const HessianFactor& factor, Backend& backend,
-                       Isa isa) {
+AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const HessianFactor& factor, Backend& backend,
+                  Isa isa) {
   BITSMITH_CHECK(weights.cols == factor.inputs());
-  const std::vector<FeedbackGroup> groups = feedback_groups(factor, backend);
+  const std::vector<GptqGroup> groups = gptq_groups(factor, backend);
   AffineMatrix out(weights.rows, weights.cols, {bits, factor.group()}, scale_type);
-  const FeedbackJob job{factor.order(), groups, group_kernels(isa).search, backend, out};
+  const GptqJob job{factor.order(), groups, group_kernels(isa).search, backend, out};
   backend.pool().parallel_for(ceil_div(weights.rows, kPanelRows), [&](int64_t panel, int) {
     const int64_t first = panel * kPanelRows;
     job.run_panel(weights.slice_rows(first, std::min(kPanelRows, weights.rows - first)), first);
@@ -115,12 +114,12 @@ AffineMatrix feed_back(ConstRows weights, int bits, DType scale_type, const Hess
   return out;
 }
 
-AffineMatrix feed_back_steered(ConstRows weights, int bits, DType scale_type, const HessianFactor& inputs,
-                               const HessianFactor& outputs, Backend& backend) {
+AffineMatrix gptq_steered(ConstRows weights, int bits, DType scale_type, const HessianFactor& inputs,
+                          const HessianFactor& outputs, Backend& backend) {
   BITSMITH_CHECK(weights.cols == inputs.inputs() && weights.rows == outputs.inputs());
-  const std::vector<FeedbackGroup> groups = feedback_groups(inputs, backend);
+  const std::vector<GptqGroup> groups = gptq_groups(inputs, backend);
   AffineMatrix out(weights.rows, weights.cols, {bits, inputs.group()}, scale_type);
-  const FeedbackJob job{inputs.order(), groups, group_kernels(active_isa()).search, backend, out};
+  const GptqJob job{inputs.order(), groups, group_kernels(active_isa()).search, backend, out};
   const int size = outputs.group();
   RowBuffer errors(weights.rows, weights.cols);  // by place
   RowBuffer moves(size, weights.cols), block(size, weights.cols);

@@ -1,4 +1,6 @@
-#include "model/profile.h"
+#include "blocks/profile.h"
+
+#include "base/system.h"
 
 namespace bitsmith {
 
@@ -13,6 +15,20 @@ std::string_view operation_name(Operation operation) {
                                                         "head",
                                                         "other"};
   return kNames[static_cast<int>(operation)];
+}
+
+Timed::Timed(Profile* profile, Operation operation)
+    : entry_(profile == nullptr ? nullptr : &profile->entries[static_cast<int>(operation)]),
+      start_(entry_ == nullptr ? 0 : monotonic_seconds()) {}
+
+Timed::~Timed() {
+  if (entry_ != nullptr) entry_->seconds += monotonic_seconds() - start_;
+}
+
+void Timed::count(int64_t bytes, int64_t multiply_adds) const {
+  if (entry_ == nullptr) return;
+  entry_->bytes += bytes;
+  entry_->multiply_adds += multiply_adds;
 }
 
 }  // namespace bitsmith

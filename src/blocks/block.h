@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "blocks/pass.h"
+
+namespace bitsmith {
+
+class MixtureOfExperts;
+
+// What stands between a norm and the residual stream: attention, a DeltaNet, an MLP or a mixture of experts.
+// Its constructor declares its tensors in a Layer. It holds no values, so one block serves teacher and student.
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  // y += block(x)
+  virtual void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const = 0;
+
+  // The matrices whose input is x.
+  const std::vector<Slot>& readers() const { return readers_; }
+  // The matrix whose output is the block's; an Observer sees its input. A mixture has none, but its parts do.
+  Slot writer() const { return writer_; }
+  virtual const MixtureOfExperts* as_mixture() const { return nullptr; }
+
+  // Whether a row's output depends on the earlier rows of its sequence.
+  virtual bool mixes_tokens() const { return false; }
+  // The floats that a sequence of this length carries.
+  virtual int64_t state_floats(int64_t /*positions*/) const { return 0; }
+  // The floats of scratch for each row of a batch, beside those as wide as the residual.
+  virtual int64_t scratch_floats() const = 0;
+
+ protected:
+  std::vector<Slot> readers_;
+  Slot writer_ = kNoSlot;
+};
+
+}  // namespace bitsmith

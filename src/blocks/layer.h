@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "blocks/block.h"
+#include "blocks/norm.h"
+
+namespace bitsmith {
+
+// residual += scale · post_norm(block(norm(residual)))
+struct Branch {
+  Norm norm;
+  std::shared_ptr<const Block> block;
+  std::optional<Norm> post_norm = {};
+  float scale = 1;
+
+  void forward(const Tensors& tensors, Rows residual, const Pass& pass) const;
+  // Whether the block's output joins the residual linearly, so that its writer can make up for an error there.
+  bool joins_linearly() const { return !post_norm; }
+};
+
+// A layer's tensors and the branches that use them, in the order in which they run.
+struct Layer {
+  int index = kOutsideLayers;
+  int64_t hidden = 0;
+  std::vector<TensorInfo> tensors;  // by slot
+  std::vector<Branch> branches;
+
+  // The tensor belongs to the branch that is added next.
+  Slot declare(TensorInfo tensor);
+  // A matrix from the hidden size to `outputs`.
+  Slot declare_reader(const std::string& path, TensorClass tensor_class, int64_t outputs);
+  // A matrix from `inputs` to the hidden size.
+  Slot declare_writer(const std::string& path, TensorClass tensor_class, int64_t inputs);
+  // The bias of a matrix, or kNoSlot if it has none.
+  Slot declare_bias(Slot matrix, bool present);
+
+  // For a family's file: `layer.add({layer.norm(...), layer.block<Attention>(...)})`.
+  Norm norm(const std::string& path, NormOptions options) { return {*this, path, hidden, options}; }
+  template <class Kind>
+  std::shared_ptr<const Kind> block(const std::string& path, const typename Kind::Options& options) {
+    return std::make_shared<const Kind>(*this, path, options);
+  }
+  void add(Branch branch) { branches.push_back(std::move(branch)); }
+  // It must have been declared.
+  TensorInfo& tensor(std::string_view role);
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "blocks/profile.h"
+#include "blocks/rotary.h"
+#include "blocks/tensors.h"
+
+// What every block is given to run on a batch: the back end, the sequences' state and scratch.
+namespace bitsmith {
+
+struct LayerState {
+  KvCache cache;
+  std::vector<float> conv_tail, recurrent;
+};
+
+// What a sequence carries from token to token; it starts empty and is filled as layers run. A copy is a snapshot.
+// It cannot be cut back, and stays with the Activations that it began with.
+struct SequenceState {
+  std::vector<LayerState> layers;
+  int64_t bytes() const;
+};
+
+// A batch is the rows of several sequences end to end, with no padding.
+// A slice with no state is a whole sequence from position 0, of which nothing is kept.
+struct Slice {
+  SequenceState* state = nullptr;
+  int64_t position = 0, length = 0;
+};
+
+// Scratch that is reused from call to call, so that a decode step allocates nothing.
+struct Workspace {
+  RowBuffer normed;              // a block's input
+  RowBuffer wide[2], narrow[2];  // its readers' outputs; blocks share them by size
+  RowBuffer mixed;               // its writer's input
+  RowBuffer written;             // its writer's output
+  RowBuffer branch;              // its own output, where that is normed or scaled before it joins the residual
+  std::vector<RotaryTable> rotary_tables;
+  Routing routing;
+  std::vector<LayerState> transient;
+  std::vector<AttentionSlice> attention_slices;
+  std::vector<DeltaSlice> delta_slices;
+};
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  // Sees the input of a block's writer. Returning false ends the block there, with nothing added to its output.
+  virtual bool on_writer_input(ConstRows x) = 0;
+};
+
+struct Pass {
+  Backend& backend;
+  Workspace& scratch;
+  std::span<const Slice> batch;  // needed only by blocks that mix tokens
+  Mode mode = {};
+  Observer* observer = nullptr;
+  Profile* profile = nullptr;
+
+  LayerState& state_of(int layer, size_t slice_index) const;
+  // Several weights applied to one input.
+  void project(Operation operation, ConstRows x, std::initializer_list<Product> products) const;
+  // y += the vector in `bias`, unless that is kNoSlot.
+  void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
+  // y += x · writerᵀ + bias, unless the observer ends the block.
+  void write(Operation operation, const Tensors& tensors, Slot writer, Slot bias, ConstRows x, Rows y) const;
+};
+
+inline Product product_into(RowBuffer& output, const MatrixView& weight, ConstRows x) {
+  return {&weight, output.resize(x.rows, weight.rows)};
+}
+
+}  // namespace bitsmith

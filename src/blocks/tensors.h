@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "blocks/tensor_info.h"
+#include "format/matrix.h"
+
+namespace bitsmith {
+
+// The values of one layer's tensors, by slot. A copy is cheap, and any tensor of it can be replaced: that is how a
+// candidate quantization is tried.
+class Tensors {
+ public:
+  explicit Tensors(size_t slots) : matrices_(slots), values_(slots) {}
+
+  const MatrixView& matrix(Slot slot) const { return matrices_[slot].front(); }
+  std::span<const MatrixView> stack(Slot slot) const { return matrices_[slot]; }
+  // Of a vector, or of a convolution as [taps, channels].
+  std::span<const float> values(Slot slot) const { return values_[slot]; }
+
+  // The caller keeps the matrices' bytes alive.
+  void replace(Slot slot, std::vector<MatrixView> matrices) { matrices_[slot] = std::move(matrices); }
+  void replace_values(Slot slot, std::vector<float> values) { values_[slot] = std::move(values); }
+
+ private:
+  std::vector<std::vector<MatrixView>> matrices_;
+  std::vector<std::vector<float>> values_;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,138 @@
+#include "families/decoder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace bitsmith {
+
+AttentionShape read_attention_shape(const ConfigFields& fields, const ModelConfig& config) {
+  constexpr const char* kKeyHeads = "num_key_value_heads";
+  AttentionShape shape{.heads = fields.size("num_attention_heads", kMaxHeads)};
+  shape.kv_heads = fields.size(kKeyHeads, kMaxHeads, shape.heads);
+  if (shape.heads % shape.kv_heads != 0) {
+    if (fields.given(kKeyHeads)) fields.refuse(kKeyHeads, "a divisor of num_attention_heads");
+    shape.kv_heads = shape.heads;
+  }
+  shape.head_dim = fields.size("head_dim", kMaxHeadDim, config.hidden / shape.heads);
+  shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  return shape;
+}
+
+Attention::Options read_attention(const ConfigFields& fields, ModelConfig& config, bool partial_rotary) {
+  const RopeConfig rope(fields);
+  Attention::Options options{read_attention_shape(fields, config)};
+  options.rotary = rope.rotary(options.shape.head_dim, partial_rotary);
+  options.qkv_bias = options.output_bias = fields.flag("attention_bias", false);
+  config.max_positions = rope.context();
+  return options;
+}
+
+void require_silu(const ConfigFields& fields) {
+  const std::string activation = fields.text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") fields.refuse("hidden_act", "silu for this model_type");
+}
+
+Mlp::Options read_mlp(const ConfigFields& fields) {
+  require_silu(fields);
+  return {fields.size("intermediate_size", kMaxWidth)};
+}
+
+MixtureOfExperts::Options read_experts(const ConfigFields& fields, const char* width_key) {
+  require_silu(fields);
+  const int experts = fields.size(fields.find("num_local_experts") ? "num_local_experts" : "num_experts", kMaxExperts);
+  return {experts, fields.size("num_experts_per_tok", experts), fields.size(width_key, kMaxWidth)};
+}
+
+void add_numbered_sources(MixtureOfExperts::Options& experts) {
+  experts.gate_sources.push_back({"experts.{}.gate_proj.weight"});
+  experts.up_sources.push_back({"experts.{}.up_proj.weight"});
+  experts.down_sources.push_back({"experts.{}.down_proj.weight"});
+}
+
+void add_fused_sources(MixtureOfExperts::Options& experts, const std::string& gate_up, const std::string& down) {
+  experts.gate_sources.push_back({gate_up, 0, 2});
+  experts.up_sources.push_back({gate_up, 1, 2});
+  experts.down_sources.push_back({down});
+}
+
+std::vector<bool> read_full_attention(const ConfigFields& fields, std::string_view other, int period) {
+  std::vector<bool> full(fields.size("num_hidden_layers", kMaxLayers));
+  const Json* kinds = fields.find("layer_types");
+  if (kinds && (!kinds->is_array() || kinds->size() != full.size())) {
+    fields.refuse("layer_types", "a list with one entry for each of num_hidden_layers");
+  }
+  for (size_t i = 0; i < full.size(); ++i) {
+    full[i] = kinds ? (*kinds)[i] == "full_attention" : (i + 1) % period == 0;
+    if (kinds && !full[i] && (other.empty() || (*kinds)[i] != std::string(other))) {
+      fields.refuse("layer_types", fmt::format("only full_attention{}{}", other.empty() ? "" : " and ", other));
+    }
+  }
+  return full;
+}
+
+int full_attention_period(const std::vector<bool>& full) {
+  const size_t period = std::find(full.begin(), full.end(), true) - full.begin() + 1;
+  for (size_t i = 0; i < full.size(); ++i) {
+    if (full[i] != ((i + 1) % period == 0)) return 0;
+  }
+  return static_cast<int>(period);
+}
+
+int require_period(const std::vector<bool>& full) {
+  if (const int period = full_attention_period(full)) return period;
+  fail(ErrorKind::kInput,
+       "config.json: layer_types does not repeat at one interval, and MLX loaders can build no other model");
+}
+
+void require_no_window(const ConfigFields& fields, const ModelConfig& config, int first_sliding) {
+  const std::vector<bool> full = read_full_attention(fields, "sliding_attention");
+  const bool slides = fields.given("layer_types") ? std::count(full.begin(), full.end(), false) > 0
+                                                  : first_sliding < config.layer_count();
+  if (!slides || !fields.flag("use_sliding_window", false)) return;
+  // A null turns the window off, but an absent one is 4,096.
+  if (fields.json().contains("sliding_window") && !fields.given("sliding_window")) return;
+  if (fields.size("sliding_window", kMaxPositions, 4096) < config.max_positions) {
+    fields.refuse("use_sliding_window", "false: MLX loaders have no sliding window for this model_type");
+  }
+}
+
+void spell_out_sizes(const ConfigFields& fields, const ModelConfig& config, Json& out) {
+  const AttentionShape shape = read_attention_shape(fields, config);
+  if (!fields.given("rms_norm_eps")) out["rms_norm_eps"] = 1e-6;
+  out["num_key_value_heads"] = shape.kv_heads;
+  out["head_dim"] = shape.head_dim;
+  out["max_position_embeddings"] = fields.size("max_position_embeddings", kMaxPositions);
+  out["tie_word_embeddings"] = config.tied_embeddings;
+}
+
+void write_flat_rope(const ConfigFields& fields, Json& out) {
+  const RopeConfig rope(fields);
+  if (out.contains("rope_parameters")) out["rope_parameters"] = rope.parameters();
+  out["rope_theta"] = rope.base();
+  out["rope_scaling"] = rope.scaling();
+}
+
+void check_flat_config(const ConfigFields& fields, LoaderFindings& findings, std::optional<double> default_base) {
+  const RopeConfig rope(fields);
+  findings.require(
+      fields.given("rope_theta") ? fields.positive("rope_theta") == rope.base() : default_base == rope.base(),
+      "config.json has no top-level rope_theta, or a stale one, so loaders fail or use a wrong rotary "
+      "base; add it");
+  findings.require(
+      rope.type() == "default" || fields.given("rope_scaling"),
+      "config.json has its rotary scaling only in rope_parameters, which loaders ignore; add rope_scaling");
+  findings.require(fields.given("tie_word_embeddings"),
+                   "config.json has no tie_word_embeddings, and loaders disagree on its default; add it");
+  rope.check(findings);
+}
+
+void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
+  const AttentionShape shape = read_attention_shape(fields, config);
+  findings.require(shape.head_dim == config.hidden / shape.heads,
+                   fmt::format("mlx-lm's {} ignores head_dim, so it refuses this model", config.model_type));
+}
+
+}  // namespace bitsmith

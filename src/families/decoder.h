@@ -1,0 +1,56 @@
+#pragma once
+
+#include "blocks/attention.h"
+#include "blocks/mixture.h"
+#include "families/family.h"
+#include "families/rope_config.h"
+
+// What most families have in common with Llama: its config keys, its layer, and what loaders ask of those keys.
+namespace bitsmith {
+
+// Heads and their size, with scores scaled by 1/√head_dim.
+AttentionShape read_attention_shape(const ConfigFields& fields, const ModelConfig& config);
+// That shape, the rotary and attention_bias. It lengthens config.max_positions if the rotary does.
+Attention::Options read_attention(const ConfigFields& fields, ModelConfig& config, bool partial_rotary = false);
+// hidden_act must be SiLU.
+void require_silu(const ConfigFields& fields);
+Mlp::Options read_mlp(const ConfigFields& fields);
+// The number of experts and of those chosen, under either of their usual names.
+MixtureOfExperts::Options read_experts(const ConfigFields& fields, const char* width_key);
+// Adds the sources' usual names for experts: "experts.7.up_proj.weight", or "experts.gate_up_proj" and so on.
+void add_numbered_sources(MixtureOfExperts::Options& experts);
+void add_fused_sources(MixtureOfExperts::Options& experts, const std::string& gate_up = "experts.gate_up_proj",
+                       const std::string& down = "experts.down_proj");
+
+// For each layer, whether it has full attention and not `other`. That comes from layer_types if the config has it, and
+// else every `period`th layer has. With an empty `other`, all must have.
+std::vector<bool> read_full_attention(const ConfigFields& fields, std::string_view other = {}, int period = 1);
+// The period that gives these layers, which is all that MLX loaders go by. 0 if none does.
+int full_attention_period(const std::vector<bool>& full);
+// The same, but then it is an error.
+int require_period(const std::vector<bool>& full);
+// Refuses use_sliding_window only if a layer from `first_sliding` on would really see less than its whole sequence.
+void require_no_window(const ConfigFields& fields, const ModelConfig& config, int first_sliding);
+
+// Llama's two branches: each is a norm, then the block. A family adds them in this order.
+template <class Kind>
+void add_mixer(Layer& layer, const ModelConfig& config, const std::string& path,
+               const typename Kind::Options& options) {
+  layer.add({layer.norm("input_layernorm", config.norm), layer.block<Kind>(path, options)});
+}
+template <class Kind>
+void add_feed_forward(Layer& layer, const ModelConfig& config, const std::string& path,
+                      const typename Kind::Options& options) {
+  layer.add({layer.norm("post_attention_layernorm", config.norm), layer.block<Kind>(path, options)});
+}
+
+// MLX loaders have defaults of their own, or none, so no size is left to a default.
+void spell_out_sizes(const ConfigFields& fields, const ModelConfig& config, Json& out);
+// rope_theta and rope_scaling, which transformers 5 no longer saves.
+void write_flat_rope(const ConfigFields& fields, Json& out);
+// `default_base` is the base that loaders take when rope_theta is absent, if they have one.
+void check_flat_config(const ConfigFields& fields, LoaderFindings& findings, std::optional<double> default_base = {});
+// For loaders that always derive the head size from the hidden size.
+void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+
+}  // namespace bitsmith

@@ -1,0 +1,39 @@
+#include "families/decoder.h"
+
+namespace bitsmith {
+
+namespace {
+
+class Llama : public Family {
+ public:
+  std::vector<std::string_view> model_types() const override { return {"llama"}; }
+
+  std::string_view defaults(std::string_view) const override { return R"({"max_position_embeddings": 2048})"; }
+
+  void describe(const ConfigFields& fields, ModelConfig& config) const override {
+    read_full_attention(fields);
+    const Attention::Options attention = read_attention(fields, config);
+    Mlp::Options mlp = read_mlp(fields);
+    mlp.bias = fields.flag("mlp_bias", false);
+    for (Layer& layer : config.layers) {
+      add_mixer<Attention>(layer, config, "self_attn", attention);
+      add_feed_forward<Mlp>(layer, config, "mlp", mlp);
+    }
+  }
+
+  void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
+    spell_out_sizes(fields, config, json);
+    write_flat_rope(fields, json);
+  }
+
+  void check(const ConfigFields& fields, const ModelConfig&, const Json&, LoaderFindings& findings) const override {
+    check_flat_config(fields, findings, 10'000);
+    if (RopeConfig(fields).type() == "yarn") findings.notes.emplace_back("mlx-swift-lm's Llama refuses YaRN");
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Family> llama_family() { return std::make_unique<Llama>(); }
+
+}  // namespace bitsmith

@@ -1,0 +1,55 @@
+#include "families/model_config.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace bitsmith {
+
+std::string NamePrefixes::name_of(const TensorInfo& tensor, std::string_view inner) const {
+  if (tensor.layer != kOutsideLayers) return fmt::format("{}layers.{}.{}", body, tensor.layer, inner);
+  return fmt::format("{}{}", tensor.slot == kHeadSlot ? head : body, inner);
+}
+
+void ModelConfig::complete() {
+  outer = {kOutsideLayers, hidden};
+  outer.declare_reader("embed_tokens", TensorClass::kEmbeddings, vocab);
+  final_norm = outer.norm("norm", norm);
+  outer.declare_reader("lm_head", TensorClass::kHead, vocab);
+  for (TensorInfo& tensor : outer.tensors) tensor.name = mlx_prefixes.name_of(tensor);
+  for (Layer& layer : layers) {
+    for (TensorInfo& tensor : layer.tensors) {
+      tensor.name = mlx_prefixes.name_of(tensor);
+      if (tensor.kind == TensorKind::kStack) {
+        experts = std::max(experts, static_cast<int>(tensor.count));
+        top_k = std::max(top_k, static_cast<int>(tensor.active));
+      } else if (tensor.tensor_class == TensorClass::kMlp && tensor.writes) {
+        mlp_width = std::max(mlp_width, static_cast<int>(tensor.cols));
+      }
+    }
+  }
+}
+
+std::vector<TensorInfo> ModelConfig::tensors() const {
+  std::vector<TensorInfo> all{outer.tensors[kEmbeddingSlot]};
+  for (const Layer& layer : layers) all.insert(all.end(), layer.tensors.begin(), layer.tensors.end());
+  all.push_back(outer.tensors[kFinalNormSlot]);
+  if (!tied_embeddings) all.push_back(outer.tensors[kHeadSlot]);
+  return all;
+}
+
+int64_t ModelConfig::decode_bytes(const TensorInfo& tensor, int64_t stored_bytes) const {
+  if (!tensor.is_matrix()) return 0;
+  if (tensor.tensor_class != TensorClass::kEmbeddings) return stored_bytes / tensor.count * tensor.active;
+  return stored_bytes / tensor.rows + (tied_embeddings ? stored_bytes : 0);
+}
+
+std::optional<std::string> ModelConfig::vision_name(std::string_view stored_name) const {
+  if (!vision) return {};
+  for (const auto& [stored, in_mlx] : vision->prefixes) {
+    if (stored_name.starts_with(stored)) return in_mlx + std::string(stored_name.substr(stored.size()));
+  }
+  return {};
+}
+
+}  // namespace bitsmith

@@ -1,0 +1,137 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "blocks/delta_net.h"
+#include "families/decoder.h"
+
+namespace bitsmith {
+
+namespace {
+
+// Qwen3.5 and 3.6: DeltaNet layers between gated attention layers, and in the MoE a shared expert.
+class Qwen35 : public Family {
+ public:
+  std::vector<std::string_view> model_types() const override {
+    return {"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"};
+  }
+
+  std::string_view defaults(std::string_view model_type) const override {
+    if (sparse(model_type)) {
+      return R"({"max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "num_key_value_heads": 2})";
+    }
+    return R"({"max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "num_key_value_heads": 4})";
+  }
+
+  void describe(const ConfigFields& fields, ModelConfig& config) const override {
+    config.model_type = sparse(config.model_type) ? "qwen3_5_moe" : "qwen3_5";
+    config.norm.gain = Gain::kMinusOneInSource;
+    config.mlx_prefixes = {"language_model.model.", "language_model."};
+    if (config.nested) config.source_prefixes.body = "model.language_model.";
+    config.vision = {{{"model.visual.", "vision_tower."}, {"vision_tower.", "vision_tower."}},
+                     "patch_embed.proj.weight"};
+
+    fields.require_flag("attn_output_gate", true);
+    Attention::Options attention = read_attention(fields, config, true);
+    attention.qk_norm = config.norm;
+    attention.output_gate = true;
+    const DeltaNet net = delta_net(fields, config);
+    const std::vector<bool> full = full_attention(fields);
+    for (Layer& layer : config.layers) {
+      if (full[layer.index]) {
+        add_mixer<Attention>(layer, config, "self_attn", attention);
+      } else {
+        add_mixer<GatedDeltaNet>(layer, config, "linear_attn", net);
+      }
+      if (sparse(config.model_type)) {
+        add_feed_forward<MixtureOfExperts>(layer, config, "mlp", experts(fields));
+      } else {
+        add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
+      }
+    }
+  }
+
+  // MLX loaders know only the nested form, even for a model without a vision tower.
+  void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
+    Json text = fields.json();
+    spell_out_sizes(fields, config, text);
+    if (config.experts > 0) {
+      text["num_experts"] = config.experts;
+      text["norm_topk_prob"] = true;
+    }
+    text["model_type"] = config.model_type + "_text";
+    text["full_attention_interval"] = require_period(full_attention(fields));
+    const DeltaNet net = delta_net(fields, config);
+    text["linear_num_key_heads"] = net.key_heads;
+    text["linear_num_value_heads"] = net.value_heads;
+    text["linear_key_head_dim"] = net.key_dim;
+    text["linear_value_head_dim"] = net.value_dim;
+    text["linear_conv_kernel_dim"] = net.conv_width;
+    const RopeConfig rope(fields);
+    Json& parameters = text["rope_parameters"] = rope.parameters();
+    parameters["partial_rotary_factor"] = rope.fraction();
+    if (!parameters["mrope_section"].is_array()) parameters["mrope_section"] = std::vector<int>{11, 11, 10};
+    text.erase("rope_scaling");
+
+    if (!config.nested) json = Json::object();
+    for (const char* key : {"architectures", "dtype"}) {
+      if (!json.contains(key) && text.contains(key)) json[key] = text[key];
+    }
+    json["model_type"] = config.model_type;
+    json["tie_word_embeddings"] = config.tied_embeddings;
+    json["text_config"] = text;
+  }
+
+  void check(const ConfigFields& fields, const ModelConfig& config, const Json& json,
+             LoaderFindings& findings) const override {
+    findings.require(json["model_type"] == config.model_type,
+                     fmt::format("config.json: loaders do not know this model_type; write {}", config.model_type));
+    const int period = full_attention_period(full_attention(fields));
+    findings.require(interval(fields) == period || (period > config.layer_count() && interval(fields) > period),
+                     "config.json: full_attention_interval disagrees with layer_types, and loaders go by the interval");
+    findings.require(fields.object("rope_parameters").given("rope_theta"),
+                     "config.json has no rope_parameters.rope_theta, so loaders use a wrong rotary base; add it");
+    findings.require(
+        !config.tied_embeddings || fields.flag("tie_word_embeddings", false),
+        "config.json: text_config lacks tie_word_embeddings, so loaders look for a head that is not there");
+    RopeConfig(fields).check(findings);
+  }
+
+ private:
+  static bool sparse(std::string_view model_type) { return model_type.starts_with("qwen3_5_moe"); }
+
+  static int interval(const ConfigFields& fields) { return fields.size("full_attention_interval", kMaxLayers + 1, 4); }
+
+  static std::vector<bool> full_attention(const ConfigFields& fields) {
+    return read_full_attention(fields, "linear_attention", interval(fields));
+  }
+
+  static DeltaNet delta_net(const ConfigFields& fields, const ModelConfig& config) {
+    constexpr int kMaxConvWidth = 16;
+    const DeltaNet net{.key_heads = fields.size("linear_num_key_heads", kMaxHeads, 16),
+                       .value_heads = fields.size("linear_num_value_heads", kMaxHeads, 32),
+                       .key_dim = fields.size("linear_key_head_dim", kMaxHeadDim, 128),
+                       .value_dim = fields.size("linear_value_head_dim", kMaxHeadDim, 128),
+                       .conv_width = fields.size("linear_conv_kernel_dim", kMaxConvWidth, 4, 2),
+                       .norm_epsilon = config.norm.epsilon};
+    if (net.value_heads % net.key_heads != 0) {
+      fields.refuse("linear_num_value_heads", "a multiple of linear_num_key_heads");
+    }
+    return net;
+  }
+
+  static MixtureOfExperts::Options experts(const ConfigFields& fields) {
+    MixtureOfExperts::Options options = read_experts(fields, "moe_intermediate_size");
+    options.shared_width = fields.size("shared_expert_intermediate_size", kMaxWidth);
+    options.renormalize = true;
+    add_fused_sources(options);
+    add_numbered_sources(options);
+    return options;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Family> qwen3_5_family() { return std::make_unique<Qwen35>(); }
+
+}  // namespace bitsmith

@@ -1,0 +1,97 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "families/family.h"
+
+namespace bitsmith {
+
+// Each is defined in the file of its name.
+std::unique_ptr<Family> llama_family();
+std::unique_ptr<Family> qwen2_family();
+std::unique_ptr<Family> qwen3_family();
+std::unique_ptr<Family> qwen3_5_family();
+
+namespace {
+
+constexpr std::unique_ptr<Family> (*kFamilies[])() = {llama_family, qwen2_family, qwen3_family, qwen3_5_family};
+
+std::unique_ptr<Family> find_family(const ConfigFields& outer) {
+  const std::string type = outer.text("model_type", "");
+  std::vector<std::string_view> known;
+  for (const auto make : kFamilies) {
+    std::unique_ptr<Family> family = make();
+    for (const std::string_view name : family->model_types()) {
+      if (name == type) return family;
+      known.push_back(name);
+    }
+  }
+  outer.refuse("model_type", fmt::format("one of the supported {}", fmt::join(known, ", ")));
+}
+
+// A config, read by its family.
+struct ParsedConfig {
+  ParsedConfig(const Json& json, std::string_view name)
+      : outer(json, name),
+        family(find_family(outer)),
+        fields(text_fields(json), name, family->defaults(outer.text("model_type", ""))) {
+    config.model_type = outer.text("model_type", "");
+    config.nested = &fields.json() != &json;
+    config.hidden = fields.size("hidden_size", kMaxHidden);
+    config.vocab = fields.size("vocab_size", kMaxVocab);
+    config.max_positions = fields.size("max_position_embeddings", kMaxPositions);
+    config.norm.epsilon = static_cast<float>(fields.positive("rms_norm_eps", 1e-6));
+    read_tie();
+    read_end_tokens();
+    const int layers = fields.size("num_hidden_layers", kMaxLayers);
+    for (int index = 0; index < layers; ++index) config.layers.push_back({index, config.hidden});
+    family->describe(fields, config);
+    config.complete();
+  }
+
+  void read_tie() {
+    constexpr const char* kKey = "tie_word_embeddings";
+    const bool by_text_fields = (fields.given(kKey) || !outer.given(kKey)) && fields.flag(kKey, false);
+    config.tied_embeddings = outer.flag(kKey, false) || by_text_fields;
+  }
+
+  void read_end_tokens() {
+    for (const ConfigFields* holder : {&outer, &fields}) {
+      const std::vector<int> tokens = holder->indices("eos_token_id");
+      if (tokens.size() > 1024) holder->refuse("eos_token_id", "at most 1024 ids");
+      for (const Token token : tokens) {
+        if (std::ranges::count(config.eos_tokens, token) == 0) config.eos_tokens.push_back(token);
+      }
+    }
+  }
+
+  ConfigFields outer;
+  std::unique_ptr<Family> family;
+  ConfigFields fields;
+  ModelConfig config;
+};
+
+}  // namespace
+
+ModelConfig parse_model_config(const Json& json, std::string_view name) {
+  if (!json.is_object()) fail(ErrorKind::kInput, "{} is not a JSON object; give a model's config.json", name);
+  return ParsedConfig(json, name).config;
+}
+
+Json config_for_mlx(const Json& json) {
+  const ParsedConfig parsed(json, "config.json");
+  Json result = json;
+  parsed.family->write_mlx_config(parsed.fields, parsed.config, result);
+  return result;
+}
+
+LoaderFindings check_config_for_mlx(const Json& json) {
+  const ParsedConfig parsed(json, "config.json");
+  LoaderFindings findings;
+  parsed.family->check(parsed.fields, parsed.config, json, findings);
+  return findings;
+}
+
+}  // namespace bitsmith

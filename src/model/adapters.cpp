@@ -1,0 +1,63 @@
+#include "model/adapters.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr const char* kAdapterConfig = "adapter_config.json";
+constexpr const char* kHowToMerge = "merge it first, with PEFT's merge_and_unload or mlx_lm.fuse";
+
+bool holds(const fs::path& folder, const char* name) {
+  std::error_code unreadable;
+  return fs::exists(folder / name, unreadable);
+}
+
+bool has_peft_weights(const fs::path& folder) {
+  return holds(folder, "adapter_model.safetensors") || holds(folder, "adapter_model.bin");
+}
+
+bool has_adapter(const fs::path& folder) {
+  return holds(folder, kAdapterConfig) || holds(folder, "adapters.safetensors") || has_peft_weights(folder);
+}
+
+}  // namespace
+
+void check_for_adapter_files(const fs::path& folder) {
+  if (has_adapter(folder)) {
+    if (!holds(folder, "config.json")) {
+      fail(ErrorKind::kInput, "{} is a LoRA adapter, not a whole model; {}", folder.string(), kHowToMerge);
+    }
+    if (has_peft_weights(folder) ||
+        (holds(folder, kAdapterConfig) && read_json(folder / kAdapterConfig).contains("peft_type"))) {
+      fail(ErrorKind::kInput,
+           "{} holds a PEFT adapter, which would be left out; {}, or move the adapter_* files away to use the weights "
+           "as they are",
+           folder.string(), kHowToMerge);
+    }
+    warn("the LoRA adapter in {} is not applied; to include it, {}", folder.string(), kHowToMerge);
+  }
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    if (!has_adapter(entry.path())) continue;
+    warn("the LoRA adapter in {} is not applied; to include it, {}", entry.path().string(), kHowToMerge);
+    return;
+  }
+}
+
+void check_for_adapter_tensors(const fs::path& folder, const ShardSet& shards) {
+  for (const Shard& shard : shards.shards()) {
+    for (const StoredTensor& tensor : shard.tensors) {
+      if (tensor.name.find(".lora_") == std::string::npos) continue;
+      fail(ErrorKind::kInput, "{}: tensor {} belongs to a LoRA adapter that is not merged; {}", folder.string(),
+           tensor.name, kHowToMerge);
+    }
+  }
+}
+
+}  // namespace bitsmith

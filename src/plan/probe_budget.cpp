@@ -1,0 +1,63 @@
+#include "plan/probe_budget.h"
+
+#include <algorithm>
+#include <map>
+
+#include "calibrate/budget.h"
+#include "calibrate/piece_sizes.h"
+#include "eval/head_scores.h"
+#include "model/memory_model.h"
+
+namespace bitsmith {
+
+ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeLoad& load) {
+  std::map<std::string_view, const TensorChoice*> by_name;
+  for (const TensorChoice& trial : trials) by_name[trial.tensor.name] = &trial;
+  const auto trial_of = [&](const TensorInfo& tensor) {
+    return by_name.contains(tensor.name) ? by_name[tensor.name] : nullptr;
+  };
+  const MemoryModel model(source,
+                          [&](const TensorInfo& tensor) { return trial_of(tensor) ? trial_of(tensor)->bytes() : 0; });
+  const int64_t row = kFloatBytes * source.config().hidden;
+  const int64_t sweeps = load.probes + 3;  // and the teacher after a branch, before it, and with one tensor swapped
+
+  // Copying a sweep that is on disk, and comparing two, takes a piece of each.
+  const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row;
+  const int64_t scoring = head_scoring_bytes(load.probes + 1, load.scored_tokens, source.config().hidden);
+  int64_t used = model.program + probing + std::max(model.layer, model.outer + scoring);
+  ProbeBudget budget;
+  if (trials.front().method == Method::kCalibrated) {
+    const auto target_of = [&](const TensorInfo& tensor) {
+      return TensorTarget{trial_of(tensor) ? trial_of(tensor)->spec : std::nullopt};
+    };
+    // Its sweeps take longer chunks than calibration's own, and both follow every token, with a third while copying.
+    const int64_t beside = probing + model.scratch(std::min(budget.fitting.chunk_rows, load.fitted_tokens), 0);
+    const CalibrationBudget fitting =
+        budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
+    used = std::max(used, fitting.least_bytes + beside);
+    const int64_t spare = load.max_memory > 0 ? load.max_memory - used : int64_t{2} << 30;
+    budget.experts_in_parallel = load.max_memory == 0 || fitting.parallel_bytes <= spare / 4;
+    budget.fitting.max_memory = std::max<int64_t>(spare / 4 / 3, 0);
+    require_memory(std::max(used, model.opening), load.max_memory, "planning");
+    if (budget.experts_in_parallel) used += fitting.parallel_bytes;
+    if (load.fitted_tokens * row <= budget.fitting.max_memory) used += 3 * load.fitted_tokens * row;
+  }
+  require_memory(std::max(used, model.opening), load.max_memory, "planning");
+
+  // Half of what is left may hold the probes' rows, and the other half longer chunks.
+  constexpr int64_t kMostForRows = int64_t{1} << 30;
+  const int64_t half = load.max_memory > 0 ? (load.max_memory - used) / 2 : kMostForRows;
+  budget.probe.max_memory = std::min(half, kMostForRows) / sweeps;
+  if (load.scored_tokens * row <= budget.probe.max_memory) used += sweeps * load.scored_tokens * row;
+  // Chunks of whole sequences give the same rows at any size.
+  const int64_t long_chunks = model.scratch(std::min(budget.probe.chunk_rows, load.scored_tokens), 0);
+  if (long_chunks <= half) {
+    used += long_chunks;
+  } else {
+    budget.probe.chunk_rows = kProbeWindow;
+  }
+  budget.memory_bytes = std::max(used, model.opening);
+  return budget;
+}
+
+}  // namespace bitsmith

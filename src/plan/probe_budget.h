@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+
+#include "model/layer_sweep.h"
+#include "recipe/blueprint.h"
+
+namespace bitsmith {
+
+// The longest sequence that a probe scores. Many short texts say more about a model than a few long ones.
+inline constexpr int64_t kProbeWindow = 256;
+
+// How measuring keeps within its memory. None of it changes the result.
+struct ProbeBudget {
+  int64_t memory_bytes = 0;
+  SweepOptions probe, fitting;  // of each sweep
+  bool experts_in_parallel = true;
+};
+
+struct ProbeLoad {
+  int probes = 0;
+  int64_t scored_tokens = 0, fitted_tokens = 0;
+  int64_t max_memory = 0;  // 0: no limit
+  int threads = 1;
+};
+
+// Reads headers only. It is an error if load.max_memory is too little.
+ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeLoad& load);
+
+}  // namespace bitsmith
