@@ -1,7 +1,6 @@
 #include "calibrate/expert_samples.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace bitsmith {
 
@@ -51,10 +50,10 @@ ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const Mixt
           .push_back({static_cast<int32_t>(first + pick / ranks), routing.weights[pick]});
     }
     if (!mixture.shared()) return;
-    work.backend.matmul(work.student.matrix(mixture.readers().back()), x, gates.resize(x.rows, 1));
+    work.backend.fill(gates.resize(x.rows, 1), 1);
+    mixture.apply_shared_gate(work.student, x, gates, pass);
     for (int64_t row = 0; row < std::min(x.rows, teacher_rows.size() - first); ++row) {
-      const float gate = 1 / (1 + std::exp(-gates[row][0]));
-      samples.shared.weights[first + row] *= gate * gate;
+      samples.shared.weights[first + row] *= gates[row][0] * gates[row][0];
     }
   });
   // The teacher's rows have passed the experts, so they tell better how much an error there matters.
