@@ -16,6 +16,7 @@ void ModelConfig::complete() {
   outer.declare_reader("embed_tokens", TensorClass::kEmbeddings, vocab);
   final_norm = outer.norm("norm", norm);
   outer.declare_reader("lm_head", TensorClass::kHead, vocab);
+  outer.tensors[kHeadSlot].mlx_lm_protects = mlx_lm_protects_head;
   for (TensorInfo& tensor : outer.tensors) tensor.name = mlx_prefixes.name_of(tensor);
   for (Layer& layer : layers) {
     for (TensorInfo& tensor : layer.tensors) {

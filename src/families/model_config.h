@@ -40,6 +40,7 @@ struct ModelConfig {
   NormOptions norm;  // of the final norm, and usually of all others
   float embedding_scale = 1, logit_scale = 1;
   std::optional<float> mlx_embedding_scale;  // what MLX builds run with, if that is another number
+  bool mlx_lm_protects_head = false;         // see TensorInfo
   std::vector<Layer> layers;
   NamePrefixes mlx_prefixes, source_prefixes;
   std::optional<VisionTower> vision;
