@@ -76,9 +76,9 @@ def real_model() -> Path:
 def tiny_model(tmp_path_factory):
     """tiny_model(family) is the folder of a random model with a tokenizer and a chat template. Do not change it.
 
-    family: llama, qwen2, qwen3, qwen3_moe, qwen3_5 or qwen3_5_moe.
+    family: a key of tiny_models.FAMILIES.
     dtype: bfloat16, float16, float32 or fp8.
-    full: with the vision tower and nested config of a qwen3_5 release, not text-only.
+    full: with the vision tower and nested config of a qwen3_5 or gemma3 release, not text-only.
     fused: one tensor for all experts, not one for each.
     Other keywords replace config values.
     """

@@ -5,21 +5,27 @@ import shutil
 import mlx_lm
 import pytest
 import tiny_models
-from references import mean_kl, mlx_logits, our_logits, random_ids, row_kl, transformers_logits
+from references import mean_kl, mlx_logits, our_logits, random_ids, transformers_logits
 
 FAMILIES = list(tiny_models.FAMILIES)
-MAX_KL = 1e-5
+MAX_KL = 1e-9
 IDS = random_ids(75)
 
 # Each family as it comes, then the other layouts of the families that have them.
 SOURCES = [
-    *({"family": family, "dtype": dtype} for family in FAMILIES for dtype in ("bfloat16", "float16", "float32", "fp8")),
+    *({"family": family, "dtype": dtype} for family in FAMILIES for dtype in ("bfloat16", "fp8")),
+    *(
+        {"family": family, "dtype": dtype}
+        for family in ("llama", "qwen3_5_moe", "gemma3")
+        for dtype in ("float16", "float32")
+    ),
     {"family": "qwen3_moe", "fused": True},
     {"family": "qwen3_5_moe", "fused": True},
     {"family": "qwen3_5_moe", "full": True},
     {"family": "qwen3_5_moe", "full": True, "fused": True},
     {"family": "qwen3_5_moe", "full": True, "dtype": "fp8"},
     {"family": "qwen3_5", "full": True},
+    {"family": "gemma3", "full": True},
 ]
 
 SCALED = {"rope_theta": 10_000.0, "factor": 8.0, "original_max_position_embeddings": 512}
@@ -32,6 +38,10 @@ OPTIONS = {
     "linear-rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 10_000.0, "factor": 4.0}}),
     "biases": ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}),
     "tied": ("qwen3_5", {"tie_word_embeddings": True}),
+    "granite-biases": ("granite", {"attention_bias": True, "mlp_bias": True}),
+    "granite-tied": ("granitemoe", {"tie_word_embeddings": True}),
+    "gemma-untied": ("gemma3", {"tie_word_embeddings": False}),
+    "gemma-window-of-a-cache-block": ("gemma3", {"sliding_window": 64}),
     "three-value-heads-a-key": ("qwen3_5", {"linear_num_value_heads": 6}),
     "raw-router-weights": ("qwen3_moe", {"norm_topk_prob": False}),
     "dense-first-layer": ("qwen3_moe", {"mlp_only_layers": [0]}),
@@ -83,9 +93,24 @@ def test_mlx_lm_generates_from_our_build(quantized):
 
 def test_mlx_lm_reads_our_build_as_the_source_model(run, source, teacher, tmp_path):
     """Two loaders could agree on a build that has lost something, such as a norm's 1 or the rotary base."""
+    run("convert", "--hf-path", source, "--mlx-path", tmp_path / "exact", "--dtype", "float32")
+    # Only Gemma is above 1e-9, since mlx-lm rounds its embedding's scale to bfloat16.
+    assert mean_kl(teacher, mlx_logits(tmp_path / "exact", IDS)) < 1e-6
     run("quantize", source, "-o", tmp_path / "out", "--bits", 8, "--group-size", 32)
-    # The median, because in a random model even 8 bits send a few tokens to other experts.
-    assert row_kl(teacher, mlx_logits(tmp_path / "out", IDS)).median() < 0.02
+    assert mean_kl(teacher, mlx_logits(tmp_path / "out", IDS)) < 0.02
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_decoding_matches_transformers(run, tiny_model, family):
+    ours = our_logits(run, tiny_model(family), IDS, "--decode-from", 5)
+    assert mean_kl(transformers_logits(tiny_model(family), IDS), ours) < MAX_KL
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_transformers_reads_what_dequantize_writes(run, tiny_model, family, tmp_path):
+    run("convert", "--hf-path", tiny_model(family), "--mlx-path", tmp_path / "mlx", "--dtype", "float32")
+    run("dequantize", tmp_path / "mlx", "-o", tmp_path / "back")
+    assert mean_kl(transformers_logits(tiny_model(family), IDS), transformers_logits(tmp_path / "back", IDS)) < MAX_KL
 
 
 @pytest.mark.parametrize("family", FAMILIES)

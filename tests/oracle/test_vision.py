@@ -53,6 +53,21 @@ def test_the_tower_sees_what_the_sources_sees(source, build, in_mlx_vlm):
     assert np.linalg.norm(seen - expected) < 0.01 * np.linalg.norm(expected)
 
 
+def test_gemma_carries_its_tower_and_projector(run, run_json, tiny_model, tmp_path):
+    source = shutil.copytree(tiny_model("gemma3", full=True), tmp_path / "source")
+    (source / "preprocessor_config.json").write_text("{}")
+    assert not run_json("quantize", source, "-o", tmp_path / "out", "--keep-vision")["problems"]
+    assert mean_kl(mlx_logits(tmp_path / "out", IDS), our_logits(run, tmp_path / "out", IDS)) < 1e-9
+    loaded = load_model(tmp_path / "out")
+    loaded.set_dtype(mx.float32)
+    pixels = np.random.default_rng(0).standard_normal((1, 3, 16, 16), dtype=np.float32)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32).model
+    with torch.no_grad():
+        expected = model.multi_modal_projector(model.vision_tower(torch.tensor(pixels)).last_hidden_state).numpy()
+    seen = loaded.multi_modal_projector(loaded.vision_tower(mx.array(pixels).transpose(0, 2, 3, 1), True)[0])
+    assert np.linalg.norm(np.array(seen) - expected) < 0.01 * np.linalg.norm(expected)
+
+
 def test_a_source_without_a_tower_is_refused(run, tiny_model, tmp_path):
     result = run("quantize", tiny_model("qwen3_5"), "-o", tmp_path / "out", "--keep-vision", status=1)
     assert "no vision tower" in result.stderr

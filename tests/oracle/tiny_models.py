@@ -1,4 +1,4 @@
-"""Tiny random models of the six families, written by transformers, and the same weights in other source layouts."""
+"""Tiny random models of every family, written by transformers, and the same weights in other source layouts."""
 
 import json
 import re
@@ -59,6 +59,28 @@ VISION = {
     "out_hidden_size": 128,
     "num_position_embeddings": 16,
 }
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.1, "residual_multiplier": 0.4, "logits_scaling": 0.5}
+GEMMA = {
+    "num_hidden_layers": 3,
+    "head_dim": 64,
+    "query_pre_attn_scalar": 48,
+    "sliding_window": 9,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 2_000.0},
+        "full_attention": {"rope_type": "linear", "rope_theta": 50_000.0, "factor": 4.0},
+    },
+    "tie_word_embeddings": True,
+}
+SIGLIP = {
+    "num_hidden_layers": 1,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_attention_heads": 2,
+    "image_size": 16,
+    "patch_size": 4,
+    "vision_use_head": False,
+}
 FAMILIES = {
     "llama": DENSE | {"tie_word_embeddings": True},
     "qwen2": DENSE,
@@ -66,6 +88,9 @@ FAMILIES = {
     "qwen3_moe": DENSE | EXPERTS | {"head_dim": 32, "norm_topk_prob": True},
     "qwen3_5": DENSE | HYBRID,
     "qwen3_5_moe": EXPERTS | HYBRID | {"shared_expert_intermediate_size": 64},
+    "granite": DENSE | GRANITE,
+    "granitemoe": GRANITE | {"intermediate_size": 64, "num_local_experts": 12, "num_experts_per_tok": 3},
+    "gemma3": DENSE | GEMMA,
 }
 
 
@@ -110,10 +135,17 @@ def randomize(model: torch.nn.Module) -> None:
 def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: dict) -> None:
     settings = COMMON | FAMILIES[family] | overrides
     if full:
-        config = transformers.AutoConfig.for_model(family, text_config=settings, vision_config=VISION)
+        tower = {"vision_config": VISION}
+        if family == "gemma3":
+            tower = {
+                "vision_config": SIGLIP,
+                "mm_tokens_per_image": 4,
+                "tie_word_embeddings": settings["tie_word_embeddings"],
+            }
+        config = transformers.AutoConfig.for_model(family, text_config=settings, **tower)
         model = transformers.AutoModelForImageTextToText.from_config(config)
     else:
-        model_type = family + "_text" if family.startswith("qwen3_5") else family
+        model_type = family + "_text" if family.startswith(("qwen3_5", "gemma3")) else family
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **settings))
     randomize(model)
     model.to(getattr(torch, dtype)).save_pretrained(folder)
@@ -147,7 +179,7 @@ def expand_scales(scales: torch.Tensor, shape: torch.Size) -> torch.Tensor:
 def encode_fp8(tensors: dict, config: dict) -> None:
     """The layout of Qwen's FP8 releases: projections in E4M3 with one multiplier for each block."""
     for name in [name for name in tensors if re.search(r"(_proj|in_proj_qkv|in_proj_z)\.weight$", name)]:
-        if ".visual." in name:
+        if ".visual." in name or "vision_tower." in name:
             continue
         weight = tensors[name].float()
         peaks = torch.nn.functional.max_pool2d(weight.abs()[None], FP8_BLOCK, ceil_mode=True)[0]
@@ -171,7 +203,13 @@ def decode_fp8(tensors: dict, config: dict) -> None:
 
 def add_old_config_keys(_tensors: dict, config: dict) -> None:
     """The keys of transformers 4, which most published models have."""
-    if "text_config" not in config:
+    if config["model_type"] == "gemma3_text":
+        rope = config.pop("rope_parameters")
+        config["rope_theta"] = rope["full_attention"].pop("rope_theta")
+        config["rope_scaling"] = rope["full_attention"]
+        config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        config["sliding_window_pattern"] = config.pop("layer_types").index("full_attention") + 1
+    elif "text_config" not in config:
         config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
-    if "num_local_experts" in config:
+    if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         config["num_experts"] = config.pop("num_local_experts")
