@@ -1,8 +1,7 @@
 #include "corpus/calibration_text.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
-#include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,14 +9,11 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "corpus/own_text.h"
-#include "corpus/text_reader.h"
-#include "store/result_cache.h"
+#include "corpus/text_sample.h"
 
 namespace bitsmith {
 
 namespace {
-
-constexpr int kOwnTextVersion = 1;
 
 // Tokens of one sequence are much alike, so a small budget is spent on more and shorter ones.
 int64_t sequence_limit(const ModelConfig& config, int64_t tokens) {
@@ -25,83 +21,37 @@ int64_t sequence_limit(const ModelConfig& config, int64_t tokens) {
   return config.max_positions > 0 ? std::min(limit, config.max_positions) : limit;
 }
 
-std::vector<Sequence> pieces_of_file(TextReader& reader, const fs::path& file, int64_t tokens, int64_t piece_length) {
-  // Enough to choose from, without tokenizing a huge file whole.
-  const int64_t scanned = std::max<int64_t>(4 * tokens, 500'000);
-  std::vector<Sequence> pieces;
-  for (const Sequence& document : reader.read_documents(file, scanned)) {
-    for (int64_t first = 0; first < std::ssize(document); first += piece_length) {
-      pieces.emplace_back(document.begin() + first,
-                          document.begin() + std::min<int64_t>(first + piece_length, std::ssize(document)));
-    }
-  }
-  if (pieces.empty())
-    fail(ErrorKind::kInput, "{}: it holds no text; give a file with text to calibrate on", file.string());
-  // Steps of about the golden ratio visit every piece, and any first few of them are spread evenly.
-  size_t step = pieces.size() * 618 / 1000;
-  while (std::gcd(step, pieces.size()) != 1) ++step;
-  std::vector<Sequence> spread;
-  for (size_t i = 0; i < pieces.size(); ++i) spread.push_back(std::move(pieces[i * step % pieces.size()]));
-  return spread;
-}
+struct Share {
+  size_t file;
+  int64_t given_before;  // tokens of the same file
+  Sequence piece;
+};
 
+// The file that has given least gives next. Pieces past `tokens` go as each file is added, so many files cost no more
+// memory than one.
 std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const fs::path> files, int64_t tokens) {
-  struct Supply {
-    std::vector<Sequence> pieces;
-    size_t next = 0;
-    int64_t given = 0;
-  };
   TextReader reader(source.folder());
-  std::vector<Supply> supplies;
-  for (const fs::path& file : files) {
-    supplies.push_back({pieces_of_file(reader, file, tokens, sequence_limit(source.config(), tokens))});
-  }
-  std::vector<Sequence> text;
-  for (int64_t left = tokens; left > 0 && !supplies.empty();) {
-    const auto supply = std::ranges::min_element(supplies, {}, &Supply::given);
-    Sequence& piece = text.emplace_back(std::move(supply->pieces[supply->next++]));
-    piece.resize(std::min<int64_t>(std::ssize(piece), left));
-    left -= std::ssize(piece);
-    supply->given += std::ssize(piece);
-    if (supply->next == supply->pieces.size()) supplies.erase(supply);
-  }
-  return text;
-}
-
-std::vector<Sequence> saved_own_text(const fs::path& path, const std::string& key) {
-  try {
-    const Json saved = read_json(path);
-    if (saved.at("version") == kOwnTextVersion && saved.at("key") == key) {
-      auto text = saved.at("sequences").get<std::vector<Sequence>>();
-      if (saved.at("sha256") == text_fingerprint(text)) return text;
+  std::vector<Share> shares;
+  for (size_t file = 0; file < files.size(); ++file) {
+    int64_t given = 0;
+    for (Sequence& piece : sample_file(reader, files[file], tokens, sequence_limit(source.config(), tokens))) {
+      shares.push_back({file, given, std::move(piece)});
+      given += std::ssize(shares.back().piece);
     }
-  } catch (const std::exception&) {
-    warn("{} is damaged, so the text is written again", path.string());
+    if (given == 0) {
+      fail(ErrorKind::kInput, "{}: it holds no text; give a file with text to calibrate on", files[file].string());
+    }
+    std::ranges::sort(shares, {}, [](const Share& share) { return std::pair(share.given_before, share.file); });
+    size_t count = 0;
+    for (int64_t left = tokens; left > 0 && count < shares.size(); ++count) {
+      Sequence& piece = shares[count].piece;
+      piece.resize(std::min<int64_t>(std::ssize(piece), left));
+      left -= std::ssize(piece);
+    }
+    shares.resize(count);
   }
-  return {};
-}
-
-std::vector<Sequence> own_text(const ModelFiles& source, int64_t tokens, int64_t max_memory, Backend& backend,
-                               const fs::path& cache_folder) {
-  Sha256 prompts;
-  for (const std::string_view prompt : calibration_prompts()) prompts.add(prompt);
-  const std::string key = fmt::format("{} {}", tokens, prompts.finish());
-  const fs::path cache = cache_folder / fmt::format("text-{}.json", model_identity(source.folder()));
   std::vector<Sequence> text;
-  if (!cache_folder.empty() && fs::exists(cache)) text = saved_own_text(cache, key);
-  if (!text.empty()) return text;
-
-  text = write_own_text(
-      source.folder(), backend, calibration_prompts(),
-      {.total_tokens = tokens, .max_reply_tokens = sequence_limit(source.config(), tokens), .max_memory = max_memory});
-  return_freed_memory();
-  if (!cache_folder.empty()) {
-    fs::create_directories(cache_folder);
-    write_file(
-        cache,
-        dump_json(
-            Json{{"version", kOwnTextVersion}, {"key", key}, {"sha256", text_fingerprint(text)}, {"sequences", text}}));
-  }
+  for (Share& share : shares) text.push_back(std::move(share.piece));
   return text;
 }
 
@@ -133,9 +83,20 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
          format_count(kMaxCalibrationTokens));
   }
   const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
-  if (request.files.empty()) return own_text(source, tokens, request.max_memory, backend, cache_folder);
+  if (request.files.empty()) {
+    const OwnTextOptions options{.total_tokens = tokens,
+                                 .max_reply_tokens = sequence_limit(source.config(), tokens),
+                                 .max_memory = request.max_memory};
+    return cached_own_text(source.folder(), backend, calibration_prompts(), options, cache_folder);
+  }
 
+  if (request.max_memory > 0 && request.max_memory < sampling_memory_bytes(tokens)) {
+    fail(ErrorKind::kUsage, "--max-memory: sampling {} tokens of text needs {}, not {}; allow more, or ask for fewer",
+         format_count(tokens), format_size(round_up(sampling_memory_bytes(tokens), 10'000'000)),
+         format_size(request.max_memory));
+  }
   std::vector<Sequence> text = text_of_files(source, request.files, tokens);
+  return_freed_memory();
   if (token_count(text) < tokens) {
     warn("the calibration files hold {} tokens of the {} wanted; more text would give a better model",
          format_count(token_count(text)), format_count(tokens));

@@ -21,7 +21,7 @@ struct CalibrationRequest {
 int64_t default_calibration_tokens(const ModelConfig& config);
 
 // Sequences of unequal length, with no padding. Files get equal shares, and each share is spread over its file.
-// Writing text is slow, so it is kept in `cache_folder` if that is given. The folder must belong to this source alone.
+// Writing text is slow, so it is kept in the ResultCache at `cache_folder`, if that is given.
 std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
                                        const fs::path& cache_folder = {});
 

@@ -1,6 +1,7 @@
 #include "corpus/own_text.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -10,6 +11,7 @@
 #include "base/units.h"
 #include "corpus/writing_budget.h"
 #include "engine/engine.h"
+#include "store/result_cache.h"
 
 namespace bitsmith {
 
@@ -118,6 +120,22 @@ std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& back
     }
   }
   return keep_first_tokens(std::move(texts), options.total_tokens);
+}
+
+std::vector<Sequence> cached_own_text(const fs::path& model_folder, Backend& backend,
+                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
+                                      const fs::path& cache_folder) {
+  std::string key = fmt::format("own text {} {} {} {} {} {}", model_identity(model_folder), backend.name(),
+                                options.total_tokens, options.max_reply_tokens, options.seed, options.temperature);
+  for (const std::string_view prompt : prompts) key += fmt::format(" {}:{}", prompt.size(), prompt);
+  const ResultCache cache(cache_folder);
+  if (const auto saved = cache.load_bytes(key)) {
+    return parse_json(*saved, cache_folder.string()).get<std::vector<Sequence>>();
+  }
+  std::vector<Sequence> text = write_own_text(model_folder, backend, prompts, options);
+  cache.save_bytes(key, dump_json(text));
+  return_freed_memory();
+  return text;
 }
 
 }  // namespace bitsmith

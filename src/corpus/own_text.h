@@ -23,6 +23,11 @@ struct OwnTextOptions {
 std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& backend,
                                      std::span<const std::string_view> prompts, const OwnTextOptions& options);
 
+// The same, kept in the ResultCache at `cache_folder` unless that is empty.
+std::vector<Sequence> cached_own_text(const fs::path& model_folder, Backend& backend,
+                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
+                                      const fs::path& cache_folder);
+
 // The prompts that `eval` uses when it is given no text. Calibration must never use them.
 std::span<const std::string_view> evaluation_prompts();
 

@@ -1,105 +1,178 @@
 #include "corpus/record_layout.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "corpus/chat_turns.h"
 
 namespace bitsmith {
 
 namespace {
 
-bool has_string(const Json& record, const char* key) { return record.contains(key) && record[key].is_string(); }
-bool has_list(const Json& record, const char* key) {
-  return record.contains(key) && record[key].is_array() && !record[key].empty();
-}
-std::string string_or_empty(const Json& record, const char* key) {
-  return has_string(record, key) ? record[key].get<std::string>() : std::string();
+bool is_filled(const Json* value) {
+  return value != nullptr && (value->is_string() ? !value->get_ref<const std::string&>().empty() : !value->empty());
 }
 
-Json text_record(const std::string& text) { return Json::object({{"text", text}}); }
-Json turn(const std::string& role, const std::string& content) {
-  return Json::object({{"role", role}, {"content", content}});
+bool is_text(const Json* value) {
+  if (value == nullptr) return false;
+  return value->is_string() || (value->is_array() && !value->empty() &&
+                                std::all_of(value->begin(), value->end(), [](const Json& v) { return v.is_string(); }));
 }
 
-Json exchange(const std::string& request, const std::string& reply) {
-  Json messages = Json::array({turn("user", request)});
-  if (!reply.empty()) messages.push_back(turn("assistant", reply));
-  return Json::object({{"messages", std::move(messages)}});
+bool is_quoted_list(const Json& value) {
+  if (!value.is_string()) return false;
+  const auto& text = value.get_ref<const std::string&>();
+  const size_t second = text.find_first_not_of(" \n", 1);
+  return text.starts_with('[') && second != std::string::npos && std::string_view("{[\"]").find(text[second]) < 4;
 }
 
-// Bare function schemas get OpenAI's wrapper, which templates expect.
-Json chat_record(const Json& messages, const Json& record, const char* tools_key) {
-  Json chat = Json::object({{"messages", messages}});
-  if (!has_list(record, tools_key)) return chat;
-  for (const Json& tool : record[tools_key]) {
-    chat["tools"].push_back(tool.contains("function") ? tool
-                                                      : Json::object({{"type", "function"}, {"function", tool}}));
+[[noreturn]] void refuse_record(const Json& record, std::string_view where) {
+  std::string names;
+  for (auto item = record.begin(); record.is_object() && item != record.end() && names.size() < 100; ++item) {
+    names += fmt::format("{}\"{:.60}\"", names.empty() ? " in " : ", ", item.key());
   }
-  return chat;
+  fail(ErrorKind::kInput, R"({}: the record holds no text or chat{}; write {{"text": "..."}} or {{"messages": [...]}})",
+       where, names);
 }
 
-Json share_gpt_messages(const Json& conversations) {
-  Json messages = Json::array();
-  for (const Json& entry : conversations) {
-    if (!has_string(entry, "from")) {
-      messages.push_back(entry);
-      continue;
+// Reads one object, and knows which of its fields it has taken.
+class RecordReader {
+ public:
+  RecordReader(const Json& record, std::string_view where, Omissions& omissions)
+      : record_(record), where_(where), omissions_(omissions) {}
+
+  Json read() {
+    Json result = read_layout();
+    // What an unanswered request leaves over is probably its answer.
+    const bool unanswered = result.is_object() && result["messages"].back()["role"] != "assistant";
+    for (const auto& [name, value] : record_.get_ref<const Json::object_t&>()) {
+      if (std::ranges::count(taken_, &value) == 0) omissions_.add_field(name, value, result, where_, unanswered);
     }
-    const std::string from = entry["from"];
-    messages.push_back(turn(from == "human" ? "user"
-                            : from == "gpt" ? "assistant"
-                                            : from,
-                            string_or_empty(entry, "value")));
+    return result;
   }
-  return messages;
-}
 
-Json instruction_record(const Json& record) {
-  const Json& example = has_list(record, "instances") ? record["instances"][0] : record;
-  const std::string input = string_or_empty(example, has_string(example, "input") ? "input" : "context");
-  return exchange(string_or_empty(record, "instruction") + (input.empty() ? "" : "\n\n" + input),
-                  string_or_empty(example, has_string(example, "output") ? "output" : "response"));
-}
+ private:
+  const Json* find(Field field) const { return find_field(record_, field); }
+  bool has(Field field) const { return is_filled(find(field)); }
+  const Json& take(Field field) { return *taken_.emplace_back(find(field)); }
 
-Json text_and_code(const Json& record) {
-  std::string text = record["text"];
-  if (!has_string(record, "code")) return text_record(text);
-  text += "\n" + string_or_empty(record, "code");
-  if (has_list(record, "test_list")) {
-    for (const Json& test : record["test_list"]) {
-      if (test.is_string()) text += "\n" + test.get<std::string>();
+  std::string take_text(Field field) {
+    if (!is_text(find(field))) return {};
+    const Json& value = take(field);
+    if (value.is_string()) return value.get<std::string>();
+    std::string lines;
+    for (const Json& line : value) lines += line.get_ref<const std::string&>() + "\n";
+    lines.pop_back();
+    return lines;
+  }
+
+  Json read_layout() {
+    const auto has_text = [&](Field field) { return has(field) && is_text(find(field)); };
+    if (has(Field::kTurns) && (!find(Field::kTurns)->is_string() || is_quoted_list(*find(Field::kTurns)))) {
+      return read_chat();
     }
+    if (has_text(Field::kText)) return with_code(Field::kText);
+    if (has_text(Field::kRequest) && has_text(Field::kSolution)) {
+      return take_text(Field::kRequest) + take_text(Field::kSolution);
+    }
+    const bool asks = has(Field::kRequest) || has(Field::kInput) || has(Field::kInstances);
+    const Json* reply = find(Field::kReply);
+    if (is_filled(reply) && (asks || (reply->is_array() && role_of_turn(reply->front())))) return read_chat();
+    for (const Field field : {Field::kBody, Field::kTurns}) {
+      if (has_text(field)) return take_text(field);
+    }
+    if (has_text(Field::kCode)) return has_text(Field::kRequest) ? with_code(Field::kRequest) : take_text(Field::kCode);
+    if (asks) return read_chat();
+    if (has_text(Field::kReply)) return take_text(Field::kReply);
+    if (is_text(find(Field::kText))) return "";
+
+    bool is_empty_row = record_.empty();
+    for (const auto& [name, value] : record_.get_ref<const Json::object_t&>()) {
+      if (!names_text(name)) continue;
+      if (is_filled(&value)) refuse_record(record_, where_);
+      is_empty_row = true;
+    }
+    if (!is_empty_row) refuse_record(record_, where_);
+    return nullptr;
   }
-  return text_record(text);
-}
+
+  std::string with_code(Field description) {
+    std::string text = take_text(description);
+    if (!is_text(find(Field::kCode))) return text;
+    text += "\n" + take_text(Field::kCode);
+    return is_text(find(Field::kTests)) ? text + "\n" + take_text(Field::kTests) : text;
+  }
+
+  void append(const Json& value, std::string_view role) { append_turns(value, role, messages_, where_, omissions_); }
+
+  void append_list(Field field) {
+    const Json& value = take(field);
+    if (!is_quoted_list(value)) return append(value, "user");
+    append(parse_json(value.get_ref<const std::string&>(), where_), "user");
+  }
+
+  void append_request(const Json* input) {
+    if (!has(Field::kRequest)) return is_filled(input) ? append(*taken_.emplace_back(input), "user") : void();
+    const Json& request = take(Field::kRequest);
+    if (!request.is_string() || !is_filled(input) || !input->is_string()) return append(request, "user");
+    taken_.push_back(input);
+    append(request.get<std::string>() + "\n\n" + input->get<std::string>(), "user");
+  }
+
+  void append_exchanges() {
+    if (has(Field::kInstances) && find(Field::kInstances)->is_array()) {
+      for (const Json& instance : take(Field::kInstances)) {
+        const Json *input = find_field(instance, Field::kInput), *reply = find_field(instance, Field::kReply);
+        if (input == nullptr && reply == nullptr) refuse_record(instance, where_);
+        append_request(input);
+        if (is_filled(reply)) append(*reply, "assistant");
+      }
+      return;
+    }
+    // A preference pair may repeat the whole chat in its reply.
+    const Json* reply = has(Field::kReply) ? find(Field::kReply) : nullptr;
+    const auto opener = reply != nullptr && reply->is_array() ? role_of_turn(reply->front()) : std::nullopt;
+    if (opener != "user" && opener != "system") append_request(find(Field::kInput));
+    if (reply != nullptr) append(take(Field::kReply), "assistant");
+  }
+
+  Json read_chat() {
+    if (has(Field::kSystem)) append(take(Field::kSystem), "system");
+    if (has(Field::kHistory)) append_list(Field::kHistory);
+    if (has(Field::kTurns)) {
+      append_list(Field::kTurns);
+      const bool answered = !messages_.empty() && messages_.back()["role"] == "assistant";
+      if (!answered && has(Field::kReply)) append(take(Field::kReply), "assistant");
+    } else {
+      append_exchanges();
+    }
+    if (messages_.empty()) return nullptr;
+    // Some sets keep the system prompt both beside the turns and among them.
+    if (has(Field::kSystem) && messages_.size() > 1 && messages_[0] == messages_[1]) messages_.erase(0);
+    Json chat = Json::object();
+    chat["messages"] = std::move(messages_);
+    if (has(Field::kTools)) chat["tools"] = standard_tools(take(Field::kTools), where_);
+    return chat;
+  }
+
+  const Json& record_;
+  std::string_view where_;
+  Omissions& omissions_;
+  std::vector<const Json*> taken_;
+  Json messages_ = Json::array();
+};
 
 }  // namespace
 
-Json standard_record(const Json& record, std::string_view where) {
-  if (record.is_string()) return text_record(record.get<std::string>());
-  if (has_list(record, "messages")) return chat_record(record["messages"], record, "tools");
-  if (has_list(record, "conversations"))
-    return chat_record(share_gpt_messages(record["conversations"]), record, "tools");
-  if (has_string(record, "text")) return text_and_code(record);
-  if (has_list(record, "question") && record["question"][0].is_array() && !record["question"][0].empty()) {
-    return chat_record(record["question"][0], record, "function");
-  }
-  if (has_string(record, "instruction")) return instruction_record(record);
-  if (has_string(record, "prompt") && has_string(record, "canonical_solution")) {
-    return text_record(string_or_empty(record, "prompt") + string_or_empty(record, "canonical_solution"));
-  }
-  constexpr std::pair<const char*, const char*> kExchanges[] = {
-      {"question", "answer"}, {"prompt", "completion"}, {"prompt", "response"}};
-  for (const auto& [request, reply] : kExchanges) {
-    if (has_string(record, request) && has_string(record, reply)) {
-      return exchange(string_or_empty(record, request), string_or_empty(record, reply));
-    }
-  }
-  if (has_string(record, "content")) return text_record(string_or_empty(record, "content"));
-  fail(ErrorKind::kInput, R"({}: the record holds no text or chat; write {{"text": "..."}} or {{"messages": [...]}})",
-       where);
+Json standard_record(const Json& record, std::string_view where, Omissions& omissions) {
+  if (record.is_string() || record.is_null()) return record;
+  if (record.is_object()) return RecordReader(record, where, omissions).read();
+  if (!record.is_array() || (!record.empty() && !record[0].is_object())) refuse_record(record, where);
+  return RecordReader(Json::object({{"messages", record}}), where, omissions).read();
 }
 
 }  // namespace bitsmith

@@ -5,84 +5,116 @@
 #include <utility>
 
 #include "base/error.h"
-#include "corpus/text_reader.h"
+#include "base/units.h"
+#include "corpus/csv_rows.h"
+#include "corpus/file_format.h"
+#include "corpus/json_records.h"
+#include "corpus/task_layout.h"
 
 namespace bitsmith {
 
 namespace {
 
-TaskItem parse_task_record(const Json& record, const std::string& where) {
-  TaskItem item;
-  int64_t answer = -1;
-  try {
-    if (record.contains("answerKey")) {
-      item.context = "Question: " + record.at("question").get<std::string>();
-      item.choices = record.at("choices").at("text").get<std::vector<std::string>>();
-      const Json& labels = record.at("choices").at("label");
-      answer = std::distance(labels.begin(), std::find(labels.begin(), labels.end(), record.at("answerKey")));
-    } else {
-      item.context = record.at("query").get<std::string>();
-      item.choices = record.at("choices").get<std::vector<std::string>>();
-      if (record.at("gold").is_number_integer()) answer = record.at("gold").get<int64_t>();
-    }
-  } catch (const Json::exception&) {
-    fail(ErrorKind::kInput,
-         R"({}: not a multiple-choice item; write {{"query": "...", "choices": ["...", "..."], "gold": 0}})", where);
+// MMLU's own files are named like college_physics_test.csv.
+std::string subject_in_name(const fs::path& path) {
+  const std::string name = path.filename().string();
+  for (const char* split : {"_test.", "_val.", "_dev."}) {
+    if (const size_t at = name.find(split); at != std::string::npos) return name.substr(0, at);
   }
-  if (item.choices.size() < 2 || item.choices.size() > kMaxChoices) {
-    fail(ErrorKind::kInput, "{}: the item has {} choices; give 2 to {}", where, item.choices.size(), kMaxChoices);
-  }
-  if (answer < 0 || answer >= std::ssize(item.choices)) {
-    fail(ErrorKind::kInput, "{}: the right answer is none of the {} choices; give gold as a number from 0", where,
-         item.choices.size());
-  }
-  item.answer = static_cast<int>(answer);
-  if (item.context.starts_with("Question:") && item.context.find("\nAnswer:") == std::string::npos) {
-    item.context += "\nAnswer:";
-  }
-  return item;
+  return {};
 }
 
-std::vector<TaskItem> read_six_line_items(const fs::path& path) {
-  constexpr int kLinesPerItem = 6;
-  std::vector<TaskItem> items;
-  int place = 0;
-  for_each_line(read_text_file(path), path, [&](std::string_view line, const std::string& where) {
-    if (place == 0) {
-      items.push_back({std::string(line)});
-    } else if (place == 1) {
-      const size_t digit = line.find_first_not_of(" \t");
-      if (digit != line.find_last_not_of(" \t") || line[digit] < '0' || line[digit] > '3') {
-        fail(ErrorKind::kInput,
-             "{}: expected the right ending's index, 0 to 3; an item is a context, that index and four endings, one a "
-             "line",
-             where);
-      }
-      items.back().answer = line[digit] - '0';
-    } else {
-      items.back().choices.emplace_back(line);
-    }
-    place = (place + 1) % kLinesPerItem;
-    return true;
-  });
-  if (place != 0) {
-    fail(ErrorKind::kInput, "{}: the last item has {} of its {} lines; complete or remove it", path.string(), place,
-         kLinesPerItem);
+// They have no header either.
+bool is_mmlu_row(const CsvRow& row) {
+  const std::string_view answer = trimmed_cell(row.back());
+  return row.size() == 6 && answer.size() == 1 && answer[0] >= 'A' && answer[0] <= 'D';
+}
+
+void read_task_table(TextFile& file, char delimiter, RecordVisitor record) {
+  std::string where;
+  std::optional<CsvRow> row = read_csv_row(file, delimiter, where);
+  if (!row) return;
+  CsvRow header = {"question", "A", "B", "C", "D", "answer"};
+  if (!is_mmlu_row(*row)) {
+    header = *std::exchange(row, read_csv_row(file, delimiter, where));
+    for (std::string& name : header) name = names_text(name) || name == "Subject" ? lower_case(name) : name;
   }
-  return items;
+  for (; row; row = read_csv_row(file, delimiter, where)) record(csv_record(header, std::move(*row), where), where);
+}
+
+[[noreturn]] void refuse_long_item(const std::string& where) {
+  fail(ErrorKind::kInput, "{}: the item is over {}; shorten or remove it", where, format_size(kMaxRecordBytes));
+}
+
+// Nothing at the end of the file. Blank lines are passed over.
+std::optional<std::string> read_filled_line(TextFile& file, std::string& where) {
+  while (true) {
+    std::string_view text = file.peek();
+    if (text.find('\n') == std::string_view::npos) text = file.peek(kMaxRecordBytes + 1);
+    if (text.empty()) return std::nullopt;
+    where = file.where();
+    const std::string_view line = text.substr(0, text.find('\n'));
+    if (line.size() > kMaxRecordBytes) refuse_long_item(where);
+    file.skip(std::min(line.size() + 1, text.size()));
+    if (!trimmed_cell(line).empty()) return std::string(line);
+  }
+}
+
+// llama.cpp's layout of HellaSwag.
+std::optional<TaskItem> read_six_line_item(TextFile& file) {
+  constexpr int kLinesPerItem = 6;
+  TaskItem item;
+  std::string where;
+  for (int place = 0; place < kLinesPerItem; ++place) {
+    std::optional<std::string> line = read_filled_line(file, where);
+    if (!line && place == 0) return std::nullopt;
+    if (!line) {
+      fail(ErrorKind::kInput, "{}: the last item has {} of its {} lines; complete or remove it", file.name(), place,
+           kLinesPerItem);
+    }
+    if (place != 1) {
+      (place == 0 ? item.context : item.choices.emplace_back()) = std::move(*line);
+      continue;
+    }
+    const std::string_view digit = trimmed_cell(*line);
+    if (digit.size() != 1 || digit[0] < '0' || digit[0] > '3') {
+      fail(ErrorKind::kInput,
+           "{}: expected the right ending's index, 0 to 3; give JSONL or CSV, or six lines an item: a context, that "
+           "index and four endings",
+           where);
+    }
+    item.answer = digit[0] - '0';
+  }
+  return item;
 }
 
 }  // namespace
 
 std::vector<TaskItem> read_task_file(const fs::path& path) {
+  TextFile file(path);
   std::vector<TaskItem> items;
-  if (is_json_lines(path)) {
-    for_each_record(path, [&](const Json& record, const std::string& where) {
-      items.push_back(parse_task_record(record, where));
-      return true;
-    });
+  const auto add = [&](TaskItem item) {
+    if (std::ssize(items) == kMaxTaskItems) {
+      fail(ErrorKind::kInput, "{} has over {} items; give a part of it", file.name(), format_count(kMaxTaskItems));
+    }
+    items.push_back(std::move(item));
+  };
+  const std::string subject = subject_in_name(path);
+  const auto add_record = [&](const Json& record, const std::string& where) {
+    if (!record.is_null()) add(task_item(record, subject, where));
+    return true;
+  };
+  const FileFormat format = find_format(file);
+  const std::vector<CsvRow> first = first_csv_rows(file.peek(), format.delimiter, 1);
+  if (format.kind == FileFormat::Kind::kJson || format.resembles == "JSON") {
+    Omissions omissions;
+    read_json_records(file, omissions, add_record,
+                      [&](std::string_view, bool) -> bool { refuse_long_item(file.where()); });
+  } else if (format.kind == FileFormat::Kind::kTable || !format.resembles.empty() ||
+             (!first.empty() && is_mmlu_row(first[0]))) {
+    read_task_table(file, format.delimiter, add_record);
   } else {
-    items = read_six_line_items(path);
+    while (std::optional<TaskItem> item = read_six_line_item(file)) add(std::move(*item));
   }
   if (items.empty()) fail(ErrorKind::kInput, "{} holds no items; give a multiple-choice file", path.string());
   return items;

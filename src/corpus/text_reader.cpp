@@ -1,24 +1,97 @@
 #include "corpus/text_reader.h"
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "corpus/record_layout.h"
+#include "corpus/documents.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
 
 namespace {
 
+std::optional<Token> find_begin_token(const Tokenizer& tokenizer) {
+  const Sequence framed = tokenizer.encode("a", AddSpecial::kYes), bare = tokenizer.encode("a");
+  if (bare.empty() || framed.front() == bare.front()) return std::nullopt;
+  return framed.front();
+}
+
 std::string plain_chat(const Json& messages) {
   std::string text;
   for (const Json& message : normalize_messages(messages)) text += message.value("content", "") + "\n";
   return text + "\n";
 }
+
+// Templates trim and escape a turn and drop the reasoning at its start, but its last word survives all that.
+std::string_view last_word(std::string_view text) {
+  constexpr std::string_view kSeparators = " \t\r\n\"'\\<>&{}[],:";
+  text = text.substr(0, text.find_last_not_of(kSeparators) + 1);
+  return text.substr(text.find_last_of(kSeparators) + 1);
+}
+
+// Many templates pass over tools, and over roles that they do not know.
+std::optional<std::string> dropped_by_template(const Json& chat, std::string_view rendered) {
+  size_t from = 0;
+  const auto shows = [&](const Json& text) {
+    const std::string_view word = text.is_string() ? last_word(text.get_ref<const std::string&>()) : "";
+    from = rendered.find(word, from);
+    return from != std::string_view::npos || (from = rendered.find(word)) != std::string_view::npos;
+  };
+  const auto shows_functions = [&](const Json& owner, const char* key) {
+    return !owner.contains(key) || std::all_of(owner[key].begin(), owner[key].end(), [&](const Json& item) {
+      return !item["function"].contains("name") || shows(item["function"]["name"]);
+    });
+  };
+  if (!shows_functions(chat, "tools")) return "tools";
+  for (const Json& message : chat["messages"]) {
+    if (!shows(message["content"])) return fmt::format("turns of the role {:.60}", dump_json(message["role"]));
+    if (!shows_functions(message, "tool_calls")) return "tool calls";
+  }
+  return std::nullopt;
+}
+
+// Gathers text until it is sure to hold the first tokens of the whole.
+class FileStart : public DocumentSink {
+ public:
+  FileStart(TextReader& reader, int64_t max_tokens) : reader_(reader), max_tokens_(max_tokens) {}
+
+  bool add_text(std::string_view part, End end) override {
+    text_.append(part).append(end == End::kOfRecord ? "\n\n" : "");
+    // A cut changes only the tokens just before it.
+    constexpr int64_t kSpareTokens = 1024, kUsualBytesPerToken = 4;
+    if (std::ssize(text_) / kUsualBytesPerToken - kSpareTokens < max_tokens_ || text_.size() < next_trial_) return true;
+    encode();
+    next_trial_ = 2 * text_.size();
+    return std::ssize(tokens_) - kSpareTokens < max_tokens_;
+  }
+
+  bool add_chat(const Json& chat, const std::string& where) override {
+    return add_text(reader_.render_chat(chat, where), End::kNotYet);
+  }
+
+  Sequence finish() {
+    if (encoded_bytes_ != text_.size()) encode();
+    const std::optional<Token> begin = reader_.begin_token();
+    if (begin && !tokens_.empty() && tokens_.front() != *begin) tokens_.insert(tokens_.begin(), *begin);
+    tokens_.resize(std::min<int64_t>(std::ssize(tokens_), max_tokens_));
+    return std::move(tokens_);
+  }
+
+ private:
+  void encode() {
+    tokens_ = reader_.tokenizer().encode(text_);
+    encoded_bytes_ = text_.size();
+  }
+
+  TextReader& reader_;
+  int64_t max_tokens_;
+  std::string text_;
+  Sequence tokens_;
+  size_t encoded_bytes_ = 0, next_trial_ = 0;
+};
 
 }  // namespace
 
@@ -29,55 +102,8 @@ void check_text_files_exist(std::span<const std::string> paths) {
   }
 }
 
-std::string read_text_file(const fs::path& path) {
-  std::string text = read_file(path, kMaxTextFileBytes);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  const size_t valid = std::min(valid_utf8_prefix(text), text.find('\0'));
-  if (valid < text.size()) {
-    fail(ErrorKind::kInput, "{}, line {}: this is not UTF-8 text; save the file as UTF-8", path.string(),
-         1 + std::ranges::count(std::string_view(text).substr(0, valid), '\n'));
-  }
-  size_t kept = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-  }
-  text.resize(kept);
-  return text;
-}
-
-void for_each_line(std::string_view text, const fs::path& path,
-                   FunctionRef<bool(std::string_view, const std::string&)> visit) {
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    if (!visit(line, fmt::format("{}, line {}", path.string(), number))) return;
-  }
-}
-
-void for_each_record(const fs::path& path, FunctionRef<bool(const Json&, const std::string&)> visit) {
-  const std::string text = read_text_file(path);
-  const size_t start = text.find_first_not_of(" \t\n");
-  if (start == std::string::npos || text[start] != '[') {
-    for_each_line(text, path, [&](std::string_view line, const std::string& where) {
-      return visit(parse_json(line, where), where);
-    });
-    return;
-  }
-  int64_t number = 0;
-  for (const Json& record : parse_json(text, path.string())) {
-    if (!visit(record, fmt::format("{}, record {}", path.string(), ++number))) return;
-  }
-}
-
-bool is_json_lines(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
-
 TextReader::TextReader(const fs::path& model_folder)
-    : folder_(model_folder), tokenizer_(Tokenizer::load(model_folder)) {}
+    : folder_(model_folder), tokenizer_(Tokenizer::load(model_folder)), begin_token_(find_begin_token(tokenizer_)) {}
 
 const std::optional<ChatTemplate>& TextReader::chat_template() {
   if (!template_loaded_) template_ = ChatTemplate::load(folder_);
@@ -85,63 +111,31 @@ const std::optional<ChatTemplate>& TextReader::chat_template() {
   return template_;
 }
 
-std::string TextReader::render(const Json& record, const std::string& where, std::string_view text_ending) {
-  const Json standard = standard_record(record, where);
-  if (standard.contains("text")) return standard["text"].get<std::string>().append(text_ending);
-  const auto& chat = chat_template();
-  if (!chat && !std::exchange(warned_of_no_template_, true)) {
-    warn("{} has no chat template, so chats are read as plain text", folder_.string());
+std::string TextReader::render_chat(const Json& chat, const std::string& where) {
+  const auto& renderer = chat_template();
+  if (!renderer && !std::exchange(warned_of_template_, true)) {
+    warn("{} has no chat template, so chats are read as plain text, without their tools", folder_.string());
   }
-  const Json& messages = standard["messages"];
+  const Json& messages = chat["messages"];
+  std::string text;
   try {
-    if (!chat) return plain_chat(messages);
-    const bool answered = messages.back().contains("role") && messages.back()["role"] == "assistant";
-    return chat->render(messages, {.tools = standard.contains("tools") ? &standard["tools"] : nullptr,
-                                   .add_generation_prompt = !answered});
+    if (!renderer) return plain_chat(messages);
+    text = renderer->render(messages, {.tools = chat.contains("tools") ? &chat["tools"] : nullptr,
+                                       .add_generation_prompt = messages.back()["role"] != "assistant"});
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", where, error.what());
   }
-}
-
-Sequence TextReader::encode_start(std::string_view text, int64_t max_tokens) const {
-  // A cut changes only the tokens just before it, so a long text need not be read to its end.
-  constexpr int64_t kSpareTokens = 1024;
-  for (size_t bytes = size_t{1} << 16;; bytes *= 4) {
-    std::string_view start = text.substr(0, max_tokens < std::ssize(text) ? bytes : text.size());
-    start.remove_suffix(incomplete_utf8_suffix(start));
-    Sequence tokens = tokenizer_.encode(start);
-    if (start.size() == text.size() || std::ssize(tokens) - kSpareTokens >= max_tokens) {
-      tokens.resize(std::min<int64_t>(std::ssize(tokens), max_tokens));
-      return tokens;
-    }
+  if (const auto dropped = warned_of_template_ ? std::nullopt : dropped_by_template(chat, text)) {
+    warned_of_template_ = true;
+    warn("{}: the model's chat template leaves out {}, so the model will not see them", where, *dropped);
   }
+  return text;
 }
 
-Sequence TextReader::read_whole(const fs::path& path, int64_t max_tokens) {
-  if (!is_json_lines(path)) return encode_start(read_text_file(path), max_tokens);
-  constexpr int64_t kAmpleBytesPerToken = 256;
-  std::string text;
-  for_each_record(path, [&](const Json& record, const std::string& where) {
-    text += render(record, where, "\n\n");
-    return std::ssize(text) / kAmpleBytesPerToken < max_tokens;
-  });
-  return encode_start(text, max_tokens);
-}
-
-std::vector<Sequence> TextReader::read_documents(const fs::path& path, int64_t max_tokens) {
-  std::vector<Sequence> documents;
-  const auto add = [&](std::string_view text) {
-    Sequence tokens = encode_start(text, max_tokens);
-    max_tokens -= std::ssize(tokens);
-    if (!tokens.empty()) documents.push_back(std::move(tokens));
-    return max_tokens > 0;
-  };
-  if (is_json_lines(path)) {
-    for_each_record(path, [&](const Json& record, const std::string& where) { return add(render(record, where, "")); });
-  } else {
-    add(read_text_file(path));
-  }
-  return documents;
+Sequence TextReader::read_start(const fs::path& path, int64_t max_tokens) {
+  FileStart start(*this, max_tokens);
+  read_documents(path, start);
+  return start.finish();
 }
 
 Sequence TextReader::encode_prompt(std::string_view request) {
@@ -159,10 +153,14 @@ void check_token_range(std::span<const Token> tokens, const ModelConfig& config,
   }
 }
 
-std::vector<Sequence> cut_windows(std::span<const Token> tokens, int64_t length) {
+std::vector<Sequence> cut_windows(std::span<const Token> tokens, int64_t length, std::optional<Token> begin) {
   std::vector<Sequence> windows;
   for (; std::ssize(tokens) >= length; tokens = tokens.subspan(length)) {
-    windows.emplace_back(tokens.begin(), tokens.begin() + length);
+    // A chat that starts at the second token brings its own begin token, so the window starts there.
+    const int64_t shift = length > 1 && tokens[1] == begin ? 1 : 0;
+    if (std::ssize(tokens) < length + shift) break;
+    Sequence& window = windows.emplace_back(tokens.begin() + shift, tokens.begin() + shift + length);
+    if (begin) window.front() = *begin;
   }
   return windows;
 }

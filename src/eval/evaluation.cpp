@@ -1,7 +1,6 @@
 #include "eval/evaluation.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <utility>
 
@@ -55,43 +54,38 @@ void check_same_tokens(const NamedModel& teacher, const Tokenizer& expected, con
   }
 }
 
-Sequence teacher_text(Backend& backend, const fs::path& folder, int64_t tokens, const ResultCache& cache) {
-  std::string key = fmt::format("own text {} {} {}", model_identity(folder), backend.name(), tokens);
-  for (const std::string_view prompt : evaluation_prompts()) key += prompt;
+Sequence teacher_text(Backend& backend, const fs::path& teacher, const EvalSettings& settings) {
+  const int64_t tokens = settings.max_tokens.value_or(std::max(kDefaultOwnTextTokens, settings.context));
+  const OwnTextOptions options{.total_tokens = tokens - tokens % settings.context};
   Sequence text;
-  if (const auto saved = cache.load_bytes(key)) {
-    text.resize(saved->size() / sizeof(Token));
-    std::memcpy(text.data(), saved->data(), saved->size());
-    return text;
-  }
-  for (const Sequence& part : write_own_text(folder, backend, evaluation_prompts(), {.total_tokens = tokens})) {
+  for (const Sequence& part : cached_own_text(teacher, backend, evaluation_prompts(), options, settings.cache_folder)) {
     text.insert(text.end(), part.begin(), part.end());
   }
-  cache.save_bytes(key, {reinterpret_cast<const char*>(text.data()), text.size() * sizeof(Token)});
   return text;
-}
-
-void add_text(const std::string& name, const Sequence& tokens, int64_t context, EvalInput& input) {
-  const int64_t windows = std::ssize(tokens) / context;
-  if (windows == 0) {
-    fail(ErrorKind::kInput, "{} has {} tokens, fewer than one window of {}; give more text or a smaller --context",
-         name, tokens.size(), context);
-  }
-  for (const Sequence& window : cut_windows(tokens, context)) input.passages.add(window, context / 2);
-  input.texts.push_back({name, windows, windows * (context - 1 - context / 2),
-                         Sha256().add(tokens.data(), windows * context * sizeof(Token)).finish()});
 }
 
 EvalInput read_input(Backend& backend, const fs::path& teacher, TextReader& reader, const EvalSettings& settings) {
   EvalInput input;
+  const int64_t context = settings.context;
+  const auto add_text = [&](const std::string& name, const Sequence& tokens) {
+    const std::vector<Sequence> windows = cut_windows(tokens, context, reader.begin_token());
+    if (windows.empty()) {
+      fail(ErrorKind::kInput, "{} has {} tokens, fewer than one window of {}; give more text or a smaller --context",
+           name, tokens.size(), context);
+    }
+    Sha256 hash;
+    for (const Sequence& window : windows) {
+      input.passages.add(window, context / 2);
+      hash.add(window.data(), window.size() * sizeof(Token));
+    }
+    input.texts.push_back(
+        {name, std::ssize(windows), std::ssize(windows) * (context - 1 - context / 2), hash.finish()});
+  };
   for (const std::string& file : settings.text_files) {
-    add_text(file, reader.read_whole(file, settings.max_tokens.value_or(kMaxEvalTokens)), settings.context, input);
+    add_text(file, reader.read_start(file, settings.max_tokens.value_or(kMaxEvalTokens)));
   }
   if (settings.text_files.empty() && settings.task_files.empty()) {
-    const int64_t tokens = settings.max_tokens.value_or(std::max(kDefaultOwnTextTokens, settings.context));
-    add_text("the teacher's own text",
-             teacher_text(backend, teacher, tokens - tokens % settings.context, ResultCache(settings.cache_folder)),
-             settings.context, input);
+    add_text("the teacher's own text", teacher_text(backend, teacher, settings));
   }
   for (const std::string& file : settings.task_files) {
     input.tasks.push_back(spread_sample(read_task_file(file), settings.max_items.value_or(kAllTokens)));

@@ -44,14 +44,15 @@ Accuracy measure_accuracy(std::span<const TaskItem> items, std::span<const doubl
 void add_task_passages(std::span<const TaskItem> items, const Tokenizer& tokenizer, std::string_view name,
                        Passages& passages) {
   for (const TaskItem& item : items) {
-    // White space at the end of the context belongs to the continuation's first token.
-    const Sequence context =
-        tokenizer.encode(item.context.substr(0, item.context.find_last_not_of(" \t\r\n") + 1), AddSpecial::kYes);
     for (const std::string& choice : item.choices) {
-      Sequence tokens = tokenizer.encode(item.context + " " + choice, AddSpecial::kYes);
+      const std::string& prompt = item.ending ? choice : item.context;
+      // White space at the end of the context belongs to the continuation's first token.
+      const Sequence context =
+          tokenizer.encode(prompt.substr(0, prompt.find_last_not_of(" \t\r\n") + 1), AddSpecial::kYes);
+      Sequence tokens = tokenizer.encode(prompt + " " + item.ending.value_or(choice), AddSpecial::kYes);
       if (context.empty() || tokens.size() <= context.size()) {
         fail(ErrorKind::kInput, "{}: the item \"{}\" has an empty context or choice; fill it in or remove it", name,
-             repair_utf8(item.context.substr(0, 60)));
+             repair_utf8(prompt.substr(0, 60)));
       }
       std::ranges::copy(context, tokens.begin());
       passages.add(tokens, std::ssize(context) - 1);

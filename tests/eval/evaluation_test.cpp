@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "corpus/own_text.h"
+#include "base/json.h"
 #include "eval/evaluation_report.h"
 #include "store/result_cache.h"
 #include "support/errors.h"
@@ -14,7 +14,6 @@
 namespace bitsmith {
 namespace {
 
-using ::testing::ElementsAre;
 using testing::error_of;
 using ::testing::HasSubstr;
 using ::testing::Not;
@@ -34,10 +33,6 @@ class EvaluationTest : public ::testing::Test {
     std::string text;
     while (count-- > 0) text += static_cast<char>('0' + random_() % 10);
     return file(name, text);
-  }
-  std::string text_of(std::string_view name, std::string_view contents) {
-    TextReader reader(teacher_.folder);
-    return reader.tokenizer().decode(reader.read_whole(file(name, contents)));
   }
   Evaluation run(const std::vector<NamedModel>& models, const EvalSettings& settings) {
     return evaluate(*backend_, teacher_, models, settings);
@@ -102,7 +97,7 @@ TEST_F(EvaluationTest, AFullCacheDropsTheLeastRecentlyUsed) {
 
 TEST_F(EvaluationTest, OtherTokenIdsAreRefused) {
   const NamedModel other = make_model("other");
-  std::string tokenizer = read_file(other.folder / "tokenizer.json", kMaxTextFileBytes);
+  std::string tokenizer = read_file(other.folder / "tokenizer.json", kMaxJsonFileBytes);
   for (size_t at = 0; (at = tokenizer.find("im_start", at)) != std::string::npos;) tokenizer.replace(at, 2, "my");
   write_file(other.folder / "tokenizer.json", tokenizer);
   EXPECT_THAT(error_of([&] { run({other}, {.text_files = {digits("a.txt", 600)}}); }), HasSubstr("id 257"));
@@ -120,88 +115,6 @@ TEST_F(EvaluationTest, NamesStayTextInTheChartAndTheCard) {
   EXPECT_THAT(evaluation_chart(result), HasSubstr("&lt;b&gt;|x"));
   EXPECT_THAT(evaluation_chart(result), Not(HasSubstr("nan")));
   EXPECT_THAT(evaluation_markdown(result), HasSubstr(R"(| \<b\>\|x |)"));
-}
-
-TEST_F(EvaluationTest, OwnTextFollowsTheSeedAndHasTheLengthAskedFor) {
-  const std::string_view prompts[] = {"a", "b"};
-  const auto write = [&](uint64_t seed, Backend& backend) {
-    return write_own_text(teacher_.folder, backend, prompts,
-                          {.total_tokens = 150, .max_reply_tokens = 8, .seed = seed});
-  };
-  const std::vector<Sequence> texts = write(1, *backend_);
-  size_t tokens = 0;
-  for (const Sequence& text : texts) tokens += text.size();
-  EXPECT_EQ(tokens, 150);
-  ThreadPool alone(1);
-  EXPECT_EQ(write(1, *make_backend("cpu", alone)), texts);
-  EXPECT_NE(write(2, *backend_), texts);
-}
-
-TEST_F(EvaluationTest, FilesAsWindowsSavesThemReadLikeCleanOnes) {
-  EXPECT_EQ(text_of("a.txt", "\xEF\xBB\xBFone\r\n\r\ntwo\r\n"), "one\n\ntwo\n");
-  EXPECT_EQ(text_of("a.JSONL", "\xEF\xBB\xBF{\"text\": \"one\"}\r\n \r\n{\"text\": \"two\"}"), "one\n\ntwo\n\n");
-  EXPECT_EQ(text_of("a.json", R"([{"text": "one"}, "two"])"), "one\n\ntwo\n\n");
-}
-
-TEST_F(EvaluationTest, EveryChatLayoutGoesThroughTheTemplate) {
-  for (const char* record :
-       {R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]})",
-        R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})",
-        R"({"question": "Q", "answer": "A"})", R"({"prompt": "Q", "completion": "A"})",
-        R"({"instruction": "Q", "instances": [{"input": "", "output": "A"}]})"}) {
-    EXPECT_EQ(text_of("a.jsonl", record), "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n");
-  }
-  EXPECT_EQ(TextReader(teacher_.folder).read_documents(folder_ / "a.jsonl").at(0).at(0), 257);
-}
-
-TEST_F(EvaluationTest, BadTextNamesItsLine) {
-  EXPECT_THAT(error_of([&] { text_of("a.jsonl", "\"a\"\n\n{\"id\": 1}"); }), HasSubstr("a.jsonl, line 3"));
-  EXPECT_THAT(error_of([&] { text_of("a.jsonl", "\"a\"\n{\"messages\": [3]}"); }), HasSubstr("a.jsonl, line 2"));
-  EXPECT_THAT(error_of([&] { text_of("a.txt", "a\n\xFF"); }), HasSubstr("line 2: this is not UTF-8"));
-}
-
-TEST_F(EvaluationTest, RandomRecordsAreReadOrRefusedWithTheirFile) {
-  const char* keys[] = {"text",          "code",     "test_list", "messages", "tools",
-                        "conversations", "question", "function",  "answer",   "instruction",
-                        "instances",     "query",    "choices",   "gold",     "answerKey"};
-  const char* values[] = {"1",
-                          "null",
-                          R"("a")",
-                          "[]",
-                          "[1]",
-                          "[[]]",
-                          "[[1]]",
-                          R"(["a", "b"])",
-                          "{}",
-                          R"([{"role": "user", "content": "a"}])",
-                          R"([{"from": 1}])"};
-  TextReader reader(teacher_.folder);
-  const File record(folder_ / "a.jsonl", File::Open::kCreate);
-  for (int trial = 0; trial < 400; ++trial) {
-    std::string text;
-    for (int k = 0; k < 5; ++k) {
-      text += std::string(k == 0 ? "{\"" : ",\"") + keys[random_() % std::size(keys)] + "\":";
-      text += values[random_() % std::size(values)];
-    }
-    text += "}";
-    record.resize(0);
-    record.write_at(0, text.data(), std::ssize(text));
-    const auto refused_or_read = ::testing::ContainsRegex("a.jsonl|no error");
-    EXPECT_THAT(error_of([&] { reader.read_whole(record.path()); }), refused_or_read) << text;
-    EXPECT_THAT(error_of([&] { read_task_file(record.path()); }), refused_or_read) << text;
-  }
-}
-
-TEST_F(EvaluationTest, ReadsEachTaskLayout) {
-  const TaskItem arc{"Question: Why?\nAnswer:", {"a", "b"}, 1};
-  EXPECT_THAT(read_task_file(file("a.jsonl", R"({"query": "Question: Why?", "choices": ["a", "b"], "gold": 1}
-{"question": "Why?", "choices": {"text": ["a", "b"], "label": ["A", "B"]}, "answerKey": "B"})")),
-              ElementsAre(arc, arc));
-  EXPECT_THAT(read_task_file(file("a.txt", "He\r\n2\r\na\r\nb\r\nc\r\nd\r\n\r\n")),
-              ElementsAre(TaskItem{"He", {"a", "b", "c", "d"}, 2}));
-  EXPECT_THAT(error_of([&] { read_task_file(file("a.txt", "He\n2\na\n")); }), HasSubstr("3 of its 6 lines"));
-  EXPECT_THAT(error_of([&] { read_task_file(file("a.jsonl", R"({"query": "q", "choices": ["a", "b"], "gold": 2})")); }),
-              HasSubstr("line 1: the right answer is none"));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks._yaml_loader import load_yaml
 from references import mlx_logits, row_kl, transformers_logits
 from scipy import stats
 from tokenizers import Tokenizer
@@ -19,6 +20,13 @@ from tokenizers import Tokenizer
 PROSE = Path(__file__).parent / "prose.txt"
 CONTEXT, WINDOWS = 32, 4
 TEXT = ("--text", PROSE, "--context", CONTEXT, "--max-tokens", CONTEXT * WINDOWS + 5)
+TASK_FILES = {
+    "arc_easy": "arc/arc_easy.yaml",
+    "hellaswag": "hellaswag/hellaswag.yaml",
+    "piqa": "piqa/piqa.yaml",
+    "winogrande": "winogrande/default.yaml",
+    "mmlu_college_physics": "mmlu/default/mmlu_college_physics.yaml",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -61,46 +69,63 @@ def test_figures_match_transformers_and_mlx_lm(run, run_json, tiny_model, tmp_pa
     assert result["comparisons"][0]["p_value"] == pytest.approx(stats.ttest_rel(*window_kl).pvalue, rel=0.01)
 
 
+def hub_items(phrase, number):
+    """One item of each task, as the hub stores it, by the name of lm-eval's task."""
+    four = [phrase() for _ in range(4)]
+    return {
+        "arc_easy": {
+            "question": phrase(),
+            "choices": {"text": four, "label": list("ABCD")},
+            "answerKey": "ABCD"[number % 4],
+        },
+        "hellaswag": {
+            "activity_label": phrase(),
+            "ctx_a": f"[header] {phrase()} [title] {phrase()}",
+            "ctx_b": phrase().upper(),
+            "endings": [f"{phrase()} [step] {ending}" for ending in four],
+            "label": str(number % 4),
+        },
+        "piqa": {"goal": phrase(), "sol1": four[0], "sol2": four[1], "label": number % 2},
+        "winogrande": {
+            "sentence": f"{phrase()} _ {phrase()}",
+            "option1": four[0],
+            "option2": four[1],
+            "answer": str(1 + number % 2),
+        },
+        "mmlu_college_physics": {
+            "question": phrase(),
+            "subject": "college_physics",
+            "choices": four,
+            "answer": number % 4,
+        },
+    }
+
+
 def test_task_accuracy_matches_lm_eval(run_json, tiny_model, tmp_path):
     import datasets
 
     words, chance = PROSE.read_text(encoding="utf-8").split(), random.Random(0)
+    rows = [hub_items(lambda: " ".join(chance.choices(words, k=chance.randint(1, 3))), i) for i in range(30)]
+    source, tasks = tiny_model("llama"), []
+    for name, path in TASK_FILES.items():
+        items = [row[name] for row in rows]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, items)))
+        splits = dict.fromkeys(("train", "validation", "test", "dev"), datasets.Dataset.from_list(items))
+        config = load_yaml(Path(lm_eval.tasks.__file__).parent / path)
+        tasks.append(config | {"custom_dataset": lambda splits=splits, **_: splits})
+    ours = run_json("eval", source, "--teacher", source, "--tasks", *(tmp_path / name for name in TASK_FILES))["tasks"]
 
-    def phrase():
-        return " ".join(chance.choices(words, k=chance.randint(1, 3)))
-
-    items = [{"query": phrase(), "choices": [phrase() for _ in range(4)], "gold": i % 4} for i in range(60)]
-    arc, hellaswag = tmp_path / "arc.jsonl", tmp_path / "hellaswag.txt"
-    arc.write_text("\n".join(json.dumps(item | {"query": f"Question: {item['query']}"}) for item in items))
-    hellaswag.write_text("".join(f"{line}\n" for i in items for line in (i["query"], i["gold"], *i["choices"])))
-    source = tiny_model("llama")
-    ours = run_json("eval", source, "--teacher", source, "--tasks", arc, hellaswag)["tasks"]
-
-    # The prompts of lm-eval's own arc_easy and hellaswag tasks.
-    prompts = {"arc": "Question: {{query}}\nAnswer:", "hellaswag": "{{query}}"}
-    tasks = [
-        {
-            "task": f"own_{name}",
-            "custom_dataset": lambda **_: {"test": datasets.Dataset.from_list(items)},
-            "test_split": "test",
-            "output_type": "multiple_choice",
-            "doc_to_text": prompt,
-            "doc_to_choice": "choices",
-            "doc_to_target": "gold",
-            "metric_list": [{"metric": "acc"}, {"metric": "acc_norm"}],
-        }
-        for name, prompt in prompts.items()
-    ]
     theirs = lm_eval.simple_evaluate(
         HFLM(str(source), device="cpu", dtype="float32", batch_size=32),
         tasks=tasks,
         task_manager=lm_eval.tasks.TaskManager(include_defaults=False),
     )["results"]
-    for name, task in zip(prompts, ours, strict=True):
-        expected, found = theirs[f"own_{name}"], task["models"][0]
-        assert found["accuracy"] == pytest.approx(expected["acc,none"])
-        assert found["stderr"] == pytest.approx(expected["acc_stderr,none"])
-        assert found["normalized"]["accuracy"] == pytest.approx(expected["acc_norm,none"])
+    for name, task in zip(TASK_FILES, ours, strict=True):
+        expected, found = theirs[name], task["models"][0]
+        assert found["accuracy"] == pytest.approx(expected["acc,none"]), name
+        assert found["stderr"] == pytest.approx(expected["acc_stderr,none"]), name
+        if name in ("arc_easy", "hellaswag", "piqa"):
+            assert found["normalized"]["accuracy"] == pytest.approx(expected["acc_norm,none"]), name
         assert found["flips"]["changed"] == 0
 
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "corpus/text_file.h"
+
+namespace bitsmith {
+
+using CsvRow = std::vector<std::string>;
+
+// The delimiter among comma, tab, semicolon and bar that splits the first rows of `text` most evenly.
+char find_delimiter(std::string_view text);
+// Up to `count` rows that are not blank. They stop early at one that is malformed.
+std::vector<CsvRow> first_csv_rows(std::string_view text, char delimiter, size_t count);
+
+// The next row that is not blank, quoted as in RFC 4180, and its "FILE, line N". Nothing at the end of the file.
+std::optional<CsvRow> read_csv_row(TextFile& file, char delimiter, std::string& where);
+// An object with the header's names, trimmed, for keys. An empty cell is null.
+Json csv_record(std::span<const std::string> header, CsvRow row, const std::string& where);
+std::string_view trimmed_cell(std::string_view cell);
+
+}  // namespace bitsmith

@@ -1,0 +1,116 @@
+#include "corpus/text_file.h"
+
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr unsigned kTextBlockBytes = 1 << 16;
+
+struct Signature {
+  std::string_view bytes, format, remedy;
+  size_t offset = 0;
+};
+
+constexpr std::string_view kExportRemedy = "export it as JSONL, for example with Dataset.to_json of `datasets`";
+constexpr std::string_view kUnpackRemedy = "unpack it first, since only gzip is read";
+constexpr std::string_view kEncodingRemedy = "save it as UTF-8";
+constexpr Signature kSignatures[] = {
+    {"PAR1", "a Parquet file", kExportRemedy},
+    {"ARROW1", "an Arrow file", kExportRemedy},
+    {"\xFF\xFF\xFF\xFF", "an Arrow stream", kExportRemedy},
+    {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpackRemedy},
+    {"\xFD\x37zXZ", "compressed with xz", kUnpackRemedy},
+    {"BZh", "compressed with bzip2", kUnpackRemedy},
+    {"\x04\x22\x4D\x18", "compressed with lz4", kUnpackRemedy},
+    {"\x1F\x8B", "compressed with gzip twice", "unpack it once"},
+    {"7z\xBC\xAF", "a 7z archive", kUnpackRemedy},
+    {"PK\x03\x04", "a zip archive or an office document", "unpack it, or save it as text or CSV"},
+    {"ustar", "a tar archive", "unpack it and name the files in it", 257},
+    {"%PDF-", "a PDF document", "save its text as UTF-8"},
+    {"\xFF\xFE\0\0"sv, "UTF-32 text", kEncodingRemedy},
+    {"\0\0\xFE\xFF"sv, "UTF-32 text", kEncodingRemedy},
+    {"\xFF\xFE", "UTF-16 text", kEncodingRemedy},
+    {"\xFE\xFF", "UTF-16 text", kEncodingRemedy},
+};
+
+size_t text_prefix(std::string_view bytes) { return std::min(valid_utf8_prefix(bytes), bytes.find('\0')); }
+
+void refuse_other_formats(std::string_view start, const std::string& name) {
+  constexpr size_t kLargestPointer = 1024;
+  if (start.starts_with("version https://git-lfs.") && start.size() < kLargestPointer) {
+    fail(ErrorKind::kInput, "{} is a Git LFS pointer, not the data; fetch the data with `git lfs pull`", name);
+  }
+  // Prose may start with "PAR1" too.
+  const bool has_control = std::ranges::any_of(
+      start.substr(0, 8), [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); });
+  if (!has_control && text_prefix(start) == start.size()) return;
+  for (const Signature& signature : kSignatures) {
+    if (start.substr(std::min(signature.offset, start.size())).starts_with(signature.bytes)) {
+      fail(ErrorKind::kInput, "{} is {}; {}", name, signature.format, signature.remedy);
+    }
+  }
+}
+
+}  // namespace
+
+TextFile::TextFile(const fs::path& path)
+    : name_(path.string()), stream_(gzdopen(dup(File(path, File::Open::kRead).descriptor()), "rb"), gzclose) {
+  if (!stream_) fail(ErrorKind::kIo, "cannot read {}: too many files are open; close some", name_);
+}
+
+std::string TextFile::where() const { return fmt::format("{}, line {}", name_, line_); }
+
+std::string_view TextFile::peek(size_t bytes) {
+  while (text_.size() - next_ < bytes && !ended_) read_block();
+  return std::string_view(text_).substr(next_);
+}
+
+void TextFile::skip(size_t bytes) {
+  line_ += std::ranges::count(std::string_view(text_).substr(next_, bytes), '\n');
+  next_ += bytes;
+}
+
+void TextFile::read_block() {
+  check_interrupt();
+  text_.erase(0, std::exchange(next_, 0));
+  std::string block = held_back_;
+  block.resize(held_back_.size() + kTextBlockBytes);
+  const int count = gzread(stream_.get(), block.data() + held_back_.size(), kTextBlockBytes);
+  int status = Z_OK;
+  const std::string_view cause = gzerror(stream_.get(), &status);
+  if (status == Z_ERRNO) fail(ErrorKind::kIo, "cannot read {}{}", name_, cause.substr(cause.find(':')));
+  if (status != Z_OK) fail(ErrorKind::kInput, "{}: its gzip data is damaged or cut short; fetch it again", name_);
+  ended_ = std::cmp_less(count, kTextBlockBytes);
+
+  std::string_view text(block.data(), held_back_.size() + count);
+  const size_t unfinished = ended_ ? 0 : text.ends_with('\r') ? 1 : incomplete_utf8_suffix(text);
+  held_back_ = text.substr(text.size() - unfinished);
+  text.remove_suffix(unfinished);
+  if (!std::exchange(started_, true)) {
+    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    refuse_other_formats(text, name_);
+  }
+  if (const size_t valid = text_prefix(text); valid < text.size()) {
+    line_ += std::ranges::count(text_, '\n') + std::ranges::count(text.substr(0, valid), '\n');
+    fail(ErrorKind::kInput, "{}: this is not UTF-8 text{}; save the file as UTF-8", where(),
+         text[valid] == '\0' ? " (it has a zero byte, as UTF-16 and binary files do)" : "");
+  }
+  for (size_t at = 0; (at = text.find("\r\n")) != std::string_view::npos; text.remove_prefix(at + 1)) {
+    text_ += text.substr(0, at);
+  }
+  text_ += text;
+}
+
+}  // namespace bitsmith

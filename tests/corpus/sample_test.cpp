@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <set>
+
+#include "corpus/corpus_fixture.h"
+#include "corpus/own_text.h"
+#include "corpus/text_sample.h"
+#include "synth/synth.h"
+
+namespace bitsmith::testing {
+namespace {
+
+class Sampling : public CorpusTest {
+ protected:
+  std::vector<Sequence> sample(std::string_view name, std::string_view contents, int64_t tokens = 4096) {
+    TextReader reader(folder_.path());
+    return sample_file(reader, file(name, contents), tokens, 128);
+  }
+
+  static std::set<Token> tokens_in(const std::vector<Sequence>& pieces) {
+    std::set<Token> tokens;
+    for (const Sequence& piece : pieces) tokens.insert(piece.begin(), piece.end());
+    return tokens;
+  }
+};
+
+// Each file is larger than the sample, which therefore has to be thinned.
+TEST_F(Sampling, EveryTenthIsReachedHoweverTheTextIsStored) {
+  std::string text, windows = "\xEF\xBB\xBF", record;
+  for (char digit = '0'; digit <= '9'; ++digit) {
+    const std::string line(99, digit);
+    text += repeated(line + "\n", 2200);
+    windows += repeated(line + "\r\n", 2200);
+    record += repeated(line + "\\n", 2200);
+  }
+  const std::vector<Sequence> pieces = sample("a.txt", text);
+  EXPECT_EQ(tokens_in(pieces).size(), 11);
+  EXPECT_EQ(sample("a.txt.gz", gzipped(windows)), pieces);
+  EXPECT_EQ(sample("a.jsonl", R"({"text": ")" + record + "\"}"), pieces);
+}
+
+TEST_F(Sampling, AlternatingRecordsAreBothReached) {
+  const std::string pair =
+      fmt::format("{{\"text\": \"{0}\"}}\n{{\"prompt\": \"{1}\"}}\n", std::string(900, '1'), std::string(900, '2'));
+  EXPECT_THAT(tokens_in(sample("a.jsonl", repeated(pair, 1200))), ::testing::IsSupersetOf<Token>({'1', '2'}));
+}
+
+TEST_F(Sampling, ASmallFileIsUsedWhole) {
+  const std::string chat = R"({"prompt": ")" + repeated("1 2 3 ", 600) + R"(", "response": "4"})";
+  int64_t tokens = 0;
+  for (const Sequence& piece : sample("a.jsonl", chat, 9000)) tokens += std::ssize(piece);
+  EXPECT_EQ(tokens, std::ssize(TextReader(folder_.path()).read_start(folder_ / "a.jsonl")));
+}
+
+TEST_F(Sampling, EachPieceAndWindowHasOneBeginToken) {
+  EXPECT_NE(sample("a.txt", "123")[0][0], kBegin);
+  add_begin_token();
+  use_template("<|endoftext|>{% for m in messages %}{{ m.content }}{% endfor %}");
+  TextReader reader(folder_.path());
+  EXPECT_EQ(cut_windows(reader.read_start(file("a.txt", "12345678")), 4, reader.begin_token()),
+            (std::vector<Sequence>{{kBegin, '1', '2', '3'}, {kBegin, '5', '6', '7'}}));
+  const fs::path chats = file("a.jsonl", R"({"prompt": "1234"} {"prompt": "567"})");
+  EXPECT_EQ(cut_windows(reader.read_start(chats), 4, reader.begin_token()),
+            (std::vector<Sequence>{{kBegin, '1', '2', '3'}, {kBegin, '5', '6', '7'}}));
+
+  const std::string digits(200, '1');
+  const std::vector<Sequence> pieces = sample("a.jsonl", fmt::format(R"("{0}" {{"prompt": "{0}"}})", digits));
+  EXPECT_EQ(pieces.size(), 4);
+  for (const Sequence& piece : pieces) {
+    EXPECT_EQ(piece[0], kBegin);
+    EXPECT_EQ(std::ranges::count(piece, kBegin), 1);
+    EXPECT_THAT(piece.size(), ::testing::AnyOf(128, 74));
+  }
+}
+
+class OwnText : public CorpusTest {
+ protected:
+  OwnText() { synthesize_from_file(test_data("configs/qwen3.json"), model_, {.layers = 1}, pool_); }
+
+  std::vector<Sequence> write(uint64_t seed, const fs::path& cache = {}) {
+    return cached_own_text(model_, *backend_, prompts_, {.total_tokens = 150, .max_reply_tokens = 8, .seed = seed},
+                           cache);
+  }
+
+  ThreadPool pool_{2};
+  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
+  fs::path model_ = folder_ / "model";
+  std::vector<std::string_view> prompts_ = {"a", "b"};
+};
+
+TEST_F(OwnText, FollowsTheSeedAndHasTheLengthAskedFor) {
+  const std::vector<Sequence> texts = write(1);
+  size_t tokens = 0;
+  for (const Sequence& text : texts) tokens += text.size();
+  EXPECT_EQ(tokens, 150);
+  EXPECT_NE(write(2), texts);
+  ThreadPool alone(1);
+  EXPECT_EQ(write_own_text(model_, *make_backend("cpu", alone), prompts_,
+                           {.total_tokens = 150, .max_reply_tokens = 8, .seed = 1}),
+            texts);
+}
+
+TEST_F(OwnText, IsKeptForTheSameModelPromptsAndOptions) {
+  const fs::path cache = folder_ / "cache";
+  const std::vector<Sequence> texts = write(1, cache);
+  const fs::path entry = fs::directory_iterator(cache)->path();
+  fs::create_hard_link(entry, folder_ / "first");
+  EXPECT_EQ(write(1, cache), texts);
+  EXPECT_TRUE(fs::equivalent(entry, folder_ / "first")) << "it was written again";
+  EXPECT_EQ(write(1, file("not a folder", "")), texts);
+
+  EXPECT_NE(write(2, cache), texts);
+  prompts_ = {"ab"};
+  const std::vector<Sequence> other_prompts = write(1, cache);
+  EXPECT_NE(other_prompts, texts);
+  file("model/chat_template.jinja", "{{ messages[0].content }}:");
+  EXPECT_NE(write(1, cache), other_prompts);
+}
+
+}  // namespace
+}  // namespace bitsmith::testing
