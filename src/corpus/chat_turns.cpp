@@ -13,7 +13,7 @@ namespace {
 Json unquoted(const Json& value, std::string_view where, std::string_view what) {
   if (!value.is_string()) return value;
   const auto& text = value.get_ref<const std::string&>();
-  return text.empty() ? Json() : parse_json(text, fmt::format("{}: {}", where, what));
+  return text.empty() ? Json() : parse_python_json(text, fmt::format("{}: {}", where, what));
 }
 
 // A list or one item, of functions or of calls, each in the wrapper that templates expect.

@@ -45,7 +45,7 @@ bool holds_json_records(std::string_view text) {
   const std::string_view rest = after_blanks(text.substr(length));
   if (!rest.empty() && !opens_like_json(rest) && !rest.starts_with("null")) return false;
   try {
-    parse_json(text.substr(0, length), "");
+    parse_python_json(text.substr(0, length), "");
     return true;
   } catch (const Error&) {
     return false;

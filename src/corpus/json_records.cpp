@@ -99,7 +99,7 @@ class JsonRecords {
     }
     if (length > kMaxRecordBytes) return std::nullopt;
     if (length == 0) refuse("a value");
-    std::optional<Json> value(std::in_place, parse_json(file_.peek().substr(0, length), where));
+    std::optional<Json> value(std::in_place, parse_python_json(file_.peek().substr(0, length), where));
     file_.skip(length);
     bytes_parsed_ += length;
     return value;
@@ -220,7 +220,7 @@ class JsonRecords {
         refuse("a closing quote");
       }
       last = text[length] == '"';
-      const Json part = parse_json(fmt::format("\"{}\"", text.substr(0, length)), where);
+      const Json part = parse_python_json(fmt::format("\"{}\"", text.substr(0, length)), where);
       file_.skip(length + (last ? 1 : 0));
       wanted_ = long_text_(part.get_ref<const std::string&>(), last);
     }

@@ -112,7 +112,7 @@ class RecordReader {
   void append_list(Field field) {
     const Json& value = take(field);
     if (!is_quoted_list(value)) return append(value, "user");
-    append(parse_json(value.get_ref<const std::string&>(), where_), "user");
+    append(parse_python_json(value.get_ref<const std::string&>(), where_), "user");
   }
 
   void append_request(const Json* input) {

@@ -27,7 +27,7 @@ std::string as_text(const Json& value) {
 
 // A table holds a list as a JSON string.
 Json as_structure(const Json& value, const std::string& where) {
-  return value.is_string() ? parse_json(value.get_ref<const std::string&>(), where) : value;
+  return value.is_string() ? parse_python_json(value.get_ref<const std::string&>(), where) : value;
 }
 
 Strings as_texts(const Json& list) {

@@ -20,7 +20,7 @@ class Layouts : public CorpusTest {
 
 TEST_F(Layouts, Texts) {
   expect_all_read_as(
-      "Q\nA\n\n", {R"("Q\nA")", R"({"text": "Q\nA", "id": "row of the first kind", "lang": "en"})",
+      "Q\nA\n\n", {R"("Q\nA")", R"({"text": "Q\nA", "id": "row of the first kind", "score": NaN})",
                    R"({"content": "Q\nA", "text": null})", R"({"Text": ["Q", "A"]})", R"({"text": "Q", "code": "A"})",
                    R"({"prompt": "Q", "code": "A"})", R"({"prompt": "Q\n", "canonical_solution": "A"})",
                    R"({"data": [{"text": "Q\nA"}]})", R"({"instruction": "Q", "output": "A", "text": "Q\nA"})",
