@@ -19,6 +19,19 @@ endif()
 # Modules whose plain loops are hot enough to be worth -O2.
 set(BITSMITH_HOT_MODULES format backend model quant)
 
+# Defines code_hash() in a file of its own, so that an edit anywhere recompiles only that.
+function(bitsmith_add_code_hash target)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/code_hash.cpp)
+  set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  set(command ${CMAKE_COMMAND} -DSOURCES=${BITSMITH_SOURCE_DIR} -DOUTPUT=${output} -P ${folder}/CodeHash.cmake)
+  file(GLOB_RECURSE hashed CONFIGURE_DEPENDS ${BITSMITH_SOURCE_DIR}/*.cpp ${BITSMITH_SOURCE_DIR}/*.h)
+  # Also now, for tools that read compile_commands.json without building.
+  execute_process(COMMAND ${command} COMMAND_ERROR_IS_FATAL ANY)
+  add_custom_command(OUTPUT ${output} COMMAND ${command} DEPENDS ${hashed} ${folder}/Compiler.cmake VERBATIM)
+  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
 # Makes bitsmith_NAME from src/NAME. Sources in a folder named kernels are compiled once for each
 # instruction set, with BITSMITH_ISA naming the namespace (see base/simd.h).
 function(bitsmith_module name)
@@ -40,6 +53,7 @@ function(bitsmith_module name)
     set_source_files_properties(${BITSMITH_SOURCE_DIR}/base/version.cpp
                                 PROPERTIES COMPILE_DEFINITIONS BITSMITH_VERSION="${PROJECT_VERSION}"
                                            SKIP_UNITY_BUILD_INCLUSION ON)
+    bitsmith_add_code_hash(${target})
   endif()
   foreach(isa IN LISTS BITSMITH_ISAS)
     set(isa_kernels ${kernels})

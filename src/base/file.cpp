@@ -2,32 +2,53 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace bitsmith {
 
 namespace {
 
-[[noreturn]] void fail_on_file(std::string_view action, const fs::path& path) {
-  const int cause = errno;
-  const bool full = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
-  fail(ErrorKind::kIo, "cannot {} {}: {}{}", action, path.string(), std::generic_category().message(cause),
-       full ? "; free some space or write to another disk" : "");
+std::string_view remedy_for(int cause) {
+  if (cause == ENOSPC || cause == EDQUOT) return "; free some space or write to another disk";
+  if (cause == EFBIG) return "; raise 'ulimit -f', or write to a disk with space for so large a file";
+  if (cause == EACCES || cause == EPERM || cause == EROFS) return "; check the permissions, or use another place";
+  return "";
 }
 
-void advise_pages(Bytes range, int advice) {
-  if (range.empty()) return;
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const uintptr_t lead = reinterpret_cast<uintptr_t>(range.data()) % page;
-  madvise(const_cast<uint8_t*>(range.data()) - lead, range.size() + lead, advice);
+[[noreturn]] void fail_on_file(std::string_view action, const fs::path& path) {
+  const int cause = errno;
+  fail(ErrorKind::kIo, "cannot {} {}: {}{}", action, path.string(), std::generic_category().message(cause),
+       remedy_for(cause));
+}
+
+bool locks_unsupported(int cause) {
+  constexpr int kCauses[] = {ENOSYS, ENOLCK, ENOTSUP, EOPNOTSUPP, EINVAL};
+  return std::ranges::count(kCauses, cause) > 0;
+}
+
+// Some mounts have no flock, but do have record locks.
+int lock_whole_file(int descriptor, bool wait) {
+  if (flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0) return 0;
+  if (!locks_unsupported(errno)) return -1;
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  whole.l_whence = SEEK_SET;
+#ifdef __linux__
+  // These belong to the open file, as flock does, and so also keep threads apart.
+  return fcntl(descriptor, wait ? F_OFD_SETLKW : F_OFD_SETLK, &whole);
+#else
+  return fcntl(descriptor, wait ? F_SETLKW : F_SETLK, &whole);
+#endif
 }
 
 }  // namespace
@@ -48,19 +69,6 @@ std::string read_file(const fs::path& path, int64_t max_bytes) {
     check_size(std::ssize(contents));
   }
   return contents;
-}
-
-void write_file(const fs::path& path, std::string_view contents) {
-  const fs::path partial = fmt::format("{}.{}.partial", path.string(), getpid());
-  try {
-    const File file(partial, File::Open::kCreate);
-    file.write_at(0, contents.data(), std::ssize(contents));
-    file.sync();
-    if (rename(partial.c_str(), path.c_str()) != 0) fail_on_file("write", path);
-  } catch (const Error&) {
-    unlink(partial.c_str());
-    throw;
-  }
 }
 
 File::File(const fs::path& path, Open mode) : path_(path) {
@@ -103,49 +111,26 @@ void File::resize(int64_t bytes) const {
 }
 
 void File::sync() const {
+#ifdef F_FULLFSYNC
+  // Darwin's fsync stops at the drive's cache. Network file systems have only that.
+  if (fcntl(descriptor_, F_FULLFSYNC) == 0) return;
+#endif
   if (fsync(descriptor_) != 0) fail_on_file("write", path_);
 }
 
 bool File::lock(bool wait) const {
-  while (flock(descriptor_, LOCK_EX | (wait ? 0 : LOCK_NB)) != 0) {
-    if (errno == EWOULDBLOCK) return false;
+  while (lock_whole_file(descriptor_, wait) != 0) {
+    if (!wait && (errno == EWOULDBLOCK || errno == EACCES)) return false;
+    if (locks_unsupported(errno)) {
+      static std::atomic<bool> warned = false;
+      if (!warned.exchange(true)) {
+        warn("the disk of {} has no file locks; do not let two runs write the same files", path_.string());
+      }
+      return true;
+    }
     if (errno != EINTR) fail_on_file("lock", path_);
   }
   return true;
-}
-
-MappedFile::MappedFile(const fs::path& path) {
-  const File file(path, File::Open::kRead);
-  const auto size = static_cast<size_t>(file.size());
-  if (size == 0) return;
-  void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (data == MAP_FAILED) fail_on_file("map", path);
-  bytes_ = {static_cast<const uint8_t*>(data), size};
-#ifdef MADV_HUGEPAGE
-  // A token touches half a million small pages. File systems that cache in huge ones spare it those table walks.
-  advise_pages(bytes_, MADV_HUGEPAGE);
-#endif
-}
-
-MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
-}
-
-void release_mapped(Bytes range) { advise_pages(range, MADV_DONTNEED); }
-
-void prefault_mapped(Bytes range) {
-#ifdef MADV_POPULATE_READ
-  advise_pages(range, MADV_POPULATE_READ);
-#else
-  advise_pages(range, MADV_WILLNEED);
-#endif
-  // In a virtual machine, the host maps a page that came from disk only when it is first read.
-  const volatile uint8_t* bytes = range.data();
-  for (size_t offset = 0; offset < range.size(); offset += 4096) {
-    [[maybe_unused]] const uint8_t byte = bytes[offset];
-  }
 }
 
 }  // namespace bitsmith

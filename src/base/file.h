@@ -33,7 +33,7 @@ class File {
   void write_at(int64_t offset, const void* data, int64_t bytes) const;
   void resize(int64_t bytes) const;
   void sync() const;
-  // An exclusive flock, held until the file is closed. False if another holds it and `wait` is off.
+  // Locks a writable file until it is closed, if its disk has locks. False if another holds it and `wait` is off.
   bool lock(bool wait) const;
 
  private:
@@ -41,7 +41,7 @@ class File {
   int descriptor_;
 };
 
-// A whole file mapped read-only.
+// A whole file mapped read-only. If it is cut short meanwhile, a read past its end exits with an error that names it.
 class MappedFile {
  public:
   explicit MappedFile(const fs::path& path);

@@ -1,0 +1,153 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+
+namespace bitsmith {
+
+namespace {
+
+// Darwin takes MADV_DONTNEED as a hint and keeps the pages. Mapping the range anew drops them, but needs the file open.
+#ifdef __APPLE__
+constexpr bool kReleaseByRemapping = true;
+#else
+constexpr bool kReleaseByRemapping = false;
+#endif
+
+// A signal handler walks the list of these, so they are reused and never freed.
+struct Mapping {
+  std::atomic<uintptr_t> begin = 0, end = 0;  // both 0 while unused
+  int descriptor = -1;
+  std::string fault_message;
+  Mapping* next = nullptr;
+};
+
+std::atomic<Mapping*> all_mappings = nullptr;
+struct sigaction earlier_bus_action;
+
+Mapping* mapping_at(const void* pointer) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  for (Mapping* mapping = all_mappings; mapping != nullptr; mapping = mapping->next) {
+    // Another thread may reuse the entry between the two reads.
+    const uintptr_t begin = mapping->begin;
+    if (address >= begin && address < mapping->end && mapping->begin == begin) return mapping;
+  }
+  return nullptr;
+}
+
+// Reading a page that the file no longer has raises SIGBUS, in any thread and in code that cannot throw.
+void on_bus_error(int number, siginfo_t* info, void*) {
+  const Mapping* mapping = mapping_at(info->si_addr);
+  if (mapping == nullptr) {
+    sigaction(number, &earlier_bus_action, nullptr);
+    raise(number);
+    return;
+  }
+  static std::atomic<bool> reported = false;
+  while (reported.exchange(true)) pause();
+  const std::string& message = mapping->fault_message;
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+  _exit(1);
+}
+
+void register_mapping(Bytes bytes, const File& file) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (all_mappings == nullptr) {
+    struct sigaction action{};
+    action.sa_sigaction = on_bus_error;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGBUS, &action, &earlier_bus_action);
+  }
+  Mapping* mapping = all_mappings;
+  while (mapping != nullptr && mapping->begin != 0) mapping = mapping->next;
+  if (mapping == nullptr) all_mappings = mapping = new Mapping{.next = all_mappings};
+  mapping->fault_message = fmt::format(
+      "{}error: {} was cut short or became unreadable during the run; run again once nothing is changing it\n",
+      isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "", printable(file.path().string()));
+  mapping->descriptor = kReleaseByRemapping ? fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0) : -1;
+  mapping->begin = reinterpret_cast<uintptr_t>(bytes.data());
+  mapping->end = mapping->begin + bytes.size();
+}
+
+void unregister_mapping(Bytes bytes) {
+  Mapping& mapping = *mapping_at(bytes.data());
+  if (mapping.descriptor >= 0) close(mapping.descriptor);
+  mapping.end = 0;
+  mapping.begin = 0;
+}
+
+std::span<uint8_t> from_page_start(Bytes range) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const uintptr_t lead = reinterpret_cast<uintptr_t>(range.data()) % page;
+  return {const_cast<uint8_t*>(range.data()) - lead, range.size() + lead};
+}
+
+void advise_pages(Bytes range, int advice) {
+  if (range.empty()) return;
+  const std::span<uint8_t> pages = from_page_start(range);
+  madvise(pages.data(), pages.size(), advice);
+}
+
+bool remap_pages(Bytes range) {
+  const Mapping* mapping = range.empty() ? nullptr : mapping_at(range.data());
+  if (mapping == nullptr || mapping->descriptor < 0) return false;
+  const std::span<uint8_t> pages = from_page_start(range);
+  const auto offset = static_cast<off_t>(reinterpret_cast<uintptr_t>(pages.data()) - mapping->begin);
+  return mmap(pages.data(), pages.size(), PROT_READ, MAP_SHARED | MAP_FIXED, mapping->descriptor, offset) != MAP_FAILED;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const fs::path& path) {
+  const File file(path, File::Open::kRead);
+  const auto size = static_cast<size_t>(file.size());
+  if (size == 0) return;
+  void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (data == MAP_FAILED) {
+    fail(ErrorKind::kIo, "cannot map {}: {}", path.string(), std::generic_category().message(errno));
+  }
+  bytes_ = {static_cast<const uint8_t*>(data), size};
+  register_mapping(bytes_, file);
+#ifdef MADV_HUGEPAGE
+  // A token touches half a million small pages. File systems that cache in huge ones spare it those table walks.
+  advise_pages(bytes_, MADV_HUGEPAGE);
+#endif
+}
+
+MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+
+MappedFile::~MappedFile() {
+  if (bytes_.empty()) return;
+  unregister_mapping(bytes_);
+  munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
+}
+
+void release_mapped(Bytes range) {
+  if (!kReleaseByRemapping || !remap_pages(range)) advise_pages(range, MADV_DONTNEED);
+}
+
+void prefault_mapped(Bytes range) {
+#ifdef MADV_POPULATE_READ
+  advise_pages(range, MADV_POPULATE_READ);
+#else
+  advise_pages(range, MADV_WILLNEED);
+#endif
+  // In a virtual machine, the host maps a page that came from disk only when it is first read.
+  const volatile uint8_t* bytes = range.data();
+  for (size_t offset = 0; offset < range.size(); offset += 4096) {
+    [[maybe_unused]] const uint8_t byte = bytes[offset];
+  }
+}
+
+}  // namespace bitsmith
