@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/code_hash.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sha256.h"
-#include "base/version.h"
 #include "calibrate/piece_sizes.h"
 
 namespace bitsmith {
@@ -75,7 +75,7 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
   int finished = 0;
   try {
     const Json record = read_json(record_path());
-    if (record.at("version") == kCheckpointVersion && record.at("bitsmith") == version() &&
+    if (record.at("version") == kCheckpointVersion && record.at("bitsmith") == code_hash() &&
         record.at("report").at("text_sha256") == report.text_sha256) {
       const int layers = record.at("finished_layers");
       const File file(rows_path(layers), File::Open::kRead);
@@ -94,7 +94,7 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
     read_stream(file, 0, streams.teacher);
     read_stream(file, file.size() - bytes_of(streams.student), streams.student);
   } else {
-    note("The saved calibration is damaged or was made from other text; starting again");
+    note("The saved calibration is damaged or was made from other text or by other code; starting again");
     fs::remove(record_path());
   }
   return finished;
@@ -114,7 +114,7 @@ void Checkpoint::save(int finished_layers, const Streams& streams, const Calibra
   }
   file.sync();
   write_json(record_path(), {{"version", kCheckpointVersion},
-                             {"bitsmith", version()},
+                             {"bitsmith", code_hash()},
                              {"finished_layers", finished_layers},
                              {"rows_sha256", hash.finish()},
                              {"report", to_json(report)}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/code_hash.h"
 #include "base/error.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
@@ -124,7 +125,9 @@ void dequantize_fp8(const ModelFiles& model, const OutputFolder& folder, Backend
 void dequantize_model(const ModelFiles& model, const fs::path& output, bool overwrite, Backend& backend) {
   const bool fp8 = std::ranges::any_of(model.tensors(),
                                        [&](const auto& tensor) { return model.stored_type(tensor) == DType::kFp8; });
-  OutputFolder folder(output, model.folder(), overwrite);
+  OutputFolder folder(output, Inputs().add_model(model.folder()), overwrite);
+  folder.check_names(names_made_from(model.folder(), fp8));
+  if (folder.finish_earlier_run(fmt::format("dequantize {} {}", code_hash(), model_identity(model.folder())))) return;
   folder.clear();
   fp8 ? dequantize_fp8(model, folder, backend) : dequantize_by_table(model, folder, backend);
   copy_side_files(model.folder(), folder.work(), fp8);

@@ -4,17 +4,17 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/code_hash.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sha256.h"
-#include "base/version.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
-#include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/vision.h"
 #include "format/shard_set.h"
 #include "quant/error_sums.h"
+#include "store/model_identity.h"
 
 namespace bitsmith {
 
@@ -24,8 +24,8 @@ constexpr int kResumeVersion = 1;
 
 std::string work_fingerprint(const ModelFiles& source, const Blueprint& blueprint, const WriterOptions& options) {
   Sha256 hash;
-  hash.add(
-      fmt::format("{} {} {} {}\n", version(), source_fingerprint(source), options.keep_vision, options.fingerprint));
+  hash.add(fmt::format("{} {} {} {}\n", code_hash(), model_identity(source.folder()), options.keep_vision,
+                       options.fingerprint));
   for (const TensorChoice& choice : blueprint.tensors) {
     const AffineSpec spec = choice.spec.value_or(AffineSpec{0, 0});
     hash.add(fmt::format("{} {} {} {}\n", spec.bits, spec.group, method_name(choice.method), dtype_name(choice.type)));
@@ -34,16 +34,6 @@ std::string work_fingerprint(const ModelFiles& source, const Blueprint& blueprin
 }
 
 }  // namespace
-
-std::string source_fingerprint(const ModelFiles& source) {
-  Sha256 hash;
-  hash.add(dump_json(source.config_json()));
-  for (const Shard& shard : source.shards().shards()) {
-    hash.add(fmt::format("\n{} {} {}", fs::canonical(shard.path).string(), fs::file_size(shard.path),
-                         static_cast<int64_t>(fs::last_write_time(shard.path).time_since_epoch().count())));
-  }
-  return hash.finish();
-}
 
 struct ModelWriter::State {
   struct Part {
@@ -56,7 +46,7 @@ struct ModelWriter::State {
     std::optional<ErrorSums> committed;
   };
 
-  State(const ModelFiles& files, const Blueprint& plan, const fs::path& output, const WriterOptions& options)
+  State(const ModelFiles& files, const Blueprint& plan, OutputFolder& output, const WriterOptions& options)
       : source(files),
         blueprint(plan),
         keep_vision(options.keep_vision),
@@ -64,31 +54,29 @@ struct ModelWriter::State {
         config(mlx_config(source.config_json(), blueprint, stop_tokens, keep_vision)),
         tower(keep_vision ? vision_layout(source, blueprint.type) : std::vector<TensorLayout>()),
         fingerprint(work_fingerprint(source, blueprint, options)),
-        folder(output, source.folder(), options.overwrite) {
+        folder(output) {
     for (const TensorChoice& choice : blueprint.tensors) records[choice.tensor.name].choice = &choice;
     std::vector<TensorLayout> layout = mlx_layout(blueprint);
     layout.insert(layout.end(), tower.begin(), tower.end());
-    if (load_progress()) {
-      folder.keep_on_failure(true);
-      if (shards.emplace(folder.work(), layout, ShardOptions{.keep_contents = true}).kept_contents()) {
-        note("resuming the work saved in {}", folder.work().string());
-        return;
-      }
+    const bool saved = load_progress();
+    finished = folder.finish_earlier_run(fingerprint);
+    if (finished) return;
+    if (saved && shards.emplace(folder.work(), layout, ShardOptions{.keep_contents = true}).kept_contents()) {
+      note("resuming the work saved in {}", folder.work().string());
+      return;
     }
     for (auto& [name, record] : records) record.committed.reset();
     shards.reset();
-    folder.keep_on_failure(false);
     folder.clear();
     int64_t bytes = 0;
     for (const TensorLayout& tensor : layout) bytes += tensor.bytes();
     folder.require_space(bytes);
     shards.emplace(folder.work(), layout, ShardOptions{});
-    fs::create_directory(scratch());
+    fs::create_directory(folder.scratch());
     save_progress();
   }
 
-  fs::path scratch() const { return folder.work() / "scratch"; }
-  fs::path progress_path() const { return scratch() / "writer.json"; }
+  fs::path progress_path() const { return folder.scratch() / "writer.json"; }
 
   // Anything unexpected in the file only means that the work starts again.
   bool load_progress() {
@@ -128,26 +116,27 @@ struct ModelWriter::State {
   const ModelFiles& source;
   const Blueprint& blueprint;
   bool keep_vision;
-  // These come before the folder, so that a source that cannot be converted fails before anything is created.
+  // These are made first, so that a source that cannot be converted fails before any work.
   std::vector<Token> stop_tokens;
   Json config;
   std::vector<TensorLayout> tower;
   std::string fingerprint;
-  OutputFolder folder;
+  OutputFolder& folder;
+  bool finished = false;
   std::optional<ShardWriter> shards;
   std::mutex mutex;
   std::map<std::string, Record> records;
 };
 
-ModelWriter::ModelWriter(const ModelFiles& source, const Blueprint& blueprint, const fs::path& output,
+ModelWriter::ModelWriter(const ModelFiles& source, const Blueprint& blueprint, OutputFolder& folder,
                          const WriterOptions& options)
-    : state_(std::make_unique<State>(source, blueprint, output, options)) {}
+    : state_(std::make_unique<State>(source, blueprint, folder, options)) {}
 ModelWriter::~ModelWriter() = default;
 
 const ModelFiles& ModelWriter::source() const { return state_->source; }
 const Blueprint& ModelWriter::blueprint() const { return state_->blueprint; }
-fs::path ModelWriter::scratch_folder() const { return state_->scratch(); }
-void ModelWriter::discard() { state_->folder.keep_on_failure(false); }
+fs::path ModelWriter::scratch_folder() const { return state_->folder.scratch(); }
+bool ModelWriter::is_finished() const { return state_->finished; }
 
 void ModelWriter::write(const TensorInfo& tensor, int64_t expert, int64_t first_row, const Quantized& part) {
   const TensorChoice& choice = *state_->records.at(tensor.name).choice;
@@ -169,6 +158,7 @@ void ModelWriter::write(const TensorInfo& tensor, int64_t expert, int64_t first_
 }
 
 void ModelWriter::commit() {
+  state_->folder.inputs().check_unchanged();
   state_->shards->sync();
   for (auto& [name, record] : state_->records) {
     State::Part whole;
@@ -181,7 +171,7 @@ void ModelWriter::commit() {
     record.parts.clear();
   }
   state_->save_progress();
-  state_->folder.keep_on_failure(true);
+  state_->folder.keep_on_failure();
 }
 
 bool ModelWriter::is_committed(const TensorInfo& tensor) const {
@@ -192,7 +182,7 @@ ErrorSums ModelWriter::error_sums(const TensorInfo& tensor) const {
   return state_->records.at(tensor.name).committed.value_or(ErrorSums{});
 }
 
-void ModelWriter::finish(const Json& provenance, const std::string& readme) {
+void ModelWriter::finish(Json provenance, const std::string& readme) {
   State& state = *state_;
   for (const auto& [name, record] : state.records) BITSMITH_CHECK(record.committed.has_value());
   const fs::path& work = state.folder.work();
@@ -205,10 +195,12 @@ void ModelWriter::finish(const Json& provenance, const std::string& readme) {
 
   copy_side_files(state.source.folder(), work, state.keep_vision);
   complete_generation_config(work, state.stop_tokens);
+  if (!readme.empty()) write_file(work / kCardName, readme);
+  write_json(work / kConfigName, state.config);
+  FileSet files = staged_files(work);
+  files.emplace(kProvenanceName);
+  provenance["files"] = files;
   write_json(work / kProvenanceName, provenance);
-  if (!readme.empty()) write_file(work / "README.md", readme);
-  write_json(work / "config.json", state.config);
-  fs::remove_all(state.scratch());
   state.folder.commit();
 }
 

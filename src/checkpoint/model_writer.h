@@ -3,26 +3,23 @@
 #include <memory>
 #include <string>
 
+#include "checkpoint/output_folder.h"
 #include "recipe/blueprint.h"
 
 namespace bitsmith {
 
 struct WriterOptions {
-  bool overwrite = false;
   bool keep_vision = false;
   // Whatever else decides the bytes, such as a hash of the calibration tokens. The source's files, the blueprint
-  // and the program's version are covered already.
+  // and the program's code are covered already.
   std::string fingerprint;
 };
 
-// Changes when the config or a weight file does. It reads no tensor data.
-std::string source_fingerprint(const ModelFiles& source);
-
 // Writes an MLX checkpoint in a work folder, and resumes an earlier run that had the same fingerprint.
-// The source and the blueprint must outlive it. The write functions are safe from any thread.
+// The source, the blueprint and the folder must outlive it. The write functions are safe from any thread.
 class ModelWriter {
  public:
-  ModelWriter(const ModelFiles& source, const Blueprint& blueprint, const fs::path& output,
+  ModelWriter(const ModelFiles& source, const Blueprint& blueprint, OutputFolder& folder,
               const WriterOptions& options = {});
   ~ModelWriter();
   ModelWriter(const ModelWriter&) = delete;
@@ -30,6 +27,9 @@ class ModelWriter {
 
   const ModelFiles& source() const;
   const Blueprint& blueprint() const;
+
+  // Whether an earlier run had finished, and only its model's move into place was left. Nothing is to be written then.
+  bool is_finished() const;
 
   // Rows first_row… of one expert (0 for a plain matrix), in the blueprint's format. `part.sums` goes to the report,
   // so it compares with the source's own weights; sums that are not finite are an error that names the tensor.
@@ -47,11 +47,9 @@ class ModelWriter {
   // For the caller's own files. It survives a kill, and goes when the model is finished or the work is stale.
   fs::path scratch_folder() const;
 
-  // Once every tensor is committed: writes the config, tokenizer files, index, bitsmith.json (`provenance`) and
-  // README.md (unless empty), and moves the model into place.
-  void finish(const Json& provenance, const std::string& readme = {});
-  // Forgets the work, when running again could not succeed.
-  void discard();
+  // Once every tensor is committed: writes the config, tokenizer files, index, README.md (unless empty) and
+  // bitsmith.json (`provenance` and the list of files), and moves the model into place.
+  void finish(Json provenance, const std::string& readme = {});
 
  private:
   struct State;

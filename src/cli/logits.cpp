@@ -1,7 +1,7 @@
-#include "base/error.h"
 #include "cli/generation_flags.h"
 #include "engine/logits_file.h"
 #include "hub/hub.h"
+#include "workflow/output_file.h"
 
 namespace bitsmith {
 
@@ -19,14 +19,13 @@ class LogitsCommand : public Command {
 
   void run(Backend& backend) override {
     check_flag_range("--decode-from", decode_from_.value_or(0), 0);
-    const Model model(resolve_model(model_));
-    std::error_code absent;
-    if (fs::equivalent(output_, ids_, absent) ||
-        fs::equivalent(fs::absolute(output_).parent_path(), model.files.folder(), absent)) {
-      fail(ErrorKind::kUsage, "-o {} is the ids file or lies in the model's folder; write somewhere else", output_);
-    }
+    const fs::path folder = resolve_model(model_);
+    const fs::path output = check_output_file(output_, "--output", Inputs().add_model(folder).add_file(ids_), true);
+    const ModelWatch watch(folder);
+    const Model model(folder);
     const std::vector<Token> tokens = read_token_ids(ids_, model.config());
-    write_logits(model, backend, parse_activations(activations_), tokens, decode_from_.value_or(INT64_MAX), output_);
+    write_logits(model, backend, parse_activations(activations_), tokens, decode_from_.value_or(INT64_MAX), watch,
+                 output);
   }
 
  private:

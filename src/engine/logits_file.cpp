@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
-#include <random>
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/safe_write.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "format/safetensors.h"
@@ -66,20 +66,12 @@ std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& confi
 }
 
 void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
-                  int64_t decode_from, const fs::path& path) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
-    fail(ErrorKind::kUsage, "{} is not a plain file; name a file to write", path.string());
-  }
-  const File file(fmt::format("{}.{:x}.partial", path.string(), std::random_device()()), File::Open::kCreate);
-  try {
-    Runner runner(model, backend, activations);
+                  int64_t decode_from, const ModelWatch& source, const fs::path& path) {
+  Runner runner(model, backend, activations);
+  replace_file(path, [&](const File& file) {
     write_logit_rows(model, runner, tokens, decode_from, file);
-    fs::rename(file.path(), path);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(file.path(), ignored);
-    throw;
-  }
+    source.check();
+  });
 }
 
 }  // namespace bitsmith

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "model/weights.h"
+#include "store/model_identity.h"
 
 namespace bitsmith {
 
@@ -14,6 +15,6 @@ std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& confi
 // Writes the float32 tensor "logits", [tokens, vocabulary], a few rows at a time. The file appears only when whole.
 // Tokens before `decode_from` run as a prompt, and the rest one by one through the decode kernels.
 void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
-                  int64_t decode_from, const fs::path& path);
+                  int64_t decode_from, const ModelWatch& source, const fs::path& path);
 
 }  // namespace bitsmith

@@ -60,14 +60,12 @@ Table card_recipe_table(const Json& classes) {
 }  // namespace
 
 std::string render_model_card(const ModelCard& card) {
-  // The hub refuses a base_model that is not one of its names.
-  const bool from_hub = !fs::is_directory(card.source);
-  const fs::path folder = fs::absolute(card.source_folder / "").lexically_normal().parent_path();
-  const std::string name = escape_markdown(from_hub ? card.source : folder.filename().string());
+  const std::string name = escape_markdown(card.source);
   const double bits = card.report.value("bits_per_weight", 0.0);
 
   std::string text = "---\nlibrary_name: mlx\npipeline_tag: text-generation\ntags:\n- mlx\n- bitsmith\n";
-  if (from_hub) text += fmt::format("base_model: {}\nbase_model_relation: quantized\n", dump_json(card.source));
+  // The hub refuses a base_model that is not one of its names.
+  if (card.from_hub) text += fmt::format("base_model: {}\nbase_model_relation: quantized\n", dump_json(card.source));
   text += inherited_front_matter(card.source_folder) + "---\n\n";
   text += fmt::format("# {}, {:.2f} bits per weight\n\n", name, bits);
   text += fmt::format("A stock MLX checkpoint of {}, made with bitsmith {}. Its tensors take {} ({} bytes).\n\n", name,

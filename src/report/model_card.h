@@ -10,7 +10,8 @@
 namespace bitsmith {
 
 struct ModelCard {
-  std::string source;      // as the user named it: a hub name or a folder
+  std::string source;  // a hub name, or the name of a folder
+  bool from_hub = false;
   fs::path source_folder;  // its README gives the licence and the languages
   // The words that make the same files again: {"bitsmith", "quantize", SOURCE, "-o", "OUT", ...}. Leave out what does
   // not change the result, such as --threads and the output's real path, or equal builds get different cards.

@@ -5,11 +5,11 @@
 #include <random>
 #include <utility>
 
+#include "base/code_hash.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/units.h"
-#include "base/version.h"
 
 namespace bitsmith {
 
@@ -23,7 +23,7 @@ constexpr int64_t kRowsPerTransfer = 1024;
 
 Sha256 keyed_hash(std::string_view key) {
   Sha256 hash;
-  hash.add(kCacheFormat).add(version()).add(key);
+  hash.add(kCacheFormat).add(code_hash()).add(key);
   return hash;
 }
 
@@ -39,30 +39,6 @@ fs::path default_cache_folder() {
     if (value != nullptr && *value != '\0') return fs::path(value) / below;
   }
   return {};
-}
-
-std::string model_identity(const fs::path& folder) {
-  std::vector<fs::path> paths;
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    const fs::path extension = entry.path().extension();
-    const bool read_by_us = extension == ".safetensors" || extension == ".json" || extension == ".jinja";
-    if (read_by_us && entry.is_regular_file()) paths.push_back(entry.path());
-  }
-  std::ranges::sort(paths);
-  constexpr int64_t kSamples = 16;
-  Sha256 hash;
-  for (const fs::path& path : paths) {
-    const File file(path, File::Open::kRead);
-    const int64_t size = file.size();
-    const auto changed = static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count());
-    hash.add(fmt::format("{} {} {};", path.filename().string(), size, changed));
-    std::string sample(std::min<int64_t>(size, 4096), '\0');
-    for (int64_t s = 0; s < kSamples; ++s) {
-      file.read_at((size - std::ssize(sample)) * s / (kSamples - 1), sample.data(), std::ssize(sample));
-      hash.add(sample);
-    }
-  }
-  return hash.finish();
 }
 
 class ResultCache::Reader {

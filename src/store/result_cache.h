@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "store/model_identity.h"
 #include "store/row_store.h"
 
 namespace bitsmith {
@@ -15,9 +16,6 @@ inline constexpr int64_t kMaxCacheBytes = 8'000'000'000;
 
 // BITSMITH_CACHE, else bitsmith under XDG_CACHE_HOME or ~/.cache. Empty if there is no home.
 fs::path default_cache_folder();
-
-// Changes when the config or a weight file of the model does. It reads sizes, times and a sample of the bytes.
-std::string model_identity(const fs::path& folder);
 
 // Slow results, each under a key that spells out all that it depends on. The least recently used go first when the
 // folder is full. It never fails: an entry that is damaged or cannot be written costs a warning and the time.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/code_hash.h"
 #include "base/error.h"
+#include "base/sha256.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
 #include "checkpoint/output_folder.h"
@@ -123,8 +125,8 @@ class Synthesizer {
   Blueprint blueprint_;
 };
 
-void synthesize_named(const Json& original, std::string_view name, const fs::path& output, const SynthOptions& options,
-                      ThreadPool& pool) {
+void synthesize_named(const Json& original, std::string_view name, const Inputs& inputs, const fs::path& output,
+                      const SynthOptions& options, ThreadPool& pool) {
   if (parse_model_config(original, name).vocab < kMinSynthVocab) {
     fail(ErrorKind::kInput, "{}: vocab_size is too small for a byte-level tokenizer; give at least {}", name,
          kMinSynthVocab);
@@ -140,10 +142,13 @@ void synthesize_named(const Json& original, std::string_view name, const fs::pat
         R"({"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})",
         name);
   }
-  OutputFolder folder(output, {}, options.overwrite);
+  OutputFolder folder(output, inputs, options.overwrite);
+  const std::string job = fmt::format("synth {} {} {}", code_hash(), options.seed, dump_json(json));
+  if (folder.finish_earlier_run(Sha256().add(job).finish())) return;
   folder.clear();
-  synthesizer.write(folder, names, pool);
   write_synth_tokenizer(folder.work(), config.vocab);
+  folder.check_names(names_made_from(folder.work(), false));
+  synthesizer.write(folder, names, pool);
   write_json(folder.work() / "config.json", json);
   folder.commit();
 }
@@ -151,16 +156,17 @@ void synthesize_named(const Json& original, std::string_view name, const fs::pat
 }  // namespace
 
 void synthesize(const Json& config, const fs::path& output, const SynthOptions& options, ThreadPool& pool) {
-  synthesize_named(config, "the config", output, options, pool);
+  synthesize_named(config, "the config", {}, output, options, pool);
 }
 
 void synthesize_from_file(const fs::path& config, const fs::path& output, const SynthOptions& options,
                           ThreadPool& pool) {
   const fs::path file = fs::is_directory(config) ? config / "config.json" : config;
-  if (fs::exists(output) && fs::exists(file) && fs::equivalent(fs::absolute(file).parent_path(), output)) {
-    fail(ErrorKind::kInput, "{} holds the config, and may be a real model; choose another output", output.string());
-  }
-  synthesize_named(read_json(file), file.string(), output, options, pool);
+  Inputs inputs;
+  inputs.add_file(file);
+  // The config may be that of a real model.
+  if (file.filename() == kConfigName) inputs.add_model(fs::absolute(file).parent_path());
+  synthesize_named(read_json(file), file.string(), inputs, output, options, pool);
 }
 
 }  // namespace bitsmith

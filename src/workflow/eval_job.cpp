@@ -1,8 +1,11 @@
 #include "workflow/eval_job.h"
 
 #include "base/error.h"
+#include "base/safe_write.h"
+#include "checkpoint/model_names.h"
 #include "hub/hub.h"
 #include "report/model_card.h"
+#include "store/paths.h"
 #include "store/result_cache.h"
 #include "workflow/output_file.h"
 
@@ -13,20 +16,35 @@ namespace {
 void check_eval_job(const EvalJob& job) {
   if (job.models.empty()) fail(ErrorKind::kUsage, "no model was given; name at least one");
   check_eval_settings(job.settings);
-  if (!job.chart.empty()) {
-    if (job.settings.text_files.empty() && !job.settings.task_files.empty()) {
-      fail(ErrorKind::kUsage, "--chart shows KL, which tasks do not give; add --text");
-    }
-    check_output_file(job.chart, "--chart", job.overwrite);
+  if (!job.chart.empty() && job.settings.text_files.empty() && !job.settings.task_files.empty()) {
+    fail(ErrorKind::kUsage, "--chart shows KL, which tasks do not give; add --text");
   }
-  if (!job.update_card) return;
-  for (const std::string& model : job.models) {
-    std::error_code not_a_folder;
-    if (!fs::is_directory(model) || fs::equivalent(model, job.teacher, not_a_folder)) {
-      fail(ErrorKind::kUsage,
-           "--update-card writes into each model, and {} is the teacher or not a folder; leave it out", model);
-    }
+}
+
+void check_card(const std::string& model, const EvalJob& job, const Inputs& inputs) {
+  if (!fs::is_directory(model) || is_same_file(model, job.teacher)) {
+    fail(ErrorKind::kUsage, "--update-card writes into each model, and {} is the teacher or not a folder; leave it out",
+         model);
   }
+  // A card that is a link is replaced, not written through.
+  const fs::path card = fs::path(model) / kCardName;
+  inputs.check_output_file(card, fmt::format("--update-card: {}", card.string()));
+  if (fs::exists(card) && !fs::is_regular_file(card)) {
+    fail(ErrorKind::kInput, "--update-card: {} is not a plain file; move it", card.string());
+  }
+  check_replaceable(card);
+}
+
+// Returns what the job reads. `teacher` and `models` are folders, or still hub names.
+Inputs check_eval_outputs(const EvalJob& job, const fs::path& teacher, std::span<const fs::path> models) {
+  Inputs inputs;
+  inputs.add_files(job.settings.text_files).add_files(job.settings.task_files).add_model(teacher);
+  if (job.update_card) {
+    for (const std::string& model : job.models) check_card(model, job, inputs);
+  }
+  for (const fs::path& model : models) inputs.add_model(model);
+  if (!job.chart.empty()) check_output_file(job.chart, "--chart", inputs, job.overwrite);
+  return inputs;
 }
 
 // A card is published, so it names files without the folders above them.
@@ -46,15 +64,21 @@ Evaluation with_short_names(Evaluation evaluation) {
 
 Evaluation run_eval(const EvalJob& job, Backend& backend) {
   check_eval_job(job);
+  std::vector<fs::path> folders(job.models.begin(), job.models.end());
+  // Before any download, and again with what was downloaded.
+  check_eval_outputs(job, job.teacher, folders);
   const NamedModel teacher{job.teacher, resolve_model(job.teacher)};
   std::vector<NamedModel> models;
-  models.reserve(job.models.size());
-  for (const std::string& model : job.models) models.push_back({model, resolve_model(model)});
+  for (fs::path& folder : folders) {
+    models.push_back({folder.string(), resolve_model(folder.string())});
+    folder = models.back().folder;
+  }
+  const Inputs inputs = check_eval_outputs(job, teacher.folder, folders);
   EvalSettings settings = job.settings;
   settings.cache_folder = job.use_cache ? default_cache_folder() : fs::path();
 
-  Evaluation evaluation = evaluate(backend, teacher, models, settings);
-  if (!job.chart.empty()) write_file(job.chart, evaluation_chart(evaluation));
+  Evaluation evaluation = inputs.watching([&] { return evaluate(backend, teacher, models, settings); });
+  if (!job.chart.empty()) write_file(resolve_path(job.chart), evaluation_chart(evaluation));
   if (job.update_card) {
     const std::string markdown = evaluation_markdown(with_short_names(evaluation));
     for (const NamedModel& model : models) write_card_evaluation(model.folder, markdown);

@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "checkpoint/dequantize.h"
 #include "checkpoint/output_folder.h"
+#include "checkpoint/side_files.h"
 #include "checkpoint/stream.h"
 #include "checkpoint/vision.h"
 #include "format/shard_set.h"
@@ -15,6 +16,7 @@
 #include "plan/plan_report.h"
 #include "report/folder_check.h"
 #include "report/model_card.h"
+#include "store/paths.h"
 #include "store/result_cache.h"
 #include "workflow/calibrated_build.h"
 #include "workflow/quantize_settings.h"
@@ -35,6 +37,18 @@ void warn_of_dropped_tensors(const ModelFiles& source) {
       return;
     }
   }
+}
+
+Inputs quantize_inputs(const QuantizeJob& job) {
+  Inputs inputs;
+  inputs.add_model(job.source).add_files(job.calibration).add_file(job.recipe.value_or(""));
+  return inputs;
+}
+
+FileSet output_names(const QuantizeJob& job, const fs::path& source) {
+  FileSet names = names_made_from(source, job.keep_vision);
+  names.insert({kCardName, std::string(kProvenanceName)});
+  return names;
 }
 
 // One job on one opened source.
@@ -71,26 +85,28 @@ class QuantizeRun {
     return report;
   }
 
-  Report run() {
-    estimate_needs();
+  Report run(OutputFolder& folder) {
+    folder.check_names(output_names(job_, source_.folder()));
+    folder.require_space(estimate_needs().disk_bytes);
     const bool calibrates = blueprint_.uses(Method::kCalibrated);
     if (calibrates) text_ = load_text();
     if (settings_.plan) choose_bits();
     for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
-    ModelWriter writer(source_, blueprint_, job_.output, {job_.overwrite, job_.keep_vision, fingerprint_});
+    folder.inputs().check_unchanged();
+    ModelWriter writer(source_, blueprint_, folder, {job_.keep_vision, fingerprint_});
     Report report;
     try {
       std::vector<int64_t> unreached;
       if (calibrates) unreached = calibrate_into(writer);
-      if (!calibrates) write_all_tensors(writer, backend_);
+      if (!calibrates && !writer.is_finished()) write_all_tensors(writer, backend_);
       report = make_report(&writer);
       report.unreached_experts = unreached;
-      finish(writer, report);
+      if (!writer.is_finished()) finish(writer, report);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kInput) writer.discard();
+      if (error.kind() == ErrorKind::kInput) folder.discard();
       throw;
     }
-    check_folder(ModelFiles(job_.output), report);
+    check_folder(ModelFiles(folder.path()), report);
     return report;
   }
 
@@ -135,30 +151,39 @@ class QuantizeRun {
 
   // Returns the number of experts that no token reached, by layer.
   std::vector<int64_t> calibrate_into(ModelWriter& writer) {
-    const CalibrationReport report = write_calibrated(writer, text_, job_.max_memory.value_or(0), backend_);
-    details_["calibration"] = to_json(report);
-    std::vector<int64_t> unreached(report.coverage.empty() ? 0 : source_.config().layer_count());
-    for (const ExpertCoverage& layer : report.coverage) unreached[layer.layer] = layer.unreached;
+    const fs::path done = writer.scratch_folder() / "calibrated.json";
+    if (!fs::exists(done)) {
+      write_json(done, to_json(write_calibrated(writer, text_, job_.max_memory.value_or(0), backend_)));
+    }
+    const Json& layers = (details_["calibration"] = read_json(done)).at("experts");
+    std::vector<int64_t> unreached(layers.empty() ? 0 : source_.config().layer_count());
+    for (const Json& layer : layers) unreached.at(layer.at("layer").get<size_t>()) = layer.at("unreached");
     return unreached;
+  }
+
+  std::optional<HubSnapshot> hub_origin() const {
+    if (source_.folder() == job_.source) return hub_snapshot(source_.folder());
+    return HubSnapshot{job_.source, source_.folder().filename().string()};
   }
 
   void finish(ModelWriter& writer, const Report& report) const {
     // The files may be published, so a folder goes by its own name, without the path to it.
-    const bool local = fs::exists(job_.source);
-    const std::string folder_name = fs::canonical(source_.folder()).filename().string();
-    const std::string name = local ? folder_name : job_.source;
-    const std::vector<std::string> command = quantize_command(job_, name);
+    const std::optional<HubSnapshot> hub = hub_origin();
+    const std::string name = hub ? hub->name : resolve_path(source_.folder()).filename().string();
+    QuantizeJob repeated = job_;
+    if (hub && hub->name != job_.source) repeated.revision = hub->commit;
+    const std::vector<std::string> command = quantize_command(repeated, name);
     Json figures = report_json(report), provenance;
     for (const char* checked_later : {"problems", "notes"}) figures.erase(checked_later);
     provenance["version"] = kProvenanceVersion;
     provenance["bitsmith"] = version();
     provenance["source"] = name;
-    if (!local) provenance["source_revision"] = folder_name;
+    if (hub) provenance["source_revision"] = hub->commit;
     provenance["command"] = command;
     provenance["recipe"] = recipe_json(settings_.recipe);
     provenance.update(details_);
     provenance["report"] = figures;
-    writer.finish(provenance, render_model_card({name, source_.folder(), command, figures}));
+    writer.finish(provenance, render_model_card({name, hub.has_value(), source_.folder(), command, figures}));
   }
 
   const QuantizeJob& job_;
@@ -173,25 +198,36 @@ class QuantizeRun {
   Json details_ = Json::object();
 };
 
+Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty, Backend& backend) {
+  const QuantizeSettings settings(job);
+  OutputFolder output(job.output, quantize_inputs(job), job.overwrite, advice_if_not_empty);
+  const fs::path folder = resolve_model(job.source, {job.revision});
+  if (folder != job.source) output.inputs().add_model(folder);
+  try {
+    const ModelFiles source(folder);
+    return QuantizeRun(job, settings, source, backend).run(output);
+  } catch (const Error&) {
+    // A source that changed is the likely cause of whatever else went wrong.
+    output.inputs().check_unchanged();
+    throw;
+  }
+}
+
 }  // namespace
 
 Report run_quantize(const QuantizeJob& job, Backend& backend) {
+  if (!job.dry_run) return write_model(job, kOverwriteAdvice, backend);
   const QuantizeSettings settings(job);
-  if (!job.output.empty()) check_output(job.output, job.source, job.overwrite);
-  if (job.dry_run) {
-    const ModelHeaders headers(job.source, {job.revision});
-    const ModelFiles source(headers.folder());
-    return QuantizeRun(job, settings, source, backend).dry_run(headers.download_bytes());
-  }
-  const ModelFiles source(resolve_model(job.source, {job.revision}));
-  return QuantizeRun(job, settings, source, backend).run();
+  const Inputs inputs = quantize_inputs(job);
+  if (!job.output.empty()) check_output(job.output, inputs, job.overwrite);
+  const ModelHeaders headers(job.source, {job.revision});
+  if (!job.output.empty()) check_output_names(job.output, inputs, output_names(job, headers.folder()));
+  const ModelFiles source(headers.folder());
+  return QuantizeRun(job, settings, source, backend).dry_run(headers.download_bytes());
 }
 
 Report run_convert(const ConvertJob& job, Backend& backend) {
   if (job.quantize && job.dequantize) fail(ErrorKind::kUsage, "-q and -d are opposites; give one of them");
-  if (fs::exists(job.output) && !(fs::is_directory(job.output) && fs::is_empty(job.output))) {
-    fail(ErrorKind::kInput, "{} exists already; remove it, or choose another --mlx-path", job.output);
-  }
   QuantizeJob quantize{.source = job.source, .revision = job.revision, .output = job.output, .dtype = job.dtype};
   quantize.bits = job.quantize ? job.bits.value_or(4) : kUnquantizedBits;
   if (job.quantize) {
@@ -200,7 +236,7 @@ Report run_convert(const ConvertJob& job, Backend& backend) {
   } else if (job.bits || job.group_size || job.method) {
     warn("without -q nothing is quantized");
   }
-  return run_quantize(quantize, backend);
+  return write_model(quantize, "remove it, or choose another --mlx-path", backend);
 }
 
 Report run_report(const std::string& model, const std::string& source, Backend& backend) {
@@ -211,7 +247,8 @@ Report run_report(const std::string& model, const std::string& source, Backend& 
 }
 
 void run_dequantize(const std::string& model, const std::string& output, bool overwrite, Backend& backend) {
-  check_output(output, model, overwrite);
+  // Before any download. A folder's own checks follow at once, and also tidy up after a killed run.
+  if (!fs::is_directory(model)) check_output(output, {}, overwrite);
   dequantize_model(ModelFiles(resolve_model(model)), output, overwrite, backend);
 }
 

@@ -12,25 +12,25 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-std::string card_for(const std::string& source, const fs::path& folder) {
+std::string card_for(const std::string& source, bool from_hub, const fs::path& folder) {
   const Json report = parse_json(R"({"bytes": 1000, "bits_per_weight": 4.5,
       "classes": {"mlp": {"bits": 4, "group_size": 128, "parameters": 2000, "relative_rms": 0.089}}})",
                                  "report");
   const std::string command[] = {"bitsmith", "quantize", "it's $HOME"};
-  return render_model_card({source, folder, command, report});
+  return render_model_card({source, from_hub, folder, command, report});
 }
 
 TEST(ModelCard, HasFrontMatterTheRecipeAndAQuotedCommand) {
   const testing::TempFolder source;
   write_file(source / "README.md",
              "---\r\nlicense: mit\r\ntags:\r\n- old\r\nlanguage:\r\n- en\r\n---\r\nlicense: no\r\n");
-  const std::string card = card_for("org/name", source.path());
+  const std::string card = card_for("org/name", true, source.path());
   EXPECT_THAT(card, ::testing::StartsWith("---\nlibrary_name: mlx\n"));
   EXPECT_THAT(card, HasSubstr("base_model: \"org/name\"\n"));
   EXPECT_THAT(card, HasSubstr("license: mit\nlanguage:\n- en\n---\n"));
   EXPECT_THAT(card, HasSubstr("| mlp | 2,000 | 4 | 128 |"));
   EXPECT_THAT(card, HasSubstr(R"(bitsmith quantize 'it'\''s $HOME')"));
-  EXPECT_THAT(card_for(source.path().string(), source.path()), Not(HasSubstr("base_model")));
+  EXPECT_THAT(card_for("mine", false, source.path()), Not(HasSubstr("base_model")));
 }
 
 TEST(ModelCard, AnEvaluationReplacesOnlyTheEarlierOne) {

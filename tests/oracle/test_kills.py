@@ -1,0 +1,149 @@
+"""A kill at any moment changes no input, loses no model, and leaves nothing behind once the command has run again.
+
+BITSMITH_KILLS is the number of kills at random moments for each kind of output.
+"""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from workspaces import CALIBRATED, fault_environment, fill_workspace, start, tree, write
+
+KILLS = int(os.environ.get("BITSMITH_KILLS", "5"))
+USER_FILES = {"notes.txt": b"mine", "my-lora.safetensors": b"mine too"}
+
+
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory):
+    return fault_environment(tmp_path_factory.mktemp("faults"))
+
+
+@pytest.fixture(autouse=True)
+def _workspace(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fill_workspace(run, layers=1)
+    write({"src/additional_chat_templates/tool_use.jinja": "{{ messages }}"})
+
+
+def model_files(folder):
+    """Without the work folder."""
+    return {name: data for name, data in tree(folder).items() if isinstance(data, bytes) and ".partial-" not in name}
+
+
+class Build:
+    """A command that writes builds/out: a new folder, or one with an earlier model and some files of the user's."""
+
+    def __init__(self, run, command, overwrite):
+        self.run, self.overwrite = run, overwrite
+        self.command = [*command, "-o", "builds/out", *["--overwrite"] * overwrite]
+        Path("before").mkdir()
+        if overwrite:
+            run("quantize", "src", "-o", "before/out", "--bits", 8)
+            for name, data in USER_FILES.items():
+                Path("before/out", name).write_bytes(data)
+        self.old = model_files("before/out")
+        self.inputs = self.read_inputs()
+        self.reset()
+        began = time.monotonic()
+        run(*self.command, "--threads", 1)
+        self.seconds = time.monotonic() - began
+        self.new, self.expected = model_files("builds/out"), tree("builds")
+
+    def read_inputs(self):
+        return {name: data for name, data in tree().items() if not name.startswith("builds")}
+
+    def reset(self):
+        shutil.rmtree("builds", ignore_errors=True)
+        shutil.copytree("before", "builds")
+
+    def check_after_kill(self):
+        """Returns whether the new model was whole but not yet in place."""
+        found, anywhere = model_files("builds/out"), set(tree("builds").values())
+        if "config.json" in found:
+            assert found in (self.old, self.new), "a mixture would load"
+        if found != self.new:
+            assert set(self.old.values()) <= anywhere, "the old model is lost"
+        if found != self.old:
+            assert set(self.new.values()) <= anywhere, "the new model is lost"
+        finishing = any(Path("builds").rglob("scratch/finished.json"))
+        # Once the model is in place, the output is occupied like that of any finished run.
+        refused = found == self.new and not finishing and not self.overwrite
+        weights = [path.stat().st_mtime_ns for path in Path("builds").rglob("model.safetensors")]
+        log = self.run(*self.command, "--threads", 1, status=int(refused)).stderr
+        if finishing:
+            assert "resuming" in log
+            assert Path("builds/out/model.safetensors").stat().st_mtime_ns in weights, "it was computed again"
+        assert tree("builds") == self.expected
+        assert self.read_inputs() == self.inputs
+        return finishing and found != self.new
+
+
+def kill_at_each_change(program, faults, command, prepare):
+    """Yields after each kill, until the command gets through."""
+    for change in itertools.count(1):
+        prepare()
+        with start(program, *command, env=faults | {"KILL_AT_CHANGE": str(change)}) as process:
+            log = process.stderr.read()
+        if process.returncode == 0:
+            return
+        assert process.returncode == -signal.SIGKILL, log
+        yield
+
+
+@pytest.mark.parametrize(
+    ("command", "overwrite"),
+    [
+        (["quantize", "src", *CALIBRATED], False),
+        (["quantize", "src", *CALIBRATED], True),
+        (["dequantize", "src"], True),
+        (["synth", "tiny.json"], False),
+    ],
+    ids=["quantize", "quantize --overwrite", "dequantize --overwrite", "synth"],
+)
+def test_a_kill_at_every_rename_and_removal(program, run, faults, figure, command, overwrite):
+    build = Build(run, command, overwrite)
+    finishing = [build.check_after_kill() for _ in kill_at_each_change(program, faults, build.command, build.reset)]
+    assert sum(finishing) >= len(build.new) - len(USER_FILES)
+    figure("kills at the renames and removals of one command", len(finishing))
+
+
+@pytest.mark.parametrize("overwrite", [False, True], ids=["new", "--overwrite"])
+def test_kills_at_random_moments(program, run, overwrite):
+    build = Build(run, ["quantize", "src", *CALIBRATED], overwrite)
+    chance, landed = random.Random(overwrite), 0
+    while landed < KILLS:
+        build.reset()
+        with start(program, *build.command) as process:
+            time.sleep(chance.uniform(0, build.seconds))
+            process.send_signal(chance.choice([signal.SIGKILL, signal.SIGTERM]))
+            log = process.stderr.read()
+        assert process.returncode <= 0, log
+        if process.returncode < 0:
+            build.check_after_kill()
+            landed += 1
+
+
+def test_a_killed_write_of_one_file_leaves_the_old_one_and_nothing_after_a_rerun(program, run, faults):
+    write({"ids.json": "[1, 2]", "logits": "old"})
+    command = ["logits", "--model", "src", "--ids", "ids.json", "-o", "logits"]
+    names, kills = tree().keys(), 0
+    for _ in kill_at_each_change(program, faults, command, lambda: write({"logits": "old"})):
+        assert Path("logits").read_text() == "old"
+        run(*command)
+        assert tree().keys() == names
+        kills += 1
+    assert kills > 0
+
+
+def test_another_command_first_completes_a_move_that_was_cut_short(program, run, faults):
+    build = Build(run, ["quantize", "src"], overwrite=True)
+    for _ in kill_at_each_change(program, faults, build.command, build.reset):
+        if not Path("builds/out/model.safetensors").exists():
+            break
+    assert "--overwrite" in run("quantize", "src", "-o", "builds/out", "--bits", 3, status=1).stderr
+    assert tree("builds") == build.expected
