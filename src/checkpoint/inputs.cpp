@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_names.h"
+#include "format/side_file_names.h"
 #include "store/paths.h"
 
 namespace bitsmith {
@@ -42,7 +43,7 @@ void Inputs::check_output_file(const fs::path& path, std::string_view label) con
          file.string());
   }
   for (const fs::path& model : models_) {
-    if ((is_same_file(folder, model) && is_source_file(name)) || is_same_file(folder, model / kNamedTemplatesFolder)) {
+    if ((is_same_file(folder, model) && is_source_file(name)) || is_same_file(folder, model / kNamedTemplateFolder)) {
       fail(ErrorKind::kInput, "{} would become part of the model in {}, which this command reads; write somewhere else",
            label, model.string());
     }
@@ -52,7 +53,7 @@ void Inputs::check_output_file(const fs::path& path, std::string_view label) con
 
 void Inputs::check_output_folder(const fs::path& folder, std::string_view label) const {
   for (const fs::path& model : models_) {
-    if (is_same_file(folder, model) || is_same_file(folder, model / kNamedTemplatesFolder)) {
+    if (is_same_file(folder, model) || is_same_file(folder, model / kNamedTemplateFolder)) {
       fail(ErrorKind::kInput, "{} is the source; choose another output folder", label);
     }
   }

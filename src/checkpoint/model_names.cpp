@@ -27,15 +27,13 @@ Json stored_value(const fs::path& path, const char* key) {
 FileSet names_in(const fs::path& folder) {
   FileSet names;
   std::error_code absent;
-  for (const fs::path& below : {fs::path(), fs::path(kNamedTemplatesFolder)}) {
+  for (const fs::path& below : {fs::path(), fs::path(kNamedTemplateFolder)}) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / below, absent)) {
       if (!entry.is_directory(absent)) names.insert((below / entry.path().filename()).generic_string());
     }
   }
   return names;
 }
-
-bool is_named_template(const fs::path& name) { return name.has_parent_path() && defines_model(name); }
 
 // A model card starts with the hub's front matter. A README without it is someone's own.
 bool is_model_card(const fs::path& path) {
@@ -57,8 +55,8 @@ FileSet files_by_convention(const fs::path& folder, const FileSet& incoming) {
 
   for (const std::string& name : present) {
     // A licence may as well be the user's, so it goes only for a new one of its name.
-    const bool side_file = is_named_template(name) || is_vision_side_file(name) ||
-                           (is_text_side_file(name) && (defines_model(name) || incoming.contains(name)));
+    const bool side_file =
+        is_vision_side_file(name) || (is_text_side_file(name) && (defines_model(name) || incoming.contains(name)));
     if (side_file || name == kConfigName || name == kShardIndexName || name == kProvenanceName ||
         (name == kCardName && is_model_card(folder / name))) {
       own.insert(name);
@@ -82,7 +80,7 @@ bool is_shard_name(const std::string& name) {
 FileSet names_made_from(const fs::path& source, bool with_vision) {
   FileSet names = names_in(source);
   std::erase_if(names, [&](const std::string& name) {
-    return !is_text_side_file(name) && !is_named_template(name) && !(with_vision && is_vision_side_file(name));
+    return !is_text_side_file(name) && !(with_vision && is_vision_side_file(name));
   });
   names.insert({kConfigName, std::string(kShardIndexName)});
   return names;

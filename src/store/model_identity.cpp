@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "format/shard_set.h"
+#include "format/side_file_names.h"
 
 namespace bitsmith {
 
@@ -36,16 +37,15 @@ std::string file_identity(const fs::path& path) {
 }  // namespace
 
 bool defines_model(const fs::path& name) {
-  if (name.filename().string().starts_with('.')) return false;
-  if (name.has_parent_path()) return name.parent_path() == kNamedTemplatesFolder && name.extension() == ".jinja";
+  const std::string text = name.generic_string();
+  const auto ends_with_any = [&](std::initializer_list<std::string_view> endings) {
+    return std::ranges::any_of(endings, [&](std::string_view ending) { return text.ends_with(ending); });
+  };
+  // Of the side files, all but the licences.
+  if (is_text_side_file(text)) return ends_with_any({".json", ".jinja", ".model", "merges.txt"});
+  if (name.has_parent_path() || text.starts_with('.')) return false;
   // Not every .json, since people keep recipes and reports beside a model.
-  constexpr std::string_view kEndings[] = {".safetensors", ".safetensors.index.json", ".jinja", "_config.json"};
-  constexpr std::string_view kNames[] = {"config.json",        "tokenizer.json", "tokenizer.model",
-                                         "added_tokens.json",  "vocab.json",     "special_tokens_map.json",
-                                         "chat_template.json", "merges.txt"};
-  const std::string text = name.string();
-  return std::ranges::count(kNames, text) > 0 ||
-         std::ranges::any_of(kEndings, [&](std::string_view ending) { return text.ends_with(ending); });
+  return text == "config.json" || ends_with_any({".safetensors", ".safetensors.index.json", "_config.json"});
 }
 
 std::vector<fs::path> indexed_shards(const fs::path& folder) {
@@ -64,7 +64,7 @@ std::vector<fs::path> indexed_shards(const fs::path& folder) {
 std::vector<fs::path> defining_files(const fs::path& folder) {
   std::vector<fs::path> names = indexed_shards(folder);
   std::error_code absent;
-  for (const fs::path& below : {fs::path(), fs::path(kNamedTemplatesFolder)}) {
+  for (const fs::path& below : {fs::path(), fs::path(kNamedTemplateFolder)}) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / below, absent)) {
       if (const fs::path name = below / entry.path().filename(); defines_model(name)) names.push_back(name);
     }

@@ -8,8 +8,6 @@
 
 namespace bitsmith {
 
-inline constexpr std::string_view kNamedTemplatesFolder = "additional_chat_templates";
-
 // Whether a file of this name, relative to a model's folder, can change what the model computes: weights, configs,
 // tokenizer files and chat templates.
 bool defines_model(const fs::path& name);
