@@ -10,6 +10,8 @@ namespace bitsmith {
 
 namespace {
 
+bool is_empty_string(const Json& value) { return value.is_string() && value.get_ref<const std::string&>().empty(); }
+
 Json unquoted(const Json& value, std::string_view where, std::string_view what) {
   if (!value.is_string()) return value;
   const auto& text = value.get_ref<const std::string&>();
@@ -79,7 +81,7 @@ class TurnReader {
     const Json* request = find_field(pair, Field::kRequest);
     if (request == nullptr) request = find_field(pair, Field::kInput);
     if (request == nullptr) refuse_turn("role");
-    if (system != nullptr && *system != "") read(*system, "system");
+    if (system != nullptr && !is_empty_string(*system)) read(*system, "system");
     read(*request, "user");
     read(reply, "assistant");
     for (const auto& [name, value] : pair.get_ref<const Json::object_t&>()) {
@@ -112,7 +114,8 @@ class TurnReader {
     if (role == "tool_call") message["role"] = "assistant";
     if (content != nullptr) role == "tool_call" ? add_calls(*content, message) : add_content(*content, message);
     // Anthropic and Gemini put results in a user's turn, which may hold nothing else.
-    if (!std::exchange(found_result_, false) || message["content"] != "") messages_.push_back(std::move(message));
+    if (!std::exchange(found_result_, false) || !is_empty_string(message["content"]))
+      messages_.push_back(std::move(message));
   }
 
   void add_calls(const Json& calls, Json& message) const {
