@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from workspaces import CALIBRATED, fault_environment, fill_workspace, go_on, paused_calibration, tree, write
+from workspaces import CALIBRATED, CONFIG, fault_environment, fill_workspace, go_on, paused_calibration, tree, write
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 REPOSITORY = Path("hub/models--org--name")
@@ -200,6 +200,16 @@ def test_an_unwritable_output_is_found_before_the_work(run, refused):
         locked = Path("/proc")  # not even root can add a file there
     for command in [*PLAN, "-o"], [*EVAL, "--chart"], [*LOGITS, "-o"], ["quantize", "src", "--target-bpw", 5, "-o"]:
         assert str(locked) in refused(*command, locked / "result")
+
+
+def test_the_disk_for_work_files_is_checked_before_the_text_is_read(run, refused):
+    tokens, hidden = 2**24, 16_384
+    if shutil.disk_usage(".").free > 4 * 4 * tokens * hidden:
+        pytest.skip("this disk has room for the largest calibration that the test can ask for")
+    write({"wide.json": json.dumps(CONFIG | {"hidden_size": hidden, "num_hidden_layers": 1})})
+    run("synth", "wide.json", "-o", "wide")
+    flags = ["--calibration", "text.txt", "--calibration-tokens", tokens, "--max-memory", "100GB"]
+    assert "of space left" in refused("quantize", "wide", "-o", "out", *flags)
 
 
 def test_a_cache_that_cannot_be_written_is_a_warning(run):
