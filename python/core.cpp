@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/open_files.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "base/version.h"
@@ -273,6 +274,7 @@ void bind_command_line(nb::module_& module) {
 }  // namespace bitsmith
 
 NB_MODULE(_core, module) {
+  bitsmith::raise_open_file_limit();
   nanobind::set_leak_warnings(false);  // a model that a script holds until it exits is no leak
   nanobind::register_exception_translator(bitsmith::translate_error);
   module.attr("version") = bitsmith::version();

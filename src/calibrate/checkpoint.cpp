@@ -79,7 +79,7 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
         record.at("report").at("text_sha256") == report.text_sha256) {
       const int layers = record.at("finished_layers");
       const File file(rows_path(layers), File::Open::kRead);
-      if (file.size() >= bytes_of(streams.teacher) + bytes_of(streams.student) &&
+      if (file.size() == bytes_of(streams.teacher) + bytes_of(streams.student) &&
           record.at("rows_sha256") == sha256_of(file)) {
         report = with_saved_counts(report, record.at("report"));
         finished = layers;
@@ -89,10 +89,9 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
     finished = 0;
   }
   if (finished > 0) {
-    // The teacher's rows come first, and may cover more of the text than it follows now.
     const File file(rows_path(finished), File::Open::kRead);
     read_stream(file, 0, streams.teacher);
-    read_stream(file, file.size() - bytes_of(streams.student), streams.student);
+    read_stream(file, bytes_of(streams.teacher), streams.student);
   } else {
     note("The saved calibration is damaged or was made from other text or by other code; starting again");
     fs::remove(record_path());

@@ -10,13 +10,10 @@
 #include "base/log.h"
 #include "base/open_files.h"
 #include "base/version.h"
-#include "cli/embedding.h"
 
 namespace bitsmith {
 
 namespace {
-
-thread_local std::string* captured_result = nullptr;
 
 struct AddArgument {
   CLI::App& app;
@@ -98,23 +95,10 @@ std::vector<CommandInfo>& registered_commands() {
 }
 
 void print_result(std::string_view text) {
-  if (captured_result != nullptr) captured_result->append(text);
-  if (captured_result != nullptr || text.empty()) return;
+  if (text.empty()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail(ErrorKind::kIo, "cannot write to standard output: {}", std::generic_category().message(errno));
   }
-}
-
-std::string run_command(const std::vector<std::string>& arguments) {
-  struct Capture {
-    std::string result;
-    std::string* outer = std::exchange(captured_result, &result);
-    ~Capture() { captured_result = outer; }
-  } capture;
-  std::vector<const char*> argv = {"bitsmith"};
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  parse_and_run(static_cast<int>(argv.size()), argv.data());
-  return capture.result;
 }
 
 int run_command_line(int argc, const char* const* argv) {

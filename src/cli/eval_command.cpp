@@ -27,7 +27,7 @@ class EvalCommand : public Command {
          "Tokens to take from each file; by default all, or 8192 of the teacher's own"},
         {.names = "--tasks",
          .target = &settings.task_files,
-         .help = "Multiple-choice files, in the ARC or HellaSwag layout",
+         .help = "Multiple-choice files, such as ARC, HellaSwag, MMLU, PIQA or Winogrande",
          .value_name = "FILE"},
         {"--max-items", &settings.max_items, "Items to take from each task file, spread over it"},
         {.names = "--activations",

@@ -47,6 +47,7 @@ class PlanCommand : public Command {
          .target = &job_.chart,
          .help = "Write an SVG of sensitivity by layer and class",
          .value_name = "FILE"},
+        {.names = "--max-memory", .target = &max_memory_, .help = "Stay within this much memory", .value_name = "SIZE"},
         {"--overwrite", &job_.overwrite, "Replace the recipe and the chart if they exist"},
         {"--no-cache", &no_cache_, "Neither use nor save measurements"},
         {"--json", &json_, "Print the result as JSON"},
@@ -59,6 +60,7 @@ class PlanCommand : public Command {
     if (decode_size_) settings.target.max_decode_bytes = parse_size(*decode_size_, "--max-decode-size");
     settings.method = parse_method(method_).value();
     settings.calibration = {{calibration_.begin(), calibration_.end()}, calibration_tokens_.value_or(0)};
+    if (max_memory_) settings.calibration.max_memory = parse_size(*max_memory_, "--max-memory");
     for (const std::string& text : overrides_) settings.overrides.push_back(parse_override(text));
     job_.use_cache = !no_cache_;
     const Plan plan = run_plan(job_, backend);
@@ -67,7 +69,7 @@ class PlanCommand : public Command {
 
  private:
   PlanJob job_;
-  std::optional<std::string> size_, decode_size_;
+  std::optional<std::string> size_, decode_size_, max_memory_;
   std::optional<int64_t> calibration_tokens_;
   std::vector<std::string> calibration_, overrides_;
   std::string method_ = "search";

@@ -10,6 +10,8 @@
 #include "base/units.h"
 #include "corpus/own_text.h"
 #include "corpus/text_sample.h"
+#include "corpus/writing_budget.h"
+#include "model/memory_model.h"
 
 namespace bitsmith {
 
@@ -90,11 +92,7 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
     return cached_own_text(source.folder(), backend, calibration_prompts(), options, cache_folder);
   }
 
-  if (request.max_memory > 0 && request.max_memory < sampling_memory_bytes(tokens)) {
-    fail(ErrorKind::kUsage, "--max-memory: sampling {} tokens of text needs {}, not {}; allow more, or ask for fewer",
-         format_count(tokens), format_size(round_up(sampling_memory_bytes(tokens), 10'000'000)),
-         format_size(request.max_memory));
-  }
+  estimate_text_memory(source, request);
   std::vector<Sequence> text = text_of_files(source, request.files, tokens);
   return_freed_memory();
   if (token_count(text) < tokens) {
@@ -103,6 +101,16 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
   }
   for (const Sequence& sequence : text) check_token_range(sequence, source.config(), source.folder().string());
   return text;
+}
+
+int64_t estimate_text_memory(const ModelFiles& source, const CalibrationRequest& request) {
+  const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
+  if (request.files.empty()) {
+    return budget_writing(source, sequence_limit(source.config(), tokens), request.max_memory).memory_bytes;
+  }
+  const int64_t bytes = MemoryModel(source).opening + sampling_memory_bytes(tokens);
+  require_memory(bytes, request.max_memory, "reading the text", "ask for fewer tokens");
+  return bytes;
 }
 
 int64_t token_count(std::span<const Sequence> sequences) {

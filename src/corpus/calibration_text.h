@@ -25,6 +25,9 @@ int64_t default_calibration_tokens(const ModelConfig& config);
 std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
                                        const fs::path& cache_folder = {});
 
+// What calibration_text holds at its peak. Reads headers only. It is an error if request.max_memory is too little.
+int64_t estimate_text_memory(const ModelFiles& source, const CalibrationRequest& request);
+
 // How many of `tokens` the teacher follows. A sparse model needs so many only for its routed experts, which each see
 // a small share of them, and which do not need the teacher.
 int64_t teacher_tokens(const ModelConfig& config, int64_t tokens);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <string_view>
 
 #include "base/function_ref.h"
@@ -32,5 +33,9 @@ struct MemoryModel {
 // Refuses --max-memory if it is below `needed`; 0 is no limit. `work` is such as "calibrating", and `way_out` is what
 // else the user could do, if anything.
 void require_memory(int64_t needed, int64_t max_memory, std::string_view work, std::string_view way_out = {});
+
+// The most that any phase of a job takes. Each returns its bytes, or calls require_memory; if several refuse, the
+// error is that of the one that needs most, so that its figure is enough for the whole job.
+int64_t peak_of_phases(std::initializer_list<FunctionRef<int64_t()>> phases);
 
 }  // namespace bitsmith

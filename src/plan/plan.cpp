@@ -7,8 +7,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/open_files.h"
 #include "base/units.h"
+#include "model/memory_model.h"
 #include "plan/knapsack.h"
+#include "plan/probe_budget.h"
+#include "plan/probe_groups.h"
 #include "plan/saved_sensitivity.h"
 #include "plan/trial_quantizer.h"
 
@@ -79,6 +83,7 @@ void check_plan_numbers(const PlanSettings& settings) {
   if (settings.max_probes < 1 || settings.max_probes > kMostProbes) {
     fail(ErrorKind::kUsage, "--probes is {}; give 1 to {}", settings.max_probes, kMostProbes);
   }
+  require_open_files(settings.max_probes, fmt::format("--probes {}", settings.max_probes));
 }
 
 int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, const PlanTarget& target) {
@@ -160,6 +165,23 @@ int64_t check_plan(const ModelFiles& source, const PlanSettings& settings) {
          source.folder().string());
   }
   return checked_budget(list_candidates(source, settings), source.config(), settings.target);
+}
+
+int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads) {
+  const std::vector<TensorChoice> trials = probe_trials(source, settings);
+  const CalibrationRequest text = plan_text_request(settings);
+  const ProbeLoad load{std::ranges::max(assign_probes(trials, settings.max_probes)) + 1, settings.tokens,
+                       text.tokens > 0 ? text.tokens : default_calibration_tokens(source.config()), text.max_memory,
+                       threads};
+  return peak_of_phases({[&] { return budget_probes(source, trials, load).memory_bytes; },
+                         [&] { return estimate_text_memory(source, text); }});
+}
+
+Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings) {
+  Blueprint blueprint;
+  for (const auto& ways : list_candidates(source, settings)) blueprint.tensors.push_back(ways.back());
+  blueprint.type = blueprint.tensors.front().type;
+  return blueprint;
 }
 
 Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Measurements& measurements) {

@@ -53,6 +53,12 @@ struct Plan {
 // that gives the possible range. Returns the budget in bytes.
 int64_t check_plan(const ModelFiles& source, const PlanSettings& settings);
 
+// What make_plan would hold at its peak, its text included. Reads headers only. It is an error if
+// settings.calibration.max_memory is too little.
+int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads);
+// The largest form that a plan could give each tensor.
+Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings);
+
 // Measures, or finds the measurements of an earlier run, and solves. The recipe never exceeds the target.
 // `text`, if the caller has it already, is calibration_text() of settings.calibration.
 Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& backend,

@@ -42,20 +42,20 @@ SplitText split_text(std::span<const Sequence> text, int64_t tokens, bool keep_s
   return split;
 }
 
-std::vector<Sequence> read_plan_text(const ModelFiles& source, const PlanSettings& settings, Backend& backend) {
+}  // namespace
+
+CalibrationRequest plan_text_request(const PlanSettings& settings) {
   CalibrationRequest request = settings.calibration;
   // Files cost nothing to read, and only the start of each sequence is scored.
   if (settings.method != Method::kCalibrated) request.tokens = settings.tokens * (request.files.empty() ? 1 : 4);
-  return calibration_text(source, request, backend, settings.cache_folder);
+  return request;
 }
-
-}  // namespace
 
 SavedSensitivity find_or_measure(const ModelFiles& source, std::span<const TensorChoice> trials,
                                  const PlanSettings& settings, std::span<const Sequence> text, Backend& backend) {
   const std::string identity = model_identity(source.folder());
   std::vector<Sequence> read;
-  if (text.empty()) text = read = read_plan_text(source, settings, backend);
+  if (text.empty()) text = read = calibration_text(source, plan_text_request(settings), backend, settings.cache_folder);
 
   const ResultCache cache(settings.cache_folder);
   const std::string key =

@@ -35,8 +35,13 @@ Plan run_plan(const PlanJob& job, Backend& backend) {
   const PlanFiles files = check_plan_files(job, inputs);
   PlanSettings settings = job.settings;
   settings.cache_folder = job.use_cache ? default_cache_folder() : fs::path();
-  // An impossible target is found before any weights are downloaded.
-  check_plan(ModelFiles(ModelHeaders(job.source).folder()), settings);
+  {
+    // An impossible target or memory limit is found before any weights are downloaded.
+    const ModelHeaders headers(job.source);
+    const ModelFiles source(headers.folder());
+    check_plan(source, settings);
+    estimate_plan_memory(source, settings, backend.pool().size());
+  }
 
   const fs::path source = resolve_model(job.source);
   if (source != job.source) check_plan_files(job, inputs.add_model(source));

@@ -7,12 +7,14 @@
 #include "base/units.h"
 #include "base/version.h"
 #include "checkpoint/dequantize.h"
+#include "checkpoint/output_config.h"
 #include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/stream.h"
 #include "checkpoint/vision.h"
 #include "format/shard_set.h"
 #include "hub/hub.h"
+#include "model/memory_model.h"
 #include "plan/plan_report.h"
 #include "report/folder_check.h"
 #include "report/model_card.h"
@@ -64,7 +66,6 @@ class QuantizeRun {
       fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source",
            job.source);
     }
-    warn_of_dropped_tensors(source);
     if (job.keep_vision) add_vision_tower(source, blueprint_.type, tower_);
     if (!settings_.plan) return;
     settings_.plan->target.other_bytes = tower_.bytes;
@@ -73,7 +74,11 @@ class QuantizeRun {
     budget_ = check_plan(source, *settings_.plan);
   }
 
+  void check_memory() const { estimate_needs(); }
+
   Report dry_run(int64_t download_bytes) const {
+    warn_of_dropped_tensors(source_);
+    warn_of_loaders();
     for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
     Report report = make_report(nullptr);
     report.needs = estimate_needs();
@@ -86,6 +91,8 @@ class QuantizeRun {
   }
 
   Report run(OutputFolder& folder) {
+    warn_of_dropped_tensors(source_);
+    warn_of_loaders();
     folder.check_names(output_names(job_, source_.folder()));
     folder.require_space(estimate_needs().disk_bytes);
     const bool calibrates = blueprint_.uses(Method::kCalibrated);
@@ -120,20 +127,38 @@ class QuantizeRun {
   // It is an error if --max-memory is too little.
   Needs estimate_needs() const {
     const int threads = backend_.pool().size();
-    Needs needs{estimate_stream_memory(source_, threads), settings_.plan ? budget_ : blueprint_.bytes() + tower_.bytes};
-    if (blueprint_.uses(Method::kCalibrated)) return with_calibration(needs);
-    if (job_.max_memory && *job_.max_memory < needs.memory_bytes) {
-      fail(ErrorKind::kUsage, "--max-memory is {}, and this model needs {} on {} threads; allow more",
-           format_size(*job_.max_memory), format_size(needs.memory_bytes), threads);
-    }
+    const bool calibrates = blueprint_.uses(Method::kCalibrated);
+    Needs needs{.disk_bytes = settings_.plan ? budget_ : blueprint_.bytes() + tower_.bytes};
+    const auto reading = [&] { return calibrates ? estimate_text_memory(source_, settings_.calibration) : 0; };
+    const auto planning = [&] { return settings_.plan ? estimate_plan_memory(source_, *settings_.plan, threads) : 0; };
+    const auto calibrating = [&] {
+      const CalibrationEstimate estimate = calibrates ? estimate_widest_calibration() : CalibrationEstimate();
+      needs.disk_bytes += estimate.disk_bytes;
+      return estimate.memory_bytes;
+    };
+    const auto writing = [&] {
+      const int64_t bytes = estimate_stream_memory(source_, threads);
+      require_memory(bytes, job_.max_memory.value_or(0), "quantizing", threads > 1 ? "use fewer --threads" : "");
+      return bytes;
+    };
+    needs.memory_bytes = peak_of_phases({reading, planning, calibrating, writing});
     return needs;
   }
 
-  Needs with_calibration(const Needs& plain) const {
+  // A plan's bits are not known yet, and it may give one layer the most of them.
+  CalibrationEstimate estimate_widest_calibration() const {
+    const Blueprint widest = settings_.plan ? widest_blueprint(source_, *settings_.plan) : blueprint_;
     const int64_t tokens = job_.calibration_tokens.value_or(default_calibration_tokens(source_.config()));
-    const CalibrationEstimate estimate = estimate_calibration(
-        source_, calibration_settings(blueprint_, job_.max_memory.value_or(0)), tokens, backend_.pool().size());
-    return {estimate.memory_bytes, plain.disk_bytes + estimate.disk_bytes};
+    return estimate_calibration(source_, calibration_settings(widest, job_.max_memory.value_or(0)), tokens,
+                                backend_.pool().size());
+  }
+
+  // Before the work, since a build that stock loaders run differently may not be worth making.
+  void warn_of_loaders() const {
+    const LoaderFindings findings =
+        check_config_for_mlx(mlx_config(source_.config_json(), blueprint_, {}, job_.keep_vision));
+    for (const std::string& problem : findings.problems) warn("{}", problem);
+    for (const std::string& line : findings.notes) warn("{}", line);
   }
 
   std::vector<Sequence> load_text() {
@@ -233,6 +258,7 @@ Report run_convert(const ConvertJob& job, Backend& backend) {
   if (job.quantize) {
     quantize.group_size = job.group_size.value_or(64);
     quantize.method = job.method;
+    quantize.protect_as_mlx_lm = true;
   } else if (job.bits || job.group_size || job.method) {
     warn("without -q nothing is quantized");
   }

@@ -51,8 +51,9 @@ void check_flag_conflicts(const QuantizeJob& job) {
 
 QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_flag(job.dtype)) {
   check_flag_conflicts(job);
-  recipe = job.bits || job.group_size ? uniform_recipe(job.bits.value_or(4), job.group_size.value_or(64))
-                                      : load_recipe(job.recipe.value_or("mixed-4bit"));
+  recipe = job.bits || job.group_size
+               ? uniform_recipe(job.bits.value_or(4), job.group_size.value_or(64), job.protect_as_mlx_lm)
+               : load_recipe(job.recipe.value_or("mixed-4bit"));
   if (const std::optional<Method> method = parse_method_flags(job)) recipe.force_method(*method);
   std::vector<Rule> overrides;
   for (const std::string& text : job.overrides) recipe.rules.push_back(overrides.emplace_back(parse_override(text)));

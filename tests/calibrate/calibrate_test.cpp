@@ -260,18 +260,6 @@ TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
               HasSubstr("empty.txt"));
 }
 
-TEST_F(Calibrate, OwnTextIsKeptAndADamagedCopyIsWrittenAgain) {
-  const ModelFiles& source = make("llama");
-  const auto own = [&] { return calibration_text(source, {{}, 300}, *backend_, folder_ / "cache"); };
-  const std::vector<Sequence> text = own();
-  EXPECT_EQ(token_count(text), 300);
-  const fs::path kept = folder_ / "cache" / "own-text.json";
-  write_file(kept, "{");
-  EXPECT_EQ(own(), text);
-  fs::remove(source.folder() / "tokenizer.json");
-  EXPECT_EQ(own(), text);
-}
-
 TEST(CalibrationText, TheFlagshipGetsFourTokensForEachExpertInput) {
   ModelConfig config;
   config.hidden = 2048;

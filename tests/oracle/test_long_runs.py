@@ -85,11 +85,23 @@ def test_memory_does_not_follow_the_number_of_layers(run, synthetic, tmp_path):
     assert peaks[1] < peaks[0] + 30
 
 
-def test_calibration_obeys_max_memory(run, deep, tmp_path):
-    error = run("quantize", deep, "-o", tmp_path / "out", *CALIBRATED, "--max-memory", "1MB", status=2).stderr
-    least = float(re.search(r"needs ([\d.]+) MB", error)[1]) + 1
-    log = run("quantize", deep, "-o", tmp_path / "out", *CALIBRATED, "--max-memory", f"{least}MB").stderr
-    assert peak_megabytes(log) <= least
+@pytest.mark.parametrize(
+    "flags",
+    [CALIBRATED, ["--calibration", PROSE, "--method", "rtn", "--target-bpw", 5], [*CALIBRATED, "--target-bpw", 8.4]],
+    ids=["calibrated", "planned", "both"],
+)
+def test_the_least_memory_is_named_before_the_work_and_is_enough(run, run_json, synthetic, tmp_path, flags):
+    command = ["quantize", synthetic(1, 1024), "-o", tmp_path / "out", *flags, "--max-memory"]
+    refusal = run(*command, "1MB", status=2).stderr
+    assert len(refusal.splitlines()) == 1
+    least = float(re.search(r"needs ([\d.]+) MB", refusal)[1])
+    run(*command, f"{least - 1}MB", "--dry-run", status=2)
+    assert run_json(*command, f"{least}MB", "--dry-run")["needs"]["memory_bytes"] <= least * 1e6
+    assert peak_megabytes(run(*command, f"{least}MB").stderr) <= least
+
+
+def test_plan_takes_max_memory(run, deep):
+    assert "--max-memory" in run("plan", deep, "--target-bpw", 5, "--max-memory", "1MB", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -111,7 +123,7 @@ def test_the_stages_before_calibration_obey_max_memory(run, synthetic, tmp_path,
     assert contents(tmp_path / "tight")["model.safetensors"] == contents(tmp_path / "free")["model.safetensors"]
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3_5_moe"])
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_moe", "granitemoe", "gemma3"])
 def test_mlx_lm_runs_a_calibrated_and_planned_build(run, tiny_model, tmp_path, family):
     run("quantize", tiny_model(family, "fp8"), "-o", tmp_path / "out", *CALIBRATED, "--target-bpw", 5)
     ids = random_ids(12)
