@@ -123,7 +123,7 @@ class Gemma3 : public Family {
 
   // transformers 5 has an outer "model." in memory, and leaves out "vision_model.".
   static VisionTower vision_tower() {
-    VisionTower tower{.patch_convolution = "patch_embedding.weight"};
+    VisionTower tower{.patch_convolution = "patch_embedding.weight", .needs_plain_embedding = true};
     for (const std::string outer : {"", "model."}) {
       tower.prefixes.emplace_back(outer + "vision_tower.vision_model.", "vision_tower.vision_model.");
       tower.prefixes.emplace_back(outer + "vision_tower.", "vision_tower.vision_model.");

@@ -75,6 +75,7 @@ class Granite : public Family {
     add_fused_sources(experts, "input_linear.weight", "output_linear.weight");
     add_fused_sources(experts);
     add_feed_forward<MixtureOfExperts>(layer, config, "block_sparse_moe", experts);
+    layer.tensor("block_sparse_moe.switch_mlp.down_proj").mlx_lm_protects = true;
     layer.tensor("block_sparse_moe.router.layer").sources = {{"block_sparse_moe.router.layer.weight"},
                                                              {"block_sparse_moe.router.weight"}};
   }

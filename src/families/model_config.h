@@ -26,6 +26,7 @@ struct NamePrefixes {
 struct VisionTower {
   std::vector<std::pair<std::string, std::string>> prefixes;  // as stored, and in MLX; the first that fits counts
   std::string patch_convolution;                              // the end of its name; MLX wants its channels last
+  bool needs_plain_embedding = false;  // mlx-vlm copies it into the head, and leaves any scales behind
 };
 
 // A model as its family describes it: checked, with defaults filled in, and put together from blocks.

@@ -22,7 +22,7 @@ MemoryModel::MemoryModel(const ModelFiles& files) : MemoryModel(files, [](const 
 
 MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const TensorInfo&)> extra_bytes)
     : config(files.config()) {
-  constexpr int64_t kCode = 48'000'000, kAllocatorSlack = 48'000'000, kPerStoredTensor = 1500;
+  constexpr int64_t kCode = 48'000'000, kAllocatorSlack = 24'000'000, kPerStoredTensor = 1500;
   constexpr int64_t kParsingPerToken = 800, kKeptPerToken = 100;
   int64_t headers = 0;
   for (const Shard& shard : files.shards().shards()) headers += kPerStoredTensor * std::ssize(shard.tensors);

@@ -30,16 +30,15 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
     const auto target_of = [&](const TensorInfo& tensor) {
       return TensorTarget{trial_of(tensor) ? trial_of(tensor)->spec : std::nullopt};
     };
-    // Its sweeps take longer chunks than calibration's own, and both follow every token, with a third while copying.
-    const int64_t beside = probing + model.scratch(std::min(budget.fitting.chunk_rows, load.fitted_tokens), 0);
+    budget.fitting.chunk_rows = kChunkRows;
     const CalibrationBudget fitting =
         budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
-    used = std::max(used, fitting.least_bytes + beside);
+    used = std::max(used, fitting.least_bytes + probing);
     const int64_t spare = load.max_memory > 0 ? load.max_memory - used : int64_t{2} << 30;
     budget.experts_in_parallel = load.max_memory == 0 || fitting.parallel_bytes <= spare / 4;
+    // Both of its sweeps follow every token, and there is a third while one is copied.
     budget.fitting.max_memory = std::max<int64_t>(spare / 4 / 3, 0);
-    require_memory(std::max(used, model.opening), load.max_memory, "planning");
-    if (budget.experts_in_parallel) used += fitting.parallel_bytes;
+    if (budget.experts_in_parallel && spare > 0) used += fitting.parallel_bytes;
     if (load.fitted_tokens * row <= budget.fitting.max_memory) used += 3 * load.fitted_tokens * row;
   }
   require_memory(std::max(used, model.opening), load.max_memory, "planning");

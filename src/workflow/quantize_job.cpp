@@ -53,15 +53,23 @@ FileSet output_names(const QuantizeJob& job, const fs::path& source) {
   return names;
 }
 
+QuantizeSettings for_vision_loaders(QuantizeSettings settings, const QuantizeJob& job, const ModelConfig& config) {
+  if (!job.keep_vision || !config.vision || !config.vision->needs_plain_embedding) return settings;
+  const Rule plain{std::string(class_name(TensorClass::kEmbeddings)), kUnquantizedBits};
+  settings.recipe.rules.push_back(plain);
+  if (settings.plan) settings.plan->overrides.push_back(plain);
+  return settings;
+}
+
 // One job on one opened source.
 class QuantizeRun {
  public:
   QuantizeRun(const QuantizeJob& job, const QuantizeSettings& settings, const ModelFiles& source, Backend& backend)
       : job_(job),
-        settings_(settings),
+        settings_(for_vision_loaders(settings, job, source.config())),
         source_(source),
         backend_(backend),
-        blueprint_(make_blueprint(settings.recipe, source, settings.type)) {
+        blueprint_(make_blueprint(settings_.recipe, source, settings.type)) {
     if (source.is_affine() && job.bits != kUnquantizedBits) {
       fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source",
            job.source);
@@ -226,6 +234,12 @@ class QuantizeRun {
 Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty, Backend& backend) {
   const QuantizeSettings settings(job);
   OutputFolder output(job.output, quantize_inputs(job), job.overwrite, advice_if_not_empty);
+  if (job.max_memory) {
+    const ModelHeaders before_the_download(job.source, {job.revision});
+    if (before_the_download.download_bytes() > 0) {
+      QuantizeRun(job, settings, ModelFiles(before_the_download.folder()), backend).check_memory();
+    }
+  }
   const fs::path folder = resolve_model(job.source, {job.revision});
   if (folder != job.source) output.inputs().add_model(folder);
   try {
