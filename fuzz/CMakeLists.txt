@@ -24,6 +24,7 @@ function(bitsmith_fuzzer name module)
 endfunction()
 
 bitsmith_fuzzer(safetensors format)
+bitsmith_fuzzer(gguf format)
 bitsmith_fuzzer(config settings)
 bitsmith_fuzzer(recipe settings)
 bitsmith_fuzzer(tokenizer text)

@@ -12,7 +12,7 @@ class EvalCommand : public Command {
   std::vector<Argument> arguments() override {
     EvalSettings& settings = job_.settings;
     return {
-        {"MODEL", &job_.models, "The models to judge: folders or hub names", true},
+        {"MODEL", &job_.models, "The models to judge: folders, hub names or .gguf files", true},
         {.names = "--teacher",
          .target = &job_.teacher,
          .help = "The unquantized model to compare with",
@@ -36,7 +36,7 @@ class EvalCommand : public Command {
          .choices = {"float", "int8"}},
         {.names = "--chart", .target = &job_.chart, .help = "Write an SVG of KL against size", .value_name = "FILE"},
         {"--overwrite", &job_.overwrite, "Replace the chart if it exists"},
-        {"--update-card", &job_.update_card, "Write the figures into each model's README.md"},
+        {"--update-card", &job_.update_card, "Write the figures into the README.md of each bitsmith build"},
         {"--no-cache", &no_cache_, "Neither use nor save the teacher's pass"},
         {"--json", &json_, "Print the result as JSON"},
     };

@@ -25,33 +25,10 @@ struct EvalInput {
   std::vector<std::vector<TaskItem>> tasks;
 };
 
-EvaluatedModel describe_model(const std::string& name, const ModelFiles& files) {
-  EvaluatedModel model{name, "", files.bytes()};
-  for (const TensorInfo& tensor : files.tensors()) {
-    model.parameters += tensor.parameters();
-    if (!tensor.is_matrix()) continue;
-    const auto data = files.matrices(tensor).front().data;
-    if (std::holds_alternative<Affine>(data)) model.format = "MLX affine";
-    if (std::holds_alternative<Fp8Block>(data)) model.format = "FP8";
-    if (model.format.empty()) model.format = dtype_name(std::get<Dense>(data).type);
-  }
+EvaluatedModel describe_model(const std::string& name, const TensorSource& files) {
+  EvaluatedModel model{name, format_name(files), files.bytes()};
+  for (const TensorInfo& tensor : files.config().tensors()) model.parameters += tensor.parameters();
   return model;
-}
-
-void check_same_tokens(const NamedModel& teacher, const Tokenizer& expected, const NamedModel& model) {
-  if (!fs::exists(model.folder / "tokenizer.json")) {
-    warn("{} has no tokenizer.json, so its token ids are taken to be the teacher's", model.name);
-    return;
-  }
-  const Tokenizer found = Tokenizer::load(model.folder);
-  // A re-saved tokenizer may name spare rows that the original leaves without text.
-  for (Token token = 0; token < expected.size(); ++token) {
-    if (!expected.has_text(token) || expected.token_name(token) == found.token_name(token)) continue;
-    fail(ErrorKind::kInput,
-         "the tokenizers differ: id {} is \"{}\" in the teacher {} and \"{}\" in {}; give the model's own source as "
-         "--teacher",
-         token, expected.token_name(token), teacher.name, found.token_name(token), model.name);
-  }
 }
 
 Sequence teacher_text(Backend& backend, const fs::path& teacher, const EvalSettings& settings) {
@@ -187,37 +164,37 @@ void check_eval_settings(const EvalSettings& settings) {
 Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const NamedModel> models,
                     const EvalSettings& settings) {
   check_eval_settings(settings);
-  std::deque<ModelFiles> files;
-  const ModelConfig& config = files.emplace_back(teacher.folder).config();
-  Evaluation evaluation{settings.context, config.vocab, settings.activations};
-  evaluation.models.push_back(describe_model(teacher.name, files.front()));
-  TextReader reader(teacher.folder);
+  const ModelFiles original(teacher.path);
+  Evaluation evaluation{settings.context, original.config().vocab, settings.activations};
+  evaluation.models.push_back(describe_model(teacher.name, original));
+  TextReader reader(teacher.path);
+  std::vector<std::unique_ptr<TensorSource>> scored;
   for (const NamedModel& model : models) {
-    const int vocabulary = files.emplace_back(model.folder).config().vocab;
-    if (vocabulary != config.vocab) {
-      fail(
-          ErrorKind::kInput,
-          "the vocabularies differ: {} tokens in the teacher {} and {} in {}; give the model's own source as --teacher",
-          config.vocab, teacher.name, vocabulary, model.name);
-    }
-    check_same_tokens(teacher, reader.tokenizer(), model);
-    evaluation.models.push_back(describe_model(model.name, files.back()));
+    scored.push_back(open_scored_model(model, teacher.name, original, reader.tokenizer()));
+    evaluation.models.push_back(describe_model(model.name, *scored.back()));
+    evaluation.vocabulary = std::min<int64_t>(evaluation.vocabulary, scored.back()->config().vocab);
+    scored.back()->release();
   }
-  const EvalInput input = read_input(backend, teacher.folder, reader, settings);
-  check_passages_fit(input.passages, config, teacher.name);
+  const EvalInput input = read_input(backend, teacher.path, reader, settings);
+  check_passages_fit(input.passages, original.config(), teacher.name);
+  for (size_t m = 0; m < models.size(); ++m) {
+    const ModelConfig& config = scored[m]->config();
+    if (config.vocab < original.config().vocab) check_passages_fit(input.passages, config, models[m].name);
+  }
 
   // All the models' scored rows wait for the heads together, so they share the memory limit.
   EvalSettings shared = settings;
-  shared.sweep.max_memory /= std::ssize(files) + 1;
+  shared.sweep.max_memory /= std::ssize(models) + 2;
   std::deque<RowStore> rows;
   std::vector<HeadInput> heads;
-  for (size_t m = 0; m < files.size(); ++m) {
+  for (size_t m = 0; m <= models.size(); ++m) {
     const std::string& name = evaluation.models[m].name;
+    const TensorSource& files = m == 0 ? static_cast<const TensorSource&>(original) : *scored[m - 1];
     shared.sweep.activations = m == 0 ? Activations::kFloat : settings.activations;
-    rows.push_back(m == 0 ? teacher_rows(backend, files[m], input.passages, shared, evaluation.teacher_cached)
-                          : input.passages.run(backend, files[m], shared.sweep, "Running " + name));
-    heads.push_back(
-        {name, Weights(files[m], kOutsideLayers).matrix(kHeadSlot), &rows.back(), true, shared.sweep.activations});
+    rows.push_back(m == 0 ? teacher_rows(backend, original, input.passages, shared, evaluation.teacher_cached)
+                          : input.passages.run(backend, files, shared.sweep, "Running " + name));
+    const MatrixView head = Weights(files, kOutsideLayers).matrix(kHeadSlot).slice_rows(0, evaluation.vocabulary);
+    heads.push_back({name, head, &rows.back(), true, shared.sweep.activations});
   }
   summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
   return evaluation;

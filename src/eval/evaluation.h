@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "eval/scored_model.h"
 #include "eval/task_scores.h"
 #include "eval/text_scores.h"
 
@@ -11,11 +12,6 @@ namespace bitsmith {
 
 inline constexpr int64_t kDefaultOwnTextTokens = 8192;
 inline constexpr int64_t kMaxEvalTokens = 100'000'000;
-
-struct NamedModel {
-  std::string name;  // as the user gave it
-  fs::path folder;
-};
 
 struct EvalSettings {
   std::vector<std::string> text_files;  // with neither these nor tasks, the teacher writes the text
@@ -44,13 +40,14 @@ struct TaskResult {
 
 struct EvaluatedModel {
   std::string name;
-  std::string format;  // "BF16", "FP8", "MLX affine"
+  std::string format;  // see format_name
   int64_t bytes = 0, parameters = 0;
   double bits_per_weight() const { return 8 * static_cast<double>(bytes) / static_cast<double>(parameters); }
 };
 
 struct Evaluation {
-  int64_t context = 0, vocabulary = 0;
+  int64_t context = 0;
+  int64_t vocabulary = 0;  // the rows that every head has
   Activations activations = Activations::kFloat;
   bool teacher_cached = false;
   std::vector<EvaluatedModel> models;  // the teacher first

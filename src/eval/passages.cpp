@@ -39,7 +39,7 @@ RowStore Passages::scored_rows(LayerSweep sweep, const Weights& outer, const Swe
   return scored;
 }
 
-RowStore Passages::run(Backend& backend, const ModelFiles& files, const SweepOptions& options,
+RowStore Passages::run(Backend& backend, const TensorSource& files, const SweepOptions& options,
                        const std::string& label) const {
   const Weights outer(files, kOutsideLayers);
   LayerSweep sweep(backend, outer, inputs_, options);

@@ -27,7 +27,8 @@ class Passages {
   // The head's input at each scored position, from a sweep of inputs() that has passed the last layer.
   RowStore scored_rows(LayerSweep sweep, const Weights& outer, const SweepOptions& options) const;
   // The same for a whole model, with one layer resident at a time. `label` goes on the progress bar.
-  RowStore run(Backend& backend, const ModelFiles& files, const SweepOptions& options, const std::string& label) const;
+  RowStore run(Backend& backend, const TensorSource& files, const SweepOptions& options,
+               const std::string& label) const;
 
  private:
   std::vector<Sequence> inputs_;

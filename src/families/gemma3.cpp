@@ -52,6 +52,11 @@ class Gemma3 : public Family {
       layer.add({layer.norm("pre_feedforward_layernorm", config.norm), layer.block<Mlp>("mlp", mlp),
                  layer.norm("post_feedforward_layernorm", config.norm)});
     }
+    config.gguf = {"gemma3", full.shape, full_rope(fields).base()};
+    config.gguf.drops_spare_rows = true;
+    config.gguf.modules["post_attention_layernorm"] = {"post_attention_norm"};
+    config.gguf.modules["pre_feedforward_layernorm"] = {"ffn_norm"};
+    config.gguf.modules["post_feedforward_layernorm"] = {"post_ffw_norm"};
   }
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {

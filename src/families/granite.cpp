@@ -29,6 +29,12 @@ class Granite : public Family {
       for (Branch& branch : layer.branches) branch.scale = multiplier("residual_multiplier");
     }
     config.mlx_lm_protects_head = true;
+    config.gguf = {config.model_type, attention.shape, RopeConfig(fields).base()};
+    config.gguf.interleave_rotary_pairs(attention.shape);
+    config.gguf.modules["block_sparse_moe.router.layer"] = {"ffn_gate_inp"};
+    for (const std::string part : {"gate", "up", "down"}) {
+      config.gguf.modules["block_sparse_moe.switch_mlp." + part + "_proj"] = {"ffn_" + part + "_exps"};
+    }
   }
 
   // mlx-lm has no defaults for this family.

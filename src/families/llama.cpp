@@ -19,6 +19,8 @@ class Llama : public Family {
       add_mixer<Attention>(layer, config, "self_attn", attention);
       add_feed_forward<Mlp>(layer, config, "mlp", mlp);
     }
+    config.gguf = {"llama", attention.shape, RopeConfig(fields).base()};
+    config.gguf.interleave_rotary_pairs(attention.shape);
   }
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {

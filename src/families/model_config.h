@@ -7,6 +7,7 @@
 
 #include "base/types.h"
 #include "blocks/layer.h"
+#include "families/gguf_layout.h"
 
 namespace bitsmith {
 
@@ -45,6 +46,7 @@ struct ModelConfig {
   std::vector<Layer> layers;
   NamePrefixes mlx_prefixes, source_prefixes;
   std::optional<VisionTower> vision;
+  GgufLayout gguf;
 
   // Derived from the above by complete().
   Layer outer;  // the embedding, the final norm and the head

@@ -23,6 +23,7 @@ class Qwen2 : public Family {
       add_mixer<Attention>(layer, config, "self_attn", attention);
       add_feed_forward<Mlp>(layer, config, "mlp", mlp);
     }
+    config.gguf = {"qwen2", attention.shape, RopeConfig(fields).base()};
   }
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {

@@ -33,6 +33,7 @@ class Qwen3 : public Family {
         add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
       }
     }
+    config.gguf = {sparse(config) ? "qwen3moe" : "qwen3", attention.shape, RopeConfig(fields).base()};
   }
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {

@@ -49,6 +49,8 @@ class Qwen35 : public Family {
         add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
       }
     }
+    config.gguf = {sparse(config.model_type) ? "qwen35moe" : "qwen35", attention.shape, RopeConfig(fields).base()};
+    add_gguf_modules(net, config.gguf);
   }
 
   // MLX loaders know only the nested form, even for a model without a vision tower.
@@ -118,6 +120,23 @@ class Qwen35 : public Family {
       fields.refuse("linear_num_value_heads", "a multiple of linear_num_key_heads");
     }
     return net;
+  }
+
+  // A source groups the value heads by their key head. In GGUF the key heads take turns.
+  static void add_gguf_modules(const DeltaNet& net, GgufLayout& layout) {
+    const Transposition heads{net.key_heads, net.value_heads / net.key_heads};
+    const Transposition values{heads.outer, heads.inner, net.value_dim};
+    const Transposition channels{heads.outer, heads.inner, net.value_dim, 2 * int64_t{net.key_heads} * net.key_dim};
+    layout.modules["post_attention_layernorm"] = {"post_attention_norm"};
+    layout.modules["linear_attn.in_proj_qkv"] = {"attn_qkv", channels};
+    layout.modules["linear_attn.in_proj_z"] = {"attn_gate", values};
+    layout.modules["linear_attn.in_proj_a"] = {"ssm_alpha", heads};
+    layout.modules["linear_attn.in_proj_b"] = {"ssm_beta", heads};
+    layout.modules["linear_attn.out_proj"] = {.name = "ssm_out", .inputs = values};
+    layout.modules["linear_attn.conv1d"] = {"ssm_conv1d", channels};
+    layout.modules["linear_attn.A_log"] = {.name = "ssm_a", .outputs = heads, .negative_exp = true};
+    layout.modules["linear_attn.dt_bias"] = {"ssm_dt.bias", heads};
+    layout.modules["linear_attn.norm"] = {"ssm_norm"};
   }
 
   static MixtureOfExperts::Options experts(const ConfigFields& fields) {

@@ -1,11 +1,14 @@
 #include "format/matrix.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/scalar.h"
 #include "format/affine.h"
+#include "format/float_modes.h"
+#include "format/gguf_types.h"
 
 namespace bitsmith {
 
@@ -44,11 +47,40 @@ void decode_affine_row(const Affine& affine, int64_t row, std::span<float> out) 
   }
 }
 
+SmallFloats slice_small_floats(SmallFloats floats, int64_t first, int64_t count) {
+  floats.codes = floats.codes.subspan(first * floats.mode->bits / 8, count * floats.mode->bits / 8);
+  floats.scales = floats.scales.subspan(first / floats.mode->group, count / floats.mode->group);
+  return floats;
+}
+
+GgufBlocks slice_gguf_rows(GgufBlocks blocks, int64_t first, int64_t count) {
+  const int64_t row_bytes = blocks.type->bytes(blocks.stored_cols);
+  if (blocks.row_order.empty()) {
+    blocks.data = blocks.data.subspan(first * row_bytes, count * row_bytes);
+  } else {
+    blocks.row_order = blocks.row_order.subspan(first, count);
+  }
+  return blocks;
+}
+
+void decode_gguf_row(const GgufBlocks& blocks, int64_t row, std::span<float> out) {
+  const int64_t place = blocks.row_order.empty() ? row : blocks.row_order[row];
+  const uint8_t* stored = &blocks.data[place * blocks.type->bytes(blocks.stored_cols)];
+  if (blocks.column_order.empty()) return blocks.type->decode(stored, out);
+  std::vector<float> values(blocks.stored_cols);
+  blocks.type->decode(stored, values);
+  std::ranges::transform(blocks.column_order, out.begin(), [&](int32_t column) { return values[column]; });
+}
+
 void for_each_range(const MatrixView& matrix, void (*action)(Bytes)) {
   if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
     action(dense->values);
   } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
     for (const Bytes part : {fp8->codes, fp8->scales.values}) action(part);
+  } else if (const auto* floats = std::get_if<SmallFloats>(&matrix.data)) {
+    for (const Bytes part : {floats->codes, floats->scales}) action(part);
+  } else if (const auto* blocks = std::get_if<GgufBlocks>(&matrix.data)) {
+    action(blocks->data);
   } else {
     const auto& affine = std::get<Affine>(matrix.data);
     for (const Bytes part : {affine.codes, affine.scales.values, affine.biases.values}) action(part);
@@ -70,6 +102,10 @@ MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
     return {count, cols,
             Fp8Block{fp8->block_rows, fp8->block_cols, offset, fp8->codes.subspan(first * cols, count * cols), scales}};
   }
+  if (const auto* floats = std::get_if<SmallFloats>(&data)) {
+    return {count, cols, slice_small_floats(*floats, first * cols, count * cols)};
+  }
+  if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return {count, cols, slice_gguf_rows(*blocks, first, count)};
   const auto& affine = std::get<Affine>(data);
   const int64_t row_bytes = cols * affine.spec.bits / 8, groups = cols / affine.spec.group;
   return {count, cols,
@@ -81,6 +117,9 @@ MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
 int64_t MatrixView::bytes() const {
   if (const auto* dense = std::get_if<Dense>(&data)) return std::ssize(dense->values);
   if (const auto* fp8 = std::get_if<Fp8Block>(&data)) return std::ssize(fp8->codes) + std::ssize(fp8->scales.values);
+  if (const auto* floats = std::get_if<SmallFloats>(&data))
+    return std::ssize(floats->codes) + std::ssize(floats->scales);
+  if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return rows * blocks->type->bytes(cols);
   const auto& affine = std::get<Affine>(data);
   return std::ssize(affine.codes) + std::ssize(affine.scales.values) + std::ssize(affine.biases.values);
 }
@@ -102,6 +141,11 @@ void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
       decode_floats(dense->type, slice_dense(*dense, row * out.cols, out.cols).values.data(), out.row(r));
     } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
       decode_fp8_row(*fp8, row, out.row(r));
+    } else if (const auto* floats = std::get_if<SmallFloats>(&matrix.data)) {
+      const SmallFloats one = slice_small_floats(*floats, row * out.cols, out.cols);
+      one.mode->decode(one.codes.data(), one.scales.data(), one.multiplier, out.row(r));
+    } else if (const auto* blocks = std::get_if<GgufBlocks>(&matrix.data)) {
+      decode_gguf_row(*blocks, row, out.row(r));
     } else {
       decode_affine_row(std::get<Affine>(matrix.data), row, out.row(r));
     }

@@ -36,14 +36,36 @@ struct Affine {
   Dense scales, biases;  // [rows, cols / group], of one type
 };
 
+struct FloatMode;
+struct GgufType;
+
+// MLX's mxfp4, nvfp4 or mxfp8. The codes lie as affine ones do.
+struct SmallFloats {
+  const FloatMode* mode = nullptr;
+  Bytes codes, scales;
+  float multiplier = 1;
+};
+
+// Rows of a GGUF tensor. An order gives the stored place of each row or column, where llama.cpp has moved them.
+struct GgufBlocks {
+  const GgufType* type = nullptr;
+  Bytes data;
+  int64_t stored_cols = 0;
+  std::span<const int32_t> row_order = {}, column_order = {};
+};
+
 // One [out, in] matrix as it lies in a file. It owns nothing and may be unaligned.
 // A stack of experts is a vector of these, so fused and per-expert files look alike.
 struct MatrixView {
   int64_t rows = 0, cols = 0;
-  std::variant<Dense, Fp8Block, Affine> data;
+  std::variant<Dense, Fp8Block, Affine, SmallFloats, GgufBlocks> data;
 
   MatrixView slice_rows(int64_t first, int64_t count) const;
   int64_t bytes() const;
+  // Other tools' formats, which are read only to be scored. Kernels see them after decode_rows.
+  bool is_foreign() const {
+    return std::holds_alternative<SmallFloats>(data) || std::holds_alternative<GgufBlocks>(data);
+  }
 };
 
 // Views contiguous floats as a weight.

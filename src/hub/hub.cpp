@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/scalar.h"
+#include "format/gguf_set.h"
 #include "format/side_file_names.h"
 #include "hub/download.h"
 
@@ -24,6 +25,10 @@ bool is_model_folder(const std::string& text) {
   std::error_code error;
   const fs::file_status status = fs::status(text, error);
   if (fs::is_directory(status)) return true;
+  if (fs::exists(status) && is_gguf_path(text)) {
+    fail(ErrorKind::kInput,
+         "{} is a GGUF file, which is read only as a MODEL of `bitsmith eval`; use the model's source", text);
+  }
   if (fs::exists(status)) fail(ErrorKind::kInput, "{} is a file; give the model's folder, with its config.json", text);
   if (!is_repository_name(text)) {
     fail(ErrorKind::kInput, "cannot open the folder '{}': {}; give a model's folder or a hub name such as ORG/NAME",

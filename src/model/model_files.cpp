@@ -41,7 +41,7 @@ bool same_values(const MatrixView& a, const MatrixView& b) {
 }  // namespace
 
 struct ModelFiles::Contents {
-  explicit Contents(const fs::path& path)
+  Contents(const fs::path& path, FloatModes float_modes)
       : folder(path),
         json(read_folder_config(path)),
         config(parse_model_config(json, (path / "config.json").string())),
@@ -61,7 +61,13 @@ struct ModelFiles::Contents {
     affine = std::ranges::any_of(tensors, [&](const TensorInfo& tensor) {
       return std::holds_alternative<Affine>(find(tensor).matrices.front().data);
     });
-    mlx = affine || shards.shards().front().is_marked_mlx();
+    const FloatMode* mode = locator.float_mode();
+    if (mode && float_modes == FloatModes::kRefuse) {
+      fail(ErrorKind::kInput,
+           "{} is quantized in MLX's {} mode, which is read only as a MODEL of `bitsmith eval`; use the model's source",
+           path.string(), mode->name);
+    }
+    mlx = affine || mode != nullptr || shards.shards().front().is_marked_mlx();
     if (mlx) config.embedding_scale = config.mlx_embedding_scale.value_or(config.embedding_scale);
   }
 
@@ -95,7 +101,8 @@ struct ModelFiles::Contents {
   bool source_gains = false, affine = false, mlx = false, false_tie = false;
 };
 
-ModelFiles::ModelFiles(const fs::path& folder) : contents_(std::make_unique<Contents>(folder)) {}
+ModelFiles::ModelFiles(const fs::path& folder, FloatModes float_modes)
+    : contents_(std::make_unique<Contents>(folder, float_modes)) {}
 ModelFiles::~ModelFiles() = default;
 
 const fs::path& ModelFiles::folder() const { return contents_->folder; }

@@ -5,38 +5,36 @@
 
 #include "base/file.h"
 #include "families/family.h"
-#include "format/matrix.h"
+#include "model/tensor_source.h"
 
 namespace bitsmith {
 
 class ShardSet;
 
+// What to do with MLX's mxfp4, nvfp4 and mxfp8, which are read only to be scored.
+enum class FloatModes { kRefuse, kRead };
+
 // A model folder in any layout (Hugging Face or MLX; dense, FP8 or affine), seen through its family's declarations.
 // Opening checks that every tensor is there with the right shape. It reads only headers, unless a tied head is stored
-// as well and must be compared with the embedding. Safe from any thread.
-class ModelFiles {
+// as well and must be compared with the embedding.
+class ModelFiles final : public TensorSource {
  public:
-  explicit ModelFiles(const fs::path& folder);
-  ~ModelFiles();
-  ModelFiles(const ModelFiles&) = delete;
-  ModelFiles& operator=(const ModelFiles&) = delete;
+  explicit ModelFiles(const fs::path& folder, FloatModes float_modes = FloatModes::kRefuse);
+  ~ModelFiles() override;
 
   const fs::path& folder() const;
-  const ModelConfig& config() const;
+  const ModelConfig& config() const override;
   // config.json, corrected where the tensors say otherwise.
   const Json& config_json() const;
   // Whether config.json calls the head tied although one of its own is stored.
   bool has_false_tie() const;
   // As ModelConfig::tensors gives them.
   const std::vector<TensorInfo>& tensors() const;
-  // Tensor data as stored: of the text model, and of one tensor.
-  int64_t bytes() const;
+  int64_t bytes() const override;
   int64_t bytes(const TensorInfo& tensor) const;
 
-  // tensor.count views into the mapped files, valid while this object lives. A tied head is the embedding.
-  const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const;
-  // For what is not a matrix. Norms come as gains, with any 1 added in float32.
-  std::vector<float> values(const TensorInfo& tensor) const;
+  const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;
+  std::vector<float> values(const TensorInfo& tensor) const override;
   // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8.
   DType stored_type(const TensorInfo& tensor) const;
   // The name in the files of one of its matrices, with that of any FP8 scales, for errors.
@@ -55,8 +53,7 @@ class ModelFiles {
   bool uses(std::string_view stored_name) const;
   // Whether a stored tensor that the text model does not use is still expected beside it.
   bool expects(std::string_view stored_name) const;
-  // Takes the files out of the resident set, with the pages that the system mapped around those that were read.
-  void release() const;
+  void release() const override;
 
  private:
   struct Contents;

@@ -12,14 +12,15 @@ namespace bitsmith {
 
 namespace {
 
-void refuse_other_modes(const Json& settings, std::string_view folder) {
+void refuse_unknown_modes(const Json& settings, std::string_view folder) {
   if (!settings.is_object()) return;
   const auto mode = settings.find("mode");
-  if (mode != settings.end() && *mode != "affine") {
-    fail(ErrorKind::kInput, "{} is quantized in MLX's {} mode; only affine is read, so start from the model's source",
-         folder, dump_json(*mode));
+  const auto is_named = [&](const FloatMode& known) { return *mode == std::string(known.name); };
+  if (mode != settings.end() && *mode != "affine" && std::ranges::none_of(kFloatModes, is_named)) {
+    fail(ErrorKind::kInput, "{} is quantized in MLX's {} mode, which is not read; use the model's source", folder,
+         dump_json(*mode));
   }
-  for (const Json& entry : settings) refuse_other_modes(entry, folder);
+  for (const Json& entry : settings) refuse_unknown_modes(entry, folder);
 }
 
 // Whether a name starts with nothing but wrappers, which some releases of transformers repeat when they save.
@@ -152,9 +153,37 @@ std::vector<MatrixView> TensorLocator::take_fp8(const StoredTensor& codes, const
   return views;
 }
 
+// The shapes settle the mode, as no two have the same bits and group size.
+std::vector<MatrixView> TensorLocator::take_small_floats(const StoredTensor& codes, const Shape& shape) {
+  const std::string path = codes.name.substr(0, codes.name.rfind('.'));
+  const StoredTensor& scales = take(path + ".scales");
+  const int64_t cols = shape.back();
+  const FloatMode* mode = std::ranges::find_if(kFloatModes, [&](const FloatMode& known) {
+    return cols % known.group == 0 && codes.shape == with_last_size(shape, cols * known.bits / 32) &&
+           scales.shape == with_last_size(shape, cols / known.group);
+  });
+  if (mode == std::end(kFloatModes)) {
+    fail(ErrorKind::kInput,
+         "{}: tensor {} has shape {} and byte scales {}, which fit none of mxfp4, nvfp4 and mxfp8 for {}; "
+         "use the model's own config.json",
+         folder_, codes.name, format_shape(codes.shape), format_shape(scales.shape), format_shape(shape));
+  }
+  float_mode_ = mode;
+  std::vector<MatrixView> views =
+      split_stack({stacked_rows(shape), cols, SmallFloats{mode, codes.data, scales.data}}, shape[shape.size() - 2]);
+  if (const StoredTensor* global = shards_.find(path + ".global_scale")) {
+    const Shape one_each = views.size() == 1 && global->shape.empty() ? Shape{} : Shape{std::ssize(views)};
+    const Dense stored = take_floats(global->name, one_each);
+    std::vector<float> largest(views.size());
+    decode_floats(stored.type, stored.values.data(), largest);
+    for (size_t i = 0; i < views.size(); ++i)
+      std::get<SmallFloats>(views[i].data).multiplier = largest[i] / kNvfp4Range;
+  }
+  return views;
+}
+
 // With the width known, the shapes settle the bits and the group size.
 MatrixView TensorLocator::take_affine(const StoredTensor& codes, const Shape& shape) {
-  if (config_.contains("quantization")) refuse_other_modes(config_["quantization"], folder_);
   const std::string path = codes.name.substr(0, codes.name.rfind('.'));
   const StoredTensor& stored_scales = take(path + ".scales", codes.name);
   const int64_t cols = shape.back();
@@ -183,6 +212,11 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
   refuse_if_packed(name);
   const StoredTensor& stored = take(name);
   if (stored.type == DType::kFp8) return take_fp8(stored, shape);
+  if (stored.type == DType::kU32) {
+    if (config_.contains("quantization")) refuse_unknown_modes(config_["quantization"], folder_);
+    const StoredTensor* scales = shards_.find(name.substr(0, name.rfind('.')) + ".scales");
+    if (scales && scales->type_name == "U8") return take_small_floats(stored, shape);
+  }
   return split_stack(stored.type == DType::kU32
                          ? take_affine(stored, shape)
                          : MatrixView{stacked_rows(shape), shape.back(), take_floats(name, shape)},

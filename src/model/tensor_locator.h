@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "families/model_config.h"
+#include "format/float_modes.h"
 #include "model/fp8_scales.h"
 
 namespace bitsmith {
@@ -28,6 +29,8 @@ class TensorLocator {
   // By stored name. `shape` is [rows, cols], or [count, rows, cols] for a stack.
   std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
   bool has_located(std::string_view name) const { return located_.contains(name); }
+  // One of MLX's float modes, if any matrix located so far has one.
+  const FloatMode* float_mode() const { return float_mode_; }
 
  private:
   const StoredTensor& take(const std::string& name, const std::string& needed_by = {});
@@ -36,6 +39,7 @@ class TensorLocator {
   [[noreturn]] void refuse_quantized(const std::string& evidence) const;
   void refuse_if_packed(const std::string& name) const;
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
+  std::vector<MatrixView> take_small_floats(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);
   SourceName choose_name(const TensorInfo& matrix) const;
 
@@ -45,6 +49,7 @@ class TensorLocator {
   NamePrefixes prefixes_;
   std::vector<BlockSize> block_sizes_;
   std::unordered_set<std::string_view> located_;
+  const FloatMode* float_mode_ = nullptr;
 };
 
 // The stored name of one expert's matrix, or of the tensor that holds it.

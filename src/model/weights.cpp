@@ -12,7 +12,7 @@ std::vector<float> transposed(const std::vector<float>& values, int64_t rows, in
 
 }  // namespace
 
-Weights::Weights(const ModelFiles& files, int index)
+Weights::Weights(const TensorSource& files, int index)
     : Tensors(files.config().layer(index).tensors.size()), files_(&files), layer_(&files.config().layer(index)) {
   for (const TensorInfo& tensor : layer_->tensors) {
     if (tensor.is_matrix()) {

@@ -10,7 +10,7 @@ namespace bitsmith {
 class Weights : public Tensors {
  public:
   // `index` may be kOutsideLayers. There the head is the embedding if the two are tied, and each is replaced by itself.
-  Weights(const ModelFiles& files, int index);
+  Weights(const TensorSource& files, int index);
 
   const ModelConfig& config() const { return files_->config(); }
   const Layer& layer() const { return *layer_; }
@@ -20,7 +20,7 @@ class Weights : public Tensors {
   void release() const { files_->release(); }
 
  private:
-  const ModelFiles* files_;
+  const TensorSource* files_;
   const Layer* layer_;
 };
 

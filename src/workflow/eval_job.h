@@ -8,7 +8,7 @@
 
 namespace bitsmith {
 
-// What `bitsmith eval` takes. Models are folders or hub names.
+// What `bitsmith eval` takes. Models are folders, hub names or GGUF files.
 struct EvalJob {
   std::vector<std::string> models;
   std::string teacher;
@@ -16,7 +16,7 @@ struct EvalJob {
   bool use_cache = true;
   std::string chart;         // an SVG file to write
   bool overwrite = false;    // the chart
-  bool update_card = false;  // write the figures into each model's README.md
+  bool update_card = false;  // write the figures into the README.md of each model that bitsmith wrote
 };
 
 // evaluation_json and evaluation_text present the result.

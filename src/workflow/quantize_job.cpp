@@ -21,6 +21,7 @@
 #include "store/paths.h"
 #include "store/result_cache.h"
 #include "workflow/calibrated_build.h"
+#include "workflow/provenance.h"
 #include "workflow/quantize_settings.h"
 
 namespace bitsmith {
@@ -214,6 +215,7 @@ class QuantizeRun {
     if (hub) provenance["source_revision"] = hub->commit;
     provenance["command"] = command;
     provenance["recipe"] = recipe_json(settings_.recipe);
+    if (!job_.calibration.empty()) provenance[kCalibrationFilesKey] = calibration_files_json(job_.calibration);
     provenance.update(details_);
     provenance["report"] = figures;
     writer.finish(provenance, render_model_card({name, hub.has_value(), source_.folder(), command, figures}));

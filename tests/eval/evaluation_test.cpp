@@ -97,9 +97,9 @@ TEST_F(EvaluationTest, AFullCacheDropsTheLeastRecentlyUsed) {
 
 TEST_F(EvaluationTest, OtherTokenIdsAreRefused) {
   const NamedModel other = make_model("other");
-  std::string tokenizer = read_file(other.folder / "tokenizer.json", kMaxJsonFileBytes);
+  std::string tokenizer = read_file(other.path / "tokenizer.json", kMaxJsonFileBytes);
   for (size_t at = 0; (at = tokenizer.find("im_start", at)) != std::string::npos;) tokenizer.replace(at, 2, "my");
-  write_file(other.folder / "tokenizer.json", tokenizer);
+  write_file(other.path / "tokenizer.json", tokenizer);
   EXPECT_THAT(error_of([&] { run({other}, {.text_files = {digits("a.txt", 600)}}); }), HasSubstr("id 257"));
 }
 
@@ -111,7 +111,7 @@ TEST_F(EvaluationTest, TooLittleTextIsRefused) {
 }
 
 TEST_F(EvaluationTest, NamesStayTextInTheChartAndTheCard) {
-  const Evaluation result = run({{"<b>|x", teacher_.folder}}, {.text_files = {digits("a.txt", 32)}, .context = 32});
+  const Evaluation result = run({{"<b>|x", teacher_.path}}, {.text_files = {digits("a.txt", 32)}, .context = 32});
   EXPECT_THAT(evaluation_chart(result), HasSubstr("&lt;b&gt;|x"));
   EXPECT_THAT(evaluation_chart(result), Not(HasSubstr("nan")));
   EXPECT_THAT(evaluation_markdown(result), HasSubstr(R"(| \<b\>\|x |)"));

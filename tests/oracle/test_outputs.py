@@ -135,6 +135,7 @@ def test_nothing_is_written_into_a_hub_cache(refused):
     for folder in SNAPSHOT, SNAPSHOT / "4bit", REPOSITORY / "blobs":
         assert "Hugging Face cache" in refused("quantize", "src", "-o", folder, "--overwrite")
     assert "Hugging Face cache" in refused(*LOGITS, "-o", SNAPSHOT / "model.safetensors")
+    write({SNAPSHOT / "bitsmith.json": "{}"})
     assert "Hugging Face cache" in refused("eval", SNAPSHOT, *EVAL[2:], "--update-card")
 
 

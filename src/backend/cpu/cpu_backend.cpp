@@ -27,6 +27,9 @@ class CpuBackend final : public Backend {
 
   void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
     BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
+    if (weight.is_foreign()) {
+      return for_each_row(out, [&](int64_t r) { decode_rows(weight, first_row + r, out.slice_rows(r, 1)); });
+    }
     const KernelWeight flat = flatten(weight);
     for_each_row(out, [&](int64_t r) { cpu_.kernels.decode(flat, first_row + r, 0, out.cols, out[r]); });
   }

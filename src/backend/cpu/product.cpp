@@ -105,6 +105,17 @@ const Operand& Operands::for_weight(const Cpu& cpu, const MatrixView& weight, Mo
 
 void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int64_t count, const Operand& x,
                     const RowSet& y, int64_t tokens, bool accumulate, Phase phase) {
+  if (weight.is_foreign()) {
+    // A band at a time, since a layer of experts as floats would take gigabytes.
+    constexpr int64_t kBandRows = 128;
+    thread_local RowBuffer band;
+    for (int64_t done = 0; done < count; done += kBandRows) {
+      decode_rows(weight, first + done, band.resize(std::min(kBandRows, count - done), weight.cols));
+      const RowSet columns{y.base + done * sizeof(float), y.stride, y.index};
+      multiply_block(cpu, dense_view(band), 0, band.rows(), x, columns, tokens, accumulate, phase);
+    }
+    return;
+  }
   const KernelWeight flat = flatten(weight);
   const CpuKernels& kernels = cpu.kernels;
   const bool int8 = x.layout.group != 0;

@@ -1,0 +1,91 @@
+#include "workflow/provenance.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/sha256.h"
+#include "checkpoint/side_files.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::string file_sha256(const fs::path& path) {
+  constexpr int64_t kPiece = 1 << 20;
+  const File file(path, File::Open::kRead);
+  std::string piece;
+  Sha256 hash;
+  for (int64_t place = 0, size = file.size(); place < size; place += kPiece) {
+    check_interrupt();
+    piece.resize(std::min(kPiece, size - place));
+    file.read_at(place, piece.data(), std::ssize(piece));
+    hash.add(piece);
+  }
+  return hash.finish();
+}
+
+// Empty if there is none that can be read: a model is scored all the same.
+Json read_provenance(const fs::path& folder) {
+  std::error_code absent;
+  if (!fs::is_regular_file(folder / kProvenanceName, absent)) return Json::object();
+  try {
+    if (Json json = read_json(folder / kProvenanceName); json.is_object()) return json;
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
+  return Json::object();
+}
+
+bool has_same_bytes(const Json& recorded, const fs::path& file) {
+  if (!fs::is_regular_file(file)) return false;
+  return std::ranges::any_of(recorded, [&](const Json& entry) {
+    return entry.is_object() && entry.value("bytes", Json()) == fs::file_size(file) &&
+           entry.value("sha256", Json()) == file_sha256(file);
+  });
+}
+
+bool names_calibration_file(const Json& command, const fs::path& file) {
+  bool listing = false;
+  for (const Json& word : command) {
+    if (!word.is_string()) continue;
+    const auto& text = word.get_ref<const std::string&>();
+    if (text.starts_with("--")) listing = text == "--calibration";
+    if (listing && text == file.filename().string()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Json calibration_files_json(std::span<const std::string> files) {
+  Json list = Json::array();
+  for (const fs::path file : files) {
+    if (!fs::is_regular_file(file)) continue;
+    list.push_back({{"name", file.filename().string()}, {"bytes", fs::file_size(file)}, {"sha256", file_sha256(file)}});
+  }
+  return list;
+}
+
+bool is_own_build(const fs::path& folder) {
+  std::error_code absent;
+  return fs::is_regular_file(folder / kProvenanceName, absent);
+}
+
+void warn_of_calibration_text(const std::string& model, const fs::path& folder, std::span<const std::string> files) {
+  constexpr const char* kAdvice = "its figures flatter it; score text that it never saw";
+  const Json provenance = read_provenance(folder);
+  // Builds of earlier versions have only the names.
+  const bool has_hashes = provenance.contains(kCalibrationFilesKey);
+  for (const std::string& file : files) {
+    if (has_hashes && has_same_bytes(provenance[kCalibrationFilesKey], file)) {
+      warn("{} was calibration text of {}, so {}", file, model, kAdvice);
+    } else if (!has_hashes && names_calibration_file(provenance.value("command", Json()), file)) {
+      warn("{} has the name of a calibration text of {}; if it is that text, {}", file, model, kAdvice);
+    }
+  }
+}
+
+}  // namespace bitsmith

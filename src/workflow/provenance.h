@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/file.h"
+#include "base/json.h"
+
+// What a build's bitsmith.json says of where it came from.
+namespace bitsmith {
+
+inline constexpr const char* kCalibrationFilesKey = "calibration_files";
+
+// The name, size and SHA-256 of each file. Pipes are left out, as they can be read only once.
+Json calibration_files_json(std::span<const std::string> files);
+
+// Whether bitsmith wrote the model in this folder.
+bool is_own_build(const fs::path& folder);
+
+// Warns of each of `files` on which the build was calibrated. `model` is its name in messages.
+void warn_of_calibration_text(const std::string& model, const fs::path& folder, std::span<const std::string> files);
+
+}  // namespace bitsmith
