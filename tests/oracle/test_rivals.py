@@ -139,6 +139,21 @@ def mode_by_module(path, _module):
     return dict(zip(("mode", "bits", "group_size"), modes.get(path.split(".")[-1], ("affine", 4, 32)), strict=True))
 
 
+def with_global_scales_decoded(build):
+    """mlx-lm runs them only on a GPU, but MLX decodes them anywhere."""
+    tensors, config = mlx_tensors(build), json.loads((build / "config.json").read_text())
+    for path in [name.removesuffix(".global_scale") for name in tensors if name.endswith(".global_scale")]:
+        experts = zip(*(tensors.pop(f"{path}.{part}") for part in ("weight", "scales", "global_scale")), strict=True)
+        tensors[f"{path}.weight"] = mx.stack(
+            [mx.dequantize(q, s, mode="nvfp4", global_scale=g, dtype=mx.float32) for q, s, g in experts]
+        )
+        config["quantization"][path] = False
+    folder = shutil.copytree(build, build.with_name("decoded"))
+    mx.save_safetensors(str(folder / "model.safetensors"), tensors)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 @pytest.mark.parametrize(
     ("family", "mode", "options", "name"),
     [
@@ -154,7 +169,8 @@ def test_mlx_float_modes_match_mlx_lm(run_json, tiny_model, tmp_path, figure, fa
     build = write_mlx(source, tmp_path / "build", mode, **options)
     [ours] = run_json("eval", build, "--teacher", source, *TEXT)["models"]
     ids = Tokenizer.from_file(str(source / "tokenizer.json")).encode(PROSE.read_text(encoding="utf-8")).ids[:CONTEXT]
-    kl = row_kl(transformers_logits(source, ids), mlx_logits(build, ids))[CONTEXT // 2 : -1].mean().item()
+    logits = mlx_logits(with_global_scales_decoded(build), ids)
+    kl = row_kl(transformers_logits(source, ids), logits)[CONTEXT // 2 : -1].mean().item()
     assert figure("KL of MLX's float modes, relative error", abs(ours["kl"]["mean"] / kl - 1)) < 0.01
     tensors = mlx_tensors(build)
     assert (ours["format"], ours["bytes"]) == (f"MLX {name}", sum(tensor.nbytes for tensor in tensors.values()))
