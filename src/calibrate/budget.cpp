@@ -6,6 +6,7 @@
 #include "blocks/mixture.h"
 #include "calibrate/piece_sizes.h"
 #include "model/memory_model.h"
+#include "quant/split_hessian.h"
 
 namespace bitsmith {
 
@@ -15,29 +16,27 @@ namespace {
 constexpr double kSearchCost = 2000;
 constexpr double kInt8Cost = 0.5;
 
-// The Hessian, its damped copy, its factor and GPTQ's triangle of it: 3.5 squares. Output drift has two sums and three
-// working copies of inputs × outputs.
+// The Hessian, that of the first half, a damped copy, its factor and GPTQ's triangle of it: 4.5 squares. The held-out
+// rows have a whitened copy. Output drift has two sums and four working copies of inputs × outputs.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
-  return kFloatBytes * (7 * inputs * inputs / 2 + 5 * inputs * drifting_outputs);
+  return kFloatBytes * inputs * (9 * inputs / 2 + 2 * SplitHessian::kHeldOutRows + 6 * drifting_outputs);
 }
 
-// A band of the matrix as floats, before and after the input map.
-int64_t reader_bytes(const TensorInfo& reader) {
-  return 2 * kFloatBytes * std::min(kBandRows, reader.rows) * reader.cols + fit_bytes(reader.cols, 0);
+// With a band of the matrix as floats.
+int64_t matrix_bytes(const TensorInfo& matrix, int64_t drifting_outputs = 0) {
+  return kFloatBytes * std::min(kBandRows, matrix.rows) * matrix.cols + fit_bytes(matrix.cols, drifting_outputs);
 }
 
 // The most that fitting one block holds at once, when it runs on `rows` rows at a time.
 int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   int64_t bytes = 0;
-  for (const Slot slot : block.readers()) bytes = std::max(bytes, reader_bytes(layer.tensors[slot]));
+  for (const Slot slot : block.readers()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
   if (block.writer() == kNoSlot) return bytes;
   const TensorInfo& writer = layer.tensors[block.writer()];
   // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
   int64_t row_floats = writer.cols + 2 * layer.hidden;
   if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * layer.hidden;
-  // The matrix as floats, and steering's errors.
-  const int64_t floats = rows * row_floats + 2 * writer.rows * writer.cols;
-  return std::max(bytes, kFloatBytes * floats + fit_bytes(writer.cols, writer.count > 1 ? 0 : writer.rows));
+  return std::max(bytes, kFloatBytes * rows * row_floats + matrix_bytes(writer, writer.count > 1 ? 0 : writer.rows));
 }
 
 // The bytes that a run needs besides its two streams.
@@ -57,14 +56,14 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   const MemoryModel model(source, quantized_bytes);
   // Each token has its id, weight and row number, and a candidate record for each expert that it ranks.
   const int64_t token_records = tokens * (48 + 96 * config.top_k);
-  // The input map, the Hessian of all tokens and the steering factor.
-  const int64_t squares = 3 * kFloatBytes * config.hidden * config.hidden;
+  // The Hessian of all tokens, which experts are shrunk toward, and that of its first half.
+  const int64_t squares = 2 * kFloatBytes * config.hidden * config.hidden;
   WorkingSet set{
-      model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads),
-      fit_bytes(config.hidden, config.hidden), 0, model.opening};
+      model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads), 0,
+      0, model.opening};
   for (const TensorInfo& tensor : source.tensors()) {
     if (tensor.layer != kOutsideLayers || !tensor.is_matrix()) continue;
-    set.shared = std::max(set.shared, source.bytes(tensor) + quantized_bytes(tensor) + reader_bytes(tensor));
+    set.shared = std::max(set.shared, source.bytes(tensor) + quantized_bytes(tensor) + matrix_bytes(tensor));
   }
   for (const Layer& layer : config.layers) {
     const auto need = [&](int64_t& most, const Block& block) {
@@ -84,8 +83,7 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
 double multiply_adds(const ModelFiles& source, int64_t tokens) {
   const ModelConfig& config = source.config();
   const auto all = static_cast<double>(tokens), teacher = static_cast<double>(teacher_tokens(config, tokens));
-  // Each of a layer's two input maps sums a Hessian, hidden² / 2 a token, and a drift, hidden².
-  double total = 3.0 * config.layer_count() * teacher * config.hidden * config.hidden;
+  double total = 0;
   for (const TensorInfo& tensor : source.tensors()) {
     if (!tensor.is_matrix()) continue;
     const auto cols = static_cast<double>(tensor.cols);

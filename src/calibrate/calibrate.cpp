@@ -59,8 +59,7 @@ class CalibrationRun {
     const int layers = source_.config().layer_count();
     const std::span<const Sequence> teacher_text =
         first_tokens(text_, teacher_tokens(source_.config(), report_.tokens));
-    Streams streams{
-        source_, {backend_, outer_, teacher_text, budget_.teacher}, {backend_, outer_, text_, budget_.student}};
+    Streams streams{{backend_, outer_, teacher_text, budget_.teacher}, {backend_, outer_, text_, budget_.student}};
     const Checkpoint checkpoint(settings_.work_folder);
     const int finished = checkpoint.restore(streams, report_);
     if (finished > 0) note("Resuming after layer {} of {}", finished, layers);
@@ -106,7 +105,7 @@ class CalibrationRun {
   void write_embedding(Streams& streams) {
     const TensorInfo& embedding = source_.tensors().front();
     if (!written_first(embedding)) return;
-    const Quantized quantized = calibrate_embedding(source_, settings_.target_of(embedding), settings_.dtype, backend_);
+    const Quantized quantized = quantize_embedding(outer_, settings_.target_of(embedding), settings_.dtype, backend_);
     sink_.write_quantized(embedding, {&quantized, 1});
     Weights student = outer_;
     student.replace(kEmbeddingSlot, {quantized.matrix.view()});
@@ -121,15 +120,13 @@ class CalibrationRun {
   void write(int layer, const LayerResult& result) {
     for (const TensorInfo& tensor : source_.tensors()) {
       if (tensor.layer != layer || written_first(tensor)) continue;
-      const TensorResult& fitted = result.tensors[tensor.slot];
-      if (!std::ranges::all_of(fitted.matrices, &ErrorSums::finite, &Quantized::sums)) {
+      const std::vector<Quantized>& fitted = result.tensors[tensor.slot];
+      if (!std::ranges::all_of(fitted, &ErrorSums::finite, &Quantized::sums)) {
         fail(ErrorKind::kInput, "{}: {} holds NaN, infinity or values too large for {}; check the source",
              source_.folder().string(), tensor.name, dtype_name(settings_.dtype));
       }
-      if (!fitted.matrices.empty()) {
-        sink_.write_quantized(tensor, fitted.matrices);
-      } else if (!fitted.floats.empty()) {
-        sink_.write_changed(tensor, fitted.floats);
+      if (!fitted.empty()) {
+        sink_.write_quantized(tensor, fitted);
       } else {
         sink_.write_unchanged(tensor);
       }

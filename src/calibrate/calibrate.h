@@ -26,8 +26,6 @@ class CalibrationSink {
   virtual ~CalibrationSink() = default;
   // tensor.count matrices. Their sums compare with the source.
   virtual void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) = 0;
-  // An unquantized matrix that calibration has adjusted.
-  virtual void write_changed(const TensorInfo& tensor, std::span<const float> values) = 0;
   virtual void write_unchanged(const TensorInfo& tensor) = 0;
   // What has been written must survive a kill from now on. The last layer committed may be written once more.
   virtual void commit() = 0;

@@ -1,12 +1,12 @@
 #include "calibrate/layer_job.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "blocks/mixture.h"
+#include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
-#include "calibrate/input_map.h"
-#include "calibrate/steering.h"
-#include "calibrate/writer_fit.h"
 
 namespace bitsmith {
 
@@ -15,96 +15,66 @@ namespace {
 // A tied head is also the embedding, whose errors matter in every direction alike.
 constexpr double kTiedDamping = 0.01;
 
-// Routers and small gates stay unquantized, but follow the map as the calibrated readers beside them do.
-void fit_readers(LayerWork& work, std::span<const Slot> readers, DampedHessian hessian, ConstRows input_map) {
-  for (const Slot slot : readers) {
-    if (!work.target(slot).spec && input_map.rows > 0) {
-      work.change_unquantized(slot, work.load(work.source.matrix(slot), input_map));
+// Cross-validation costs more than the fit, so it runs on a few experts, from the rarely to the often chosen.
+std::vector<int64_t> pilot_experts(const ExpertSamples& samples) {
+  std::vector<int64_t> reached(samples.chosen.size());
+  std::iota(reached.begin(), reached.end(), 0);
+  std::erase_if(reached, [&](int64_t expert) { return samples.chosen[expert] == 0; });
+  std::ranges::stable_sort(reached, {}, [&](int64_t expert) { return samples.chosen[expert]; });
+  const size_t count = std::min(reached.size(), std::max<size_t>(4, reached.size() / 16));
+  std::vector<int64_t> pilots;
+  for (size_t i = 0; i < count; ++i) pilots.push_back(reached[(2 * i + 1) * reached.size() / (2 * count)]);
+  return pilots;
+}
+
+std::optional<double> geometric_mean(std::span<const Shrinkages> all, std::optional<double> Shrinkages::* which) {
+  double sum = 0, count = 0;
+  for (const Shrinkages& each : all) {
+    sum += std::log((each.*which).value_or(1));
+    count += (each.*which).has_value() ? 1 : 0;
+  }
+  return count > 0 ? std::optional(std::exp(sum / count)) : std::nullopt;
+}
+
+void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSamples& samples,
+                        const SplitHessian& all_tokens) {
+  const auto fit_each = [&](const std::vector<int64_t>& experts, Shrinkages start) {
+    std::vector<Shrinkages> found(experts.size(), start);
+    const auto fit = [&](int64_t i, int) {
+      fit_block(work, {routed, samples.routed[experts[i]], experts[i], &all_tokens}, found[i]);
+    };
+    if (work.settings.experts_in_parallel) {
+      work.backend.pool().parallel_for(std::ssize(experts), fit);
+    } else {
+      for (int64_t i = 0; i < std::ssize(experts); ++i) fit(i, 0);
     }
-    work.quantize(slot, 0, hessian, input_map);
+    return found;
+  };
+  const std::vector<int64_t> pilots = pilot_experts(samples);
+  const std::vector<Shrinkages> found = fit_each(pilots, {});
+  std::vector<int64_t> others(samples.routed.size());
+  std::iota(others.begin(), others.end(), 0);
+  std::erase_if(others, [&](int64_t expert) { return std::ranges::count(pilots, expert) > 0; });
+  fit_each(others, {geometric_mean(found, &Shrinkages::readers), geometric_mean(found, &Shrinkages::writer)});
+}
+
+void fit_mixture(LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture, const TokenSample& tokens) {
+  const bool calibrates_routers = work.calibrates_any(mixture.readers());
+  const SplitHessian all_tokens = normed_hessian(work, norm, tokens, true);
+  std::optional<double> shrinkage;
+  DampedHessian hessian =
+      calibrates_routers ? DampedHessian(all_tokens, shrinkage, nullptr, work.backend) : DampedHessian();
+  for (const Slot slot : mixture.readers()) {
+    work.quantize(slot, 0, hessian);
     work.adopt(slot);
   }
-}
-
-void fit_norm_readers(LayerWork& work, const Norm& norm, std::span<const Slot> readers) {
-  DampedHessian hessian;
-  const RowBuffer input_map = fit_input_map(work, norm, readers, &hessian);
-  fit_readers(work, readers, std::move(hessian), input_map);
-}
-
-// From here on the teacher stands after the branch, and the student before it.
-void pass_teacher(LayerWork& work, const Branch& branch) {
-  const Layer& layer = work.source.layer();
-  work.streams.teacher.run_branch(branch, work.source);
-  work.source.release();
-  const int next_layer = layer.index + (&branch == &layer.branches.back() ? 1 : 0);
-  work.steering =
-      branch.joins_linearly() ? router_sensitivity(work.streams.source, next_layer, work.backend) : std::nullopt;
-}
-
-// Such a block must see whole sequences, so its writer's statistics come chunk by chunk.
-void fit_token_mixer(LayerWork& work, const Branch& branch) {
-  fit_norm_readers(work, branch.norm, branch.block->readers());
-  pass_teacher(work, branch);
-  const TokenSample tokens = every_token(inverse_row_energies(work.streams.teacher));
-  WriterFit writer(work, branch, 0, true);
-  if (writer.needs_statistics()) {
-    work.streams.student.try_chunks(tokens.size(), [&](int64_t first, Rows residual, const Pass& pass) {
-      writer.add(work.student, residual, tokens.batch(first, std::min(residual.rows, tokens.size() - first)), pass);
-    });
-  }
-  writer.quantize();
-}
-
-// A block that treats each row by itself, on a sample of the rows. `index` picks the matrices if it has stacks.
-// The writer is fitted to what the quantized readers give it. Threads may work on different experts.
-void fit_on_sample(LayerWork& work, const Branch& branch, int64_t index, bool whole_branch, DampedHessian hessian,
-                   ConstRows input_map, const TokenSample& sample) {
-  const Block& block = *branch.block;
-  Tensors tensors = work.student;
-  for (const Slot slot : block.readers()) tensors.replace(slot, {work.quantize(slot, index, hessian, input_map)});
   hessian = {};
-  WriterFit writer(work, branch, index, whole_branch);
-  if (writer.needs_statistics()) {
-    Workspace scratch;
-    RowBuffer residual;
-    for_each_batch(sample, [&](const TokenBatch& batch) {
-      writer.add(tensors, gather_rows(work.streams.student.hidden(), batch.rows, residual), batch,
-                 {work.backend, scratch, {}, {kStudentActivations}});
-    });
-  }
-  writer.quantize();
-}
 
-void fit_mlp(LayerWork& work, const Branch& branch) {
-  const RowBuffer input_map = fit_input_map(work, branch.norm, branch.block->readers());
-  pass_teacher(work, branch);
-  const TokenSample tokens = every_token(inverse_row_energies(work.streams.teacher));
-  fit_on_sample(work, branch, 0, true, DampedHessian(normed_hessian(work, branch.norm, tokens)), input_map, tokens);
-}
-
-void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture) {
-  std::vector<Slot> expert_readers = mixture.routed()->readers();
-  if (mixture.shared()) std::ranges::copy(mixture.shared()->readers(), std::back_inserter(expert_readers));
-  const RowBuffer input_map = fit_input_map(work, branch.norm, expert_readers);
-  pass_teacher(work, branch);
-  const TokenSample tokens = every_token(inverse_row_energies(work.streams.teacher));
-  const Hessian all_tokens = normed_hessian(work, branch.norm, tokens);
-  fit_readers(work, mixture.readers(), DampedHessian(all_tokens), input_map);
-
-  const ExpertSamples samples = sample_experts(work, branch.norm, mixture, tokens);
+  const ExpertSamples samples = sample_experts(work, norm, mixture, tokens);
   work.result.expert_tokens = samples.chosen;
-  const auto fit_expert = [&](const std::shared_ptr<const Mlp>& part, int64_t index, const TokenSample& sample) {
-    DampedHessian hessian(normed_hessian(work, branch.norm, sample), &all_tokens);
-    fit_on_sample(work, {branch.norm, part}, index, false, std::move(hessian), input_map, sample);
-  };
-  const auto fit_routed = [&](int64_t expert, int) { fit_expert(mixture.routed(), expert, samples.routed[expert]); };
-  if (work.settings.experts_in_parallel) {
-    work.backend.pool().parallel_for(mixture.experts(), fit_routed);
-  } else {
-    for (int64_t expert = 0; expert < mixture.experts(); ++expert) fit_routed(expert, 0);
-  }
-  if (mixture.shared()) fit_expert(mixture.shared(), 0, samples.shared);
+  fit_routed_experts(work, {norm, mixture.routed()}, samples, all_tokens);
+  Shrinkages own;
+  if (mixture.shared()) fit_block(work, {{norm, mixture.shared()}, samples.shared, 0, &all_tokens}, own);
 }
 
 }  // namespace
@@ -112,12 +82,14 @@ void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& 
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(layer, settings, streams, backend);
   for (int index = 0; const Branch& branch : layer.layer().branches) {
+    streams.teacher.run_branch(branch, layer);
+    layer.release();
+    const TokenSample tokens = every_token(inverse_row_energies(streams.teacher));
     if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
-      fit_mixture(work, branch, *mixture);
-    } else if (branch.block->mixes_tokens()) {
-      fit_token_mixer(work, branch);
+      fit_mixture(work, branch.norm, *mixture, tokens);
     } else {
-      fit_mlp(work, branch);
+      Shrinkages shrinkages;
+      fit_block(work, {branch, tokens}, shrinkages);
     }
     for (const TensorInfo& tensor : layer.layer().tensors) {
       if (tensor.branch == index) work.adopt(tensor.slot);
@@ -133,21 +105,23 @@ LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings,
   return work.finish();
 }
 
-Quantized calibrate_embedding(const ModelFiles& source, const TensorTarget& target, DType dtype, Backend& backend) {
-  DampedHessian readers(embedding_sensitivity(source, backend));
-  return quantize_to({Weights(source, kOutsideLayers).matrix(kEmbeddingSlot), target, dtype}, readers, backend);
+Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, DType dtype, Backend& backend) {
+  DampedHessian none;
+  return quantize_to({outer.matrix(kEmbeddingSlot), target, dtype}, none, backend);
 }
 
 LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend) {
   LayerWork work(outer, settings, streams, backend);
-  const Norm& norm = *outer.config().final_norm;
-  if (outer.config().tied_embeddings) {
-    DampedHessian hessian(normed_hessian(work, norm, unweighted_tokens(streams.teacher)), nullptr, kTiedDamping);
-    work.quantize(kEmbeddingSlot, 0, hessian);
-  } else {
-    work.result.tensors[kEmbeddingSlot] = {};
-    fit_norm_readers(work, norm, std::array{kHeadSlot});
+  const bool tied = outer.config().tied_embeddings;
+  const Slot slot = tied ? kEmbeddingSlot : kHeadSlot;
+  if (!tied) work.result.tensors[kEmbeddingSlot] = {};
+  DampedHessian hessian;
+  if (work.target(slot).calibrated()) {
+    std::optional<double> shrinkage;
+    hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher), true), shrinkage,
+               nullptr, backend, tied ? kTiedDamping : 0};
   }
+  work.quantize(slot, 0, hessian);
   return work.finish();
 }
 

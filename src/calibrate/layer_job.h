@@ -18,28 +18,22 @@ struct TensorTarget {
 struct LayerSettings {
   std::vector<TensorTarget> targets;  // by slot
   DType dtype = DType::kBf16;
-  // Fit each tensor to the source's own inputs and outputs, and change no other for its sake.
+  // Fit each tensor to the source's own inputs and outputs.
   bool independent = false;
   // A thread for each expert is faster than sharing out each product, and takes more memory. The bytes are the same.
   bool experts_in_parallel = true;
 };
 
-struct TensorResult {
-  std::vector<Quantized> matrices;  // one for each expert; the sums are against the source
-  std::vector<float> floats;        // the new values of an unquantized tensor that calibration has adjusted
-};
-
 struct LayerResult {
-  std::vector<TensorResult> tensors;   // by slot
-  std::vector<int64_t> expert_tokens;  // how many calibration tokens chose each expert
-  int64_t fallbacks = 0;               // matrices with no usable statistics, which got the plain search
+  std::vector<std::vector<Quantized>> tensors;  // [slot][expert]; the sums are against the source
+  std::vector<int64_t> expert_tokens;           // how many calibration tokens chose each expert
+  int64_t fallbacks = 0;                        // matrices with no usable statistics, which got the plain search
 };
 
 // The residual stream of the calibration text before one layer, in the source and in the model quantized so far.
 // The teacher may follow only the first sequences. Routed experts are fitted on all of the student's rows, and every
 // other matrix on those that the teacher has too.
 struct Streams {
-  const ModelFiles& source;
   LayerSweep teacher, student;
 };
 
@@ -49,9 +43,8 @@ inline constexpr Activations kStudentActivations = Activations::kInt8;
 // Quantizes a layer, and moves both streams past it.
 LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);
 
-// Quantizes an embedding that is not also the head. It has no inputs, but its rows are the inputs of the first
-// layers, so GPTQ steers its errors into the directions that those read least.
-Quantized calibrate_embedding(const ModelFiles& source, const TensorTarget& target, DType dtype, Backend& backend);
+// An embedding that is not also the head has no inputs to calibrate on, so it gets the uncalibrated search.
+Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, DType dtype, Backend& backend);
 
 // Quantizes the head after the last layer. If it is tied, the target and the result are the embedding's.
 LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend);

@@ -35,20 +35,14 @@ ErrorSums error_against(const MatrixView& source, const MatrixView& quantized, B
   return total;
 }
 
-RowBuffer mapped_rows(const MatrixView& matrix, int64_t first, int64_t count, ConstRows input_map, Backend& backend) {
-  RowBuffer rows(count, matrix.cols);
-  backend.decode(matrix, first, rows);
-  if (input_map.rows == 0) return rows;
-  RowBuffer mapped(count, matrix.cols);
-  backend.gemm(rows, input_map, mapped, {});
-  return mapped;
-}
-
 }  // namespace
 
-DampedHessian::DampedHessian(const Hessian& hessian, const Hessian* prior, double extra_damping) {
+DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& shrinkage, const SplitHessian* prior,
+                             Backend& backend, double extra_damping) {
+  const Hessian& hessian = split.whole();
   if (!hessian.informative()) return;
-  estimate_ = hessian.estimate(prior != nullptr && prior->informative() ? prior : nullptr);
+  if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
+  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr);
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
   for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }
@@ -66,16 +60,15 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
     check_interrupt();
     if (!calibrated) return quantize_uncalibrated(band, job.target.method, first_row, out.matrix, backend);
     const HessianFactor& factor = hessian.factor(spec.group, backend);
-    out.matrix.set_rows(first_row, job.steering != nullptr
-                                       ? gptq_steered(band, spec.bits, job.dtype, factor, *job.steering, backend)
-                                       : gptq(band, spec.bits, job.dtype, factor, backend));
+    out.matrix.set_rows(first_row, gptq(band, spec.bits, job.dtype, factor, backend));
   };
   if (calibrated && job.wanted.rows > 0) {
     quantize_band(job.wanted, 0);
   } else {
+    RowBuffer band;
     for (int64_t first = 0; first < source.rows; first += kBandRows) {
-      const int64_t count = std::min(kBandRows, source.rows - first);
-      quantize_band(mapped_rows(source, first, count, calibrated ? job.input_map : ConstRows(), backend), first);
+      backend.decode(source, first, band.resize(std::min(kBandRows, source.rows - first), source.cols));
+      quantize_band(band, first);
     }
   }
   out.sums = error_against(source, out.matrix.view(), backend);
@@ -92,39 +85,28 @@ LayerWork::LayerWork(const Weights& source_weights, const LayerSettings& layer_s
       student(source_weights) {
   result.tensors.resize(settings.targets.size());
   for (const TensorInfo& tensor : source.layer().tensors) {
-    if (target(tensor.slot).spec) result.tensors[tensor.slot].matrices.resize(tensor.count);
+    if (target(tensor.slot).spec) result.tensors[tensor.slot].resize(tensor.count);
   }
 }
 
-RowBuffer LayerWork::load(const MatrixView& matrix, ConstRows input_map) const {
-  return mapped_rows(matrix, 0, matrix.rows, input_map, backend);
+bool LayerWork::calibrates_any(std::span<const Slot> slots) const {
+  return std::ranges::any_of(slots, [&](Slot slot) { return target(slot).calibrated(); });
 }
 
-MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows input_map,
-                               ConstRows wanted) {
+MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted) {
   const MatrixView& matrix = source.stack(slot)[index];
   if (!target(slot).spec) return student.stack(slot)[index];
   if (target(slot).calibrated() && !hessian.informative()) ++fallbacks_;
-  Quantized& out = result.tensors[slot].matrices[index];
-  const bool steered = steering && source.layer().tensors[slot].writes;
-  out = quantize_to({matrix, target(slot), settings.dtype, input_map, wanted, steered ? &*steering : nullptr}, hessian,
-                    backend);
+  Quantized& out = result.tensors[slot][index];
+  out = quantize_to({matrix, target(slot), settings.dtype, wanted}, hessian, backend);
   return settings.independent ? matrix : out.matrix.view();
 }
 
 void LayerWork::adopt(Slot slot) {
   if (settings.independent || !target(slot).spec) return;
   std::vector<MatrixView> views;
-  for (const Quantized& quantized : result.tensors[slot].matrices) views.push_back(quantized.matrix.view());
+  for (const Quantized& quantized : result.tensors[slot]) views.push_back(quantized.matrix.view());
   student.replace(slot, std::move(views));
-}
-
-void LayerWork::change_unquantized(Slot slot, ConstRows values) {
-  std::vector<float>& floats = result.tensors[slot].floats;
-  floats.resize(values.rows * values.cols);
-  const Rows rounded(floats.data(), values.rows, values.cols);
-  round_rows(values, settings.dtype, rounded);
-  student.replace(slot, {dense_view(rounded)});
 }
 
 LayerResult LayerWork::finish() {

@@ -4,14 +4,14 @@ namespace bitsmith {
 
 namespace {
 
-Streams two_streams(const ModelFiles& source, LayerSweep sweep) { return {source, sweep, std::move(sweep)}; }
+Streams two_streams(LayerSweep sweep) { return {sweep, std::move(sweep)}; }
 
 }  // namespace
 
 CalibratedProbe::CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
                                  const SweepOptions& options, bool experts_in_parallel)
     : backend_(backend),
-      streams_(two_streams(source, {backend, Weights(source, kOutsideLayers), text, options})),
+      streams_(two_streams({backend, Weights(source, kOutsideLayers), text, options})),
       experts_in_parallel_(experts_in_parallel) {}
 
 MatricesBySlot CalibratedProbe::next(const Weights& weights, const SpecsBySlot& specs, DType scale_type) {
@@ -20,12 +20,12 @@ MatricesBySlot CalibratedProbe::next(const Weights& weights, const SpecsBySlot& 
   const bool outer = weights.layer().index == kOutsideLayers;
   LayerResult result = (outer ? calibrate_head : calibrate_layer)(weights, settings, streams_, backend_);
   if (outer && specs[kEmbeddingSlot] && !weights.config().tied_embeddings) {
-    result.tensors[kEmbeddingSlot].matrices.push_back(
-        calibrate_embedding(streams_.source, settings.targets[kEmbeddingSlot], scale_type, backend_));
+    result.tensors[kEmbeddingSlot].push_back(
+        quantize_embedding(weights, settings.targets[kEmbeddingSlot], scale_type, backend_));
   }
   MatricesBySlot matrices(specs.size());
   for (size_t slot = 0; slot < specs.size(); ++slot) {
-    for (Quantized& quantized : result.tensors[slot].matrices) matrices[slot].push_back(std::move(quantized.matrix));
+    for (Quantized& quantized : result.tensors[slot]) matrices[slot].push_back(std::move(quantized.matrix));
   }
   return matrices;
 }

@@ -19,7 +19,7 @@ namespace {
 
 // Tokens of one sequence are much alike, so a small budget is spent on more and shorter ones.
 int64_t sequence_limit(const ModelConfig& config, int64_t tokens) {
-  const int64_t limit = std::clamp<int64_t>(tokens / 64, 128, 2048);
+  const int64_t limit = std::clamp<int64_t>(tokens / 128, 128, 2048);
   return config.max_positions > 0 ? std::min(limit, config.max_positions) : limit;
 }
 

@@ -114,31 +114,4 @@ AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const HessianFa
   return out;
 }
 
-AffineMatrix gptq_steered(ConstRows weights, int bits, DType scale_type, const HessianFactor& inputs,
-                          const HessianFactor& outputs, Backend& backend) {
-  BITSMITH_CHECK(weights.cols == inputs.inputs() && weights.rows == outputs.inputs());
-  const std::vector<GptqGroup> groups = gptq_groups(inputs, backend);
-  AffineMatrix out(weights.rows, weights.cols, {bits, inputs.group()}, scale_type);
-  const GptqJob job{inputs.order(), groups, group_kernels(active_isa()).search, backend, out};
-  const int size = outputs.group();
-  RowBuffer errors(weights.rows, weights.cols);  // by place
-  RowBuffer moves(size, weights.cols), block(size, weights.cols);
-  for (int64_t first = weights.rows - size; first >= 0; first -= size) {
-    const std::span<const int> rows = outputs.order().subspan(first, size);
-    const int first_row = std::ranges::min(rows);
-    const RowBuffer carry = carry_from_later(outputs, first, backend);
-    if (carry.cols() > 0) backend.gemm(carry, errors.view().slice_rows(first + size, carry.cols()), moves, {});
-    for (int i = 0; i < size; ++i) {
-      std::ranges::transform(weights.row(rows[i]), moves.view().row(i), block[rows[i] - first_row], std::plus());
-    }
-    job.run_panel(block, first_row);
-    backend.decode(out.view(), first_row, block);
-    for (int i = 0; i < size; ++i) {
-      std::ranges::transform(weights.row(rows[i]), block.view().row(rows[i] - first_row), errors[first + i],
-                             std::minus());
-    }
-  }
-  return out;
-}
-
 }  // namespace bitsmith

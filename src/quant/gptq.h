@@ -5,15 +5,10 @@
 
 namespace bitsmith {
 
-// Rounds each row so that its error e costs little under e H eᵀ: every rounding error is made up for by the inputs
-// that are still to be rounded. A group's grid is chosen when its turn comes, as the best of many, each tried with
-// feedback inside the group. The group size is the factor's. Rows are shared out over the back end's threads.
+// GPTQ: rounds each row so that its error e costs little under e H eᵀ: every rounding error is made up for by the
+// inputs that are still to be rounded. A group's grid is chosen when its turn comes, as the best of many, each tried
+// with feedback inside the group. The group size is the factor's. Rows are shared out over the back end's threads.
 AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const HessianFactor& factor, Backend& backend,
                   Isa isa = active_isa());
-
-// The same, but the cost is tr(G E H Eᵀ), where `outputs` factors a G over the rows: each of its groups of rows also
-// makes up for those rounded before it. That steers errors away from the output directions that matter most.
-AffineMatrix gptq_steered(ConstRows weights, int bits, DType scale_type, const HessianFactor& inputs,
-                          const HessianFactor& outputs, Backend& backend);
 
 }  // namespace bitsmith

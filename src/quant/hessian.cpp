@@ -7,8 +7,8 @@ namespace bitsmith {
 
 namespace {
 
-// Each thing that an estimate is shrunk toward counts as this many tokens for each input.
-constexpr double kPriorTokens = 1, kDiagonalTokens = 0.2, kFloorTokens = 0.1;
+// A prior counts as this many tokens for each input.
+constexpr double kPriorTokens = 1;
 // Of the typical input's energy, added however many tokens there are.
 constexpr double kDamping = 0.01;
 // Keeps inputs that always move together from being singular in float32.
@@ -31,15 +31,24 @@ double Hessian::mean_energy() const {
 }
 
 bool Hessian::informative() const {
-  const double energy = mean_energy();
+  const double energy = inputs() > 0 ? mean_energy() : 0;
   return energy > 1e-25 && energy < 1e30;
 }
 
-RowBuffer Hessian::estimate(const Hessian* prior) const {
+Hessian Hessian::copy() const {
+  Hessian result(0);
+  result.sum_ = RowBuffer(sum());
+  result.weight_ = weight_;
+  result.squared_weight_ = squared_weight_;
+  return result;
+}
+
+RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior) const {
   const auto width = static_cast<double>(inputs());
   const double energy = mean_energy();
   double tokens = effective_tokens();
   float own_share = 1, prior_share = 0;
+  if (prior != nullptr && !prior->informative()) prior = nullptr;
   if (prior != nullptr) {
     const double borrowed = kPriorTokens * width;
     const double share = borrowed / (borrowed + tokens);
@@ -47,7 +56,6 @@ RowBuffer Hessian::estimate(const Hessian* prior) const {
     prior_share = static_cast<float>(share * energy / prior->mean_energy());
     tokens = 1 / ((1 - share) * (1 - share) / tokens + share * share / prior->effective_tokens());
   }
-  const auto kept = static_cast<float>(tokens / (tokens + kDiagonalTokens * width));
   RowBuffer result(inputs(), inputs());
   std::vector<float> diagonal(inputs());
   for (int64_t i = 0; i < inputs(); ++i) {
@@ -59,8 +67,11 @@ RowBuffer Hessian::estimate(const Hessian* prior) const {
   // The median, unlike the mean, ignores the few huge channels that trained models have.
   std::ranges::nth_element(diagonal, diagonal.begin() + inputs() / 2);
   const double typical = std::max<double>(diagonal[inputs() / 2], energy * 1e-3);
-  const auto floor = static_cast<float>(typical * (kDamping + kFloorTokens * width / tokens));
-  for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * kRoundingMargin / kept + floor;
+  // Half of the diagonal matrix is the estimate's own diagonal, and half is the same for every input.
+  const double half = shrinkage / 2 * width / tokens;
+  const auto growth = static_cast<float>(kRoundingMargin + half),
+             floor = static_cast<float>(typical * (kDamping + half));
+  for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * growth + floor;
   return result;
 }
 

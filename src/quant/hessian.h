@@ -23,9 +23,12 @@ class Hessian {
   // False if the inputs were all zero, or not all finite.
   bool informative() const;
 
-  // The lower triangle of an estimate that holds up on other text, at the scale of the sum: the fewer the tokens,
-  // the nearer it is to `prior` if that is given, and to its own diagonal.
-  RowBuffer estimate(const Hessian* prior = nullptr) const;
+  // The lower triangle of an estimate that holds up on other text, at the scale of the sum. The fewer the tokens, the
+  // nearer it is to `prior` if that is given, and to a diagonal matrix, which counts as `shrinkage` tokens for each
+  // input.
+  RowBuffer estimate(double shrinkage, const Hessian* prior = nullptr) const;
+
+  Hessian copy() const;
 
  private:
   RowBuffer sum_;  // lower triangle

@@ -15,10 +15,6 @@ class WriterSink : public CalibrationSink {
       writer_.write(tensor, expert, 0, matrices[expert]);
   }
 
-  void write_changed(const TensorInfo& tensor, std::span<const float> values) override {
-    writer_.write(tensor, 0, 0, ConstRows(values.data(), tensor.count * tensor.rows, tensor.cols));
-  }
-
   void write_unchanged(const TensorInfo& tensor) override {
     write_tensor(writer_.blueprint().choice(tensor), writer_, backend_);
   }

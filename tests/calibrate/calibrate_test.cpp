@@ -105,7 +105,7 @@ TEST_P(CalibrateFamily, WithNothingRoundedBothStreamsEqualTheForwardPass) {
   forward(model, tokens, expected, {*backend_, scratch, {&slice, 1}});
 
   const LayerSweep start(*backend_, model.outer, {&tokens, 1});
-  Streams streams{model.files, start, start};
+  Streams streams{start, start};
   for (const Weights& layer : model.layers) {
     calibrate_layer(layer, {std::vector<TensorTarget>(layer.layer().tensors.size())}, streams, *backend_);
   }
@@ -123,19 +123,12 @@ TEST_P(CalibrateFamily, EachTensorRoundedAloneAtEightBitsStaysNearTheSource) {
       if (!tensor.writes || !tensor.is_matrix()) continue;
       LayerSettings settings{std::vector<TensorTarget>(layer.layer().tensors.size())};
       settings.targets[tensor.slot].spec = {8, 32};
-      Streams streams{model.files, before, before};
+      Streams streams{before, before};
       const LayerResult result = calibrate_layer(layer, settings, streams, *backend_);
-      EXPECT_LT(result.tensors[tensor.slot].matrices.at(0).sums.relative_rms(), 0.015) << tensor.name;
+      EXPECT_LT(result.tensors[tensor.slot].at(0).sums.relative_rms(), 0.015) << tensor.name;
     }
     before.run_layer(layer);
   }
-}
-
-TEST_F(Calibrate, RoutersFollowTheTeacherAndNormsStay) {
-  make("qwen3_5_moe");
-  const MemorySink model = run(uniform(4), text_);
-  EXPECT_TRUE(model.changed.contains({0, "mlp.gate"}));
-  EXPECT_FALSE(model.changed.contains({0, "post_attention_layernorm.weight"}));
 }
 
 TEST_F(Calibrate, EightBitsStayNearTheSource) {

@@ -16,9 +16,6 @@ struct MemorySink : CalibrationSink {
   void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) override {
     quantized[take(tensor)].assign(matrices.begin(), matrices.end());
   }
-  void write_changed(const TensorInfo& tensor, std::span<const float> values) override {
-    changed[take(tensor)].assign(values.begin(), values.end());
-  }
   void write_unchanged(const TensorInfo& tensor) override { take(tensor); }
   void commit() override {
     if (++commits == stop_at_commit) fail(ErrorKind::kInterrupted, "stopped");
@@ -36,16 +33,11 @@ struct MemorySink : CalibrationSink {
       result.replace(slot_of(key), views);
       if (key.second == "embed_tokens" && source.config().tied_embeddings) result.replace(kHeadSlot, views);
     }
-    for (const auto& [key, values] : changed) {
-      if (key.first != layer) continue;
-      const MatrixView old = result.matrix(slot_of(key));
-      result.replace(slot_of(key), {dense_view({values.data(), old.rows, old.cols})});
-    }
     return result;
   }
 
   bool same_as(const MemorySink& other) const {
-    if (changed != other.changed || quantized.size() != other.quantized.size()) return false;
+    if (quantized.size() != other.quantized.size()) return false;
     for (const auto& [key, matrices] : quantized) {
       for (size_t i = 0; i < matrices.size(); ++i) {
         const AffineMatrix &a = matrices[i].matrix, &b = other.quantized.at(key)[i].matrix;
@@ -61,7 +53,6 @@ struct MemorySink : CalibrationSink {
   }
 
   std::map<Key, std::vector<Quantized>> quantized;
-  std::map<Key, std::vector<float>> changed;
   std::map<Key, int> writes;
   int commits = 0, stop_at_commit = 0;
 };

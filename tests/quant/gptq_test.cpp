@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "quant/hessian.h"
 #include "quant/matrices.h"
 #include "quant/output_drift.h"
+#include "quant/split_hessian.h"
 
 namespace bitsmith::testing {
 namespace {
 
 constexpr int64_t kInputs = 128;
+constexpr double kShrinkage = 0.3;
 
 class Gptq : public ::testing::Test {
  protected:
@@ -59,7 +60,7 @@ class Gptq : public ::testing::Test {
 };
 
 TEST_F(Gptq, TheFactorMultipliesBackAndSolves) {
-  const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate();
+  const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate(kShrinkage);
   const auto at = [&](int64_t i, int64_t j) { return hessian[std::max(i, j)][std::min(i, j)]; };
   const HessianFactor factor(hessian, 32, *backend_);
 
@@ -87,7 +88,7 @@ TEST_F(Gptq, ASingularHessianIsDampedUntilItFactors) {
 }
 
 TEST_F(Gptq, LowersHeldOutErrorAtEveryWidthAndGroup) {
-  const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate();
+  const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate(kShrinkage);
   for (const int bits : kAffineBits) {
     for (const int group : kAffineGroups) EXPECT_LT(gain(estimate, {bits, group}), 0.45) << bits << '/' << group;
   }
@@ -115,7 +116,7 @@ RowBuffer plain_feedback(ConstRows weights, const HessianFactor& factor, int bit
 }
 
 TEST_F(Gptq, EveryInstructionSetBeatsTextbookFeedback) {
-  const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(), 64, *backend_);
+  const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(kShrinkage), 64, *backend_);
   const double textbook = output_error(held_out_, weights_, plain_feedback(weights_, factor, 4));
   for (const Isa isa : kAllIsas) {
     if (!isa_supported(isa)) continue;
@@ -126,15 +127,15 @@ TEST_F(Gptq, EveryInstructionSetBeatsTextbookFeedback) {
 
 TEST_F(Gptq, FewTokensDoLittleHarmAndAPriorHelps) {
   const Hessian thin = hessian_of(inputs(3, 3)), prior = hessian_of(inputs(2048, 4));
-  EXPECT_LT(gain(thin.estimate(), {4, 64}), 1.1);
-  EXPECT_LT(gain(thin.estimate(&prior), {4, 64}), 0.45);
+  EXPECT_LT(gain(thin.estimate(kShrinkage), {4, 64}), 1.1);
+  EXPECT_LT(gain(thin.estimate(kShrinkage, &prior), {4, 64}), 0.45);
   EXPECT_FALSE(Hessian(kInputs).informative());
 }
 
 TEST_F(Gptq, AnInputThatNeverFiredKeepsItsWeights) {
   RowBuffer x = inputs(512, 3);
   for (int64_t row = 0; row < x.rows(); ++row) x[row][5] = 0;
-  const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
+  const HessianFactor factor(hessian_of(x).estimate(kShrinkage), 64, *backend_);
   const RowBuffer rounded = decoded(gptq(weights_, 6, DType::kBf16, factor, *backend_));
   for (int64_t row = 0; row < weights_.rows(); ++row) EXPECT_NEAR(rounded[row][5], weights_[row][5], 0.004);
 }
@@ -146,34 +147,33 @@ TEST_F(Gptq, ThreadsDoNotChangeTheBytes) {
     const auto backend = make_backend("cpu", pool);
     Hessian hessian(kInputs);
     hessian.add(x, std::vector<float>(x.rows(), 1), *backend);
-    return gptq(weights, 3, DType::kF16, HessianFactor(hessian.estimate(), 32, *backend), *backend);
+    return gptq(weights, 3, DType::kF16, HessianFactor(hessian.estimate(kShrinkage), 32, *backend), *backend);
   };
   EXPECT_TRUE(same_bytes(run(1), run(3)));
 }
 
-TEST_F(Gptq, SteeringKeepsErrorOutOfADirectionOfTheOutputs) {
-  constexpr int kOutputs = 192;
-  const RowBuffer weights = gaussian(kOutputs, kInputs, 7), directions = gaussian(4, kOutputs, 8);
-  RowBuffer sensitivity(kOutputs, kOutputs);
-  backend_->gemm(directions, directions, sensitivity, {.transpose_a = true, .alpha = 1000});
-  for (int i = 0; i < kOutputs; ++i) sensitivity[i][i] += 1;
-  const HessianFactor factor(hessian_of(inputs(1024, 3)).estimate(), 64, *backend_),
-      outputs(sensitivity, 16, *backend_);
-  const RowBuffer plain = decoded(gptq(weights, 4, DType::kBf16, factor, *backend_));
-  const RowBuffer steered = decoded(gptq_steered(weights, 4, DType::kBf16, factor, outputs, *backend_));
-  const auto along = [&](ConstRows matrix) {
-    RowBuffer projected(directions.rows(), kInputs);
-    backend_->gemm(directions, matrix, projected, {});
-    return projected;
+TEST_F(Gptq, CrossValidationTrustsStructureAndShrinksNoise) {
+  const auto best_for = [&](ConstRows x) {
+    SplitHessian hessian(kInputs, x.rows);
+    // The second batch straddles the two halves.
+    for (const auto& [first, count] : {std::pair(0, 200), {200, 112}, {312, 200}}) {
+      hessian.add(x.slice_rows(first, count), std::vector<float>(count, 1), *backend_);
+    }
+    EXPECT_NEAR(hessian.whole().mean_energy() / hessian_of(x).mean_energy(), 1, 1e-5);
+    return hessian.best_shrinkage(nullptr, *backend_);
   };
-  EXPECT_LT(output_error(held_out_, along(weights), along(steered)),
-            0.3 * output_error(held_out_, along(weights), along(plain)));
-  EXPECT_LT(output_error(held_out_, weights, steered), 1.25 * output_error(held_out_, weights, plain));
+  const RowBuffer noise = gaussian(512, kInputs, 3);
+  const double for_structure = best_for(inputs(512, 3)), for_noise = best_for(noise);
+  EXPECT_LT(100 * for_structure, for_noise);
+  EXPECT_LT(gain(hessian_of(inputs(512, 3)).estimate(for_structure), {4, 64}), 0.45);
+  held_out_ = gaussian(256, kInputs, 4);
+  EXPECT_LT(gain(hessian_of(noise).estimate(for_noise), {4, 64}),
+            gain(hessian_of(noise).estimate(kShrinkage), {4, 64}));
 }
 
 TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoise) {
   const RowBuffer x = inputs(2048, 3), zero(weights_.rows(), kInputs);
-  const HessianFactor factor(hessian_of(x).estimate(), 64, *backend_);
+  const HessianFactor factor(hessian_of(x).estimate(kShrinkage), 64, *backend_);
   const auto change_for = [&](ConstRows errors) {
     OutputDrift drift(kInputs, errors.cols);
     drift.add(x, errors, 1024, *backend_);
