@@ -40,7 +40,11 @@ void MixtureOfExperts::forward(const Tensors& tensors, ConstRows x, Rows y, cons
     apply_shared_gate(tensors, x, shared, pass);
     pass.backend.add(shared, y);
   }
-  route(tensors, x, options_.top_k, options_.renormalize, pass);
+  if (pass.forced_routing != nullptr) {
+    pass.scratch.routing = *pass.forced_routing;
+  } else {
+    route(tensors, x, options_.top_k, options_.renormalize, pass);
+  }
   const Timed timed(pass.profile, Operation::kRoutedExperts);
   const Experts experts = routed_->experts(tensors);
   pass.backend.add_experts(experts, pass.scratch.routing, x, y, pass.mode);

@@ -5,6 +5,7 @@ namespace bitsmith {
 Mlp::Mlp(Layer& layer, const std::string& path, const Options& options) : options_(options) {
   gate_ = layer.declare_reader(path + ".gate_proj", options.tensor_class, options.width);
   up_ = layer.declare_reader(path + ".up_proj", options.tensor_class, options.width);
+  layer.tensors[up_].same_format_as = gate_;
   readers_ = {gate_, up_};
   writer_ = layer.declare_writer(path + ".down_proj", options.tensor_class, options.width);
   gate_bias_ = layer.declare_bias(gate_, options.bias);

@@ -59,6 +59,7 @@ struct Pass {
   Mode mode = {};
   Observer* observer = nullptr;
   Profile* profile = nullptr;
+  const Routing* forced_routing = nullptr;  // a mixture takes this in place of its router's choice
 
   LayerState& state_of(int layer, size_t slice_index) const;
   // Several weights applied to one input.

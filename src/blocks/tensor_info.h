@@ -45,6 +45,7 @@ struct TensorInfo {
   int64_t active = 1;               // how many of the `count` matrices one token reads
   std::vector<SourceName> sources;  // the first is the one to write
   Gain gain = Gain::kNone;
+  Slot same_format_as = kNoSlot;  // some engines join two matrices, and dequantize both if their formats differ
   bool writes = false;            // its output is added to the block's
   bool routes = false;            // its output weighs experts
   bool mlx_lm_protects = false;   // mlx-lm's convert keeps it at 8 bits

@@ -82,8 +82,21 @@ void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, con
   });
 }
 
-void LayerSweep::run_branch(const Branch& branch, const Tensors& tensors) {
-  update([&](Rows hidden, const Pass& pass) { branch.forward(tensors, hidden, pass); });
+void LayerSweep::run_branch(const Branch& branch, const Tensors& tensors, const Routes& forced) {
+  size_t chunk = 0;
+  update([&](Rows hidden, Pass pass) {
+    if (!forced.empty()) pass.forced_routing = &forced[chunk++];
+    branch.forward(tensors, hidden, pass);
+  });
+}
+
+Routes LayerSweep::run_branch_and_record(const Branch& branch, const Tensors& tensors) {
+  Routes routes;
+  update([&](Rows hidden, const Pass& pass) {
+    branch.forward(tensors, hidden, pass);
+    if (branch.block->as_mixture() != nullptr) routes.push_back(pass.scratch.routing);
+  });
+  return routes;
 }
 
 void LayerSweep::run_layer(const Weights& layer) {

@@ -13,6 +13,9 @@ namespace bitsmith {
 
 using Sequence = std::vector<Token>;
 
+// How a mixture routed each chunk of a sweep. Empty for any other block.
+using Routes = std::vector<Routing>;
+
 struct SweepOptions {
   // Scratch grows with this. So does the use that each expert gets from one reading of its weights.
   int64_t chunk_rows = 4096;
@@ -38,7 +41,9 @@ class LayerSweep {
   int64_t first_row(int64_t sequence) const { return starts_[sequence]; }
 
   // The caller releases the layer when it has done with it.
-  void run_branch(const Branch& branch, const Tensors& tensors);
+  // `forced`, unless it is empty, comes from another sweep over the same sequences.
+  void run_branch(const Branch& branch, const Tensors& tensors, const Routes& forced = {});
+  Routes run_branch_and_record(const Branch& branch, const Tensors& tensors);
   void run_layer(const Weights& layer);
   // Turns the rows into the head's input.
   void run_head_input(const Weights& outer);

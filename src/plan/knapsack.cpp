@@ -19,11 +19,7 @@ constexpr int64_t kByteRanges = 4096;
 
 KnapsackOption total_of(Items items, const Picks& picks) {
   KnapsackOption total;
-  for (size_t i = 0; i < items.size(); ++i) {
-    total.bytes += items[i][picks[i]].bytes;
-    total.decode_bytes += items[i][picks[i]].decode_bytes;
-    total.loss += items[i][picks[i]].loss;
-  }
+  for (size_t i = 0; i < items.size(); ++i) total += items[i][picks[i]];
   return total;
 }
 

@@ -10,6 +10,12 @@ namespace bitsmith {
 struct KnapsackOption {
   int64_t bytes = 0, decode_bytes = 0;
   double loss = 0;
+
+  void operator+=(const KnapsackOption& other) {
+    bytes += other.bytes;
+    decode_bytes += other.decode_bytes;
+    loss += other.loss;
+  }
 };
 
 // By rising bytes, and so by decode bytes that do not fall.

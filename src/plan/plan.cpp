@@ -126,6 +126,18 @@ double predicted_kl(const TensorSensitivity* measured, const TensorChoice& choic
   return measured->kl * error->ratio;
 }
 
+// The item that chooses for each tensor: its own, or that of an earlier tensor whose format it must share.
+std::vector<size_t> items_of(const Candidates& candidates) {
+  std::vector<size_t> items;
+  for (size_t t = 0, count = 0; t < candidates.size(); ++t) {
+    const TensorInfo& tensor = candidates[t].front().tensor;
+    const size_t other = t - (tensor.slot - tensor.same_format_as);
+    const bool shares = tensor.same_format_as != kNoSlot && candidates[other].size() == candidates[t].size();
+    items.push_back(shares ? items[other] : count++);
+  }
+  return items;
+}
+
 // A rule for each class's commonest form, and then the tensors that differ from it.
 Recipe recipe_of(std::span<const PlannedTensor> tensors, const PlanSettings& settings) {
   std::map<TensorClass, std::map<std::pair<int, int>, int>> counts;
@@ -196,21 +208,24 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
   std::map<std::string_view, const TensorSensitivity*> measured;
   for (const TensorSensitivity& tensor : measurements.tensors) measured[tensor.name] = &tensor;
 
-  std::vector<KnapsackItem> items;
-  for (const auto& ways : candidates) {
-    KnapsackItem& item = items.emplace_back();
-    for (const TensorChoice& way : ways) {
-      item.push_back(
-          {way.bytes(), decode_bytes_of(way, source.config()), predicted_kl(measured[way.tensor.name], way)});
-    }
+  const auto option_of = [&](const TensorChoice& way) {
+    return KnapsackOption{way.bytes(), decode_bytes_of(way, source.config()),
+                          predicted_kl(measured[way.tensor.name], way)};
+  };
+  const std::vector<size_t> item_of = items_of(candidates);
+  std::vector<KnapsackItem> items(std::ranges::max(item_of) + 1);
+  for (size_t t = 0; t < candidates.size(); ++t) {
+    KnapsackItem& item = items[item_of[t]];
+    item.resize(candidates[t].size());
+    for (size_t way = 0; way < item.size(); ++way) item[way] += option_of(candidates[t][way]);
   }
   KnapsackLimits limits{plan.budget - target.other_bytes};
   if (target.max_decode_bytes) limits.decode_bytes = *target.max_decode_bytes;
   const std::vector<int> picks = solve_knapsack(items, limits);
 
   for (size_t t = 0; t < candidates.size(); ++t) {
-    const TensorChoice& choice = candidates[t][picks[t]];
-    const KnapsackOption& option = items[t][picks[t]];
+    const TensorChoice& choice = candidates[t][picks[item_of[t]]];
+    const KnapsackOption option = option_of(choice);
     plan.bytes += option.bytes;
     plan.decode_bytes += option.decode_bytes;
     plan.parameters += choice.tensor.parameters();

@@ -21,8 +21,10 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   const int64_t row = kFloatBytes * source.config().hidden;
   const int64_t sweeps = load.probes + 3;  // and the teacher after a branch, before it, and with one tensor swapped
 
+  // An expert's number and weight, for each choice of the teacher's.
+  const int64_t routes = 8 * load.scored_tokens * source.config().top_k * source.config().layer_count();
   // Copying a sweep that is on disk, and comparing two, takes a piece of each.
-  const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row;
+  const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
   const int64_t scoring = head_scoring_bytes(load.probes + 1, load.scored_tokens, source.config().hidden);
   int64_t used = model.program + probing + std::max(model.layer, model.outer + scoring);
   ProbeBudget budget;

@@ -120,34 +120,35 @@ class SensitivityRun {
   void advance(LayerSweep& teacher, const Weights& layer, int index, const MatricesBySlot& quantized) {
     const Branch& branch = layer.layer().branches[index];
     const LayerSweep before = teacher;
-    teacher.run_branch(branch, layer);
+    const Routes& routes = routes_.emplace_back(teacher.run_branch_and_record(branch, layer));
     std::vector<bool> advanced(probes_.size());
     for (size_t t = 0; t < trials_.size(); ++t) {
       const TensorInfo& tensor = trials_[t].tensor;
       if (tensor.layer != layer.layer().index || tensor.branch != index) continue;
       const Weights swapped = with_trial(layer, tensor, quantized[tensor.slot]);
       LayerSweep alone = before;
-      alone.run_branch(branch, swapped);
+      alone.run_branch(branch, swapped, routes);
       movements_[t] = relative_movement(teacher, alone);
       std::optional<LayerSweep>& probe = probes_[probe_of_[t]];
       if (probe) {
-        probe->run_branch(branch, swapped);
+        probe->run_branch(branch, swapped, routes);
       } else {
         probe = std::move(alone);
       }
       advanced[probe_of_[t]] = true;
     }
     for (size_t p = 0; p < probes_.size(); ++p) {
-      if (probes_[p] && !advanced[p]) probes_[p]->run_branch(branch, layer);
+      if (probes_[p] && !advanced[p]) probes_[p]->run_branch(branch, layer, routes);
     }
   }
 
   // Calibration reaches the embedding last, so its probe has a pass of its own.
   LayerSweep sweep_from(const Weights& outer) {
     LayerSweep sweep(backend_, outer, passages_.inputs(), options_);
+    auto routes = routes_.begin();
     for (int index = 0; index < source_.config().layer_count(); ++index) {
       const Weights layer(source_, index);
-      sweep.run_layer(layer);
+      for (const Branch& branch : layer.layer().branches) sweep.run_branch(branch, layer, *routes++);
       layer.release();
     }
     return sweep;
@@ -202,6 +203,7 @@ class SensitivityRun {
   SweepOptions options_;
   std::optional<CalibratedProbe> calibrated_;
   std::vector<std::optional<LayerSweep>> probes_;  // none until its first tensor is reached
+  std::vector<Routes> routes_;                     // the teacher's, for each branch so far
   // For each trial.
   std::vector<int> probe_of_;
   std::vector<double> movements_;

@@ -16,6 +16,7 @@ struct ProbeText {
 // Measures the KL that each tensor costs when it alone is quantized. `trials` says how, in the order of the tensor
 // table. Each probe is a copy of the teacher's sweep with some tensors swapped; all of them pass a layer together, so
 // the source is read once. Tensors that share a probe divide its KL by how far each moves the hidden rows.
+// Probes take the teacher's routes: any small change swaps a few experts, which would put the same floor under all.
 // Rows go to disk as max_memory requires; 0 is no limit.
 Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
                                  int max_probes, Backend& backend, int64_t max_memory = 0);

@@ -92,6 +92,20 @@ TEST_F(PlanTest, AProbeGivesTheKlOfAWholePassWithItsTensorsSwapped) {
   EXPECT_NEAR(shares, direct_kl(source, band), 1e-9);
 }
 
+// Two more bits leave a sixteenth of the squared error. A swapped expert would cost the same at any width.
+TEST_F(PlanTest, ProbesOfAMixtureFollowTheSquaredError) {
+  text_.assign(8, Sequence(64));
+  const ModelFiles& source = make_source("granitemoe");
+  const auto total_at = [&](int bits) {
+    std::vector<TensorChoice> trials = make_blueprint({"", Method::kRtn, {{"attention", bits}}}, source).tensors;
+    std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
+    double total = 0;
+    for (const auto& tensor : measure_sensitivity(source, trials, {text_}, 100, *backend_).tensors) total += tensor.kl;
+    return total;
+  };
+  EXPECT_NEAR(total_at(4) / total_at(6), 17.6, 4);
+}
+
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
   const ModelFiles& source = make_source("qwen3_5_moe");
   EXPECT_FALSE(plan().measurements_cached);
@@ -106,6 +120,10 @@ TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
     EXPECT_GE(used, 0.98 * bits);
     EXPECT_LT(result.predicted_kl(), last_kl);
     EXPECT_FALSE(blueprint.choice(tensor(0, "mlp.gate")).spec);
+    for (const int layer : {0, 1}) {
+      EXPECT_EQ(blueprint.choice(tensor(layer, "mlp.switch_mlp.gate_proj")).spec,
+                blueprint.choice(tensor(layer, "mlp.switch_mlp.up_proj")).spec);
+    }
     last_kl = result.predicted_kl();
   }
   text_[0][0] ^= 1;
