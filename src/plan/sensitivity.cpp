@@ -12,6 +12,7 @@
 #include "corpus/calibration_text.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
+#include "eval/statistics.h"
 #include "plan/probe_budget.h"
 #include "plan/probe_groups.h"
 #include "plan/trial_quantizer.h"
@@ -154,7 +155,7 @@ class SensitivityRun {
     return sweep;
   }
 
-  // The mean KL of each probe.
+  // The KL of each probe.
   std::vector<double> score(const LayerSweep& teacher) {
     const MatricesBySlot quantized = quantize(outer_);
     outer_.release();
@@ -177,9 +178,7 @@ class SensitivityRun {
     }
     const auto scores = score_heads(backend_, heads, passages_.targets());
     std::vector<double> kl(probes_.size());
-    for (size_t p = 0; p < kl.size(); ++p) {
-      for (const TokenScore& token : scores[p + 1]) kl[p] += token.kl / static_cast<double>(scores[0].size());
-    }
+    for (size_t p = 0; p < kl.size(); ++p) kl[p] = winsorized_kl(scores[p + 1]);
     return kl;
   }
 
@@ -211,6 +210,17 @@ class SensitivityRun {
 };
 
 }  // namespace
+
+double winsorized_kl(std::span<const TokenScore> scores) {
+  constexpr double kKept = 0.95;
+  std::vector<double> kl;
+  for (const TokenScore& score : scores) kl.push_back(score.kl);
+  std::ranges::sort(kl);
+  const double cap = quantile(kl, kKept);
+  double sum = 0;
+  for (const double value : kl) sum += std::min(value, cap);
+  return sum / static_cast<double>(kl.size());
+}
 
 Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
                                  int max_probes, Backend& backend, int64_t max_memory) {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "eval/head_scores.h"
 #include "model/layer_sweep.h"
 #include "plan/measurements.h"
 #include "recipe/blueprint.h"
@@ -12,6 +13,10 @@ struct ProbeText {
   std::span<const Sequence> scored;  // each of two tokens or more
   std::span<const Sequence> fitted;  // for Method::kCalibrated
 };
+
+// The mean KL with each token's capped at the 95th percentile. On a real model a few tokens can have a hundred times
+// the median's, and would decide a short probe alone.
+double winsorized_kl(std::span<const TokenScore> scores);
 
 // Measures the KL that each tensor costs when it alone is quantized. `trials` says how, in the order of the tensor
 // table. Each probe is a copy of the teacher's sweep with some tensors swapped; all of them pass a layer together, so

@@ -28,6 +28,13 @@ TEST(ProbeGroups, BandsFitTheLimitAndSetTheOuterLayersApart) {
   EXPECT_THAT(assign_probes(tensors, 1), ::testing::ElementsAre(0, 1, 1, 1, 1, 1, 1));
 }
 
+TEST(Probes, AFewWildTokensDoNotDecideTheirKl) {
+  std::vector<TokenScore> scores(100, {.kl = 0.01});
+  for (int i = 0; i < 50; ++i) scores[i].kl = 0.03;
+  scores[7].kl = scores[9].kl = 5;
+  EXPECT_NEAR(winsorized_kl(scores), 0.02, 1e-12);
+}
+
 class PlanTest : public ::testing::Test {
  protected:
   const ModelFiles& make_source(const std::string& family) {
@@ -60,9 +67,7 @@ class PlanTest : public ::testing::Test {
     const HeadInput heads[] = {{"teacher", Weights(source, kOutsideLayers).matrix(kHeadSlot), &rows[0]},
                                {"trial", model.outer.matrix(kHeadSlot), &rows[1], false}};
     const auto scores = score_heads(*backend_, heads, passages.targets());
-    double sum = 0;
-    for (const TokenScore& score : scores[1]) sum += score.kl;
-    return sum / static_cast<double>(scores[1].size());
+    return winsorized_kl(scores[1]);
   }
 
   testing::TempFolder folder_;
