@@ -1,21 +1,20 @@
-"""Builds one model in several ways and scores every build on held-out text in one run of `bitsmith eval`.
+"""Scores builds of one model on text like its calibration's and on text unlike it.
 
-Builds that are already in the work folder are kept, so delete it after changing the program.
+Every figure is also given over that of mixed-4bit-clip on the same tokens. Builds that are already in the work folder
+are kept, so delete it after changing the program.
 """
 
 import argparse
 import json
-import subprocess
+import math
 import sys
 from pathlib import Path
 from typing import Any
 
 from process import PROGRAM, run
 
-MLX_LM_BUILDS = {"mlx-lm-4bit": [], "mlx-lm-mixed_4_6": ["--quant-predicate", "mixed_4_6"]}
 
-
-class Builder:
+class Protocol:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.models: list[Path] = []
@@ -24,95 +23,73 @@ class Builder:
         threads = ["--threads", self.options.threads] if self.options.threads else []
         return json.loads(run([self.options.program, *arguments, *threads, "--json"]).output)
 
-    def is_missing(self, name: str) -> bool:
-        self.models.append(self.options.work / name)
-        return not self.models[-1].exists()
-
-    def mlx_lm(self, name: str, flags: list[str]) -> None:
-        if self.is_missing(name):
-            paths = ["--hf-path", self.options.source, "--mlx-path", str(self.models[-1])]
-            command = [sys.executable, "-m", "mlx_lm", "convert", *paths, "-q", *flags]
-            subprocess.run(command, check=True, stdout=sys.stderr)
-
     def quantize(self, name: str, *flags: object) -> None:
-        if self.is_missing(name):
+        self.models.append(self.options.work / name)
+        if not self.models[-1].exists():
             self.bitsmith("quantize", self.options.source, "-o", self.models[-1], *flags)
 
-    def plan_like_the_last(self, name: str, method: str) -> None:
-        """A plan with no more bytes than the last build."""
-        size = self.bitsmith("report", self.models[-1])["bytes"]
-        recipe = self.options.work / f"{name}.json"
-        text = ["--calibration", *self.options.calibration]
-        if not recipe.exists():
-            flags = ["--target-size", size, "--method", method, "--probe-tokens", self.options.probe_tokens]
-            self.bitsmith("plan", self.options.source, "-o", recipe, *flags, *text)
-        self.quantize(name, "--recipe", recipe, *(text if method == "calibrated" else []))
+    def build(self) -> None:
+        options = self.options
+        text = ["--calibration", *options.calibration] if options.calibration else ["--method", "calibrated"]
+        text += ["--calibration-tokens", options.tokens]
+        self.quantize("mixed-4bit-clip", "--recipe", "mixed-4bit-clip")
+        self.quantize("calibrated", *text)
+        if options.plan:
+            self.quantize("planned", *text, "--target-size", self.bitsmith("report", self.models[0])["bytes"])
+        for bits in options.bits:
+            self.quantize(f"rtn-{bits}bit", "--bits", bits, "--method", "rtn")
+            self.quantize(f"calibrated-{bits}bit", "--bits", bits, *text)
+        self.models += options.also
 
-    def four_and_eight(self) -> None:
-        """Experts or MLP at 4 bits, and whatever else mixed-4bit quantizes at 8."""
-        classes = ["shared_expert", "deltanet", "attention", "embeddings", "head"]
-        rules = [{"match": name, "bits": 4} for name in ("routed_experts", "mlp")]
-        rules += [{"match": name, "bits": 8} for name in classes]
-        recipe = self.options.work / "4-and-8.json"
-        recipe.write_text(json.dumps({"version": 1, "rules": rules}))
-        self.quantize("4-and-8", "--recipe", recipe)
+    def score(self, kind: str, files: list[Path]) -> Any:
+        """Each file gets the same number of windows, so that none outweighs the others."""
+        options = self.options
+        windows = math.ceil(options.scored_tokens / len(files) / (options.context // 2 - 1))
+        flags = ["--text", *files, "--max-tokens", windows * options.context, "--context", options.context]
+        flags += ["--chart", options.work / f"{kind}.svg", "--overwrite"]
+        result = self.bitsmith("eval", *self.models, "--teacher", options.source, *flags)
+        (options.work / f"{kind}.json").write_text(json.dumps(result, indent=2))
+        if result["scored_tokens"] < options.scored_tokens:
+            sys.exit(f"--{kind} gives only {result['scored_tokens']} scored tokens; use longer files")
+        return result
 
 
-def print_table(result: Any) -> None:
-    columns = [Path(file["path"]).name for file in result["files"]] if len(result["files"]) > 1 else []
-    rows = [["Build", "Bytes", "KL", "Top-1", "Perplexity", *(f"KL, {name}" for name in columns)]]
+def print_table(results: dict[str, Any]) -> None:
+    rows = [["Build", "MB", *(f"{title}, {kind}" for kind in results for title in ("KL", "Ratio"))]]
     rows.append(["---"] + ["---:"] * (len(rows[0]) - 1))
-    teacher = result["teacher"]
-    rows.append(["teacher", f"{teacher['bytes']:,}", "", "", f"{teacher['perplexity']:.2f}", *[""] * len(columns)])
-    for index, model in enumerate(result["models"]):
-        kl = f"{model['kl']['mean']:.4f} ± {model['kl']['stderr']:.4f}"
-        row = [Path(model["path"]).name, f"{model['bytes']:,}", kl, f"{model['top1_agreement']:.1%}"]
-        by_file = [f"{file['models'][index]['kl']['mean']:.4f}" for file in result["files"][: len(columns)]]
-        rows.append([*row, f"{model['perplexity']:.2f}", *by_file])
+    for index, model in enumerate(results["like"]["models"]):
+        rows.append([Path(model["path"]).name, f"{model['bytes'] / 1e6:.1f}"])
+        for result in results.values():
+            kl, baseline = result["models"][index]["kl"], result["models"][0]["kl"]
+            rows[-1] += [f"{kl['mean']:.4f} ± {kl['stderr']:.4f}", f"{kl['mean'] / baseline['mean']:.2f}"]
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
-
-    kl_of = {model["path"]: model["kl"]["mean"] for model in result["models"]}
-    print(f"\n{result['scored_tokens']:,} scored tokens")
-    for pair in result["comparisons"]:
-        model, baseline = Path(pair["model"]).name, Path(pair["baseline"]).name
-        if model == f"plan-like-{baseline}":
-            ratio = kl_of[pair["model"]] / kl_of[pair["baseline"]]
-            print(f"{model} has {ratio:.3f} of the KL of {baseline} (p = {pair['p_value']:.2g})")
+    print("\nScored tokens: " + ", ".join(f"{result['scored_tokens']:,} {kind}" for kind, result in results.items()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a folder or a hub name")
-    parser.add_argument("--calibration", nargs="+", required=True, help="text to plan and calibrate on")
-    parser.add_argument("--text", nargs="+", required=True, help="held-out text")
-    parser.add_argument("--work", type=Path, required=True, help="a folder for the builds and result.json")
-    parser.add_argument("--max-tokens", type=int, default=8192, help="of each held-out file")
-    parser.add_argument("--probe-tokens", type=int, default=4096)
-    parser.add_argument("--calibrated", action="store_true", help="add the calibrated method, which is slow")
-    parser.add_argument("--without-mlx-lm", action="store_true", help="for a source that mlx-lm cannot convert")
+    parser.add_argument("--calibration", type=Path, nargs="+", default=[], help="by default the model writes its text")
+    parser.add_argument("--like", type=Path, nargs="+", required=True, help="held-out text of the same kinds")
+    parser.add_argument("--unlike", type=Path, nargs="+", required=True, help="kinds that calibration does not read")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the builds, the results and the charts")
+    parser.add_argument("--tokens", type=int, default=16384, help="to calibrate on")
+    parser.add_argument("--scored-tokens", type=int, default=16384, help="the least for each of the two kinds")
+    parser.add_argument("--plan", action="store_true", help="add a build with --target-size at the same bytes")
+    parser.add_argument("--bits", type=int, nargs="+", default=[], help="add builds of one width, plain and calibrated")
+    parser.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' builds: folders or GGUF files")
+    parser.add_argument("--context", type=int, default=512)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
+    for path in options.like + options.unlike:
+        if any(path.samefile(seen) for seen in options.calibration):
+            parser.error(f"{path} is calibration text, and cannot be scored as held out")
     options.work.mkdir(parents=True, exist_ok=True)
 
-    builder = Builder(options)
-    if not options.without_mlx_lm:
-        for name, flags in MLX_LM_BUILDS.items():
-            builder.mlx_lm(name, flags)
-        builder.plan_like_the_last("plan-like-mlx-lm-mixed_4_6", "search")
-    builder.quantize("published", "--recipe", "mixed-4bit-clip")
-    builder.quantize("search")
-    builder.plan_like_the_last("plan-like-search", "search")
-    builder.four_and_eight()
-    builder.plan_like_the_last("plan-like-4-and-8", "search")
-    if options.calibrated:
-        builder.quantize("calibrated", "--calibration", *options.calibration)
-        builder.plan_like_the_last("plan-like-calibrated", "calibrated")
-
-    text = ["--text", *options.text, "--max-tokens", options.max_tokens]
-    result = builder.bitsmith("eval", *builder.models, "--teacher", options.source, *text)
-    (options.work / "result.json").write_text(json.dumps(result, indent=2))
-    print_table(result)
+    protocol = Protocol(options)
+    protocol.build()
+    print_table({"like": protocol.score("like", options.like), "unlike": protocol.score("unlike", options.unlike)})
 
 
 if __name__ == "__main__":

@@ -13,6 +13,9 @@ namespace bitsmith {
 
 namespace {
 
+// Some templates print today's date. With 1 January 2026 in its place, a build or a score is the same on any day.
+constexpr std::time_t kTemplateDate = 1'767'225'600;
+
 std::optional<Token> find_begin_token(const Tokenizer& tokenizer) {
   const Sequence framed = tokenizer.encode("a", AddSpecial::kYes), bare = tokenizer.encode("a");
   if (bare.empty() || framed.front() == bare.front()) return std::nullopt;
@@ -121,7 +124,8 @@ std::string TextReader::render_chat(const Json& chat, const std::string& where) 
   try {
     if (!renderer) return plain_chat(messages);
     text = renderer->render(messages, {.tools = chat.contains("tools") ? &chat["tools"] : nullptr,
-                                       .add_generation_prompt = messages.back()["role"] != "assistant"});
+                                       .add_generation_prompt = messages.back()["role"] != "assistant",
+                                       .now = kTemplateDate});
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", where, error.what());
   }
@@ -141,7 +145,8 @@ Sequence TextReader::read_start(const fs::path& path, int64_t max_tokens) {
 Sequence TextReader::encode_prompt(std::string_view request) {
   const auto& chat = chat_template();
   if (!chat) return tokenizer_.encode(std::string(request) + "\n\n", AddSpecial::kYes);
-  return tokenizer_.encode(chat->render(std::vector<ChatMessage>{{"user", std::string(request)}}));
+  return tokenizer_.encode(
+      chat->render(std::vector<ChatMessage>{{"user", std::string(request)}}, {.now = kTemplateDate}));
 }
 
 void check_token_range(std::span<const Token> tokens, const ModelConfig& config, std::string_view model_name) {

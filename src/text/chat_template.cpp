@@ -179,7 +179,7 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
     jinja::Budget budget(INT64_MAX);
     const jinja::Value given = to_template_value(variables);
     budget.set_limit(kBaseTemplateWork + kTemplateWorkPerInput * budget.spent());
-    const std::string prompt = jinja::render(variant.root, given.as_members());
+    const std::string prompt = jinja::render(variant.root, given.as_members(), options.now);
     return options.continue_final_message ? cut_at_continue_mark(prompt) : prompt;
   } catch (const jinja::Refusal& refusal) {
     fail(ErrorKind::kInput, "the model's chat template refuses this chat: {}",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -21,6 +22,7 @@ struct ChatOptions {
   const Json* variables = nullptr;  // an object of further template variables, such as enable_thinking
   bool add_generation_prompt = true;
   bool continue_final_message = false;  // the prompt ends inside the last message; overrides the flag above
+  std::optional<std::time_t> now;       // what strftime_now gives, in UTC, in place of the local time
 };
 
 // Brings messages as clients send them into the form that templates expect: null content becomes empty, text parts are

@@ -38,6 +38,13 @@ TEST_F(Sampling, EveryTenthIsReachedHoweverTheTextIsStored) {
   EXPECT_EQ(sample("a.jsonl", R"({"text": ")" + record + "\"}"), pieces);
 }
 
+TEST_F(Sampling, ATemplateThatPrintsTheDateGivesTheSameTextOnAnyDay) {
+  write_file(folder_ / "chat_template.jinja", "{{ strftime_now('%Y-%m-%d %H') }} {{ messages[0].content }}");
+  const auto bytes = [](std::string_view text) { return Sequence(text.begin(), text.end()); };
+  EXPECT_EQ(TextReader(folder_.path()).encode_prompt("Hi"), bytes("2026-01-01 00 Hi"));
+  EXPECT_EQ(sample("a.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}]})").at(0), bytes("2026-01-01 00 Hi"));
+}
+
 TEST_F(Sampling, AlternatingRecordsAreBothReached) {
   const std::string pair =
       fmt::format("{{\"text\": \"{0}\"}}\n{{\"prompt\": \"{1}\"}}\n", std::string(900, '1'), std::string(900, '2'));

@@ -16,10 +16,10 @@ namespace bitsmith::jinja {
 
 namespace {
 
-Value format_time_now(const std::string& format) {
-  const std::time_t now = std::time(nullptr);
+Value format_time(const std::string& format, const std::optional<std::time_t>& fixed) {
+  const std::time_t now = fixed.value_or(std::time(nullptr));
   std::tm local{};
-  localtime_r(&now, &local);
+  fixed ? gmtime_r(&now, &local) : localtime_r(&now, &local);
   std::array<char, 256> text{};
   spend(16 * kStepCost + format.size());
   const size_t length = std::strftime(text.data(), text.size(), format.c_str(), &local);
@@ -35,7 +35,7 @@ Members members_from(const Arguments& arguments) {
 
 class Renderer {
  public:
-  explicit Renderer(Members variables) {
+  Renderer(Members variables, std::optional<std::time_t> now) : now_(now) {
     scopes_.push_back({-1});
     for (const char* name : {"range", "dict", "namespace", "raise_exception", "strftime_now"}) {
       define(name, Value::function(name));
@@ -251,7 +251,7 @@ class Renderer {
     if (name == "dict") return Value::dict(members_from(arguments));
     if (name == "namespace") return Value::name_space(namespaces_.emplace_back(members_from(arguments)));
     if (name == "raise_exception") throw Refusal(to_text(arguments.get(0, "message")));
-    if (name == "strftime_now") return format_time_now(arguments.get(0, "format").as_string());
+    if (name == "strftime_now") return format_time(arguments.get(0, "format").as_string(), now_);
     const int64_t first = arguments.get(0, "").as_integer();
     if (arguments.positional.size() == 1) return make_range(0, first, 1);
     return make_range(first, arguments.get(1, "").as_integer(), arguments.get(2, "", Value::integer(1)).as_integer());
@@ -280,11 +280,14 @@ class Renderer {
   std::vector<Scope> scopes_;
   std::deque<Members> namespaces_;
   std::string output_;
+  std::optional<std::time_t> now_;
   int line_ = 0, depth_ = 0;
 };
 
 }  // namespace
 
-std::string render(const Node& root, Members variables) { return Renderer(std::move(variables)).run(root); }
+std::string render(const Node& root, Members variables, std::optional<std::time_t> now) {
+  return Renderer(std::move(variables), now).run(root);
+}
 
 }  // namespace bitsmith::jinja

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ctime>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -15,7 +17,7 @@ struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Call it under a Budget. An Error gives the line.
-std::string render(const Node& root, Members variables);
+// Call it under a Budget. An Error gives the line. `now`, in UTC, stands in for the clock.
+std::string render(const Node& root, Members variables, std::optional<std::time_t> now);
 
 }  // namespace bitsmith::jinja
