@@ -10,6 +10,8 @@ namespace bitsmith {
 
 namespace {
 
+constexpr size_t kMostTurns = 65'536;
+
 bool is_empty_string(const Json& value) { return value.is_string() && value.get_ref<const std::string&>().empty(); }
 
 Json unquoted(const Json& value, std::string_view where, std::string_view what) {
@@ -38,6 +40,9 @@ class TurnReader {
 
   void read(const Json& value, std::string_view role) {
     if (value.is_null()) return;
+    if (messages_.size() >= kMostTurns) {
+      fail(ErrorKind::kInput, "{}: a chat has more than {} turns; split it into several records", where_, kMostTurns);
+    }
     // A list of turns may lack their roles, and must not then be joined as parts.
     if (value.is_array() && !(is_parts(value) && value[0].contains("type"))) return read_list(value, role);
     if (const Json* named = find_field(value, Field::kRole)) return read_turn(value, *named);
@@ -46,6 +51,7 @@ class TurnReader {
     if (value.is_object() && (content == nullptr || role.empty())) refuse_turn("role");
     Json message = Json::object({{"role", role}, {"content", ""}});
     add_content(content != nullptr ? *content : value, message);
+    if (content != nullptr) name_unread_fields(value, message["content"], content);
     messages_.push_back(std::move(message));
   }
 
@@ -118,6 +124,12 @@ class TurnReader {
       messages_.push_back(std::move(message));
   }
 
+  void name_unread_fields(const Json& object, const Json& kept, const Json* taken) {
+    for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+      if (&value != taken) omissions_.add_field(name, value, kept, where_);
+    }
+  }
+
   void add_calls(const Json& calls, Json& message) const {
     append_functions(calls, message["tool_calls"], where_, "the tool calls");
   }
@@ -151,6 +163,7 @@ class TurnReader {
       message["reasoning_content"] = member(part, "thinking");
     } else if (const Json* text = find_field(part, Field::kContent); text != nullptr && !text->is_null()) {
       add_content(*text, message);
+      name_unread_fields(part, message["content"], text);
     } else {
       omissions_.add(fmt::format("content of type {:.60}", type.is_null() ? "unknown" : dump_json(type)), where_);
     }

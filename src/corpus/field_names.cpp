@@ -130,7 +130,13 @@ void Omissions::add(const std::string& what, std::string_view where) {
 
 void Omissions::add_field(std::string_view name, const Json& value, const Json& kept, std::string_view where,
                           bool any_string) {
-  if (names_field(name, Field::kMetadata) || name.ends_with("_id")) return;
+  if (names_field(name, Field::kMetadata) || name.ends_with("_id")) {
+    // In a set of translations, "source" is half of the text.
+    constexpr int kWordsOfALabel = 6;
+    const bool is_sentence =
+        value.is_string() && std::ranges::count(value.get_ref<const std::string&>(), ' ') >= kWordsOfALabel;
+    if (!is_sentence || same_name(name, "license")) return;
+  }
   any_string = any_string || names_text(name) ||
                names_any(name, {Field::kSystem, Field::kHistory, Field::kTools, Field::kRole, Field::kUnread});
   const auto is_lost = [&](const std::string& text) {

@@ -130,6 +130,9 @@ class RecordReader {
         if (input == nullptr && reply == nullptr) refuse_record(instance, where_);
         append_request(input);
         if (is_filled(reply)) append(*reply, "assistant");
+        for (const auto& [name, value] : instance.get_ref<const Json::object_t&>()) {
+          if (&value != input && &value != reply) omissions_.add_field(name, value, {}, where_);
+        }
       }
       return;
     }

@@ -52,6 +52,9 @@ std::optional<std::string> dropped_by_template(const Json& chat, std::string_vie
   for (const Json& message : chat["messages"]) {
     if (!shows(message["content"])) return fmt::format("turns of the role {:.60}", dump_json(message["role"]));
     if (!shows_functions(message, "tool_calls")) return "tool calls";
+    for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
+      if (message.contains(key) && !shows(message[key])) return "the reasoning of some turns";
+    }
   }
   return std::nullopt;
 }

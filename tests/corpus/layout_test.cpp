@@ -80,6 +80,9 @@ TEST_F(Layouts, WhatIsLeftOutIsNamedOnce) {
       {R"({"text": "T", "abstract": "Lamps of the north"})", R"(the field "abstract")"},
       {R"({"instruction": "Q", "verdict": "Yes"})", R"(the field "verdict")"},
       {R"({"role": "user", "content": "Q"})", R"(the field "role")"},
+      {R"({"source": "The lamps of the north are all lit", "target": "T"})", R"(the field "source")"},
+      {R"({"prompt": {"text": "Q", "aside": "Lamps of the north"}})", R"(the field "aside")"},
+      {R"({"prompt": "Q", "instances": [{"output": "A", "aside": "Lamps of the north"}]})", R"(the field "aside")"},
       {R"({"messages": [{"role": "user", "content": "Q", "aside": "Lamps of the north"}]})", R"(the field "aside")"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image_url"}, "Q"]}]})", R"(type "image_url")"},
       {R"({"messages": [{"role": "narrator", "content": "Q"}]})", R"(the role "narrator")"}};
@@ -96,6 +99,8 @@ TEST_F(Layouts, ATemplateThatDropsSomethingIsNamed) {
   EXPECT_THAT(warnings_, HasSubstr("leaves out tools"));
   EXPECT_EQ(text_of("a.jsonl", R"({"prompt": "Q", "system": "Be brief."})"), "Q");
   EXPECT_THAT(warnings_, HasSubstr(R"(leaves out turns of the role "system")"));
+  text_of("a.jsonl", R"({"messages": [{"role": "assistant", "content": "A", "reasoning": "Why"}]})");
+  EXPECT_THAT(warnings_, HasSubstr("leaves out the reasoning"));
 }
 
 TEST_F(Layouts, ABadRecordNamesItsLine) {
@@ -103,6 +108,8 @@ TEST_F(Layouts, ABadRecordNamesItsLine) {
               HasSubstr(R"(line 3: the record holds no text or chat in "id")"));
   EXPECT_THAT(text_of("a.jsonl", "\"a\"\n{\"messages\": [3]}"), HasSubstr("a.jsonl, line 2: turn 1 has no role"));
   EXPECT_THAT(text_of("a.jsonl", R"({"messages": [{"role": "user", "said": "Q"}]})"), HasSubstr("has no content"));
+  EXPECT_THAT(text_of("a.jsonl", R"({"messages": [)" + repeated(R"("a",)", 70'000) + R"("a"]})"),
+              HasSubstr("more than 65536 turns"));
   EXPECT_THAT(text_of("a.jsonl", R"({"prompt": "Q", "tools": "[dim"})"),
               HasSubstr("line 1: the tools: not valid JSON"));
 }
