@@ -21,7 +21,13 @@ constexpr std::string_view kTokenizerFiles[] = {"tokenizer.json",
                                                 "generation_config.json"};
 
 // Lists of words, each between spaces.
-constexpr std::string_view kDocumentTypes = " md markdown txt rst html pdf docx ";
+constexpr std::string_view kDocumentTypes = " md markdown txt rst html pdf docx rtf ";
+constexpr std::string_view kOtherTypes =
+    " bak bin c cpp crt csv dat gif gz h heic ipynb jpeg jpg js json jsonl key lic log npy parquet pem pkl png pt pth "
+    "py safetensors sh svg tar tmp tsv webp xls xlsx xml yaml yml zip ";
+// What follows "license" in the name of something else.
+constexpr std::string_view kNotOwners =
+    " audit check draft key keys list notes number numbers plate plates renewal report server todo ";
 constexpr std::string_view kLegalWords =
     " license licence licenses licences unlicense notice notices copying copyright eula policy ";
 // What a licence covers, and whose it is.
@@ -58,7 +64,7 @@ bool is_legal_file(std::string_view name) {
     const std::vector<std::string> ending = words_of_name(name.substr(dot));
     if (ending.size() == 1 && lists_word(kDocumentTypes, ending[0])) {
       name = name.substr(0, dot);
-    } else if (ending.size() == 1 && !lists_word(kLegalQualifiers, ending[0]) && !lists_word(kLegalWords, ending[0])) {
+    } else if (ending.size() == 1 && lists_word(kOtherTypes, ending[0])) {
       return false;
     }
   }
@@ -70,7 +76,11 @@ bool is_legal_file(std::string_view name) {
   const bool in_capitals = std::ranges::none_of(name, is_small_letter) ||
                            name.find("LICENSE") != std::string_view::npos ||
                            name.find("LICENCE") != std::string_view::npos;
-  return (terms_of_use || std::ranges::any_of(words, is_legal)) && (in_capitals || std::ranges::all_of(words, fits));
+  // No list holds every owner: license_yi, NOTICE.smollm.
+  const bool with_owner = words.size() == 2 && !lists_word(kNotOwners, words[1]) &&
+                          (words[0] == "license" || words[0] == "licence" || name.starts_with("NOTICE."));
+  return (terms_of_use || std::ranges::any_of(words, is_legal)) &&
+         (in_capitals || with_owner || std::ranges::all_of(words, fits));
 }
 
 }  // namespace
