@@ -5,6 +5,7 @@
 
 #include "base/code_hash.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
 #include "checkpoint/output_folder.h"
@@ -129,6 +130,7 @@ void dequantize_model(const ModelFiles& model, const fs::path& output, bool over
   folder.check_names(names_made_from(model.folder(), fp8));
   if (folder.finish_earlier_run(fmt::format("dequantize {} {}", code_hash(), model_identity(model.folder())))) return;
   folder.clear();
+  if (!fp8 && model.config().vision) warn("the vision tower is left out; only an FP8 source's is carried over");
   fp8 ? dequantize_fp8(model, folder, backend) : dequantize_by_table(model, folder, backend);
   copy_side_files(model.folder(), folder.work(), fp8);
   write_json(folder.work() / "config.json", dense_config(model.config_json(), DType::kBf16, fp8));

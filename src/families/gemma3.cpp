@@ -104,9 +104,8 @@ class Gemma3 : public Family {
   static void refuse_what_mlx_lacks(const ConfigFields& fields) {
     constexpr const char* kActivation = "gelu_pytorch_tanh";
     if (fields.text("hidden_activation", kActivation) != kActivation) fields.refuse("hidden_activation", kActivation);
-    for (const char* key : {"final_logit_softcapping", "attn_logit_softcapping"}) {
-      if (fields.given(key)) fields.refuse(key, "null for this model_type");
-    }
+    // attn_logit_softcapping passes: neither library applies it to this family.
+    if (fields.given("final_logit_softcapping")) fields.refuse("final_logit_softcapping", "null for this model_type");
     fields.require_flag("use_bidirectional_attention", false);
   }
 

@@ -32,7 +32,7 @@ struct SweepOptions {
 // the same sequences have the same chunks. Copies share their scratch, so use them from one thread.
 class LayerSweep {
  public:
-  // Starts from the embedding in `ends`. Tokens must be below config.vocab.
+  // Starts from the embedding in `outer`. Tokens must be below config.vocab.
   LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences, SweepOptions options = {});
 
   int64_t rows() const { return hidden_.rows(); }

@@ -120,7 +120,8 @@ void ModelFiles::release() const { shards().release(); }
 
 bool ModelFiles::expects(std::string_view stored_name) const {
   return config().vision_name(stored_name) || is_mtp_tensor(stored_name) || stored_name.ends_with("inv_freq") ||
-         stored_name.find("lm_head.") != std::string::npos || (!is_mlx() && is_fp8_companion(stored_name));
+         (stored_name.find("lm_head.") != std::string::npos && !stored_name.ends_with(".bias")) ||
+         (!is_mlx() && is_fp8_companion(stored_name));
 }
 
 int64_t ModelFiles::bytes() const {

@@ -138,6 +138,7 @@ std::vector<MatrixView> TensorLocator::take_fp8(const StoredTensor& codes, const
     fail(ErrorKind::kInput, "{0}: tensor {1} is FP8 and lacks its {1}_scale_inv or {1}_scale; fetch the model again",
          folder_, codes.name);
   }
+  if (scales->type == DType::kOther) refuse_quantized(scales->name + " holds scales of type " + scales->type_name);
   take_floats(scales->name, scales->shape);
   const StoredTensor* zeros = shards_.find(codes.name + "_zero_point");
   if (zeros && std::ranges::any_of(zeros->data, [](uint8_t byte) { return byte != 0; })) {
