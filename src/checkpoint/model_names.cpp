@@ -58,7 +58,7 @@ FileSet files_by_convention(const fs::path& folder, const FileSet& incoming) {
     const bool side_file =
         is_vision_side_file(name) || (is_text_side_file(name) && (defines_model(name) || incoming.contains(name)));
     if (side_file || name == kConfigName || name == kShardIndexName || name == kProvenanceName ||
-        (name == kCardName && is_model_card(folder / name))) {
+        (name == kCardName && incoming.contains(name) && is_model_card(folder / name))) {
       own.insert(name);
     }
   }

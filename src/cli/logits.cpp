@@ -13,6 +13,7 @@ class LogitsCommand : public Command {
     return {model_argument(model_),
             {.names = "--ids", .target = &ids_, .help = "A JSON array of token ids", .required = true},
             {.names = "-o,--output", .target = &output_, .help = "The safetensors file to write", .required = true},
+            {"--overwrite", &overwrite_, "Replace an output file that holds something other than logits"},
             activations_argument(activations_),
             {"--decode-from", &decode_from_, "From this position on, feed one token at a time as generation does"}};
   }
@@ -20,7 +21,8 @@ class LogitsCommand : public Command {
   void run(Backend& backend) override {
     check_flag_range("--decode-from", decode_from_.value_or(0), 0);
     const fs::path folder = resolve_model(model_);
-    const fs::path output = check_output_file(output_, "--output", Inputs().add_model(folder).add_file(ids_), true);
+    const fs::path output = check_output_file(output_, "--output", Inputs().add_model(folder).add_file(ids_),
+                                              overwrite_ || holds_only_logits(output_));
     const ModelWatch watch(folder);
     const Model model(folder);
     const std::vector<Token> tokens = read_token_ids(ids_, model.config());
@@ -31,6 +33,7 @@ class LogitsCommand : public Command {
  private:
   std::string model_, ids_, output_, activations_ = "float";
   std::optional<int64_t> decode_from_;
+  bool overwrite_ = false;
 };
 
 const RegisterCommand<LogitsCommand> kLogitsCommand("logits", "Write a model's logits for given token ids",

@@ -65,6 +65,18 @@ std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& confi
   return tokens;
 }
 
+bool holds_only_logits(const fs::path& path) {
+  if (!fs::is_regular_file(path)) return false;
+  if (fs::is_empty(path)) return true;
+  try {
+    const MappedFile file(path);
+    const Safetensors stored = parse_safetensors(file.bytes(), path.string());
+    return stored.tensors.size() == 1 && stored.tensors[0].name == "logits";
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
                   int64_t decode_from, const ModelWatch& source, const fs::path& path) {
   Runner runner(model, backend, activations);

@@ -12,6 +12,9 @@ namespace bitsmith {
 // A JSON array of ids that the model can run.
 std::vector<Token> read_token_ids(const fs::path& path, const ModelConfig& config);
 
+// True of a file from write_logits and of an empty one, which a new run may replace unasked.
+bool holds_only_logits(const fs::path& path);
+
 // Writes the float32 tensor "logits", [tokens, vocabulary], a few rows at a time. The file appears only when whole.
 // Tokens before `decode_from` run as a prompt, and the rest one by one through the decode kernels.
 void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,

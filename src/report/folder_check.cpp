@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/safe_write.h"
 #include "format/shard_set.h"
 
 namespace bitsmith {
@@ -87,7 +88,10 @@ class FolderCheck {
          fs::recursive_directory_iterator(model_.folder(), fs::directory_options::skip_permission_denied)) {
       const fs::path& path = entry.path();
       if (path.extension() != ".safetensors" || shards.contains(path) || !entry.is_regular_file()) continue;
-      strays.push_back(path.lexically_relative(model_.folder()).string());
+      const std::string name = path.lexically_relative(model_.folder()).string();
+      // A run that replaces a model checks the new one while the old one is still in its work folder.
+      if (name.starts_with(kPartialSuffix)) continue;
+      strays.push_back(name);
       if (!strays.back().starts_with("model")) continue;
       try {
         add_stored_names(parse_safetensors(MappedFile(path).bytes(), path.string()));

@@ -118,6 +118,26 @@ def test_no_output_file_is_an_input(run, refused, command, other_input):
         assert "which this command reads" in refused(*command, path)
 
 
+def test_logits_replace_only_logits_unasked(run, refused):
+    write({"thesis.txt": "Years of work.", "empty": ""})
+    assert "--overwrite" in refused(*LOGITS, "-o", "thesis.txt")
+    for flags in ["empty"], ["empty"], ["thesis.txt", "--overwrite"]:
+        run(*LOGITS, "-o", *flags)
+    assert Path("thesis.txt").read_bytes() == Path("empty").read_bytes()
+
+
+def test_a_replaced_model_is_no_stray_file_of_the_new_one(run):
+    run("quantize", "src", "-o", "out")
+    assert not json.loads(run("quantize", "src", "-o", "out", "--bits", 3, "--overwrite", "--json").stdout)["problems"]
+
+
+def test_a_card_stays_if_the_new_model_has_none(run):
+    run("dequantize", "src", "-o", "out")
+    write({"out/README.md": "---\ntitle: my notes\n---\n"})
+    run("dequantize", "src", "-o", "out", "--overwrite")
+    assert "my notes" in Path("out/README.md").read_text()
+
+
 def test_a_card_that_is_an_input_is_not_updated(run, refused):
     run("quantize", "src", "-o", "build")
     assert "which this command reads" in refused(*EVAL, "--text", "build/README.md", "--update-card")
