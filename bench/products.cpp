@@ -32,8 +32,7 @@ constexpr Shape kShapes[] = {
     {"Projection", 2048, 4096, 2048, {.transpose_b = true}},
     {"Expert", 1024, 512, 2048, {.transpose_b = true}},
     {"Output drift", 512, 2048, 1024, {.transpose_a = true}},
-    {"Input map", 512, 2048, 2048, {}},
-    {"Error feedback", 64, 128, 1024, {}},
+    {"GPTQ update", 64, 128, 1024, {}},
 };
 
 RowBuffer random_matrix(int rows, int cols, bool transposed) {

@@ -16,7 +16,7 @@ enum class Method {
   kRtn,         // MLX's own rounding
   kClip,        // the best of 16 narrower ranges, each rounded as by kRtn
   kSearch,      // scale and bias fitted together
-  kCalibrated,  // kSearch, then error feedback on the inputs of calibration text
+  kCalibrated,  // kSearch inside GPTQ, on the inputs of calibration text
 };
 inline constexpr Method kAllMethods[] = {Method::kRtn, Method::kClip, Method::kSearch, Method::kCalibrated};
 
