@@ -39,12 +39,12 @@ void Inputs::check_output_file(const fs::path& path, std::string_view label) con
   for (const fs::path& file : files_) {
     std::error_code absent;
     if (!fs::equivalent(folder / name, file, absent)) continue;
-    fail(ErrorKind::kInput, "{} would replace {}, which this command reads; write somewhere else", label,
+    fail(ErrorKind::kUsage, "{} would replace {}, which this command reads; write somewhere else", label,
          file.string());
   }
   for (const fs::path& model : models_) {
     if ((is_same_file(folder, model) && is_source_file(name)) || is_same_file(folder, model / kNamedTemplateFolder)) {
-      fail(ErrorKind::kInput, "{} would become part of the model in {}, which this command reads; write somewhere else",
+      fail(ErrorKind::kUsage, "{} would become part of the model in {}, which this command reads; write somewhere else",
            label, model.string());
     }
   }

@@ -53,12 +53,13 @@ FileSet files_by_convention(const fs::path& folder, const FileSet& incoming) {
   std::ranges::copy_if(present, std::inserter(own, own.end()), is_shard_name);
   if (own.empty() || !stored_value(folder / kConfigName, "model_type").is_string()) return {};
 
+  const bool card_goes = incoming.contains(kCardName) || present.contains(std::string(kProvenanceName));
   for (const std::string& name : present) {
     // A licence may as well be the user's, so it goes only for a new one of its name.
     const bool side_file =
         is_vision_side_file(name) || (is_text_side_file(name) && (defines_model(name) || incoming.contains(name)));
     if (side_file || name == kConfigName || name == kShardIndexName || name == kProvenanceName ||
-        (name == kCardName && incoming.contains(name) && is_model_card(folder / name))) {
+        (name == kCardName && card_goes && is_model_card(folder / name))) {
       own.insert(name);
     }
   }

@@ -130,7 +130,7 @@ def test_kills_at_random_moments(program, run, overwrite):
 
 def test_a_killed_write_of_one_file_leaves_the_old_one_and_nothing_after_a_rerun(program, run, faults):
     write({"ids.json": "[1, 2]", "logits": "old"})
-    command = ["logits", "--model", "src", "--ids", "ids.json", "-o", "logits"]
+    command = ["logits", "--model", "src", "--ids", "ids.json", "-o", "logits", "--overwrite"]
     names, kills = tree().keys(), 0
     for _ in kill_at_each_change(program, faults, command, lambda: write({"logits": "old"})):
         assert Path("logits").read_text() == "old"
