@@ -74,7 +74,8 @@ ErrorSums measure_tensor(const TensorInfo& tensor, const ModelFiles& model, cons
     progress.advance(tensor.parameters());
     return compare_rows({before.data(), 1, std::ssize(before)}, {after.data(), 1, std::ssize(after)});
   }
-  const std::vector<MatrixView> before = source.matrices(original), after = model.matrices(tensor);
+  const std::vector<MatrixView>& before = source.matrices(original);
+  const std::vector<MatrixView>& after = model.matrices(tensor);
   std::vector<std::array<RowBuffer, 2>> buffers(backend.pool().size());
   std::vector<ErrorSums> tiles(tile_count(tensor));
   for_each_tile(tensor, backend.pool(), &progress, [&](const Tile& tile, int worker) {
