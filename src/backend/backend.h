@@ -40,6 +40,13 @@ struct Routing {
 struct Experts {
   std::span<const MatrixView> gate, up, down;
   Nonlinearity nonlinearity = Nonlinearity::kSilu;
+  std::span<const float> gate_bias = {}, up_bias = {}, down_bias = {};  // [experts, outputs]; all three, or none
+};
+
+// Experts are chosen by σ(logit) + bias, from the `top_groups` of `groups` equal runs whose best two sum highest.
+struct SigmoidChoice {
+  std::span<const float> bias;
+  int groups = 1, top_groups = 1;
 };
 
 // c = alpha · op(a) · op(b), or c += the same.
@@ -52,9 +59,12 @@ struct GemmOptions {
 
 struct AttentionShape {
   int heads = 0, kv_heads = 0, head_dim = 0;
-  float scale = 1;  // of the scores
-  int window = 0;   // a query sees this many positions, its own included; 0 for all
+  float scale = 1;                    // of the scores
+  int window = 0;                     // a query sees this many positions, its own included; 0 for all
+  int value_dim = 0;                  // 0: head_dim. It is never more
+  std::span<const float> sinks = {};  // if any, a score for each head that joins its softmax and has no value
 
+  int64_t value_size() const { return value_dim > 0 ? value_dim : head_dim; }
   int64_t first_visible(int64_t position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
 };
 
@@ -81,6 +91,11 @@ struct DeltaSlice {
   int64_t length;
 };
 
+struct ConvolutionSlice {
+  float* tail;  // [taps − 1, channels], the last inputs
+  int64_t length;
+};
+
 struct DeltaInputs {
   Rows qkv;  // overwritten
   ConstRows z, a, b;
@@ -103,10 +118,14 @@ class Backend {
     const Product product{&weight, y};
     matmul(x, {&product, 1}, mode);
   }
+  // Row i of x meets weight i mod weights.size(): each head of a token has its own matrix.
+  virtual void matmul_by_head(std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) = 0;
   virtual void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) = 0;
 
   // Softmax over each row of logits, then the top_k largest, ties to the lower index.
   virtual void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) = 0;
+  // The top_k by `choice`, ties to the lower index, and then those of the other groups. A weight is σ(logit).
+  virtual void route_by_sigmoid(ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) = 0;
   // y += Σ weight · down(f(gate x) ⊙ up x) over each row's experts.
   virtual void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) = 0;
 
@@ -118,6 +137,13 @@ class Backend {
   virtual void sigmoid_gate(Rows x, ConstRows gate) = 0;
   // y += x. An x with a stride of 0 adds one row to all.
   virtual void add(ConstRows x, Rows y) = 0;
+  // y ⊙= x
+  virtual void multiply(ConstRows x, Rows y) = 0;
+  // x = cap · tanh(x / cap)
+  virtual void soft_cap(Rows x, float cap) = 0;
+  // Column c of y becomes column order[c] of x.
+  virtual void gather_columns(ConstRows x, std::span<const int32_t> order, Rows y) = 0;
+  virtual void copy(ConstRows x, Rows y) = 0;
   virtual void scale(Rows x, float factor) = 0;
   virtual void fill(Rows x, float value) = 0;
   // Turns the pair (i, i + n) of each head, for i < n. A row of `turns` is n cosines, then n sines.
@@ -126,6 +152,9 @@ class Backend {
   // Appends k and v to each slice's cache, then causal attention. Positions behind the window leave the cache.
   virtual void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
                          ConstRows v, Rows out, Mode mode) = 0;
+  // Causal convolution of each column by itself; `taps` has a row for each input, the oldest first. It advances each
+  // slice's tail.
+  virtual void convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) = 0;
   // Causal convolution, the gated delta rule and the gated norm. It advances each slice's state.
   virtual void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                          Rows out) = 0;

@@ -18,6 +18,7 @@ struct FloatMode {
 };
 
 inline constexpr FloatMode kFloatModes[] = {{"mxfp4", 4, 32, false}, {"nvfp4", 4, 16, true}, {"mxfp8", 8, 32, false}};
+inline constexpr const FloatMode* kMxfp4 = &kFloatModes[0];
 
 // nvfp4's global scale is the largest magnitude of a matrix, which the largest scale times the largest code stands for.
 inline constexpr float kNvfp4Range = 448 * 6;

@@ -47,7 +47,9 @@ void decode_affine_row(const Affine& affine, int64_t row, std::span<float> out) 
   }
 }
 
-SmallFloats slice_small_floats(SmallFloats floats, int64_t first, int64_t count) {
+SmallFloats slice_small_floats(SmallFloats floats, int64_t first_row, int64_t rows, int64_t cols) {
+  if (rows == 0) return {floats.mode};
+  const int64_t first = first_row * floats.row_step * cols, count = ((rows - 1) * floats.row_step + 1) * cols;
   floats.codes = floats.codes.subspan(first * floats.mode->bits / 8, count * floats.mode->bits / 8);
   floats.scales = floats.scales.subspan(first / floats.mode->group, count / floats.mode->group);
   return floats;
@@ -72,6 +74,28 @@ void decode_gguf_row(const GgufBlocks& blocks, int64_t row, std::span<float> out
   std::ranges::transform(blocks.column_order, out.begin(), [&](int32_t column) { return values[column]; });
 }
 
+MatrixView stored_form(const Transposed& transposed, int64_t rows) {
+  return std::visit([&](const auto& data) { return MatrixView{rows, transposed.stored_cols, data}; },
+                    transposed.stored);
+}
+
+void decode_transposed(const Transposed& transposed, int64_t first_row, Rows out) {
+  if (out.rows == 0) return;
+  const int64_t first = transposed.first + first_row * transposed.step;
+  std::vector<float> values(transposed.stored_cols);
+  const auto* dense = std::get_if<Dense>(&transposed.stored);
+  for (int64_t c = 0; c < out.cols; ++c) {
+    if (dense != nullptr) {
+      const int64_t count = (out.rows - 1) * transposed.step + 1;
+      decode_floats(dense->type, slice_dense(*dense, c * transposed.stored_cols + first, count).values.data(),
+                    std::span(values).subspan(first, count));
+    } else {
+      decode_rows(stored_form(transposed, out.cols), c, {values.data(), 1, transposed.stored_cols});
+    }
+    for (int64_t r = 0; r < out.rows; ++r) out[r][c] = values[first + r * transposed.step];
+  }
+}
+
 void for_each_range(const MatrixView& matrix, void (*action)(Bytes)) {
   if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
     action(dense->values);
@@ -81,6 +105,8 @@ void for_each_range(const MatrixView& matrix, void (*action)(Bytes)) {
     for (const Bytes part : {floats->codes, floats->scales}) action(part);
   } else if (const auto* blocks = std::get_if<GgufBlocks>(&matrix.data)) {
     action(blocks->data);
+  } else if (const auto* transposed = std::get_if<Transposed>(&matrix.data)) {
+    for_each_range(stored_form(*transposed, matrix.cols), action);
   } else {
     const auto& affine = std::get<Affine>(matrix.data);
     for (const Bytes part : {affine.codes, affine.scales.values, affine.biases.values}) action(part);
@@ -103,7 +129,11 @@ MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
             Fp8Block{fp8->block_rows, fp8->block_cols, offset, fp8->codes.subspan(first * cols, count * cols), scales}};
   }
   if (const auto* floats = std::get_if<SmallFloats>(&data)) {
-    return {count, cols, slice_small_floats(*floats, first * cols, count * cols)};
+    return {count, cols, slice_small_floats(*floats, first, count, cols)};
+  }
+  if (const auto* other = std::get_if<Transposed>(&data)) {
+    return {count, cols,
+            Transposed{other->stored, other->stored_cols, other->first + first * other->step, other->step}};
   }
   if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return {count, cols, slice_gguf_rows(*blocks, first, count)};
   const auto& affine = std::get<Affine>(data);
@@ -118,10 +148,35 @@ int64_t MatrixView::bytes() const {
   if (const auto* dense = std::get_if<Dense>(&data)) return std::ssize(dense->values);
   if (const auto* fp8 = std::get_if<Fp8Block>(&data)) return std::ssize(fp8->codes) + std::ssize(fp8->scales.values);
   if (const auto* floats = std::get_if<SmallFloats>(&data))
-    return std::ssize(floats->codes) + std::ssize(floats->scales);
+    return rows * (cols * floats->mode->bits / 8 + cols / floats->mode->group);
+  if (const auto* other = std::get_if<Transposed>(&data))
+    return stored_form(*other, cols).bytes() * rows / other->stored_cols;
   if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return rows * blocks->type->bytes(cols);
   const auto& affine = std::get<Affine>(data);
   return std::ssize(affine.codes) + std::ssize(affine.scales.values) + std::ssize(affine.biases.values);
+}
+
+MatrixView MatrixView::transposed(int64_t first, int64_t step) const {
+  Transposed result{{}, cols, first, step};
+  if (const auto* dense = std::get_if<Dense>(&data)) {
+    result.stored = *dense;
+  } else if (const auto* fp8 = std::get_if<Fp8Block>(&data)) {
+    result.stored = *fp8;
+  } else {
+    result.stored = std::get<Affine>(data);
+  }
+  return {cols / step, rows, result};
+}
+
+bool MatrixView::is_mxfp4() const {
+  const auto* floats = std::get_if<SmallFloats>(&data);
+  return floats != nullptr && floats->mode == kMxfp4 && floats->multiplier == 1;
+}
+
+bool MatrixView::is_foreign() const {
+  return std::holds_alternative<SmallFloats>(data)
+             ? !is_mxfp4()
+             : std::holds_alternative<GgufBlocks>(data) || std::holds_alternative<Transposed>(data);
 }
 
 MatrixView dense_view(ConstRows values) {
@@ -135,6 +190,7 @@ void prefault_mapped(const MatrixView& matrix) { for_each_range(matrix, prefault
 
 void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
   BITSMITH_CHECK(out.cols == matrix.cols && first_row + out.rows <= matrix.rows);
+  if (const auto* other = std::get_if<Transposed>(&matrix.data)) return decode_transposed(*other, first_row, out);
   for (int64_t r = 0; r < out.rows; ++r) {
     const int64_t row = first_row + r;
     if (const auto* dense = std::get_if<Dense>(&matrix.data)) {
@@ -142,7 +198,7 @@ void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
     } else if (const auto* fp8 = std::get_if<Fp8Block>(&matrix.data)) {
       decode_fp8_row(*fp8, row, out.row(r));
     } else if (const auto* floats = std::get_if<SmallFloats>(&matrix.data)) {
-      const SmallFloats one = slice_small_floats(*floats, row * out.cols, out.cols);
+      const SmallFloats one = slice_small_floats(*floats, row, 1, out.cols);
       one.mode->decode(one.codes.data(), one.scales.data(), one.multiplier, out.row(r));
     } else if (const auto* blocks = std::get_if<GgufBlocks>(&matrix.data)) {
       decode_gguf_row(*blocks, row, out.row(r));

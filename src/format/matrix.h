@@ -44,6 +44,13 @@ struct SmallFloats {
   const FloatMode* mode = nullptr;
   Bytes codes, scales;
   float multiplier = 1;
+  int row_step = 1;  // 2: every other row belongs to another matrix
+};
+
+// Row r is column first + r · step of a matrix that is stored the other way round, `stored_cols` wide.
+struct Transposed {
+  std::variant<Dense, Fp8Block, Affine> stored;
+  int64_t stored_cols = 0, first = 0, step = 1;
 };
 
 // Rows of a GGUF tensor. An order gives the stored place of each row or column, where llama.cpp has moved them.
@@ -58,14 +65,15 @@ struct GgufBlocks {
 // A stack of experts is a vector of these, so fused and per-expert files look alike.
 struct MatrixView {
   int64_t rows = 0, cols = 0;
-  std::variant<Dense, Fp8Block, Affine, SmallFloats, GgufBlocks> data;
+  std::variant<Dense, Fp8Block, Affine, SmallFloats, GgufBlocks, Transposed> data;
 
   MatrixView slice_rows(int64_t first, int64_t count) const;
   int64_t bytes() const;
-  // Other tools' formats, which are read only to be scored. Kernels see them after decode_rows.
-  bool is_foreign() const {
-    return std::holds_alternative<SmallFloats>(data) || std::holds_alternative<GgufBlocks>(data);
-  }
+  // Columns first, first + step and so on as rows. The matrix must be dense, FP8 or affine.
+  MatrixView transposed(int64_t first, int64_t step) const;
+  bool is_mxfp4() const;
+  // The forms that no build runs on. Kernels see them after decode_rows.
+  bool is_foreign() const;
 };
 
 // Views contiguous floats as a weight.

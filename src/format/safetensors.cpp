@@ -45,7 +45,7 @@ HeaderEntry parse_header_entry(const std::string& name, const SortedJson& entry,
   tensor.name = name;
   tensor.type_name = entry["dtype"].get<std::string>();
   tensor.type = DType::kOther;
-  for (const DType type : {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8, DType::kU32}) {
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8, DType::kU32, DType::kU8}) {
     if (tensor.type_name == dtype_name(type)) tensor.type = type;
   }
   double elements = 1;

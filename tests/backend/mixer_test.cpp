@@ -6,7 +6,7 @@ namespace {
 // Runs one sequence in pieces that end at `ends`.
 RowBuffer attend_in_pieces(Backend& backend, const AttentionShape& shape, ConstRows q, ConstRows k, ConstRows v,
                            Mode mode, std::initializer_list<int64_t> ends) {
-  RowBuffer out(q.rows, q.cols);
+  RowBuffer out(q.rows, shape.heads * shape.value_size());
   KvCache cache;
   int64_t first = 0;
   for (const int64_t end : ends) {
@@ -43,6 +43,34 @@ TEST_P(Kernels, WindowedAttentionMatchesHoweverTheSequenceIsCut) {
       EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 127, 128, 129, 200}), whole, 0));
     }
   }
+}
+
+TEST_P(Kernels, AttentionWithSinksOrNarrowValuesMatches) {
+  const float sinks[] = {-1, 0.5F, 9, 200};
+  for (const AttentionShape& shape : {AttentionShape{4, 2, 16, 0.25F, 7, 0, sinks},
+                                      AttentionShape{3, 1, 72, 0.1F, 0, 64}, AttentionShape{4, 2, 20, 0.2F, 0, 6}}) {
+    const RowBuffer q = random_rows(70, int64_t{shape.heads} * shape.head_dim, 3);
+    const RowBuffer k = random_rows(70, int64_t{shape.kv_heads} * shape.head_dim),
+                    v = random_rows(70, shape.kv_heads * shape.value_size());
+    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+      const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {70});
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), 1e-5F));
+      EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 65, 70}), whole, 0));
+    }
+  }
+}
+
+TEST_P(Kernels, ConvolutionMatchesHoweverTheSequenceIsCut) {
+  const RowBuffer x = random_rows(12, 37), taps = random_rows(4, 37);
+  const auto run = [&](Backend& backend, std::initializer_list<int64_t> lengths) {
+    RowBuffer out(12, 37), tail(3, 37);
+    std::vector<ConvolutionSlice> slices;
+    for (const int64_t length : lengths) slices.push_back({tail[0], length});
+    backend.convolve(taps, slices, x, out);
+    return out;
+  };
+  EXPECT_TRUE(rows_match(run(*tuned_alone_, {12}), run(*reference_, {12}), 1e-6F));
+  EXPECT_TRUE(rows_match(run(*tuned_, {1, 2, 0, 5, 4}), run(*tuned_alone_, {12}), 0));
 }
 
 TEST_P(Kernels, ACacheKeepsOnlyTheBlocksInItsWindow) {

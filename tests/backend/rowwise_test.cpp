@@ -1,3 +1,5 @@
+#include <array>
+
 #include "backend/kernel_suite.h"
 
 namespace bitsmith::testing {
@@ -18,6 +20,11 @@ TEST_P(Kernels, RowOperationsMatch) {
       check("rms_norm", [&](Backend& backend, Rows x) { backend.rms_norm(x, other.row(0).first(cols / 2), 1e-5F, x); });
       check("swiglu", [&](Backend& backend, Rows x) { backend.glu(Nonlinearity::kSilu, x, other); });
       check("geglu", [&](Backend& backend, Rows x) { backend.glu(Nonlinearity::kGeluTanh, x, other); });
+      check("clamped", [&](Backend& backend, Rows x) { backend.glu(Nonlinearity::kClampedSwiglu, x, other); });
+      check("multiply", [&](Backend& backend, Rows x) { backend.multiply(other, x); });
+      check("soft_cap", [&](Backend& backend, Rows x) { backend.soft_cap(x, spread); });
+      check("gather",
+            [&](Backend& backend, Rows x) { backend.gather_columns(other, std::array{5, 0, 3}, x.slice_cols(1, 3)); });
       check("scale", [&](Backend& backend, Rows x) { backend.scale(x, 0.22F); });
       check("sigmoid_gate", [&](Backend& backend, Rows x) { backend.sigmoid_gate(x, other); });
       check("one gate", [&](Backend& backend, Rows x) { backend.sigmoid_gate(x, other.slice_cols(0, 1)); });

@@ -26,11 +26,14 @@ struct Cpu {
 KernelWeight flatten(const MatrixView& matrix);
 
 void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, Mode mode);
+void cpu_matmul_by_head(const Cpu& cpu, std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode);
 void cpu_gemm(const Cpu& cpu, ConstRows a, ConstRows b, Rows c, const GemmOptions& options);
 void cpu_route(const Cpu& cpu, ConstRows logits, int top_k, bool renormalize, Routing& routing);
+void cpu_route_by_sigmoid(const Cpu& cpu, ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing);
 void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode);
 void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q,
                    ConstRows k, ConstRows v, Rows out, Mode mode);
+void cpu_convolve(const Cpu& cpu, ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out);
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                    Rows out);
 

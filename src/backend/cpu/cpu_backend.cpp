@@ -28,7 +28,12 @@ class CpuBackend final : public Backend {
   void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
     BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
     if (weight.is_foreign()) {
-      return for_each_row(out, [&](int64_t r) { decode_rows(weight, first_row + r, out.slice_rows(r, 1)); });
+      // In bands, since a transposed matrix is read whole for any number of rows.
+      constexpr int64_t kBand = 128;
+      return cpu_.for_each_row(ceil_div(out.rows, kBand), kBand * out.cols, [&](int64_t band) {
+        const int64_t first = band * kBand;
+        decode_rows(weight, first_row + first, out.slice_rows(first, std::min(kBand, out.rows - first)));
+      });
     }
     const KernelWeight flat = flatten(weight);
     for_each_row(out, [&](int64_t r) { cpu_.kernels.decode(flat, first_row + r, 0, out.cols, out[r]); });
@@ -38,10 +43,18 @@ class CpuBackend final : public Backend {
     cpu_matmul(cpu_, x, products, mode);
   }
 
+  void matmul_by_head(std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) override {
+    cpu_matmul_by_head(cpu_, weights, x, y, mode);
+  }
+
   void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) override { cpu_gemm(cpu_, a, b, c, options); }
 
   void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) override {
     cpu_route(cpu_, logits, top_k, renormalize, routing);
+  }
+
+  void route_by_sigmoid(ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) override {
+    cpu_route_by_sigmoid(cpu_, logits, top_k, choice, routing);
   }
 
   void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) override {
@@ -68,6 +81,22 @@ class CpuBackend final : public Backend {
     for_each_row(y, [&](int64_t r) { cpu_.kernels.add(x[r], y.cols, y[r]); });
   }
 
+  void multiply(ConstRows x, Rows y) override {
+    for_each_row(y, [&](int64_t r) { cpu_.kernels.multiply(x[r], y.cols, y[r]); });
+  }
+
+  void soft_cap(Rows x, float cap) override {
+    for_each_row(x, [&](int64_t r) { cpu_.kernels.soft_cap(x[r], cap, x.cols); });
+  }
+
+  void gather_columns(ConstRows x, std::span<const int32_t> order, Rows y) override {
+    for_each_row(y, [&](int64_t r) { std::ranges::transform(order, y[r], [&](int32_t c) { return x[r][c]; }); });
+  }
+
+  void copy(ConstRows x, Rows y) override {
+    for_each_row(y, [&](int64_t r) { std::copy_n(x[r], y.cols, y[r]); });
+  }
+
   void scale(Rows x, float factor) override {
     for_each_row(x, [&](int64_t r) { cpu_.kernels.scale(x[r], factor, x.cols); });
   }
@@ -83,6 +112,10 @@ class CpuBackend final : public Backend {
   void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
                  ConstRows v, Rows out, Mode mode) override {
     cpu_attention(cpu_, shape, slices, q, k, v, out, mode);
+  }
+
+  void convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) override {
+    cpu_convolve(cpu_, taps, slices, x, out);
   }
 
   void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "backend/cpu/product.h"
 
@@ -51,12 +52,15 @@ void compute_hidden(const Cpu& cpu, const Experts& experts, const ExpertWork& wo
   thread_local RowBuffer gate, up;
   for (int64_t pick = run.first; pick < run.first + run.count; pick += kMaxBlockRows) {
     const int64_t tokens = std::min(kMaxBlockRows, run.first + run.count - pick);
-    const auto project = [&](const MatrixView& weight, Operand x, RowBuffer& y) {
+    const auto project = [&](const MatrixView& weight, std::span<const float> bias, Operand x, RowBuffer& y) {
       x.rows.index = &work.picks.rows[pick];
       multiply_block(cpu, weight, first, count, x, row_set(y.resize(tokens, count + 16)), tokens, false, phase);
+      for (int64_t t = 0; t < tokens && !bias.empty(); ++t) {
+        cpu.kernels.add(&bias[run.expert * weight.rows + first], count, y[t]);
+      }
     };
-    project(experts.gate[run.expert], *work.gate_input, gate);
-    project(experts.up[run.expert], *work.up_input, up);
+    project(experts.gate[run.expert], experts.gate_bias, *work.gate_input, gate);
+    project(experts.up[run.expert], experts.up_bias, *work.up_input, up);
     for (int64_t t = 0; t < tokens; ++t) {
       cpu.kernels.glu(experts.nonlinearity, gate[t], up[t], work.picks.weights[pick + t], count);
       uint8_t* row = skip_rows(work.hidden.rows, pick + t).base;
@@ -69,7 +73,8 @@ void compute_hidden(const Cpu& cpu, const Experts& experts, const ExpertWork& wo
   }
 }
 
-void route_row(std::span<const float> logits, int top_k, bool renormalize, int32_t* experts, float* weights) {
+// The top_k largest and their places, in falling order.
+void keep_largest(std::span<const float> logits, int top_k, int32_t* experts, float* weights) {
   int kept = 0;
   for (int expert = 0; expert < std::ssize(logits); ++expert) {
     if (kept == top_k && !(logits[expert] > weights[kept - 1])) continue;
@@ -81,6 +86,10 @@ void route_row(std::span<const float> logits, int top_k, bool renormalize, int32
     experts[place] = expert;
     weights[place] = logits[expert];
   }
+}
+
+void route_row(std::span<const float> logits, int top_k, bool renormalize, int32_t* experts, float* weights) {
+  keep_largest(logits, top_k, experts, weights);
   const float largest = weights[0];
   float total = 0;
   for (const float logit : renormalize ? std::span<const float>(weights, top_k) : logits)
@@ -88,7 +97,47 @@ void route_row(std::span<const float> logits, int top_k, bool renormalize, int32
   for (int i = 0; i < top_k; ++i) weights[i] = std::exp(weights[i] - largest) / total;
 }
 
+void route_row_by_sigmoid(std::span<const float> logits, int top_k, const SigmoidChoice& choice, int32_t* experts,
+                          float* weights) {
+  thread_local std::vector<float> scores, sums, ranked;
+  thread_local std::vector<int32_t> places;
+  const auto sigmoid = [&](size_t expert) { return 1 / (1 + std::exp(-logits[expert])); };
+  const size_t size = logits.size() / choice.groups;
+  scores.resize(logits.size());
+  for (size_t expert = 0; expert < scores.size(); ++expert) scores[expert] = sigmoid(expert) + choice.bias[expert];
+  ranked.resize(logits.size());
+  places.resize(logits.size());
+  int kept = top_k;
+  if (choice.top_groups < choice.groups) {
+    sums.resize(choice.groups);
+    for (int group = 0; group < choice.groups; ++group) {
+      keep_largest(std::span(scores).subspan(group * size, size), 2, places.data(), ranked.data());
+      sums[group] = ranked[0] + ranked[1];
+    }
+    keep_largest(sums, choice.groups, places.data(), ranked.data());
+    // The groups that lost go to `ranked`, and fill the places that the others leave.
+    constexpr float kAbsent = -std::numeric_limits<float>::infinity();
+    std::ranges::fill(ranked, kAbsent);
+    for (const int32_t group : std::span(places).subspan(choice.top_groups, choice.groups - choice.top_groups)) {
+      std::swap_ranges(&scores[group * size], &scores[group * size] + size, &ranked[group * size]);
+    }
+    kept = std::min(top_k, choice.top_groups * static_cast<int>(size));
+    if (kept < top_k) keep_largest(ranked, top_k - kept, experts + kept, weights + kept);
+  }
+  keep_largest(scores, kept, experts, weights);
+  for (int i = 0; i < top_k; ++i) weights[i] = sigmoid(experts[i]);
+}
+
 }  // namespace
+
+void cpu_route_by_sigmoid(const Cpu& cpu, ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) {
+  routing.top_k = top_k;
+  routing.experts.resize(logits.rows * top_k);
+  routing.weights.resize(routing.experts.size());
+  cpu.for_each_row(logits.rows, 8 * logits.cols, [&](int64_t row) {
+    route_row_by_sigmoid(logits.row(row), top_k, choice, &routing.experts[row * top_k], &routing.weights[row * top_k]);
+  });
+}
 
 void cpu_route(const Cpu& cpu, ConstRows logits, int top_k, bool renormalize, Routing& routing) {
   routing.top_k = top_k;
@@ -131,6 +180,10 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
       out.index = &work.picks.rows[run.first];
       multiply_block(cpu, experts.down[run.expert], first, count,
                      {skip_rows(work.hidden.rows, run.first), work.hidden.layout}, out, run.count, true, mode.phase);
+      for (int64_t pick = run.first; pick < run.first + run.count && !experts.down_bias.empty(); ++pick) {
+        cpu.kernels.add_scaled(&experts.down_bias[run.expert * y.cols + first], work.picks.weights[pick], count,
+                               y[work.picks.rows[pick]] + first);
+      }
     }
   });
 }

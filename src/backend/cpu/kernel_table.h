@@ -10,6 +10,9 @@
 // the rest of this folder owns tiling and threads.
 namespace bitsmith {
 
+// In place of a number of bits, for MXFP4. Kernels see it as affine: 2 · value + 12 is a code from 0 to 24.
+inline constexpr int kE2m1Codes = -4;
+
 // A MatrixView flattened to pointers.
 struct KernelWeight {
   int64_t rows = 0, cols = 0;
@@ -73,7 +76,7 @@ inline constexpr int64_t kKvPositions = 64;
 struct KvHead {
   uint8_t* const* blocks;
   int64_t offset;  // of the head inside each block, in bytes
-  int64_t head_dim, value_stride;
+  int64_t head_dim, value_dim, value_stride;
   bool half;  // 16-bit entries
 };
 
@@ -86,8 +89,9 @@ struct AttentionBlock {
   int64_t first_position, positions, heads;  // positions count from the first of cache.blocks
   int64_t window;                            // 0 for none
   float scale;
+  const float* sinks;  // of these heads, or null
   int64_t score_stride;
-  float* scratch;  // positions · heads rows of score_stride + 2 · value_stride floats
+  float* scratch;  // positions · heads rows of score_stride floats, and twice head_dim rounded up to 64
 };
 
 // One key head of a DeltaNet with its value heads, over `length` rows of one sequence.
@@ -129,6 +133,10 @@ struct CpuKernels {
   void (*glu)(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
   void (*sigmoid_gate)(float* x, const float* gate, bool one_gate, int64_t count);
   void (*add)(const float* x, int64_t count, float* y);
+  void (*add_scaled)(const float* x, float factor, int64_t count, float* y);
+  void (*add_product)(const float* a, const float* b, int64_t count, float* y);
+  void (*multiply)(const float* x, int64_t count, float* y);
+  void (*soft_cap)(float* x, float cap, int64_t count);
   void (*scale)(float* x, float factor, int64_t count);
   void (*rope)(float* x, const float* turns, int64_t pairs);
 };

@@ -1,4 +1,4 @@
-// Attention and the DeltaNet: the two operations that look along a sequence.
+// Attention, convolution and the DeltaNet: the operations that look along a sequence.
 #include "backend/cpu/cpu.h"
 
 namespace bitsmith {
@@ -33,7 +33,8 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
   thread_local AttentionWork storage;
   AttentionWork& work = storage;
   const bool half = mode.activations == Activations::kInt8;
-  const int64_t dim = shape.head_dim, value_stride = round_up(dim, 64), sharing = shape.heads / shape.kv_heads;
+  const int64_t dim = shape.head_dim, values = shape.value_size(), value_stride = round_up(values, 64);
+  const int64_t sharing = shape.heads / shape.kv_heads;
   const int64_t head_bytes = kKvPositions * (dim + value_stride) * (half ? 2 : 4);
   // Heads that share keys are kept together, to read them once, unless that would leave threads idle.
   const int64_t heads = ceil_div(sharing, ceil_div(cpu.pool.size(), q.rows * shape.kv_heads));
@@ -57,14 +58,15 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
     }
   }
   const auto cache_of = [&](int64_t slice, int64_t kv_head) {
-    return KvHead{work.blocks.data() + work.places[slice].first_block, kv_head * head_bytes, dim, value_stride, half};
+    return KvHead{
+        work.blocks.data() + work.places[slice].first_block, kv_head * head_bytes, dim, values, value_stride, half};
   };
 
   cpu.pool.parallel_for(std::ssize(slices) * shape.kv_heads, [&](int64_t task, int) {
     const int64_t index = task / shape.kv_heads, head = task % shape.kv_heads;
     for (int64_t t = 0, row = work.places[index].first_row; t < slices[index].length; ++t, ++row) {
       cpu.kernels.append_kv(cache_of(index, head), slices[index].position + t, k[row] + head * dim,
-                            v[row] + head * dim);
+                            v[row] + head * values);
     }
   });
   cpu.pool.parallel_for(std::ssize(work.tasks), [&](int64_t index, int) {
@@ -76,12 +78,29 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
     KvHead cache = cache_of(task.slice, task.first_head / sharing);
     cache.blocks += skipped;
     const int64_t score_stride = round_up(first + task.positions, kKvPositions) + 16;
-    cpu.kernels.attend({cache, q[row] + task.first_head * dim, out[row] + task.first_head * dim, q.stride, out.stride,
-                        first, task.positions, task.heads, shape.window, shape.scale, score_stride,
-                        mixer_scratch(task.positions * task.heads * (score_stride + 2 * value_stride))});
+    cpu.kernels.attend({cache, q[row] + task.first_head * dim, out[row] + task.first_head * values, q.stride,
+                        out.stride, first, task.positions, task.heads, shape.window, shape.scale,
+                        shape.sinks.empty() ? nullptr : &shape.sinks[task.first_head], score_stride,
+                        mixer_scratch(task.positions * task.heads * (score_stride + 2 * round_up(dim, 64)))});
   });
   for (const AttentionSlice& slice : slices)
     slice.cache->drop_before(shape.first_visible(slice.position + slice.length));
+}
+
+void cpu_convolve(const Cpu& cpu, ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) {
+  const int64_t kept = taps.rows - 1;
+  for (int64_t first = 0; const ConvolutionSlice& slice : slices) {
+    const Rows tail(slice.tail, kept, x.cols);
+    // Counted from the tail's first row.
+    const auto input = [&](int64_t t) { return t < kept ? tail[t] : x[first + t - kept]; };
+    cpu.for_each_row(slice.length, x.cols * taps.rows, [&](int64_t t) {
+      std::fill_n(out[first + t], x.cols, 0);
+      for (int64_t tap = 0; tap <= kept; ++tap)
+        cpu.kernels.add_product(taps[tap], input(t + tap), x.cols, out[first + t]);
+    });
+    for (int64_t t = 0; t < kept && slice.length > 0; ++t) std::copy_n(input(slice.length + t), x.cols, tail[t]);
+    first += slice.length;
+  }
 }
 
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,

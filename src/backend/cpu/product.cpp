@@ -2,6 +2,7 @@
 
 #include "backend/constants.h"
 #include "base/error.h"
+#include "format/float_modes.h"
 
 namespace bitsmith {
 
@@ -51,6 +52,14 @@ KernelWeight flatten(const MatrixView& matrix) {
     weight.block_rows = fp8->block_rows;
     weight.first_row = fp8->first_row;
     set_scales(fp8->scales, fp8->block_cols);
+  } else if (const auto* floats = std::get_if<SmallFloats>(&matrix.data)) {
+    weight.type = DType::kU32;
+    weight.values = floats->codes.data();
+    weight.bits = kE2m1Codes;
+    weight.row_bytes = floats->row_step * matrix.cols / 2;
+    weight.biases = floats->scales.data();
+    set_scales({DType::kU8, floats->scales}, kMxfp4->group);
+    weight.scale_row_bytes *= floats->row_step;
   } else {
     const auto& affine = std::get<Affine>(matrix.data);
     weight.type = DType::kU32;
@@ -64,6 +73,7 @@ KernelWeight flatten(const MatrixView& matrix) {
 }
 
 int int8_group(const MatrixView& weight, Mode mode) {
+  if (weight.is_mxfp4() && mode.activations == Activations::kInt8) return kMxfp4->group;
   const auto* affine = std::get_if<Affine>(&weight.data);
   return affine != nullptr && mode.activations == Activations::kInt8 ? std::min(affine->spec.group, kLargestInt8Group)
                                                                      : 0;
@@ -164,6 +174,21 @@ void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, 
     multiply_block(cpu, *task.product->weight, task.first, task.count,
                    {skip_rows(task.x->rows, task.first_token), task.x->layout}, row_set(y), task.tokens, false,
                    mode.phase);
+  });
+}
+
+void cpu_matmul_by_head(const Cpu& cpu, std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) {
+  if (x.rows == 0) return;
+  thread_local Operands operands;
+  operands.reset(x);
+  const Operand& all = operands.for_weight(cpu, weights[0], mode);
+  const int64_t heads = std::ssize(weights);
+  cpu.pool.parallel_for(heads, [&](int64_t head, int) {
+    Operand in = all;
+    in.rows = skip_rows(all.rows, head);
+    in.rows.stride *= heads;
+    const Rows out(y[head], y.rows / heads, y.cols, y.stride * heads);
+    multiply_block(cpu, weights[head], 0, y.cols, in, row_set(out), out.rows, false, mode.phase);
   });
 }
 

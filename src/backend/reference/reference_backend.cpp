@@ -6,6 +6,7 @@
 
 #include "backend/constants.h"
 #include "base/scalar.h"
+#include "format/float_modes.h"
 
 namespace bitsmith {
 
@@ -52,8 +53,8 @@ class ReferenceBackend final : public Backend {
     for (const Product& product : products) {
       RowBuffer input(x);
       const auto* affine = std::get_if<Affine>(&product.weight->data);
-      if (affine != nullptr && mode.activations == Activations::kInt8)
-        round_to_int8_grid(input, std::min(affine->spec.group, kLargestInt8Group));
+      if ((affine != nullptr || product.weight->is_mxfp4()) && mode.activations == Activations::kInt8)
+        round_to_int8_grid(input, affine != nullptr ? std::min(affine->spec.group, kLargestInt8Group) : kMxfp4->group);
       pool_.parallel_for(product.weight->rows, [&](int64_t out, int) {
         RowBuffer weights(1, x.cols);
         decode_rows(*product.weight, out, weights);
@@ -61,6 +62,12 @@ class ReferenceBackend final : public Backend {
           product.y[r][out] = static_cast<float>(plain_dot(weights[0], input[r], x.cols));
         }
       });
+    }
+  }
+
+  void matmul_by_head(std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) override {
+    for (int64_t r = 0; r < x.rows; ++r) {
+      matmul(weights[r % std::ssize(weights)], x.slice_rows(r, 1), y.slice_rows(r, 1), mode);
     }
   }
 
@@ -95,15 +102,42 @@ class ReferenceBackend final : public Backend {
     }
   }
 
+  void route_by_sigmoid(ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) override {
+    routing = {top_k, {}, {}};
+    const int64_t size = logits.cols / choice.groups;
+    for (int64_t r = 0; r < logits.rows; ++r) {
+      const auto score = [&](int64_t expert) { return logistic(logits[r][expert]) + choice.bias[expert]; };
+      std::vector<int> order(logits.cols), groups(choice.groups);
+      std::iota(order.begin(), order.end(), 0);
+      std::iota(groups.begin(), groups.end(), 0);
+      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return score(a) > score(b); });
+      std::vector<double> sums(choice.groups);
+      std::vector<int> seen(choice.groups);
+      for (const int expert : order) sums[expert / size] += seen[expert / size]++ < 2 ? score(expert) : 0;
+      std::stable_sort(groups.begin(), groups.end(), [&](int a, int b) { return sums[a] > sums[b]; });
+      groups.resize(choice.top_groups);
+      std::stable_partition(order.begin(), order.end(),
+                            [&](int expert) { return std::ranges::count(groups, expert / size) > 0; });
+      for (const int expert : std::span(order).first(top_k)) {
+        routing.experts.push_back(expert);
+        routing.weights.push_back(static_cast<float>(logistic(logits[r][expert])));
+      }
+    }
+  }
+
   void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) override {
     pool_.parallel_for(x.rows, [&](int64_t r, int) {
       RowBuffer gate(1, experts.gate[0].rows), up(1, gate.cols()), out(1, y.cols);
       for (int64_t pick = r * routing.top_k; pick < (r + 1) * routing.top_k; ++pick) {
         const int expert = routing.experts[pick];
-        matmul(experts.gate[expert], x.slice_rows(r, 1), gate, mode);
-        matmul(experts.up[expert], x.slice_rows(r, 1), up, mode);
+        const auto project = [&](const MatrixView& weight, std::span<const float> bias, ConstRows in, Rows to) {
+          matmul(weight, in, to, mode);
+          if (!bias.empty()) add({&bias[expert * to.cols], 1, to.cols}, to);
+        };
+        project(experts.gate[expert], experts.gate_bias, x.slice_rows(r, 1), gate);
+        project(experts.up[expert], experts.up_bias, x.slice_rows(r, 1), up);
         glu(experts.nonlinearity, gate, up);
-        matmul(experts.down[expert], gate, out, mode);
+        project(experts.down[expert], experts.down_bias, gate, out);
         for (int64_t c = 0; c < y.cols; ++c) y[r][c] += routing.weights[pick] * out[0][c];
       }
     });
@@ -122,6 +156,10 @@ class ReferenceBackend final : public Backend {
 
   void glu(Nonlinearity f, Rows gate, ConstRows up) override {
     update(gate, [&](double x, int64_t r, int64_t c) {
+      if (f == Nonlinearity::kClampedSwiglu) {
+        x = std::min<double>(x, kSwigluLimit);
+        return x * logistic(kSwigluSlope * x) * (std::clamp(up[r][c], -kSwigluLimit, kSwigluLimit) + 1.0);
+      }
       return x * logistic(f == Nonlinearity::kSilu ? x : kGeluLinear * x + kGeluCubic * x * x * x) * up[r][c];
     });
   }
@@ -133,6 +171,20 @@ class ReferenceBackend final : public Backend {
   void add(ConstRows x, Rows y) override {
     update(y, [&](double value, int64_t r, int64_t c) { return value + x[r][c]; });
   }
+
+  void multiply(ConstRows x, Rows y) override {
+    update(y, [&](double value, int64_t r, int64_t c) { return value * x[r][c]; });
+  }
+
+  void soft_cap(Rows x, float cap) override {
+    update(x, [&](double value, int64_t, int64_t) { return cap * std::tanh(value / cap); });
+  }
+
+  void gather_columns(ConstRows x, std::span<const int32_t> order, Rows y) override {
+    update(y, [&](double, int64_t r, int64_t c) { return x[r][order[c]]; });
+  }
+
+  void copy(ConstRows x, Rows y) override { copy_rows(x, y); }
 
   void scale(Rows x, float factor) override {
     update(x, [&](double value, int64_t, int64_t) { return value * factor; });
@@ -157,7 +209,7 @@ class ReferenceBackend final : public Backend {
   void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
                  ConstRows v, Rows out, Mode mode) override {
     constexpr int64_t kBlock = KvCache::kBlockPositions;
-    const int64_t width = k.cols, dim = shape.head_dim;
+    const int64_t width = k.cols, dim = shape.head_dim, values = shape.value_size();
     const auto stored = [&](float value) {
       return mode.activations == Activations::kInt8 ? f16_to_float(float_to_f16(std::clamp(value, -65504.F, 65504.F)))
                                                     : value;
@@ -172,23 +224,34 @@ class ReferenceBackend final : public Backend {
       };
       for (int64_t position = slice.position; position < end; ++position, ++row) {
         std::transform(k[row], k[row] + width, entry(position), stored);
-        std::transform(v[row], v[row] + width, entry(position) + width, stored);
+        std::transform(v[row], v[row] + v.cols, entry(position) + width, stored);
         const int64_t first = shape.first_visible(position);
         for (int64_t head = 0; head < shape.heads; ++head) {
-          const int64_t offset = head / (shape.heads / shape.kv_heads) * dim;
+          const int64_t kv_head = head / (shape.heads / shape.kv_heads);
           std::vector<double> shares;
           for (int64_t p = first; p <= position; ++p) {
-            shares.push_back(plain_dot(q[row] + head * dim, entry(p) + offset, dim) * shape.scale);
+            shares.push_back(plain_dot(q[row] + head * dim, entry(p) + kv_head * dim, dim) * shape.scale);
           }
+          if (!shape.sinks.empty()) shares.push_back(shape.sinks[head]);
           plain_softmax(shares);
-          for (int64_t i = 0; i < dim; ++i) {
+          for (int64_t i = 0; i < values; ++i) {
             double sum = 0;
-            for (int64_t p = first; p <= position; ++p) sum += shares[p - first] * entry(p)[width + offset + i];
-            out[row][head * dim + i] = static_cast<float>(sum);
+            for (int64_t p = first; p <= position; ++p)
+              sum += shares[p - first] * entry(p)[width + kv_head * values + i];
+            out[row][head * values + i] = static_cast<float>(sum);
           }
         }
       }
       slice.cache->drop_before(shape.first_visible(end));
+    }
+  }
+
+  void convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) override {
+    int64_t row = 0;
+    for (const ConvolutionSlice& slice : slices) {
+      for (int64_t t = 0; t < slice.length; ++t, ++row) {
+        for (int64_t c = 0; c < x.cols; ++c) out[row][c] = static_cast<float>(slide(taps, slice.tail, c, x[row][c]));
+      }
     }
   }
 
@@ -197,7 +260,11 @@ class ReferenceBackend final : public Backend {
     int64_t row = 0;
     for (const DeltaSlice& slice : slices) {
       for (int64_t t = 0; t < slice.length; ++t, ++row) {
-        convolve(net, slice.conv_tail, inputs.qkv[row]);
+        for (int64_t c = 0; c < net.channels(); ++c) {
+          float& value = inputs.qkv[row][c];
+          const double sum = slide({net.conv.data(), net.conv_width, net.channels()}, slice.conv_tail, c, value);
+          value = static_cast<float>(sum * logistic(sum));
+        }
         for (int64_t head = 0; head < net.value_heads; ++head) {
           float* state = slice.state + head * net.key_dim * net.value_dim;
           delta_step(net, head, inputs, row, state, out[row] + head * net.value_dim);
@@ -215,16 +282,16 @@ class ReferenceBackend final : public Backend {
     }
   }
 
-  static void convolve(const DeltaNet& net, float* tail, float* row) {
-    const int64_t channels = net.channels(), kept = net.conv_width - 1;
-    for (int64_t c = 0; c < channels; ++c) {
-      double sum = double{net.conv[kept * channels + c]} * row[c];
-      for (int64_t tap = 0; tap < kept; ++tap) {
-        sum += double{net.conv[tap * channels + c]} * tail[tap * channels + c];
-        tail[tap * channels + c] = tap + 1 < kept ? tail[(tap + 1) * channels + c] : row[c];
-      }
-      row[c] = static_cast<float>(sum * logistic(sum));
+  // One channel's convolution at a new input, which then joins the tail.
+  static double slide(ConstRows taps, float* tail, int64_t channel, float input) {
+    const int64_t kept = taps.rows - 1;
+    const Rows earlier(tail, kept, taps.cols);
+    double sum = double{taps[kept][channel]} * input;
+    for (int64_t tap = 0; tap < kept; ++tap) {
+      sum += double{taps[tap][channel]} * earlier[tap][channel];
+      earlier[tap][channel] = tap + 1 < kept ? earlier[tap + 1][channel] : input;
     }
+    return sum;
   }
 
   static void delta_step(const DeltaNet& net, int64_t head, const DeltaInputs& inputs, int64_t row, float* state,

@@ -4,10 +4,12 @@ namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-// exp(score − largest) for the visible positions, first to end − 1, and 0 for the rest. Returns their sum.
+// exp(score − largest) for the visible positions, first to end − 1, and 0 for the rest. Returns their sum, with
+// that of a sink if there is one.
 // Zeros change no sum, so a row's result does not depend on how far its tile reaches.
-float exponentiate(float* scores, int64_t first, int64_t end, int64_t padded) {
-  const float largest = largest_of(scores + first, end - first);
+float exponentiate(float* scores, int64_t first, int64_t end, int64_t padded, const float* sink) {
+  float largest = largest_of(scores + first, end - first);
+  if (sink != nullptr && *sink > largest) largest = *sink;
   for (int64_t i = 0; i < first; ++i) scores[i] = -__builtin_inff();
   VecF sum{};
   for (int64_t i = 0; i < padded; i += kLanes) {
@@ -15,16 +17,16 @@ float exponentiate(float* scores, int64_t first, int64_t end, int64_t padded) {
     store(scores + i, shares);
     sum += shares;
   }
-  return sum_lanes(sum);
+  return sum_lanes(sum) + (sink == nullptr ? 0 : exp(splat(*sink - largest))[0]);
 }
 
 template <DType kType>
 void attend_as(const AttentionBlock& block) {
   constexpr int64_t kSize = size_of(kType);
   const KvHead& cache = block.cache;
-  const int64_t rows = block.positions * block.heads, dim = cache.head_dim, stride = cache.value_stride;
+  const int64_t rows = block.positions * block.heads, dim = cache.head_dim, stride = (dim + 63) / 64 * 64;
   const int64_t blocks = (block.first_position + block.positions + kKvPositions - 1) / kKvPositions;
-  const int64_t key_bytes = dim * kKvPositions * kSize, value_bytes = stride * kKvPositions * kSize;
+  const int64_t key_bytes = dim * kKvPositions * kSize, value_bytes = cache.value_stride * kKvPositions * kSize;
   float* queries = block.scratch;
   float* results = queries + rows * stride;
   float* scores = results + rows * stride;
@@ -47,7 +49,8 @@ void attend_as(const AttentionBlock& block) {
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t end = block.first_position + r / block.heads + 1;
     const int64_t first = block.window > 0 && end > block.window ? end - block.window : 0;
-    queries[r * stride] = exponentiate(scores + r * block.score_stride, first, end, blocks * kKvPositions);
+    queries[r * stride] = exponentiate(scores + r * block.score_stride, first, end, blocks * kKvPositions,
+                                       block.sinks == nullptr ? nullptr : block.sinks + r % block.heads);
   }
   const RowSet result_rows{reinterpret_cast<uint8_t*>(results), 4 * stride};
   for (int64_t b = 0; b < blocks; ++b) {
@@ -55,21 +58,21 @@ void attend_as(const AttentionBlock& block) {
     FloatTile tile{scores + b * kKvPositions,
                    block.score_stride,
                    nullptr,
-                   stride * kSize,
+                   cache.value_stride * kSize,
                    kKvPositions,
                    result_rows,
                    0,
                    kTileCols,
                    b > 0,
                    next};
-    for (; tile.first_col < dim; tile.first_col += kTileCols) {
+    for (; tile.first_col < cache.value_dim; tile.first_col += kTileCols) {
       tile.b = cache.blocks[b] + cache.offset + key_bytes + tile.first_col * kSize;
       multiply_tiles<kType>(tile, 0, rows, next + value_bytes);
     }
   }
   for (int64_t r = 0; r < rows; ++r) {
-    copy_scaled(results + r * stride, 1 / queries[r * stride], dim,
-                block.out + r / block.heads * block.out_stride + r % block.heads * dim);
+    copy_scaled(results + r * stride, 1 / queries[r * stride], cache.value_dim,
+                block.out + r / block.heads * block.out_stride + r % block.heads * cache.value_dim);
   }
 }
 
@@ -79,8 +82,10 @@ BITSMITH_INLINE void append_as(const KvHead& cache, int64_t position, const floa
   auto* head = reinterpret_cast<Entry*>(cache.blocks[position / kKvPositions] + cache.offset);
   Entry* keys = head + position % kKvPositions;
   Entry* values = head + cache.head_dim * kKvPositions + position % kKvPositions * cache.value_stride;
-  for_each_vector(cache.head_dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+  for_each_vector(cache.value_dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     store(values + i, narrow(load_some(value + i, left)));
+  });
+  for_each_vector(cache.head_dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     Entry narrowed[kLanes];
     store(narrowed, narrow(load_some(key + i, left)));
     for (int64_t lane = 0; lane < left; ++lane) keys[(i + lane) * kKvPositions] = narrowed[lane];

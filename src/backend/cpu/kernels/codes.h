@@ -33,7 +33,7 @@ BITSMITH_INLINE void unpack_for_dot(const uint8_t* const* rows, int64_t offset, 
 #if defined(BITSMITH_DOT_BY_PAIRS)
 
 // The 16 bits hold run · 2 · 127 · (2^bits − 1).
-constexpr int dot_run(int bits) { return bits <= 4 ? 8 : bits == 5 ? 4 : bits == 6 ? 2 : 1; }
+constexpr int dot_run(int bits) { return bits == 5 || bits == kE2m1Codes ? 4 : bits <= 4 ? 8 : bits == 6 ? 2 : 1; }
 
 template <bool kCentred>
 BITSMITH_INLINE VecI dot(VecI running, VecI codes, VecI z) {
@@ -90,8 +90,23 @@ struct GroupScales {
   VecF scales, biases;
 };
 
+// MXFP4's scale bytes, 2^(byte − 127), for the codes of look_up_e2m1.
+BITSMITH_INLINE GroupScales e2m1_scales(VecI bytes) {
+  const VecF halves = (VecF)(bytes == 0 ? VecI{} + (1 << 22) : bytes << 23) * 0.5F;
+  return {halves, -12.F * halves};
+}
+
+BITSMITH_INLINE GroupScales load_e2m1_scales(const KernelWeight& weight, int64_t row, int64_t first_group) {
+  const int64_t offset = row * weight.scale_row_bytes + first_group, left = weight.scale_bytes - offset;
+  if (__builtin_expect(left >= kLanes, 1)) return e2m1_scales(load_bytes(weight.scales + offset));
+  uint8_t padded[kLanes] = {};
+  for (int64_t i = 0; i < left; ++i) padded[i] = weight.scales[offset + i];
+  return e2m1_scales(load_bytes(padded));
+}
+
 // For kLanes groups of activations from `first_group` on. Lanes past the row's end hold the next row's, or zero.
 BITSMITH_INLINE GroupScales load_group_scales(const KernelWeight& weight, int64_t row, int64_t first_group) {
+  if (weight.bits == kE2m1Codes) return load_e2m1_scales(weight, row, first_group);
   const bool doubled = weight.group == 128;
   const int64_t size = size_of(weight.scale_type);
   const int64_t offset = row * weight.scale_row_bytes + (doubled ? first_group / 2 : first_group) * size;
@@ -112,6 +127,7 @@ BITSMITH_INLINE GroupScales load_group_scales(const KernelWeight& weight, int64_
 template <class Body>
 BITSMITH_INLINE void with_bits(int bits, const Body& body) {
   switch (bits) {
+    case kE2m1Codes: return body(Constant<kE2m1Codes>{});
     case 2: return body(Constant<2>{});
     case 3: return body(Constant<3>{});
     case 4: return body(Constant<4>{});

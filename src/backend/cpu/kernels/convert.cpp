@@ -43,6 +43,14 @@ void decode_fp8(const KernelWeight& weight, int64_t row, int64_t first_col, int6
 }
 
 template <int kBits>
+BITSMITH_INLINE GroupScales splat_group(const KernelWeight& weight, int64_t row, int64_t group) {
+  if constexpr (kBits == kE2m1Codes) return e2m1_scales(VecI{} + weight.scales[row * weight.scale_row_bytes + group]);
+  const int64_t offset = row * weight.scale_row_bytes + group * size_of(weight.scale_type);
+  return {splat_stored(weight.scale_type, weight.scales + offset),
+          splat_stored(weight.scale_type, weight.biases + offset)};
+}
+
+template <int kBits>
 void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
   const uint8_t* codes = weight.values + row * weight.row_bytes;
   const int group_shift = __builtin_ctz(weight.group);
@@ -51,14 +59,12 @@ void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, i
   for (int64_t col = first_col; col < end;) {
     const uint8_t* runs[kQuads];
     BITSMITH_UNROLL
-    for (int q = 0; q < kQuads; ++q) runs[q] = codes + smaller(col + 32 * q, end - 32) / 8 * kBits;
+    for (int q = 0; q < kQuads; ++q) runs[q] = codes + smaller(col + 32 * q, end - 32) / 8 * stored_bits(kBits);
     VecI pieces[2];
     unpack<kBits>(runs, 0, pieces);
     const auto* bytes = reinterpret_cast<const uint8_t*>(pieces);
     for (int q = 0; q < kQuads && col < end; ++q, col += 32, out += 32) {
-      const int64_t offset = row * weight.scale_row_bytes + (col >> group_shift) * size_of(weight.scale_type);
-      const VecF scale = splat_stored(weight.scale_type, weight.scales + offset);
-      const VecF bias = splat_stored(weight.scale_type, weight.biases + offset);
+      const auto [scale, bias] = splat_group<kBits>(weight, row, col >> group_shift);
       BITSMITH_UNROLL
       for (int i = 0; i < 32; i += kLanes) {
         store(out + i, scale * to_float(load_bytes(bytes + i / 16 * sizeof(VecI) + 16 * q + i % 16)) + bias);

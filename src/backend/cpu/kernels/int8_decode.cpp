@@ -12,7 +12,7 @@ constexpr int kMostDecodeTokens = kLanes == 16 ? 6 : 3;
 // How one group of activations' worth of codes is stored and unpacked.
 template <int kCodeBits, int kGroupPieces, bool kByBytes = false>
 struct GroupForm {
-  static constexpr int kBits = kCodeBits, kPieces = kGroupPieces, kBytes = 2 * kBits * kPieces;
+  static constexpr int kBits = kCodeBits, kPieces = kGroupPieces, kBytes = 2 * stored_bits(kBits) * kPieces;
 
   static BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t group, VecI (&pieces)[kPieces]) {
 #if defined(__AVX512VNNI__)
@@ -36,12 +36,20 @@ __attribute__((noinline)) void load_any_scales(const KernelWeight& weight, const
   }
 }
 
-template <bool kCentred>
+template <int kBits>
 BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t (&rows)[kQuads], int64_t first_group,
                                       QuadScales& to) {
   const int64_t last_end = rows[kQuads - 1] * weight.scale_row_bytes + 2 * (first_group + kLanes);
-  // The usual form, with none of the general one's branches: short rows would spend a third of their time there.
-  if (!kCentred && weight.scale_type == DType::kBf16 && weight.group != 128 && last_end <= weight.scale_bytes) {
+  if constexpr (kBits == kE2m1Codes) {
+    BITSMITH_UNROLL
+    for (int r = 0; r < kQuads; ++r) {
+      const GroupScales stored = load_e2m1_scales(weight, rows[r], first_group);
+      to.scales[r] = stored.scales;
+      to.biases[r] = stored.biases;
+    }
+  } else if (!is_centred(kBits) && weight.scale_type == DType::kBf16 && weight.group != 128 &&
+             last_end <= weight.scale_bytes) {
+    // The usual form, with none of the general one's branches: short rows would spend a third of their time there.
     BITSMITH_UNROLL
     for (int r = 0; r < kQuads; ++r) {
       const int64_t offset = rows[r] * weight.scale_row_bytes + 2 * first_group;
@@ -83,9 +91,8 @@ BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&
 template <class Form, int kTokens>
 BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&rows)[kQuads], const Int8Layout& layout,
                                     const uint8_t* const (&x)[kTokens], VecF (&sums)[kTokens]) {
-  constexpr bool kCentred = is_centred(Form::kBits);
   // Unpacking runs a group ahead, where registers allow: its long chain would otherwise fill the processor's queues.
-  constexpr bool kAhead = kManyRegisters && Form::kBits != 4;
+  constexpr bool kAhead = kManyRegisters && stored_bits(Form::kBits) != 4;
   const int64_t groups = weight.cols / (16 * Form::kPieces);
   const uint8_t* codes[kQuads];
   BITSMITH_UNROLL
@@ -94,10 +101,11 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
   if constexpr (kAhead) Form::unpack(codes, 0, next);
   for (int64_t first = 0; first < groups; first += kLanes) {
     QuadScales stored;
-    load_quad_scales<kCentred>(weight, rows, first, stored);
+    load_quad_scales<Form::kBits>(weight, rows, first, stored);
     BITSMITH_UNROLL
     for (const int64_t row : rows) {
-      const int64_t wanted = row * weight.scale_row_bytes + 2 * first + kScalePrefetchBytes;
+      const int64_t wanted =
+          row * weight.scale_row_bytes + (Form::kBits == kE2m1Codes ? 1 : 2) * first + kScalePrefetchBytes;
       __builtin_prefetch(weight.scales + wanted);
       __builtin_prefetch(weight.biases + wanted);
     }
@@ -198,7 +206,7 @@ void int8_decode(const ProductBlock& block) {
       if (has_byte_permutes()) return multiply_streaming<GroupForm<kBits, 4, true>>(block);
     }
 #endif
-    multiply_streaming<GroupForm<kBits, 4>>(block);
+    if constexpr (kBits != kE2m1Codes) multiply_streaming<GroupForm<kBits, 4>>(block);
   });
 }
 

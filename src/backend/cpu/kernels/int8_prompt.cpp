@@ -27,7 +27,7 @@ template <int kBits, int kPieces>
 BITSMITH_INLINE void pack_pieces(const uint8_t* const (&rows)[4][kQuads], int64_t col, VecI* to) {
   VecI pieces[4][kPieces];
   BITSMITH_UNROLL
-  for (int i = 0; i < 4; ++i) unpack_for_dot<kBits>(rows[i], col / 8 * kBits, pieces[i]);
+  for (int i = 0; i < 4; ++i) unpack_for_dot<kBits>(rows[i], col / 8 * stored_bits(kBits), pieces[i]);
   BITSMITH_UNROLL
   for (int p = 0; p < kPieces; ++p) {
     VecF four[4] = {(VecF)pieces[0][p], (VecF)pieces[1][p], (VecF)pieces[2][p], (VecF)pieces[3][p]};
@@ -44,7 +44,7 @@ void pack_codes(const ProductBlock& block, const PanelPlace& place, Int8Panel& p
     const uint8_t* rows[4][kQuads];
     for (int r = 0; r < kLanes; ++r) {
       const int64_t row = block.first + place.first_row + smaller(v * kLanes + r, place.rows - 1);
-      rows[r % 4][r / 4] = weight.values + row * weight.row_bytes + place.first_col / 8 * kBits;
+      rows[r % 4][r / 4] = weight.values + row * weight.row_bytes + place.first_col / 8 * stored_bits(kBits);
     }
     int64_t col = 0;
     for (; col + 64 <= place.cols; col += 64) pack_pieces<kBits, 4>(rows, col, &panel.codes[col / 4][v]);

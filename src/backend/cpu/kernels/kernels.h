@@ -60,6 +60,10 @@ void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, f
 void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
 void sigmoid_gate(float* x, const float* gate, bool one_gate, int64_t count);
 void add(const float* x, int64_t count, float* y);
+void add_scaled(const float* x, float factor, int64_t count, float* y);
+void add_product(const float* a, const float* b, int64_t count, float* y);
+void multiply_row(const float* x, int64_t count, float* y);
+void soft_cap(float* x, float cap, int64_t count);
 void scale_row(float* x, float factor, int64_t count);
 void rope(float* x, const float* turns, int64_t pairs);
 

@@ -11,6 +11,13 @@ void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, f
 }
 
 void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t count) {
+  if (f == Nonlinearity::kClampedSwiglu) {
+    return for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+      const VecF x = min(splat(kSwigluLimit), load_some(gate + i, left));
+      const VecF u = min(splat(kSwigluLimit), max(splat(-kSwigluLimit), load_some(up + i, left)));
+      store_some(gate + i, x * sigmoid(kSwigluSlope * x) * (u + 1.F) * factor, left);
+    });
+  }
   for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     const VecF x = load_some(gate + i, left);
     store_some(gate + i, (f == Nonlinearity::kSilu ? silu(x) : gelu_tanh(x)) * load_some(up + i, left) * factor, left);
@@ -27,6 +34,32 @@ void sigmoid_gate(float* x, const float* gate, bool one_gate, int64_t count) {
 void add(const float* x, int64_t count, float* y) {
   for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     store_some(y + i, load_some(x + i, left) + load_some(y + i, left), left);
+  });
+}
+
+void add_scaled(const float* x, float factor, int64_t count, float* y) {
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    store_some(y + i, fma(load_some(x + i, left), splat(factor), load_some(y + i, left)), left);
+  });
+}
+
+void add_product(const float* a, const float* b, int64_t count, float* y) {
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    store_some(y + i, fma(load_some(a + i, left), load_some(b + i, left), load_some(y + i, left)), left);
+  });
+}
+
+void multiply_row(const float* x, int64_t count, float* y) {
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    store_some(y + i, load_some(x + i, left) * load_some(y + i, left), left);
+  });
+}
+
+void soft_cap(float* x, float cap, int64_t count) {
+  for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
+    const VecF value = load_some(x + i, left), fall = exp(abs(value) * (-2 / cap));
+    const VecF size = cap * (1.F - fall) / (1.F + fall);
+    store_some(x + i, value < 0.F ? -size : size, left);
   });
 }
 

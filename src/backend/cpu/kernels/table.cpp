@@ -18,6 +18,10 @@ const CpuKernels& cpu_kernels() {
       .glu = glu,
       .sigmoid_gate = sigmoid_gate,
       .add = add,
+      .add_scaled = add_scaled,
+      .add_product = add_product,
+      .multiply = multiply_row,
+      .soft_cap = soft_cap,
       .scale = scale_row,
       .rope = rope,
   };

@@ -137,10 +137,34 @@ BITSMITH_INLINE void split_nibbles(VecI packed, VecI& first, VecI& second) {
 #endif
 }
 
+// Each byte, an E2M1 code, becomes 2 · value + 12.
+BITSMITH_INLINE VecI look_up_e2m1(VecI codes) {
+  static constexpr uint8_t kTable[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+#if defined(__AVX512F__)
+  return (VecI)_mm512_shuffle_epi8((__m512i)broadcast_quad(kTable), (__m512i)codes);
+#elif defined(__AVX2__)
+  return (VecI)_mm256_shuffle_epi8((__m256i)broadcast_quad(kTable), (__m256i)codes);
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return (VecI)vqtbl1q_u8(load<uint8x16_t>(kTable), (uint8x16_t)codes);
+#else
+  uint8_t bytes[16];
+  store(bytes, codes);
+  for (uint8_t& byte : bytes) byte = kTable[byte];
+  return load<VecI>(bytes);
+#endif
+}
+
+// What a code takes in the file.
+constexpr int stored_bits(int bits) { return bits == kE2m1Codes ? 4 : bits; }
+
 // Two or four pieces of each row, starting `offset` bytes into it. It reads no byte outside them.
 template <int kBits, int kPieces>
 BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t offset, VecI (&pieces)[kPieces]) {
-  if constexpr (kBits == 4) {
+  if constexpr (kBits == kE2m1Codes) {
+    unpack<4>(rows, offset, pieces);
+    BITSMITH_UNROLL
+    for (VecI& piece : pieces) piece = look_up_e2m1(piece);
+  } else if constexpr (kBits == 4) {
     VecI doubles[kPieces / 2];
     gather_pieces<16>(rows, offset, doubles);
     BITSMITH_UNROLL
