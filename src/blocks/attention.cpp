@@ -1,89 +1,126 @@
 #include "blocks/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
 namespace bitsmith {
 
-namespace {
-
-// Contiguous rows seen as one row for each head.
-Rows by_head(Rows rows, int heads) { return {rows.data, rows.rows * heads, rows.cols / heads}; }
-
-ConstRows turns_of_batch(const Rotary& rotary, int64_t rows, const Pass& pass) {
-  std::vector<RotaryTable>& tables = pass.scratch.rotary_tables;
-  const auto found = std::ranges::find(tables, rotary, &RotaryTable::rotary);
-  RotaryTable& table = found != tables.end() ? *found : tables.emplace_back(rotary);
-  table.begin(rows);
-  int64_t row = 0;
-  for (const Slice& slice : pass.batch) {
-    BITSMITH_CHECK(row + slice.length <= rows);
-    for (int64_t t = 0; t < slice.length; ++t) table.set_position(row++, slice.position + t);
-  }
-  BITSMITH_CHECK(row == rows);
-  return table.turns();
-}
-
-}  // namespace
-
 Attention::Attention(Layer& layer, const std::string& path, const Options& options)
     : options_(options), layer_(layer.index) {
-  BITSMITH_CHECK(options.qk_norm || !options.output_gate);
+  const Projections projections = options.projections;
+  BITSMITH_CHECK(options.qk_norm || (!options.output_gate && !options.value_norm));
+  BITSMITH_CHECK(projections == Projections::kThree || (!options.qkv_bias && !options.output_gate));
   constexpr TensorClass kClass = TensorClass::kAttention;
-  query_ = layer.declare_reader(path + ".q_proj", kClass, (options.output_gate ? 2 : 1) * query_width());
-  key_ = layer.declare_reader(path + ".k_proj", kClass, key_width());
-  value_ = layer.declare_reader(path + ".v_proj", kClass, key_width());
-  readers_ = {query_, key_, value_};
-  writer_ = layer.declare_writer(path + ".o_proj", kClass, query_width());
-  if (options.qk_norm) {
-    query_norm_.emplace(layer, path + ".q_norm", options.shape.head_dim, *options.qk_norm);
-    key_norm_.emplace(layer, path + ".k_norm", options.shape.head_dim, *options.qk_norm);
+  const auto read = [&](const char* name, int64_t outputs) {
+    readers_.push_back(layer.declare_reader(path + name, kClass, outputs));
+  };
+  if (projections == Projections::kFused) {
+    read(".qkv_proj", query_width() + 2 * key_width());
+  } else {
+    read(".q_proj", (options.output_gate ? 2 : 1) * query_width());
+    if (projections != Projections::kQueriesOnly) read(".k_proj", key_width());
+    if (projections == Projections::kThree) read(".v_proj", key_width());
   }
-  query_bias_ = layer.declare_bias(query_, options.qkv_bias);
-  key_bias_ = layer.declare_bias(key_, options.qkv_bias);
-  value_bias_ = layer.declare_bias(value_, options.qkv_bias);
+  writer_ = layer.declare_writer(path + "." + options.output_name, kClass, query_width());
+  if (options.qk_norm) {
+    const auto norm = [&](const char* name, int64_t all_heads) {
+      return Norm(layer, path + name + options.norm_suffix,
+                  options.norms_span_heads ? all_heads : options.shape.head_dim, *options.qk_norm);
+    };
+    query_norm_ = norm(".q", query_width());
+    if (projections != Projections::kQueriesOnly) key_norm_ = norm(".k", key_width());
+    if (options.value_norm) value_norm_ = Norm::without_gain(options.shape.head_dim, options.qk_norm->epsilon);
+  }
+  if (options.qkv_bias) {
+    query_bias_ = layer.declare_bias(readers_[0], true);
+    key_bias_ = layer.declare_bias(readers_[1], true);
+    value_bias_ = layer.declare_bias(readers_[2], true);
+  }
   output_bias_ = layer.declare_bias(writer_, options.output_bias);
+  if (options.sinks) sinks_ = layer.declare({.role = path + ".sinks", .cols = options.shape.heads, .spread = 1});
 }
 
 void Attention::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  const Product query = product_into(pass.scratch.wide[0], tensors.matrix(query_), x);
-  const Product key = product_into(pass.scratch.narrow[0], tensors.matrix(key_), x);
-  const Product value = product_into(pass.scratch.narrow[1], tensors.matrix(value_), x);
-  pass.project(Operation::kAttentionProjections, x, {query, key, value});
-  const Rows mixed = attend(tensors, query.y, key.y, value.y, pass);
+  const Rows mixed = attend(tensors, project(tensors, x, pass), pass);
   pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
 }
 
-Rows Attention::attend(const Tensors& tensors, Rows query, Rows key, Rows value, const Pass& pass) const {
-  const Timed timed(pass.profile, Operation::kAttention);
-  const AttentionShape& shape = options_.shape;
-  Backend& backend = pass.backend;
-  Workspace& scratch = pass.scratch;
+Attention::Inputs Attention::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {
+  constexpr Operation kOperation = Operation::kAttentionProjections;
+  const int64_t width = key_width();
+  const Product first = product_into(pass.scratch.wide[0], tensors.matrix(readers_[0]), x);
+  if (readers_.size() == 1) {
+    pass.project(kOperation, x, {first});
+    const bool fused = options_.projections == Projections::kFused;
+    BITSMITH_CHECK(fused || pass.carried.rows == x.rows);
+    const Rows both = fused ? first.y.slice_cols(query_width(), 2 * width)
+                            : pass.carried.slice_cols(options_.shared_column.value_or(0), 2 * width);
+    return {first.y.slice_cols(0, query_width()), both.slice_cols(0, width), both.slice_cols(width, width)};
+  }
+  const Product key = product_into(pass.scratch.narrow[0], tensors.matrix(readers_[1]), x);
+  const Rows value = pass.scratch.narrow[1].resize(x.rows, width);
+  if (options_.projections == Projections::kThree) {
+    pass.project(kOperation, x, {first, key, {&tensors.matrix(readers_[2]), value}});
+  } else {
+    pass.project(kOperation, x, {first, key});
+    pass.backend.copy(key.y, value);
+  }
+  return {first.y, key.y, value};
+}
+
+void Attention::rotate(Rows x, const Pass& pass) const {
+  if (options_.rotary.frequencies.empty()) return;
+  pass.backend.rope(x, options_.shape.head_dim, pass.turns(options_.rotary, x.rows));
+}
+
+Rows Attention::finish_queries(const Tensors& tensors, Rows query, const Pass& pass) const {
   pass.add_bias(tensors, query_bias_, query);
+  Rows q = query;
+  if (options_.output_gate) {
+    const int heads = options_.shape.heads;
+    q = pass.scratch.wide[1].resize(query.rows, query_width());
+    query_norm_.forward(tensors, by_head(query, heads).slice_cols(0, options_.shape.head_dim), by_head(q, heads),
+                        pass.backend);
+  } else {
+    query_norm_.forward(tensors, q, q, pass.backend);
+  }
+  rotate(q, pass);
+  if (options_.query_growth == 0) return q;
+  for (int64_t row = 0; const Slice& slice : pass.batch) {
+    for (int64_t t = 0; t < slice.length; ++t, ++row) {
+      const int64_t periods = (slice.position + t) / options_.growth_period;
+      if (periods == 0) continue;
+      pass.backend.scale(q.slice_rows(row, 1), 1 + options_.query_growth * std::log1p(static_cast<float>(periods)));
+    }
+  }
+  return q;
+}
+
+void Attention::finish_keys(const Tensors& tensors, Rows key, Rows value, const Pass& pass) const {
   pass.add_bias(tensors, key_bias_, key);
   pass.add_bias(tensors, value_bias_, value);
-  const Rows heads = by_head(query, shape.heads);
-  const Rows q = options_.output_gate ? scratch.wide[1].resize(query.rows, query_width()) : query;
-  if (query_norm_) query_norm_->forward(tensors, heads.slice_cols(0, shape.head_dim), by_head(q, shape.heads), backend);
-  if (key_norm_) key_norm_->forward(tensors, key, key, backend);
+  key_norm_.forward(tensors, key, key, pass.backend);
+  value_norm_.forward(tensors, value, value, pass.backend);
+  rotate(key, pass);
+  if (!options_.shared_column) return;
+  BITSMITH_CHECK(pass.carried.rows == key.rows);
+  pass.backend.copy(key, pass.carried.slice_cols(*options_.shared_column, key.cols));
+  pass.backend.copy(value, pass.carried.slice_cols(*options_.shared_column + key.cols, key.cols));
+}
 
-  const ConstRows turns = turns_of_batch(options_.rotary, q.rows, pass);
-  backend.rope(q, shape.head_dim, turns);
-  backend.rope(key, shape.head_dim, turns);
-
-  scratch.attention_slices.clear();
-  for (const Slice& slice : pass.batch) {
-    KvCache& cache = pass.state_of(layer_, scratch.attention_slices.size()).cache;
-    scratch.attention_slices.push_back({&cache, slice.position, slice.length});
-    // Scores and values each cost a multiply-add for every visible position; this counts by the middle row.
-    const int64_t unseen = shape.first_visible(slice.position + slice.length / 2);
-    timed.count(cache.bytes(), query_width() * slice.length * (2 * (slice.position - unseen) + slice.length + 1));
-  }
-  const Rows mixed = scratch.mixed.resize(q.rows, query_width());
-  backend.attention(shape, scratch.attention_slices, q, key, value, mixed, pass.mode);
+Rows Attention::attend(const Tensors& tensors, const Inputs& inputs, const Pass& pass) const {
+  const Timed timed(pass.profile, Operation::kAttention);
+  const Rows q = finish_queries(tensors, inputs.query, pass);
+  if (!reads_carried()) finish_keys(tensors, inputs.key, inputs.value, pass);
+  AttentionShape shape = options_.shape;
+  if (sinks_ != kNoSlot) shape.sinks = tensors.values(sinks_);
+  const Rows mixed = pass.scratch.mixed.resize(q.rows, query_width());
+  pass.attend(layer_, shape, q, inputs.key, inputs.value, mixed, timed);
   if (options_.output_gate) {
-    backend.sigmoid_gate(by_head(mixed, shape.heads), heads.slice_cols(shape.head_dim, shape.head_dim));
+    pass.backend.sigmoid_gate(by_head(mixed, shape.heads),
+                              by_head(inputs.query, shape.heads).slice_cols(shape.head_dim, shape.head_dim));
   }
   return mixed;
 }

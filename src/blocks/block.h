@@ -8,7 +8,7 @@ namespace bitsmith {
 
 class MixtureOfExperts;
 
-// What stands between a norm and the residual stream: attention, a DeltaNet, an MLP or a mixture of experts.
+// What stands between a norm and the residual stream: attention, an MLP, a mixture of experts and so on.
 // Its constructor declares its tensors in a Layer. It holds no values, so one block serves teacher and student.
 class Block {
  public:
@@ -19,19 +19,23 @@ class Block {
 
   // The matrices whose input is x.
   const std::vector<Slot>& readers() const { return readers_; }
+  // The matrices that have some other input, in the order in which they run; an Observer sees it.
+  const std::vector<Slot>& inner() const { return inner_; }
   // The matrix whose output is the block's; an Observer sees its input. A mixture has none, but its parts do.
   Slot writer() const { return writer_; }
   virtual const MixtureOfExperts* as_mixture() const { return nullptr; }
 
   // Whether a row's output depends on the earlier rows of its sequence.
   virtual bool mixes_tokens() const { return false; }
+  // Whether it reads Pass::carried.
+  virtual bool reads_carried() const { return false; }
   // The floats that a sequence of this length carries.
   virtual int64_t state_floats(int64_t /*positions*/) const { return 0; }
   // The floats of scratch for each row of a batch, beside those as wide as the residual.
   virtual int64_t scratch_floats() const = 0;
 
  protected:
-  std::vector<Slot> readers_;
+  std::vector<Slot> readers_, inner_;
   Slot writer_ = kNoSlot;
 };
 

@@ -1,17 +1,26 @@
 #include "blocks/delta_net.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace bitsmith {
 
 GatedDeltaNet::GatedDeltaNet(Layer& layer, const std::string& path, const Options& options)
-    : sizes_(options), layer_(layer.index) {
+    : sizes_(options.sizes), layer_(layer.index) {
   const int64_t heads = sizes_.value_heads;
-  qkv_ = layer.declare_reader(path + ".in_proj_qkv", TensorClass::kDeltaNet, sizes_.channels());
-  z_ = layer.declare_reader(path + ".in_proj_z", TensorClass::kDeltaNet, value_width());
-  a_ = layer.declare_reader(path + ".in_proj_a", TensorClass::kUnquantized, heads);
-  b_ = layer.declare_reader(path + ".in_proj_b", TensorClass::kUnquantized, heads);
-  readers_ = {qkv_, z_, a_, b_};
+  const auto read = [&](const char* name, TensorClass tensor_class, int64_t outputs) {
+    readers_.push_back(layer.declare_reader(path + name, tensor_class, outputs));
+  };
+  if (options.fused) {
+    read(".in_proj_qkvz", TensorClass::kDeltaNet, sizes_.channels() + value_width());
+    read(".in_proj_ba", TensorClass::kUnquantized, 2 * heads);
+    order_fused_outputs();
+  } else {
+    read(".in_proj_qkv", TensorClass::kDeltaNet, sizes_.channels());
+    read(".in_proj_z", TensorClass::kDeltaNet, value_width());
+    read(".in_proj_a", TensorClass::kUnquantized, heads);
+    read(".in_proj_b", TensorClass::kUnquantized, heads);
+  }
   writer_ = layer.declare_writer(path + ".out_proj", TensorClass::kDeltaNet, value_width());
   conv_ = layer.declare({.role = path + ".conv1d.weight",
                          .kind = TensorKind::kConvolution,
@@ -24,14 +33,44 @@ GatedDeltaNet::GatedDeltaNet(Layer& layer, const std::string& path, const Option
   norm_ = Norm(layer, path + ".norm", sizes_.value_dim, {sizes_.norm_epsilon}).gain();
 }
 
+void GatedDeltaNet::order_fused_outputs() {
+  const auto gather = [&](std::initializer_list<int> widths, std::vector<int32_t>& order) {
+    const int each_head = std::accumulate(widths.begin(), widths.end(), 0);
+    for (int first = 0; const int width : widths) {
+      for (int i = 0; i < sizes_.key_heads * width; ++i) order.push_back(i / width * each_head + first + i % width);
+      first += width;
+    }
+  };
+  const int sharing = sizes_.value_heads / sizes_.key_heads, values = sharing * sizes_.value_dim;
+  gather({sizes_.key_dim, sizes_.key_dim, values, values}, order_[0]);
+  gather({sharing, sharing}, order_[1]);
+}
+
 void GatedDeltaNet::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  const Product qkv = product_into(pass.scratch.wide[0], tensors.matrix(qkv_), x);
-  const Product z = product_into(pass.scratch.wide[1], tensors.matrix(z_), x);
-  const Product a = product_into(pass.scratch.narrow[0], tensors.matrix(a_), x);
-  const Product b = product_into(pass.scratch.narrow[1], tensors.matrix(b_), x);
-  pass.project(Operation::kDeltaProjections, x, {qkv, z, a, b});
-  const Rows mixed = recur(tensors, {qkv.y, z.y, a.y, b.y}, pass);
+  const Rows mixed = recur(tensors, project(tensors, x, pass), pass);
   pass.write(Operation::kDeltaProjections, tensors, writer_, kNoSlot, mixed, y);
+}
+
+DeltaInputs GatedDeltaNet::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {
+  Workspace& scratch = pass.scratch;
+  const auto read = [&](RowBuffer& into, int reader) {
+    return product_into(into, tensors.matrix(readers_[reader]), x);
+  };
+  if (order_[0].empty()) {
+    const Product qkv = read(scratch.wide[0], 0), z = read(scratch.wide[1], 1);
+    const Product a = read(scratch.narrow[0], 2), b = read(scratch.narrow[1], 3);
+    pass.project(Operation::kDeltaProjections, x, {qkv, z, a, b});
+    return {qkv.y, z.y, a.y, b.y};
+  }
+  const Product wide = read(scratch.wide[1], 0), narrow = read(scratch.narrow[1], 1);
+  pass.project(Operation::kDeltaProjections, x, {wide, narrow});
+  const Timed timed(pass.profile, Operation::kDeltaRule);
+  const Rows qkvz = scratch.wide[0].resize(x.rows, wide.y.cols), ba = scratch.narrow[0].resize(x.rows, narrow.y.cols);
+  pass.backend.gather_columns(wide.y, order_[0], qkvz);
+  pass.backend.gather_columns(narrow.y, order_[1], ba);
+  const int64_t channels = sizes_.channels(), heads = sizes_.value_heads;
+  return {qkvz.slice_cols(0, channels), qkvz.slice_cols(channels, value_width()), ba.slice_cols(heads, heads),
+          ba.slice_cols(0, heads)};
 }
 
 Rows GatedDeltaNet::recur(const Tensors& tensors, const DeltaInputs& inputs, const Pass& pass) const {

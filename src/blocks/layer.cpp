@@ -12,15 +12,27 @@ void Branch::forward(const Tensors& tensors, Rows residual, const Pass& pass) co
     const Timed timed(pass.profile, Operation::kOther);
     norm.forward(tensors, residual, x, pass.backend);
   }
-  if (!post_norm && scale == 1) return block->forward(tensors, x, residual, pass);
+  Pass inside = pass;
+  inside.residual = residual;
+  if (!post_norm && scale == 1) return block->forward(tensors, x, residual, inside);
 
   const Rows y = pass.scratch.branch.resize(residual.rows, residual.cols);
   pass.backend.fill(y, 0);
-  block->forward(tensors, x, y, pass);
+  block->forward(tensors, x, y, inside);
   const Timed timed(pass.profile, Operation::kOther);
   if (post_norm) post_norm->forward(tensors, y, y, pass.backend);
+  if (pairing) {
+    // Rows that were picked out for an observer carry nothing, and it has seen what it came for.
+    if (pass.observer != nullptr && pass.carried.cols == 0) return;
+    BITSMITH_CHECK(pass.carried.rows == y.rows);
+    const Rows first = pass.carried.slice_cols(pairing->column, y.cols);
+    if (!pairing->norm) return pass.backend.copy(y, first);
+    pass.backend.add(first, y);
+    pairing->norm->forward(tensors, y, y, pass.backend);
+  }
   if (scale != 1) pass.backend.scale(y, scale);
   pass.backend.add(y, residual);
+  if (residual_gain != kNoSlot) pass.backend.scale(residual, tensors.values(residual_gain)[0]);
 }
 
 Slot Layer::declare(TensorInfo tensor) {
@@ -32,6 +44,10 @@ Slot Layer::declare(TensorInfo tensor) {
 
 Slot Layer::declare_reader(const std::string& path, TensorClass tensor_class, int64_t outputs) {
   return declare({path, TensorKind::kMatrix, tensor_class, 1, outputs, hidden});
+}
+
+Slot Layer::declare_inner(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs) {
+  return declare({path, TensorKind::kMatrix, tensor_class, 1, outputs, inputs});
 }
 
 Slot Layer::declare_writer(const std::string& path, TensorClass tensor_class, int64_t inputs) {

@@ -10,12 +10,21 @@
 
 namespace bitsmith {
 
+// Two branches that read the same residual. The first keeps its output in Pass::carried, from `column` on. The second
+// adds its own, and the sum joins the residual through `norm`.
+struct Pairing {
+  int64_t column = 0;
+  std::optional<Norm> norm = {};  // the second has it
+};
+
 // residual += scale · post_norm(block(norm(residual)))
 struct Branch {
   Norm norm;
   std::shared_ptr<const Block> block;
   std::optional<Norm> post_norm = {};
   float scale = 1;
+  std::optional<Pairing> pairing = {};  // it needs a post_norm
+  Slot residual_gain = kNoSlot;         // one number that multiplies the residual afterwards; it needs a post_norm too
 
   void forward(const Tensors& tensors, Rows residual, const Pass& pass) const;
   // Whether the block's output joins the residual linearly, so that its writer can make up for an error there.
@@ -33,6 +42,8 @@ struct Layer {
   Slot declare(TensorInfo tensor);
   // A matrix from the hidden size to `outputs`.
   Slot declare_reader(const std::string& path, TensorClass tensor_class, int64_t outputs);
+  // A matrix between a block's readers and its writer.
+  Slot declare_inner(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs);
   // A matrix from `inputs` to the hidden size.
   Slot declare_writer(const std::string& path, TensorClass tensor_class, int64_t inputs);
   // The bias of a matrix, or kNoSlot if it has none.

@@ -1,16 +1,20 @@
 #include "blocks/mixture.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include "base/error.h"
 
 namespace bitsmith {
 
 MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const Options& options)
     : options_(options), layer_(layer.index) {
+  const std::string prefix = path.empty() ? "" : path + ".";
   const auto declare_router = [&](const std::string& name, int64_t outputs) {
-    TensorInfo& tensor = layer.tensors[layer.declare_reader(path + "." + name, TensorClass::kUnquantized, outputs)];
+    TensorInfo& tensor = layer.tensors[layer.declare_reader(prefix + name, TensorClass::kUnquantized, outputs)];
     tensor.routes = tensor.mlx_lm_protects = true;
-    return readers_.emplace_back(tensor.slot);
+    return (options.router_norm ? inner_ : readers_).emplace_back(tensor.slot);
   };
   const auto make_stack = [&](Slot slot, const std::vector<SourceName>& sources) {
     TensorInfo& tensor = layer.tensors[slot];
@@ -18,32 +22,54 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
     tensor.count = options.experts;
     tensor.active = options.top_k;
     tensor.sources = sources;
-    for (SourceName& source : tensor.sources) source.name = path + "." + source.name;
+    for (SourceName& source : tensor.sources) source.name = prefix + source.name;
   };
   router_ = declare_router(options.router, options.experts);
-  routed_ =
-      layer.block<Mlp>(path + ".switch_mlp", {.width = options.width, .tensor_class = TensorClass::kRoutedExperts});
+  router_bias_ = layer.declare_bias(router_, options.bias);
+  if (options.sigmoid) {
+    // Rounding it would swap experts.
+    choice_bias_ = layer.declare(
+        {.role = prefix + options.router + ".e_score_correction_bias", .cols = options.experts, .keeps_float32 = true});
+  }
+  if (options.router_norm) {
+    const std::string beside = prefix + options.router.substr(0, options.router.rfind('.') + 1);
+    const float root = std::sqrt(static_cast<float>(layer.hidden));
+    router_norm_ = {layer.declare({.role = beside + "scale", .cols = layer.hidden, .mean = root, .spread = root / 10}),
+                    *options.router_norm};
+    expert_scales_ = layer.declare({.role = beside + "per_expert_scale", .cols = options.experts, .mean = 1});
+  }
+  routed_ = layer.block<Mlp>(prefix + options.stack,
+                             {options.width, options.nonlinearity, options.bias, TensorClass::kRoutedExperts});
   make_stack(routed_->readers()[0], options.gate_sources);
   make_stack(routed_->readers()[1], options.up_sources);
   make_stack(routed_->writer(), options.down_sources);
+  for (const Slot slot : routed_->biases()) {
+    if (slot == kNoSlot) continue;
+    layer.tensors[slot].kind = TensorKind::kVectors;
+    layer.tensors[slot].rows = options.experts;
+  }
   if (options.shared_width == 0) return;
-  shared_ = layer.block<Mlp>(path + ".shared_expert",
-                             {.width = options.shared_width, .tensor_class = TensorClass::kSharedExpert});
-  shared_gate_ = declare_router("shared_expert_gate", 1);
+  shared_ = layer.block<Mlp>(prefix + options.shared,
+                             {options.shared_width, options.nonlinearity, false, TensorClass::kSharedExpert});
+  if (options.shared_gate) shared_gate_ = declare_router("shared_expert_gate", 1);
 }
 
 void MixtureOfExperts::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  if (shared_) {
+  // The router goes first, since y may be the residual that it reads.
+  if (pass.forced_routing != nullptr) {
+    pass.scratch.routing = *pass.forced_routing;
+  } else {
+    if (!route(tensors, x, options_.top_k, options_.renormalize, pass)) return;
+    adjust_weights(tensors, options_.renormalize && options_.sigmoid, pass.scratch.routing);
+  }
+  if (shared_gate_ != kNoSlot) {
     const Rows shared = pass.scratch.mixed.resize(y.rows, y.cols);
     pass.backend.fill(shared, 0);
     shared_->forward(tensors, x, shared, pass);
     apply_shared_gate(tensors, x, shared, pass);
     pass.backend.add(shared, y);
-  }
-  if (pass.forced_routing != nullptr) {
-    pass.scratch.routing = *pass.forced_routing;
-  } else {
-    route(tensors, x, options_.top_k, options_.renormalize, pass);
+  } else if (shared_) {
+    shared_->forward(tensors, x, y, pass);
   }
   const Timed timed(pass.profile, Operation::kRoutedExperts);
   const Experts experts = routed_->experts(tensors);
@@ -51,24 +77,51 @@ void MixtureOfExperts::forward(const Tensors& tensors, ConstRows x, Rows y, cons
   if (pass.profile != nullptr) count_experts(experts, timed, pass);
 }
 
-void MixtureOfExperts::route(const Tensors& tensors, ConstRows x, int ranks, bool renormalize, const Pass& pass) const {
+bool MixtureOfExperts::route(const Tensors& tensors, ConstRows x, int ranks, bool renormalize, const Pass& pass) const {
+  if (options_.router_norm) {
+    BITSMITH_CHECK(pass.residual.rows == x.rows);
+    const Rows own = pass.scratch.inner[0].resize(x.rows, x.cols);
+    router_norm_.forward(tensors, pass.residual, own, pass.backend);
+    pass.backend.scale(own, 1 / std::sqrt(static_cast<float>(x.cols)));
+    if (!pass.shows(router_, own)) return false;
+    x = own;
+  }
   const Product logits = product_into(pass.scratch.narrow[0], tensors.matrix(router_), x);
   pass.project(Operation::kRouter, x, {logits});
   const Timed timed(pass.profile, Operation::kRouter);
-  pass.backend.route(logits.y, ranks, renormalize, pass.scratch.routing);
+  pass.add_bias(tensors, router_bias_, logits.y);
+  if (const auto& sigmoid = options_.sigmoid) {
+    pass.backend.route_by_sigmoid(logits.y, ranks, {tensors.values(choice_bias_), sigmoid->groups, sigmoid->top_groups},
+                                  pass.scratch.routing);
+  } else {
+    pass.backend.route(logits.y, ranks, renormalize, pass.scratch.routing);
+  }
+  return true;
+}
+
+void MixtureOfExperts::adjust_weights(const Tensors& tensors, bool renormalize, Routing& routing) const {
+  constexpr float kLeastSum = 1e-20F;  // sigmoids may all be zero
+  const int ranks = routing.top_k;
+  for (auto row = routing.weights.begin(); renormalize && row != routing.weights.end(); row += ranks) {
+    const float chosen = std::accumulate(row, row + options_.top_k, 0.F) + kLeastSum;
+    std::for_each(row, row + ranks, [&](float& weight) { weight /= chosen; });
+  }
+  if (options_.sigmoid) {
+    for (float& weight : routing.weights) weight *= options_.sigmoid->scale;
+  }
+  for (size_t pick = 0; expert_scales_ != kNoSlot && pick < routing.weights.size(); ++pick) {
+    routing.weights[pick] *= tensors.values(expert_scales_)[routing.experts[pick]];
+  }
 }
 
 const Routing& MixtureOfExperts::rank(const Tensors& tensors, ConstRows x, int ranks, const Pass& pass) const {
   route(tensors, x, ranks, false, pass);
-  Routing& routing = pass.scratch.routing;
-  for (auto row = routing.weights.begin(); options_.renormalize && row != routing.weights.end(); row += ranks) {
-    const float chosen = std::accumulate(row, row + options_.top_k, 0.F);
-    std::for_each(row, row + ranks, [&](float& weight) { weight /= chosen; });
-  }
-  return routing;
+  adjust_weights(tensors, options_.renormalize, pass.scratch.routing);
+  return pass.scratch.routing;
 }
 
 void MixtureOfExperts::apply_shared_gate(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
+  if (shared_gate_ == kNoSlot) return;
   const Product gate = product_into(pass.scratch.narrow[1], tensors.matrix(shared_gate_), x);
   pass.project(Operation::kRouter, x, {gate});
   pass.backend.sigmoid_gate(y, gate.y);

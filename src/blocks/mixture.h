@@ -4,9 +4,15 @@
 
 namespace bitsmith {
 
-// Σ weight · expert(x) over the experts that a softmax router chooses, plus σ(gate x) · shared(x).
+// Σ weight · expert(x) over the experts that a router chooses, plus a shared expert, which may have a gate.
 class MixtureOfExperts : public Block {
  public:
+  // A router that weighs by sigmoids, not by a softmax; see SigmoidChoice.
+  struct SigmoidRouter {
+    int groups = 1, top_groups = 1;
+    float scale = 1;  // of the weights
+  };
+
   struct Options {
     int experts = 0, top_k = 0;
     int64_t width = 0;
@@ -15,8 +21,17 @@ class MixtureOfExperts : public Block {
     std::string router = "gate";
     // The source's names for the experts' gate, up and down, below the block's path.
     std::vector<SourceName> gate_sources, up_sources, down_sources;
+    std::string stack = "switch_mlp", shared = "shared_expert";
+    bool shared_gate = true;  // the shared expert's output is multiplied by σ(gate x)
+    Nonlinearity nonlinearity = Nonlinearity::kSilu;
+    bool bias = false;  // on the router and on the routed experts
+    std::optional<SigmoidRouter> sigmoid = {};
+    // With this epsilon, the router reads Pass::residual through a norm of its own, divided by √hidden, and each
+    // expert's weight has a stored factor.
+    std::optional<float> router_norm = {};
   };
 
+  // `path` may be empty.
   MixtureOfExperts(Layer& layer, const std::string& path, const Options& options);
 
   void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const override;
@@ -31,17 +46,21 @@ class MixtureOfExperts : public Block {
   const std::shared_ptr<const Mlp>& shared() const { return shared_; }
 
   // The `ranks` likeliest experts of each row, in scratch. Those past top_k have weights on the scale of the chosen.
+  // It needs pass.residual.
   const Routing& rank(const Tensors& tensors, ConstRows x, int ranks, const Pass& pass) const;
   // y ⊙= the shared expert's weight for each row.
   void apply_shared_gate(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const;
 
  private:
-  void route(const Tensors& tensors, ConstRows x, int ranks, bool renormalize, const Pass& pass) const;
+  // Returns false if an observer ends the block.
+  bool route(const Tensors& tensors, ConstRows x, int ranks, bool renormalize, const Pass& pass) const;
+  void adjust_weights(const Tensors& tensors, bool renormalize, Routing& routing) const;
   void count_experts(const Experts& experts, const Timed& timed, const Pass& pass) const;
 
   Options options_;
   int layer_;
-  Slot router_, shared_gate_ = kNoSlot;
+  Slot router_, router_bias_, shared_gate_ = kNoSlot, choice_bias_ = kNoSlot, expert_scales_ = kNoSlot;
+  Norm router_norm_;
   std::shared_ptr<const Mlp> routed_, shared_;
 };
 

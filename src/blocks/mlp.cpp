@@ -1,29 +1,47 @@
 #include "blocks/mlp.h"
 
+#include "base/error.h"
+
 namespace bitsmith {
 
 Mlp::Mlp(Layer& layer, const std::string& path, const Options& options) : options_(options) {
-  gate_ = layer.declare_reader(path + ".gate_proj", options.tensor_class, options.width);
-  up_ = layer.declare_reader(path + ".up_proj", options.tensor_class, options.width);
-  layer.tensors[up_].same_format_as = gate_;
-  readers_ = {gate_, up_};
-  writer_ = layer.declare_writer(path + ".down_proj", options.tensor_class, options.width);
+  const bool fused = options.up.empty();
+  BITSMITH_CHECK(!fused || !options.bias);
+  gate_ = layer.declare_reader(path + "." + options.gate, options.tensor_class, (fused ? 2 : 1) * options.width);
+  readers_ = {gate_};
+  if (!fused) {
+    up_ = readers_.emplace_back(layer.declare_reader(path + "." + options.up, options.tensor_class, options.width));
+    layer.tensors[up_].same_format_as = gate_;
+  }
+  writer_ = layer.declare_writer(path + "." + options.down, options.tensor_class, options.width);
   gate_bias_ = layer.declare_bias(gate_, options.bias);
-  up_bias_ = layer.declare_bias(up_, options.bias);
+  up_bias_ = layer.declare_bias(readers_.back(), options.bias);
   down_bias_ = layer.declare_bias(writer_, options.bias);
 }
 
 void Mlp::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  const Product gate = product_into(pass.scratch.wide[0], tensors.matrix(gate_), x);
-  const Product up = product_into(pass.scratch.wide[1], tensors.matrix(up_), x);
-  pass.project(Operation::kMlp, x, {gate, up});
+  const int64_t width = options_.width;
+  const Product first = product_into(pass.scratch.wide[0], tensors.matrix(gate_), x);
+  const Rows gate = first.y.slice_cols(0, width);
+  const Rows up = up_ == kNoSlot ? first.y.slice_cols(width, width) : pass.scratch.wide[1].resize(x.rows, width);
+  if (up_ == kNoSlot) {
+    pass.project(Operation::kMlp, x, {first});
+  } else {
+    pass.project(Operation::kMlp, x, {first, {&tensors.matrix(up_), up}});
+  }
   {
     const Timed timed(pass.profile, Operation::kMlp);
-    pass.add_bias(tensors, gate_bias_, gate.y);
-    pass.add_bias(tensors, up_bias_, up.y);
-    pass.backend.glu(options_.nonlinearity, gate.y, up.y);
+    pass.add_bias(tensors, gate_bias_, gate);
+    pass.add_bias(tensors, up_bias_, up);
+    pass.backend.glu(options_.nonlinearity, gate, up);
   }
-  pass.write(Operation::kMlp, tensors, writer_, down_bias_, gate.y, y);
+  pass.write(Operation::kMlp, tensors, writer_, down_bias_, gate, y);
+}
+
+Experts Mlp::experts(const Tensors& tensors) const {
+  const auto bias = [&](Slot slot) { return slot == kNoSlot ? std::span<const float>() : tensors.values(slot); };
+  return {tensors.stack(gate_), tensors.stack(up_), tensors.stack(writer_), options_.nonlinearity,
+          bias(gate_bias_),     bias(up_bias_),     bias(down_bias_)};
 }
 
 }  // namespace bitsmith

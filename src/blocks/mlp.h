@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "blocks/layer.h"
 
 namespace bitsmith {
@@ -12,6 +14,8 @@ class Mlp : public Block {
     Nonlinearity nonlinearity = Nonlinearity::kSilu;
     bool bias = false;
     TensorClass tensor_class = TensorClass::kMlp;
+    // Without a name for `up`, the first matrix gives the gate and then up.
+    std::string gate = "gate_proj", up = "up_proj", down = "down_proj";
   };
 
   Mlp(Layer& layer, const std::string& path, const Options& options);
@@ -21,13 +25,13 @@ class Mlp : public Block {
   int64_t scratch_floats() const override { return 2 * options_.width; }
 
   // Its stacks, as the back end takes them.
-  Experts experts(const Tensors& tensors) const {
-    return {tensors.stack(gate_), tensors.stack(up_), tensors.stack(writer_), options_.nonlinearity};
-  }
+  Experts experts(const Tensors& tensors) const;
+  // Those of gate, up and down; kNoSlot if it has none.
+  std::array<Slot, 3> biases() const { return {gate_bias_, up_bias_, down_bias_}; }
 
  private:
   Options options_;
-  Slot gate_, up_, gate_bias_, up_bias_, down_bias_;
+  Slot gate_, up_ = kNoSlot, gate_bias_, up_bias_, down_bias_;
 };
 
 }  // namespace bitsmith

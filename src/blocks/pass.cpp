@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace bitsmith {
 
 int64_t SequenceState::bytes() const {
@@ -34,8 +36,38 @@ void Pass::project(Operation operation, ConstRows x, std::initializer_list<Produ
   for (const Product& product : products) timed.count(product.weight->bytes(), x.rows * x.cols * product.y.cols);
 }
 
+ConstRows Pass::turns(const Rotary& rotary, int64_t rows) const {
+  std::vector<RotaryTable>& tables = scratch.rotary_tables;
+  const auto found = std::ranges::find(tables, rotary, &RotaryTable::rotary);
+  RotaryTable& table = found != tables.end() ? *found : tables.emplace_back(rotary);
+  table.begin(rows);
+  int64_t row = 0;
+  for (const Slice& slice : batch) {
+    BITSMITH_CHECK(row + slice.length <= rows);
+    for (int64_t t = 0; t < slice.length; ++t) table.set_position(row++, slice.position + t);
+  }
+  BITSMITH_CHECK(row == rows);
+  return table.turns();
+}
+
+void Pass::attend(int layer, const AttentionShape& shape, ConstRows q, ConstRows k, ConstRows v, Rows out,
+                  const Timed& timed) const {
+  scratch.attention_slices.clear();
+  for (const Slice& slice : batch) {
+    KvCache& cache = state_of(layer, scratch.attention_slices.size()).cache;
+    scratch.attention_slices.push_back({&cache, slice.position, slice.length});
+    // Scores and values each cost a multiply-add for every visible position; this counts by the middle row.
+    const int64_t unseen = shape.first_visible(slice.position + slice.length / 2);
+    timed.count(cache.bytes(),
+                (q.cols + out.cols) * slice.length * (2 * (slice.position - unseen) + slice.length + 1) / 2);
+  }
+  backend.attention(shape, scratch.attention_slices, q, k, v, out, mode);
+}
+
 void Pass::add_bias(const Tensors& tensors, Slot bias, Rows y) const {
-  if (bias != kNoSlot) backend.add({tensors.values(bias).data(), y.rows, y.cols, 0}, y);
+  if (bias == kNoSlot) return;
+  const std::span<const float> values = tensors.values(bias);
+  backend.add({&values[std::ssize(values) > y.cols ? expert * y.cols : 0], y.rows, y.cols, 0}, y);
 }
 
 void Pass::write(Operation operation, const Tensors& tensors, Slot writer, Slot bias, ConstRows x, Rows y) const {

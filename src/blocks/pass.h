@@ -38,10 +38,13 @@ struct Workspace {
   RowBuffer mixed;               // its writer's input
   RowBuffer written;             // its writer's output
   RowBuffer branch;              // its own output, where that is normed or scaled before it joins the residual
+  RowBuffer inner[2];            // what lies between its readers and its writer
+  RowBuffer carried;             // see Pass
   std::vector<RotaryTable> rotary_tables;
   Routing routing;
   std::vector<LayerState> transient;
   std::vector<AttentionSlice> attention_slices;
+  std::vector<ConvolutionSlice> convolution_slices;
   std::vector<DeltaSlice> delta_slices;
 };
 
@@ -50,6 +53,8 @@ class Observer {
   virtual ~Observer() = default;
   // Sees the input of a block's writer. Returning false ends the block there, with nothing added to its output.
   virtual bool on_writer_input(ConstRows x) = 0;
+  // The same for one of Block::inner. For a stack, x has a row for each head of each token.
+  virtual bool on_inner_input(Slot /*slot*/, ConstRows /*x*/) { return true; }
 };
 
 struct Pass {
@@ -60,15 +65,29 @@ struct Pass {
   Observer* observer = nullptr;
   Profile* profile = nullptr;
   const Routing* forced_routing = nullptr;  // a mixture takes this in place of its router's choice
+  // What each row takes from branch to branch beside the residual: keys that later layers share, and the like.
+  Rows carried = {};
+  ConstRows residual = {};  // the branch's input before its norm, for a router that has a norm of its own
+  int64_t expert = 0;       // whose biases an MLP of stacks adds when it runs by itself
 
   LayerState& state_of(int layer, size_t slice_index) const;
   // Several weights applied to one input.
   void project(Operation operation, ConstRows x, std::initializer_list<Product> products) const;
+  // Whether the block goes on after its observer, if it has one, has seen the input of an inner matrix.
+  bool shows(Slot inner, ConstRows x) const { return observer == nullptr || observer->on_inner_input(inner, x); }
+  // The cosines and sines of the batch's positions, as Backend::rope takes them.
+  ConstRows turns(const Rotary& rotary, int64_t rows) const;
+  // Adds k and v to each sequence's cache in this layer, and attends.
+  void attend(int layer, const AttentionShape& shape, ConstRows q, ConstRows k, ConstRows v, Rows out,
+              const Timed& timed) const;
   // y += the vector in `bias`, unless that is kNoSlot.
   void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
   // y += x · writerᵀ + bias, unless the observer ends the block.
   void write(Operation operation, const Tensors& tensors, Slot writer, Slot bias, ConstRows x, Rows y) const;
 };
+
+// Contiguous rows seen as one row for each head.
+inline Rows by_head(Rows rows, int64_t heads) { return {rows.data, rows.rows * heads, rows.cols / heads}; }
 
 inline Product product_into(RowBuffer& output, const MatrixView& weight, ConstRows x) {
   return {&weight, output.resize(x.rows, weight.rows)};

@@ -15,18 +15,30 @@ std::string_view class_name(TensorClass tensor_class);
 
 enum class TensorKind {
   kVector,       // [cols], never quantized
+  kVectors,      // [rows, cols]: a vector for each expert, never quantized
   kConvolution,  // [channels, taps], never quantized
   kMatrix,       // [outputs, inputs]
-  kStack,        // one matrix for each expert
+  kStack,        // one matrix for each expert, or for each head
 };
 
 // A norm's gain, and the files that hold it as gain − 1.
 enum class Gain { kNone, kPlain, kMinusOneInSource, kMinusOneEverywhere };
 
+// How a stored tensor holds the matrices of a stack.
+enum class Packing {
+  kRows,              // [count, parts · rows, cols], one part after another
+  kAlternateMxfp4,    // the parts take rows in turn, in NAME_blocks and NAME_scales
+  kAlternateColumns,  // [count, cols, parts · rows]: transposed, and the parts take columns in turn
+  kHeadRows,          // [count · period, cols], from row `first` of each period
+  kHeadColumns,       // [count · period, rows]: the same, transposed
+};
+
 // Where a Hugging Face checkpoint may keep a tensor that MLX names otherwise.
 struct SourceName {
   std::string name;         // inside the layer, in full; {} stands for an expert's number
   int part = 0, parts = 1;  // each matrix is this share of the rows of a fused one
+  Packing packing = Packing::kRows;
+  int64_t first = 0, period = 0;
 
   bool by_expert() const { return name.find("{}") != std::string::npos; }
 };
@@ -49,6 +61,9 @@ struct TensorInfo {
   bool writes = false;            // its output is added to the block's
   bool routes = false;            // its output weighs experts
   bool mlx_lm_protects = false;   // mlx-lm's convert keeps it at 8 bits
+  bool never_quantized = false;   // a matrix that MLX loaders take only as floats
+  bool published_as_mxfp4 = false;
+  bool copied = false;            // it is MXFP4 in the files at hand, and a build takes it as it is
   bool keeps_float32 = false;     // if the source has it so
   float mean = 0, spread = 0.1F;  // of a vector's values in a random model
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "calibrate/inner_fit.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {
@@ -23,7 +24,7 @@ class WriterFit : private Observer {
   void observe(Tensors& tensors) {
     tensors.replace(slot_, {source_});
     const TokenSample& sample = job_.sample;
-    if (job_.branch.block->mixes_tokens()) {
+    if (job_.branch.block->mixes_tokens() || job_.branch.block->reads_carried()) {
       work_.streams.student.try_chunks(sample.size(), [&](int64_t first, Rows residual, const Pass& pass) {
         add(tensors, residual, sample.batch(first, std::min(residual.rows, sample.size() - first)), pass);
       });
@@ -56,6 +57,7 @@ class WriterFit : private Observer {
   // `residual` is a copy of the student's rows of the batch, and may go on past them.
   void add(const Tensors& tensors, Rows residual, const TokenBatch& batch, Pass pass) {
     pass.observer = this;
+    pass.expert = job_.index;
     job_.branch.forward(tensors, residual, pass);
     const Rows x = inputs_.view().slice_rows(0, std::ssize(batch.rows));
     weigh_rows(x, batch.weights);
@@ -95,6 +97,7 @@ void fit_readers(LayerWork& work, const BlockJob& job, std::optional<double>& sh
 void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages) {
   Tensors tensors = work.student;
   fit_readers(work, job, shrinkages.readers, tensors);
+  fit_inner_matrices(work, job.branch, job.sample, tensors);
   const Slot slot = job.branch.block->writer();
   if (!work.target(slot).calibrated()) {
     DampedHessian none;

@@ -31,6 +31,10 @@ int64_t matrix_bytes(const TensorInfo& matrix, int64_t drifting_outputs = 0) {
 int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   int64_t bytes = 0;
   for (const Slot slot : block.readers()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
+  for (const Slot slot : block.inner()) {
+    const TensorInfo& inner = layer.tensors[slot];
+    bytes = std::max(bytes, matrix_bytes(inner) + kFloatBytes * inner.cols * (rows + inner.count * inner.cols));
+  }
   if (block.writer() == kNoSlot) return bytes;
   const TensorInfo& writer = layer.tensors[block.writer()];
   // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
@@ -61,9 +65,12 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   WorkingSet set{
       model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads), 0,
       0, model.opening};
+  int64_t per_layer_embeddings = 0;  // they wait for the head
   for (const TensorInfo& tensor : source.tensors()) {
     if (tensor.layer != kOutsideLayers || !tensor.is_matrix()) continue;
-    set.shared = std::max(set.shared, source.bytes(tensor) + quantized_bytes(tensor) + matrix_bytes(tensor));
+    set.shared = std::max(set.shared,
+                          per_layer_embeddings + source.bytes(tensor) + quantized_bytes(tensor) + matrix_bytes(tensor));
+    if (tensor.slot > kHeadSlot) per_layer_embeddings += quantized_bytes(tensor);
   }
   for (const Layer& layer : config.layers) {
     const auto need = [&](int64_t& most, const Block& block) {
@@ -87,7 +94,7 @@ double multiply_adds(const ModelFiles& source, int64_t tokens) {
   for (const TensorInfo& tensor : source.tensors()) {
     if (!tensor.is_matrix()) continue;
     const auto cols = static_cast<double>(tensor.cols);
-    total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
+    if (!tensor.copied) total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
     if (tensor.layer == kOutsideLayers || tensor.tensor_class == TensorClass::kUnquantized) continue;
     // Student, teacher and one pass for statistics. A Hessian costs cols² / 2 a token, and two readers share one.
     const double product = static_cast<double>(tensor.rows) * cols, hessian = cols * cols / (tensor.writes ? 2 : 4);
@@ -108,7 +115,7 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
   const int64_t limit = settings.max_memory > 0 ? settings.max_memory : total_memory_bytes() / 4 * 3;
 
   // The student's rows are read in scattered order, so they have the first claim. The teacher's have the last.
-  const int64_t row = source.config().hidden * kFloatBytes;
+  const int64_t row = source.config().row_floats() * kFloatBytes;
   const int64_t student = tokens * row, teacher = teacher_tokens(source.config(), tokens) * row;
   const int64_t for_threads =
       set.fixed + std::max(set.shared, std::min(threads, source.config().experts) * set.expert) - least;

@@ -113,7 +113,7 @@ class CalibrationRun {
   }
 
   bool written_first(const TensorInfo& tensor) const {
-    return tensor.tensor_class == TensorClass::kEmbeddings && !source_.config().tied_embeddings &&
+    return tensor.layer == kOutsideLayers && tensor.slot == kEmbeddingSlot && !source_.config().tied_embeddings &&
            settings_.target_of(tensor).spec;
   }
 

@@ -16,7 +16,9 @@ constexpr int kCheckpointVersion = 1;
 
 int64_t bytes_of(ConstRows rows) { return rows.rows * rows.cols * int64_t{sizeof(float)}; }
 
-int64_t bytes_of(const LayerSweep& stream) { return stream.rows() * stream.hidden().cols() * int64_t{sizeof(float)}; }
+int64_t bytes_of(const LayerSweep& stream) {
+  return stream.rows() * (stream.hidden().cols() + stream.carried().cols()) * int64_t{sizeof(float)};
+}
 
 std::string sha256_of(const File& file) {
   Sha256 hash;
@@ -31,11 +33,13 @@ std::string sha256_of(const File& file) {
 
 void read_stream(const File& file, int64_t offset, LayerSweep& stream) {
   RowBuffer buffer;
-  for (int64_t first = 0; first < stream.rows(); first += kChunkRows) {
-    const Rows chunk = buffer.resize(std::min(kChunkRows, stream.rows() - first), stream.hidden().cols());
-    file.read_at(offset, chunk.data, bytes_of(chunk));
-    offset += bytes_of(chunk);
-    stream.hidden().write(first, chunk);
+  for (RowStore* store : {&stream.hidden(), &stream.carried()}) {
+    for (int64_t first = 0; first < stream.rows() && store->cols() > 0; first += kChunkRows) {
+      const Rows chunk = buffer.resize(std::min(kChunkRows, stream.rows() - first), store->cols());
+      file.read_at(offset, chunk.data, bytes_of(chunk));
+      offset += bytes_of(chunk);
+      store->write(first, chunk);
+    }
   }
 }
 
@@ -104,12 +108,15 @@ void Checkpoint::save(int finished_layers, const Streams& streams, const Calibra
   const File file(rows_path(finished_layers), File::Open::kCreate);
   Sha256 hash;
   int64_t offset = 0;
-  for (const LayerSweep* stream : {&streams.teacher, &streams.student}) {
-    stream->for_each_chunk([&](int64_t, ConstRows chunk) {
+  RowBuffer buffer;
+  for (const RowStore* store :
+       {&streams.teacher.hidden(), &streams.teacher.carried(), &streams.student.hidden(), &streams.student.carried()}) {
+    for (int64_t first = 0; first < store->rows() && store->cols() > 0; first += kChunkRows) {
+      const ConstRows chunk = store->read(first, std::min(kChunkRows, store->rows() - first), buffer);
       file.write_at(offset, chunk.data, bytes_of(chunk));
       hash.add(chunk.data, bytes_of(chunk));
       offset += bytes_of(chunk);
-    });
+    }
   }
   file.sync();
   write_json(record_path(), {{"version", kCheckpointVersion},

@@ -41,8 +41,10 @@ ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const Mixt
   std::vector<Candidates> candidates(mixture.experts());
   ExpertSamples samples{{}, {}, teacher_rows};
   RowBuffer gates;
-  work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows x, const Pass& pass) {
-    norm.forward(work.student, x, x, work.backend);
+  work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows residual, Pass pass) {
+    const Rows x = pass.scratch.normed.resize(residual.rows, residual.cols);
+    norm.forward(work.student, residual, x, work.backend);
+    pass.residual = residual;
     const Routing& routing = mixture.rank(work.student, x, ranks, pass);
     for (int64_t pick = 0; pick < x.rows * ranks; ++pick) {
       Candidates& expert = candidates[routing.experts[pick]];

@@ -7,6 +7,7 @@
 #include "blocks/mixture.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
+#include "calibrate/inner_fit.h"
 
 namespace bitsmith {
 
@@ -58,7 +59,8 @@ void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSampl
   fit_each(others, {geometric_mean(found, &Shrinkages::readers), geometric_mean(found, &Shrinkages::writer)});
 }
 
-void fit_mixture(LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture, const TokenSample& tokens) {
+void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture, const TokenSample& tokens) {
+  const Norm& norm = branch.norm;
   const bool calibrates_routers = work.calibrates_any(mixture.readers());
   const SplitHessian all_tokens = normed_hessian(work, norm, tokens, true);
   std::optional<double> shrinkage;
@@ -69,6 +71,8 @@ void fit_mixture(LayerWork& work, const Norm& norm, const MixtureOfExperts& mixt
     work.adopt(slot);
   }
   hessian = {};
+  fit_inner_matrices(work, branch, tokens, work.student);
+  if (work.source.layer().tensors[mixture.routed()->writer()].copied && !mixture.shared()) return;
 
   const ExpertSamples samples = sample_experts(work, norm, mixture, tokens);
   work.result.expert_tokens = samples.chosen;
@@ -86,7 +90,7 @@ LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings,
     layer.release();
     const TokenSample tokens = every_token(inverse_row_energies(streams.teacher));
     if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
-      fit_mixture(work, branch.norm, *mixture, tokens);
+      fit_mixture(work, branch, *mixture, tokens);
     } else {
       Shrinkages shrinkages;
       fit_block(work, {branch, tokens}, shrinkages);
@@ -116,6 +120,12 @@ LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, 
   const Slot slot = tied ? kEmbeddingSlot : kHeadSlot;
   if (!tied) work.result.tensors[kEmbeddingSlot] = {};
   DampedHessian hessian;
+  // The per-layer embeddings get the uncalibrated search, as the embedding does.
+  for (Slot other = kHeadSlot + 1; other < std::ssize(settings.targets); ++other) {
+    if (!work.target(other).spec) continue;
+    work.result.tensors[other][0] =
+        quantize_to({outer.matrix(other), work.target(other), settings.dtype}, hessian, backend);
+  }
   if (work.target(slot).calibrated()) {
     std::optional<double> shrinkage;
     hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher), true), shrinkage,

@@ -58,6 +58,16 @@ void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Ba
   const ShardWriter shards = create_shards(folder, layout);
   Progress progress("dequantizing", element_count(layout));
   for (const TensorInfo& tensor : model.tensors()) {
+    if (names.is_rearranged(tensor)) {
+      const auto fill = [&](const TensorInfo& member, int64_t expert, Rows values) {
+        if (member.is_matrix()) return backend.decode(model.matrices(member)[expert], 0, values);
+        std::ranges::copy(model.values(member), values.data);
+      };
+      names.write_rearranged(shards, model.config().layer(tensor.layer), tensor, backend.pool(), fill);
+      progress.advance(tensor.parameters());
+      model.release();
+      continue;
+    }
     if (tensor.is_matrix()) {
       write_decoded(
           model.matrices(tensor), [&](int64_t expert) { return names.place(tensor, expert); }, shards, backend,
@@ -93,7 +103,7 @@ void dequantize_fp8(const ModelFiles& model, const OutputFolder& folder, Backend
     for (const StoredTensor& tensor : shard.tensors) {
       const bool fp8 = tensor.type == DType::kFp8, matrix = tensor.shape.size() == 2 || tensor.shape.size() == 3;
       if (is_fp8_companion(tensor.name)) continue;
-      if (tensor.type == DType::kOther || (fp8 && (!matrix || tensor.elements() == 0))) {
+      if (tensor.type == DType::kOther || tensor.type == DType::kU8 || (fp8 && (!matrix || tensor.elements() == 0))) {
         fail(ErrorKind::kInput, "{}: tensor {} has type {} and shape {}, which cannot be converted; remove it",
              shard.path.string(), tensor.name, tensor.type_name, format_shape(tensor.shape));
       }

@@ -33,8 +33,13 @@ std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
     const auto shape = [&](int64_t cols) -> Shape {
       if (tensor.kind == TensorKind::kStack) return {tensor.count, tensor.rows, cols};
       if (tensor.kind == TensorKind::kConvolution) return {tensor.rows, cols, 1};
-      return tensor.is_matrix() ? Shape{tensor.rows, cols} : Shape{cols};
+      return tensor.kind == TensorKind::kVector ? Shape{cols} : Shape{tensor.rows, cols};
     };
+    if (tensor.copied) {
+      layout.push_back({mlx_stored_name(tensor), DType::kU32, shape(tensor.cols * kMxfp4->bits / 32)});
+      layout.push_back({tensor.name + ".scales", DType::kU8, shape(tensor.cols / kMxfp4->group)});
+      continue;
+    }
     if (!choice.spec) {
       layout.push_back({mlx_stored_name(tensor), choice.type, shape(tensor.cols)});
       continue;
@@ -56,6 +61,17 @@ void write_affine_rows(const ShardWriter& shards, const TensorInfo& tensor, int6
   write(".biases", rows.biases);
 }
 
+void write_mxfp4_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const MatrixView& rows) {
+  std::vector<uint8_t> codes, scales;
+  for (int64_t r = 0; r < rows.rows; ++r) {
+    const auto one = std::get<SmallFloats>(rows.slice_rows(r, 1).data);
+    codes.insert(codes.end(), one.codes.begin(), one.codes.end());
+    scales.insert(scales.end(), one.scales.begin(), one.scales.end());
+  }
+  shards.write(tensor.name + ".weight", row * (std::ssize(codes) / rows.rows), codes);
+  shards.write(tensor.name + ".scales", row * (std::ssize(scales) / rows.rows), scales);
+}
+
 bool write_dense_rows(const ShardWriter& shards, const std::string& name, int64_t row, ConstRows rows, DType type) {
   const int64_t row_bytes = rows.cols * dtype_bytes(type);
   std::vector<uint8_t> stored(rows.rows * row_bytes);
@@ -73,6 +89,10 @@ void refuse_non_finite(std::string_view tensor, DType type) {
 
 std::vector<TensorLayout> HuggingFaceLayout::stored(const TensorInfo& tensor, DType type) const {
   const std::string name = place(tensor, 0).name;
+  if (const SourceName source = source_of(tensor); source.packing != Packing::kRows) {
+    if (source.part > 0 || source.first > 0) return {};
+    return {{name, type, rearranged_shape(tensor, source)}};
+  }
   if (tensor.kind == TensorKind::kConvolution) return {{name, type, {tensor.rows, 1, tensor.cols}}};
   if (!tensor.is_matrix()) return {{name, type, {tensor.cols}}};
   if (const SourceName source = source_of(tensor); tensor.kind == TensorKind::kStack && !source.by_expert()) {
@@ -96,6 +116,33 @@ HuggingFaceLayout::Place HuggingFaceLayout::place(const TensorInfo& tensor, int6
   const SourceName source = source_of(tensor);
   const int64_t matrix = source.by_expert() ? 0 : expert * source.parts + source.part;
   return {source_name(tensor, source, prefixes, expert), matrix * tensor.rows};
+}
+
+void HuggingFaceLayout::write_rearranged(const ShardWriter& shards, const Layer& layer, const TensorInfo& tensor,
+                                         ThreadPool& pool,
+                                         FunctionRef<void(const TensorInfo&, int64_t, Rows)> fill) const {
+  const std::vector<TensorLayout> layout = stored(tensor, DType::kBf16);
+  if (layout.empty()) return;
+  const int64_t size = layout[0].elements() / tensor.count, width = layout[0].shape.back();
+  pool.parallel_for(tensor.count, [&](int64_t expert, int) {
+    std::vector<float> whole(size);
+    RowBuffer values;
+    for (const TensorInfo& member : layer.tensors) {
+      const SourceName source = source_of(member);
+      if (source.name != source_of(tensor).name) continue;
+      fill(member, expert, values.resize(member.rows, member.cols));
+      // Vectors alternate inside their rows, and are not transposed.
+      const bool transposed = member.is_matrix() && source.packing != Packing::kHeadRows;
+      const int64_t row_step = transposed ? source.parts : width, col_step = transposed ? width : source.parts;
+      for (int64_t r = 0; r < member.rows; ++r) {
+        float* first = &whole[source.first * width + source.part + r * row_step];
+        for (int64_t c = 0; c < member.cols; ++c) first[c * col_step] = values[r][c];
+      }
+    }
+    if (!write_dense_rows(shards, layout[0].name, expert, {whole.data(), 1, size}, DType::kBf16)) {
+      refuse_non_finite(layout[0].name, DType::kBf16);
+    }
+  });
 }
 
 }  // namespace bitsmith

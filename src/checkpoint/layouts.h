@@ -14,6 +14,7 @@ std::string mlx_stored_name(const TensorInfo& tensor);
 std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint);
 // `row` counts through the whole stack.
 void write_affine_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const AffineMatrix& rows);
+void write_mxfp4_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const MatrixView& rows);
 // Rounds to `type`. Writes nothing and returns false if a result is not finite.
 [[nodiscard]] bool write_dense_rows(const ShardWriter& shards, const std::string& name, int64_t row, ConstRows rows,
                                     DType type);
@@ -34,6 +35,13 @@ struct HuggingFaceLayout {
   std::vector<TensorLayout> stored(const TensorInfo& tensor, DType type) const;
   SourceName source_of(const TensorInfo& tensor) const;
   Place place(const TensorInfo& tensor, int64_t expert) const;
+
+  // Whether its rows do not lie one after another where `place` says. Such a tensor goes through write_rearranged.
+  bool is_rearranged(const TensorInfo& tensor) const { return source_of(tensor).packing != Packing::kRows; }
+  // Writes, as BF16, the stored tensor that this entry adds. fill(member, expert, values) gives one whole matrix of
+  // each tensor of the layer that lies in it.
+  void write_rearranged(const ShardWriter& shards, const Layer& layer, const TensorInfo& tensor, ThreadPool& pool,
+                        FunctionRef<void(const TensorInfo&, int64_t, Rows)> fill) const;
 };
 
 }  // namespace bitsmith

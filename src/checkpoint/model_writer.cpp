@@ -157,6 +157,15 @@ void ModelWriter::write(const TensorInfo& tensor, int64_t expert, int64_t first_
   state_->add_part(tensor, row, {values.rows, rounding_error(values, choice.type)});
 }
 
+void ModelWriter::copy(const TensorInfo& tensor, int64_t expert, int64_t first_row, const MatrixView& stored,
+                       ConstRows values) {
+  const ErrorSums sums = compare_rows(values, values);
+  if (!sums.finite()) state_->refuse_values(tensor, expert);
+  const int64_t row = expert * tensor.rows + first_row;
+  write_mxfp4_rows(*state_->shards, tensor, row, stored);
+  state_->add_part(tensor, row, {stored.rows, sums});
+}
+
 void ModelWriter::commit() {
   state_->folder.inputs().check_unchanged();
   state_->shards->sync();

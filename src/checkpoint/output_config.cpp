@@ -4,15 +4,17 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "format/float_modes.h"
+
 namespace bitsmith {
 
 namespace {
 
-Json affine_settings(AffineSpec spec) {
+Json mode_settings(AffineSpec spec, std::string_view mode = "affine") {
   Json settings;
   settings["group_size"] = spec.group;
   settings["bits"] = spec.bits;
-  settings["mode"] = "affine";
+  settings["mode"] = mode;
   return settings;
 }
 
@@ -22,13 +24,16 @@ Json quantization_object(const Blueprint& blueprint) {
   for (const TensorChoice& choice : blueprint.tensors) {
     if (choice.spec) parameters[{choice.spec->bits, choice.spec->group}] += choice.tensor.parameters();
   }
-  if (parameters.empty()) return {};
+  const Json mxfp4 = mode_settings({kMxfp4->bits, kMxfp4->group}, kMxfp4->name);
+  const auto is_copied = [](const TensorChoice& choice) { return choice.tensor.copied; };
+  if (parameters.empty()) return std::ranges::any_of(blueprint.tensors, is_copied) ? mxfp4 : Json();
   const auto commonest =
       std::ranges::max_element(parameters, {}, [](const auto& entry) { return entry.second; })->first;
   const AffineSpec usual{commonest.first, commonest.second};
-  Json object = affine_settings(usual);
+  Json object = mode_settings(usual);
   for (const TensorChoice& choice : blueprint.tensors) {
-    if (choice.spec && *choice.spec != usual) object[choice.tensor.name] = affine_settings(*choice.spec);
+    if (choice.spec && *choice.spec != usual) object[choice.tensor.name] = mode_settings(*choice.spec);
+    if (is_copied(choice)) object[choice.tensor.name] = mxfp4;
   }
   return object;
 }
@@ -47,7 +52,8 @@ Json dense_config(const Json& source, DType type, bool keep_vision) {
   Json json = source;
   clean_config_object(json, type);
   if (json.contains("text_config") && json["text_config"].is_object()) clean_config_object(json["text_config"], type);
-  if (!keep_vision) json.erase("vision_config");
+  if (keep_vision) return json;
+  for (const char* tower : {"vision_config", "audio_config"}) json.erase(tower);
   return json;
 }
 

@@ -194,7 +194,7 @@ Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const
     rows.push_back(m == 0 ? teacher_rows(backend, original, input.passages, shared, evaluation.teacher_cached)
                           : input.passages.run(backend, files, shared.sweep, "Running " + name));
     const MatrixView head = Weights(files, kOutsideLayers).matrix(kHeadSlot).slice_rows(0, evaluation.vocabulary);
-    heads.push_back({name, head, &rows.back(), true, shared.sweep.activations});
+    heads.push_back({name, head, &rows.back(), true, shared.sweep.activations, files.config().logit_cap});
   }
   summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
   return evaluation;

@@ -16,6 +16,7 @@ struct HeadInput {
   const RowStore* rows = nullptr;  // after the final norm
   bool mapped = true;              // the head lies in a mapped file, and leaves the resident set as it is used
   Activations activations = Activations::kFloat;
+  float cap = 0;  // ModelConfig::logit_cap
 };
 
 struct TokenScore {

@@ -25,6 +25,8 @@ ConfigFields::ConfigFields(const Json& object, std::string_view file, std::strin
 
 bool ConfigFields::given(const char* key) const { return value_in(*object_, key) != nullptr; }
 
+bool ConfigFields::is_null(const char* key) const { return object_->contains(key) && !given(key); }
+
 const Json* ConfigFields::find(const char* key) const {
   const Json* value = value_in(*object_, key);
   return value == nullptr && defaults_ ? value_in(*defaults_, key) : value;
@@ -84,6 +86,17 @@ std::vector<int> ConfigFields::indices(const char* key) const {
     result.push_back(item.get<int>());
   }
   return result;
+}
+
+void ConfigFields::add_defaults(Json& out) const {
+  if (!defaults_) return;
+  for (const auto& item : defaults_->items()) {
+    if (!object_->contains(item.key())) out[item.key()] = item.value();
+  }
+}
+
+void ConfigFields::require_text(const char* key, const std::string& wanted) const {
+  if (text(key, wanted) != wanted) refuse(key, wanted + ", the only form implemented");
 }
 
 void ConfigFields::require_flag(const char* key, bool wanted) const {

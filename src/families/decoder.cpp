@@ -30,6 +30,25 @@ Attention::Options read_attention(const ConfigFields& fields, ModelConfig& confi
   return options;
 }
 
+DeltaNet read_delta_net(const ConfigFields& fields, const ModelConfig& config) {
+  const DeltaNet net{.key_heads = fields.size("linear_num_key_heads", kMaxHeads, 16),
+                     .value_heads = fields.size("linear_num_value_heads", kMaxHeads, 32),
+                     .key_dim = fields.size("linear_key_head_dim", kMaxHeadDim, 128),
+                     .value_dim = fields.size("linear_value_head_dim", kMaxHeadDim, 128),
+                     .conv_width = fields.size("linear_conv_kernel_dim", kMaxConvWidth, 4, 2),
+                     .norm_epsilon = config.norm.epsilon};
+  if (net.value_heads % net.key_heads != 0) {
+    fields.refuse("linear_num_value_heads", "a multiple of linear_num_key_heads");
+  }
+  return net;
+}
+
+int read_window(const ConfigFields& fields, const ModelConfig& config) {
+  if (fields.is_null("sliding_window") || !fields.find("sliding_window")) return 0;
+  const int window = fields.size("sliding_window", kMaxPositions);
+  return window < config.max_positions ? window : 0;
+}
+
 void require_silu(const ConfigFields& fields) {
   const std::string activation = fields.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") fields.refuse("hidden_act", "silu for this model_type");
@@ -87,13 +106,19 @@ int require_period(const std::vector<bool>& full) {
        "config.json: layer_types does not repeat at one interval, and MLX loaders can build no other model");
 }
 
+Json layer_types(const std::vector<bool>& full, const char* other) {
+  Json kinds = Json::array();
+  for (const bool is_full : full) kinds.push_back(is_full ? "full_attention" : other);
+  return kinds;
+}
+
 void require_no_window(const ConfigFields& fields, const ModelConfig& config, int first_sliding) {
   const std::vector<bool> full = read_full_attention(fields, "sliding_attention");
   const bool slides = fields.given("layer_types") ? std::count(full.begin(), full.end(), false) > 0
                                                   : first_sliding < config.layer_count();
   if (!slides || !fields.flag("use_sliding_window", false)) return;
   // A null turns the window off, but an absent one is 4,096.
-  if (fields.json().contains("sliding_window") && !fields.given("sliding_window")) return;
+  if (fields.is_null("sliding_window")) return;
   if (fields.size("sliding_window", kMaxPositions, 4096) < config.max_positions) {
     fields.refuse("use_sliding_window", "false: MLX loaders have no sliding window for this model_type");
   }
@@ -101,7 +126,7 @@ void require_no_window(const ConfigFields& fields, const ModelConfig& config, in
 
 void spell_out_sizes(const ConfigFields& fields, const ModelConfig& config, Json& out) {
   const AttentionShape shape = read_attention_shape(fields, config);
-  if (!fields.given("rms_norm_eps")) out["rms_norm_eps"] = 1e-6;
+  if (!fields.given("rms_norm_eps")) out["rms_norm_eps"] = fields.positive("rms_norm_eps", 1e-6);
   out["num_key_value_heads"] = shape.kv_heads;
   out["head_dim"] = shape.head_dim;
   out["max_position_embeddings"] = fields.size("max_position_embeddings", kMaxPositions);
@@ -133,6 +158,36 @@ void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config,
   const AttentionShape shape = read_attention_shape(fields, config);
   findings.require(shape.head_dim == config.hidden / shape.heads,
                    fmt::format("mlx-lm's {} ignores head_dim, so it refuses this model", config.model_type));
+}
+
+void check_unscaled_rope(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
+  const std::string rope = RopeConfig(fields).type();
+  findings.require(
+      rope == "default" || rope == "dynamic",
+      fmt::format("mlx-lm's {} ignores rope_scaling, so it computes other logits than bitsmith and "
+                  "transformers do; remove the scaling from the source's config.json to fit what mlx-lm runs",
+                  config.model_type));
+}
+
+void check_untied(const ModelConfig& config, LoaderFindings& findings) {
+  findings.require(
+      !config.tied_embeddings,
+      fmt::format("mlx-lm's {} cannot tie the head to the embedding, so it refuses this model", config.model_type));
+}
+
+void check_keys(const ConfigFields& fields, std::initializer_list<const char*> keys, LoaderFindings& findings) {
+  for (const char* key : keys) {
+    findings.require(fields.json().contains(key),
+                     fmt::format("config.json has no {}, so mlx-lm fails or takes a default of its own; add it", key));
+  }
+}
+
+void note_ignored_window(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
+  if (const int window = read_window(fields, config)) {
+    findings.notes.push_back(fmt::format(
+        "mlx-lm's {} ignores sliding_window, so past {} tokens a build computes other logits than transformers does",
+        config.model_type, window));
+  }
 }
 
 }  // namespace bitsmith

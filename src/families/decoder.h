@@ -12,6 +12,10 @@ namespace bitsmith {
 AttentionShape read_attention_shape(const ConfigFields& fields, const ModelConfig& config);
 // That shape, the rotary and attention_bias. It lengthens config.max_positions if the rotary does.
 Attention::Options read_attention(const ConfigFields& fields, ModelConfig& config, bool partial_rotary = false);
+// The widths of a gated DeltaNet.
+DeltaNet read_delta_net(const ConfigFields& fields, const ModelConfig& config);
+// sliding_window, or 0 if it is null or hides nothing.
+int read_window(const ConfigFields& fields, const ModelConfig& config);
 // hidden_act must be SiLU.
 void require_silu(const ConfigFields& fields);
 Mlp::Options read_mlp(const ConfigFields& fields);
@@ -29,6 +33,8 @@ std::vector<bool> read_full_attention(const ConfigFields& fields, std::string_vi
 int full_attention_period(const std::vector<bool>& full);
 // The same, but then it is an error.
 int require_period(const std::vector<bool>& full);
+// The other way round, as layer_types.
+Json layer_types(const std::vector<bool>& full, const char* other);
 // Refuses use_sliding_window only if a layer from `first_sliding` on would really see less than its whole sequence.
 void require_no_window(const ConfigFields& fields, const ModelConfig& config, int first_sliding);
 
@@ -52,5 +58,13 @@ void write_flat_rope(const ConfigFields& fields, Json& out);
 void check_flat_config(const ConfigFields& fields, LoaderFindings& findings, std::optional<double> default_base = {});
 // For loaders that always derive the head size from the hidden size.
 void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+// For loaders that ignore rope_scaling.
+void check_unscaled_rope(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+// For loaders that always look for a head.
+void check_untied(const ModelConfig& config, LoaderFindings& findings);
+// For keys that mlx-lm needs, or for which it has another default than transformers. A null counts as given.
+void check_keys(const ConfigFields& fields, std::initializer_list<const char*> keys, LoaderFindings& findings);
+// For loaders that see the whole sequence whatever sliding_window says.
+void note_ignored_window(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
 
 }  // namespace bitsmith

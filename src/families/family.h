@@ -12,7 +12,7 @@ namespace bitsmith {
 // Where stock loaders would refuse a folder, or compute something else than bitsmith does.
 struct LoaderFindings {
   std::vector<std::string> problems;
-  std::vector<std::string> notes;  // limits of other loaders than mlx-lm, which are no fault of the folder
+  std::vector<std::string> notes;  // limits of loaders that are no fault of the folder
 
   void require(bool holds, std::string problem) {
     if (!holds) problems.push_back(std::move(problem));
@@ -35,10 +35,15 @@ class Family {
   // Holds the config of an MLX folder to what the loaders implement.
   virtual void check(const ConfigFields& fields, const ModelConfig& config, const Json& json,
                      LoaderFindings& findings) const = 0;
+  // For `synth --layers`. `text` is a copy of the fields, in which the count and the lists by layer are changed
+  // already.
+  virtual void change_layer_count(const ConfigFields& /*fields*/, int /*layers*/, Json& /*text*/) const {}
 };
 
 // These find the family by model_type. `name` is the file, for errors.
-ModelConfig parse_model_config(const Json& json, std::string_view name);
+ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm = false);
+// The same model with fewer or more layers.
+Json with_layer_count(const Json& json, int layers);
 // A model that MLX loaders cannot express is an error.
 Json config_for_mlx(const Json& json);
 LoaderFindings check_config_for_mlx(const Json& json);

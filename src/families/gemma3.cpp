@@ -27,7 +27,7 @@ class Gemma3 : public Family {
     config.norm.gain = Gain::kMinusOneEverywhere;
     config.embedding_scale = std::sqrt(static_cast<float>(config.hidden));
     // mlx-lm rounds it to bfloat16 whatever the model's type.
-    config.mlx_embedding_scale = bf16_to_float(float_to_bf16(config.embedding_scale));
+    if (config.as_mlx_lm) config.embedding_scale = bf16_to_float(float_to_bf16(config.embedding_scale));
     if (config.nested) {
       config.mlx_prefixes = config.source_prefixes = {"language_model.model.", "language_model."};
       config.vision = vision_tower();
@@ -102,8 +102,7 @@ class Gemma3 : public Family {
                                            "query_pre_attn_scalar"};
 
   static void refuse_what_mlx_lacks(const ConfigFields& fields) {
-    constexpr const char* kActivation = "gelu_pytorch_tanh";
-    if (fields.text("hidden_activation", kActivation) != kActivation) fields.refuse("hidden_activation", kActivation);
+    fields.require_text("hidden_activation", "gelu_pytorch_tanh");
     // attn_logit_softcapping passes: neither library applies it to this family.
     if (fields.given("final_logit_softcapping")) fields.refuse("final_logit_softcapping", "null for this model_type");
     fields.require_flag("use_bidirectional_attention", false);

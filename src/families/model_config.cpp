@@ -14,14 +14,15 @@ std::string NamePrefixes::name_of(const TensorInfo& tensor, std::string_view inn
 void ModelConfig::complete() {
   outer = {kOutsideLayers, hidden};
   outer.declare_reader("embed_tokens", TensorClass::kEmbeddings, vocab);
-  final_norm = outer.norm("norm", norm);
+  final_norm = outer.norm(final_norm_name, norm);
   outer.declare_reader("lm_head", TensorClass::kHead, vocab);
   outer.tensors[kHeadSlot].mlx_lm_protects = mlx_lm_protects_head;
+  if (per_layer) layer_embeddings.emplace(outer, *per_layer);
   for (TensorInfo& tensor : outer.tensors) tensor.name = mlx_prefixes.name_of(tensor);
   for (Layer& layer : layers) {
     for (TensorInfo& tensor : layer.tensors) {
       tensor.name = mlx_prefixes.name_of(tensor);
-      if (tensor.kind == TensorKind::kStack) {
+      if (tensor.tensor_class == TensorClass::kRoutedExperts) {
         experts = std::max(experts, static_cast<int>(tensor.count));
         top_k = std::max(top_k, static_cast<int>(tensor.active));
       } else if (tensor.tensor_class == TensorClass::kMlp && tensor.writes) {
@@ -33,6 +34,7 @@ void ModelConfig::complete() {
 
 std::vector<TensorInfo> ModelConfig::tensors() const {
   std::vector<TensorInfo> all{outer.tensors[kEmbeddingSlot]};
+  all.insert(all.end(), outer.tensors.begin() + kHeadSlot + 1, outer.tensors.end());
   for (const Layer& layer : layers) all.insert(all.end(), layer.tensors.begin(), layer.tensors.end());
   all.push_back(outer.tensors[kFinalNormSlot]);
   if (!tied_embeddings) all.push_back(outer.tensors[kHeadSlot]);
@@ -42,7 +44,7 @@ std::vector<TensorInfo> ModelConfig::tensors() const {
 int64_t ModelConfig::decode_bytes(const TensorInfo& tensor, int64_t stored_bytes) const {
   if (!tensor.is_matrix()) return 0;
   if (tensor.tensor_class != TensorClass::kEmbeddings) return stored_bytes / tensor.count * tensor.active;
-  return stored_bytes / tensor.rows + (tied_embeddings ? stored_bytes : 0);
+  return stored_bytes / tensor.rows + (tied_embeddings && tensor.slot == kEmbeddingSlot ? stored_bytes : 0);
 }
 
 std::optional<std::string> ModelConfig::vision_name(std::string_view stored_name) const {

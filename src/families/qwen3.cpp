@@ -57,10 +57,7 @@ class Qwen3 : public Family {
     if (!sparse(config)) return;
     findings.require(fields.given("num_experts"),
                      "config.json has no num_experts, and loaders do not read num_local_experts; add it");
-    const std::string rope = RopeConfig(fields).type();
-    findings.require(rope == "default" || rope == "dynamic",
-                     "mlx-lm's qwen3_moe ignores rope_scaling, so it computes other logits than bitsmith and "
-                     "transformers do; remove the scaling from the source's config.json to fit what mlx-lm runs");
+    check_unscaled_rope(fields, config, findings);
   }
 
  private:

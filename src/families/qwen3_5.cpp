@@ -35,13 +35,13 @@ class Qwen35 : public Family {
     Attention::Options attention = read_attention(fields, config, true);
     attention.qk_norm = config.norm;
     attention.output_gate = true;
-    const DeltaNet net = delta_net(fields, config);
+    const DeltaNet net = read_delta_net(fields, config);
     const std::vector<bool> full = full_attention(fields);
     for (Layer& layer : config.layers) {
       if (full[layer.index]) {
         add_mixer<Attention>(layer, config, "self_attn", attention);
       } else {
-        add_mixer<GatedDeltaNet>(layer, config, "linear_attn", net);
+        add_mixer<GatedDeltaNet>(layer, config, "linear_attn", {net});
       }
       if (sparse(config.model_type)) {
         add_feed_forward<MixtureOfExperts>(layer, config, "mlp", experts(fields));
@@ -63,7 +63,7 @@ class Qwen35 : public Family {
     }
     text["model_type"] = config.model_type + "_text";
     text["full_attention_interval"] = require_period(full_attention(fields));
-    const DeltaNet net = delta_net(fields, config);
+    const DeltaNet net = read_delta_net(fields, config);
     text["linear_num_key_heads"] = net.key_heads;
     text["linear_num_value_heads"] = net.value_heads;
     text["linear_key_head_dim"] = net.key_dim;
@@ -106,20 +106,6 @@ class Qwen35 : public Family {
 
   static std::vector<bool> full_attention(const ConfigFields& fields) {
     return read_full_attention(fields, "linear_attention", interval(fields));
-  }
-
-  static DeltaNet delta_net(const ConfigFields& fields, const ModelConfig& config) {
-    constexpr int kMaxConvWidth = 16;
-    const DeltaNet net{.key_heads = fields.size("linear_num_key_heads", kMaxHeads, 16),
-                       .value_heads = fields.size("linear_num_value_heads", kMaxHeads, 32),
-                       .key_dim = fields.size("linear_key_head_dim", kMaxHeadDim, 128),
-                       .value_dim = fields.size("linear_value_head_dim", kMaxHeadDim, 128),
-                       .conv_width = fields.size("linear_conv_kernel_dim", kMaxConvWidth, 4, 2),
-                       .norm_epsilon = config.norm.epsilon};
-    if (net.value_heads % net.key_heads != 0) {
-      fields.refuse("linear_num_value_heads", "a multiple of linear_num_key_heads");
-    }
-    return net;
   }
 
   // A source groups the value heads by their key head. In GGUF the key heads take turns.

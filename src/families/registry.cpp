@@ -35,12 +35,19 @@ std::unique_ptr<Family> find_family(const ConfigFields& outer) {
   outer.refuse("model_type", fmt::format("one of the supported {}", fmt::join(known, ", ")));
 }
 
+// A wrapper may hold several kinds of text model, each with its own defaults.
+std::string type_of_text_model(const Family& family, const ConfigFields& outer) {
+  const std::string inner = outer.object("text_config").text("model_type", "");
+  return std::ranges::count(family.model_types(), inner) > 0 ? inner : outer.text("model_type", "");
+}
+
 // A config, read by its family.
 struct ParsedConfig {
-  ParsedConfig(const Json& json, std::string_view name)
+  ParsedConfig(const Json& json, std::string_view name, bool as_mlx_lm = false)
       : outer(json, name),
         family(find_family(outer)),
-        fields(text_fields(json), name, family->defaults(outer.text("model_type", ""))) {
+        fields(text_fields(json), name, family->defaults(type_of_text_model(*family, outer))) {
+    config.as_mlx_lm = as_mlx_lm;
     config.model_type = outer.text("model_type", "");
     config.nested = &fields.json() != &json;
     config.hidden = fields.size("hidden_size", kMaxHidden);
@@ -79,9 +86,24 @@ struct ParsedConfig {
 
 }  // namespace
 
-ModelConfig parse_model_config(const Json& json, std::string_view name) {
+ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm) {
   if (!json.is_object()) fail(ErrorKind::kInput, "{} is not a JSON object; give a model's config.json", name);
-  return ParsedConfig(json, name).config;
+  return ParsedConfig(json, name, as_mlx_lm).config;
+}
+
+Json with_layer_count(const Json& json, int layers) {
+  const ParsedConfig parsed(json, "config.json");
+  Json result = json;
+  Json& text = text_fields(result);
+  text["num_hidden_layers"] = layers;
+  for (const char* key : {"layer_types", "mlp_layer_types", "no_rope_layers"}) {
+    const Json* list = parsed.fields.find(key);
+    if (!list || !list->is_array() || list->empty()) continue;
+    text[key] = Json::array();
+    for (int i = 0; i < layers; ++i) text[key].push_back((*list)[i % list->size()]);
+  }
+  parsed.family->change_layer_count(parsed.fields, layers, text);
+  return result;
 }
 
 Json config_for_mlx(const Json& json) {

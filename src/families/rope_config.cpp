@@ -71,9 +71,12 @@ void RopeConfig::apply_yarn(std::vector<double>& frequencies) const {
     return width * std::log(original_positions() / (2 * std::numbers::pi * turns)) / (2 * std::log(base()));
   };
   // MLX always truncates.
-  scaling_.require_flag("truncate", true);
-  const double first = std::max(std::floor(pair_with_turns(scaling_.positive("beta_fast", 32))), 0.0);
-  const double last = std::min(std::ceil(pair_with_turns(scaling_.positive("beta_slow", 1))), width - 1);
+  if (!truncate_) scaling_.require_flag("truncate", true);
+  const bool truncate = truncate_.value_or(true);
+  const double fast = pair_with_turns(scaling_.positive("beta_fast", 32));
+  const double slow = pair_with_turns(scaling_.positive("beta_slow", 1));
+  const double first = std::max(truncate ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(truncate ? std::ceil(slow) : slow, width - 1);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const double slowed = std::clamp((static_cast<double>(i) - first) / (last == first ? 1e-3 : last - first), 0., 1.);
     frequencies[i] *= 1 - slowed + slowed / factor;
@@ -97,7 +100,7 @@ float RopeConfig::yarn_magnitude() const {
   return static_cast<float>(magnitude(scaling_.positive("mscale")) / magnitude(scaling_.positive("mscale_all_dim")));
 }
 
-Rotary RopeConfig::rotary(int head_dim, bool partial) const {
+std::vector<double> RopeConfig::plain_frequencies(int head_dim, bool partial) const {
   if (!partial && fraction() != 1) holder(kFractionKey).refuse(kFractionKey, "1 for this model_type");
   const int width = fraction() > 1 ? 0 : static_cast<int>(head_dim * fraction());
   if (width == 0 || width % 2 != 0) {
@@ -107,6 +110,17 @@ Rotary RopeConfig::rotary(int head_dim, bool partial) const {
 
   std::vector<double> frequencies(width / 2);
   for (int i = 0; i < width / 2; ++i) frequencies[i] = std::pow(base(), -2.0 * i / width);
+  return frequencies;
+}
+
+Rotary RopeConfig::unscaled(int head_dim, bool partial) const {
+  Rotary rotary;
+  for (const double each : plain_frequencies(head_dim, partial)) rotary.frequencies.push_back(static_cast<float>(each));
+  return rotary;
+}
+
+Rotary RopeConfig::rotary(int head_dim, bool partial) const {
+  std::vector<double> frequencies = plain_frequencies(head_dim, partial);
   Rotary rotary;
   // Dynamic scaling starts only past max_position_embeddings, where context() ends.
   if (const std::string kind = type(); kind == "linear") {

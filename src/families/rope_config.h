@@ -23,6 +23,12 @@ class RopeConfig {
   int64_t context() const;
   // A fraction below 1 is an error unless `partial` is set.
   Rotary rotary(int head_dim, bool partial = false) const;
+  // Without any scaling, whatever the type, for a family that has one of its own.
+  Rotary unscaled(int head_dim, bool partial = false) const;
+  // The object that holds the scaling.
+  const ConfigFields& settings() const { return scaling_; }
+  // Accepts YaRN's `truncate: false`, and says whether to round the ends of its ramp.
+  void set_truncation(bool truncate) { truncate_ = truncate; }
 
   // All settings in one object, as rope_parameters.
   Json parameters() const;
@@ -37,11 +43,13 @@ class RopeConfig {
   double original_positions() const;
   bool has_yarn_weights() const;
   float yarn_magnitude() const;
+  std::vector<double> plain_frequencies(int head_dim, bool partial) const;
   void apply_llama3(std::vector<double>& frequencies) const;
   void apply_yarn(std::vector<double>& frequencies) const;
 
   ConfigFields fields_, parameters_, scaling_;
   const char* base_key_;
+  std::optional<bool> truncate_;
 };
 
 }  // namespace bitsmith

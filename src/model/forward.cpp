@@ -5,13 +5,16 @@
 namespace bitsmith {
 
 void embed(const Weights& outer, std::span<const Token> tokens, Rows hidden, const Pass& pass) {
-  const Timed timed(pass.profile, Operation::kOther);
-  const MatrixView& table = outer.matrix(kEmbeddingSlot);
-  for (int64_t row = 0; const Token token : tokens) {
-    BITSMITH_CHECK(token >= 0 && token < table.rows);
-    pass.backend.decode(table, token, hidden.slice_rows(row++, 1));
+  {
+    const Timed timed(pass.profile, Operation::kOther);
+    const MatrixView& table = outer.matrix(kEmbeddingSlot);
+    for (int64_t row = 0; const Token token : tokens) {
+      BITSMITH_CHECK(token >= 0 && token < table.rows);
+      pass.backend.decode(table, token, hidden.slice_rows(row++, 1));
+    }
+    if (const float scale = outer.config().embedding_scale; scale != 1) pass.backend.scale(hidden, scale);
   }
-  if (const float scale = outer.config().embedding_scale; scale != 1) pass.backend.scale(hidden, scale);
+  if (const auto& per_layer = outer.config().layer_embeddings) per_layer->forward(outer, tokens, hidden, pass);
 }
 
 void run_layer(const Weights& layer, Rows hidden, const Pass& pass) {
@@ -28,12 +31,16 @@ void head(const Weights& outer, ConstRows hidden, Rows logits, const Pass& pass)
   const Rows x = pass.scratch.normed.resize(hidden.rows, hidden.cols);
   head_input(outer, hidden, x, pass);
   pass.project(Operation::kHead, x, {{&outer.matrix(kHeadSlot), logits}});
+  const Timed timed(pass.profile, Operation::kHead);
+  if (const float cap = outer.config().logit_cap; cap != 0) pass.backend.soft_cap(logits, cap);
 }
 
 void forward(const Model& model, std::span<const Token> tokens, Rows hidden, const Pass& pass) {
-  embed(model.outer, tokens, hidden, pass);
+  Pass whole = pass;
+  whole.carried = pass.scratch.carried.resize(hidden.rows, model.config().carried);
+  embed(model.outer, tokens, hidden, whole);
   for (const Weights& layer : model.layers) {
-    run_layer(layer, hidden, pass);
+    run_layer(layer, hidden, whole);
     if (model.streamed) layer.release();
   }
 }

@@ -7,7 +7,8 @@
 // The one forward pass. Generation, evaluation and calibration differ only in the loops around it.
 namespace bitsmith {
 
-// `hidden` is the residual stream, [rows, config.hidden]. Tokens must be below config.vocab.
+// `hidden` is the residual stream, [rows, config.hidden]. Tokens must be below config.vocab. These two need
+// pass.carried, [rows, config.carried].
 void embed(const Weights& outer, std::span<const Token> tokens, Rows hidden, const Pass& pass);
 void run_layer(const Weights& layer, Rows hidden, const Pass& pass);
 // The head's input: the final norm, times any scale on the logits. `normed` may be `hidden`.
@@ -15,7 +16,7 @@ void head_input(const Weights& outer, ConstRows hidden, Rows normed, const Pass&
 // [rows, config.vocab] logits.
 void head(const Weights& outer, ConstRows hidden, Rows logits, const Pass& pass);
 
-// The embedding and every layer.
+// The embedding and every layer. It finds room for pass.carried itself.
 void forward(const Model& model, std::span<const Token> tokens, Rows hidden, const Pass& pass);
 
 }  // namespace bitsmith

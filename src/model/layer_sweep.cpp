@@ -16,6 +16,12 @@ std::vector<int64_t> sequence_starts(std::span<const Sequence> sequences) {
   return starts;
 }
 
+// Both parts of the rows stay in memory, or neither does.
+RowStore share_of_rows(int64_t rows, int64_t cols, const ModelConfig& config, const SweepOptions& options) {
+  const bool fits = rows * config.row_floats() * int64_t{sizeof(float)} <= options.max_memory;
+  return {rows, cols, fits ? options.max_memory : 0, options.spill_folder};
+}
+
 }  // namespace
 
 LayerSweep::LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences,
@@ -23,7 +29,8 @@ LayerSweep::LayerSweep(Backend& backend, const Weights& outer, std::span<const S
     : backend_(&backend),
       options_(std::move(options)),
       starts_(sequence_starts(sequences)),
-      hidden_(starts_.back(), outer.config().hidden, options_.max_memory, options_.spill_folder),
+      hidden_(share_of_rows(starts_.back(), outer.config().hidden, outer.config(), options_)),
+      carried_(share_of_rows(starts_.back(), outer.config().carried, outer.config(), options_)),
       scratch_(std::make_shared<Scratch>()) {
   cut_into_chunks();
   Sequence tokens;
@@ -54,30 +61,34 @@ void LayerSweep::cut_into_chunks() {
   }
 }
 
-void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, const Pass&)> step) const {
-  SequenceState carried;
+void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const {
+  SequenceState state;
   for (const Chunk& chunk : chunks_) {
     check_interrupt();
     Slice part = chunk.slices.front();
-    if (part.position == 0) carried = {};
-    part.state = &carried;
+    if (part.position == 0) state = {};
+    part.state = &state;
     const std::span<const Slice> batch = chunk.partial ? std::span<const Slice>(&part, 1) : chunk.slices;
     step(chunk, Pass{*backend_, scratch_->workspace, batch, Mode{options_.activations}});
   }
 }
 
 void LayerSweep::update(FunctionRef<void(Rows, const Pass&)> step) {
-  for_each_pass([&](const Chunk& chunk, const Pass& pass) {
+  for_each_pass([&](const Chunk& chunk, Pass pass) {
     const Rows hidden = hidden_.open(chunk.first_row, chunk.rows, scratch_->spilled);
+    pass.carried = carried_.open(chunk.first_row, chunk.rows, scratch_->carried);
     step(hidden, pass);
+    carried_.write(chunk.first_row, pass.carried);
     hidden_.write(chunk.first_row, hidden);
   });
 }
 
 void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
-  for_each_pass([&](const Chunk& chunk, const Pass& pass) {
+  for_each_pass([&](const Chunk& chunk, Pass pass) {
     if (chunk.first_row >= end_row) return;
     RowBuffer copy(hidden_.read(chunk.first_row, chunk.rows, scratch_->spilled));
+    RowBuffer carried(carried_.read(chunk.first_row, chunk.rows, scratch_->carried));
+    pass.carried = carried;
     visit(chunk.first_row, copy, pass);
   });
 }

@@ -19,7 +19,7 @@ using Routes = std::vector<Routing>;
 struct SweepOptions {
   // Scratch grows with this. So does the use that each expert gets from one reading of its weights.
   int64_t chunk_rows = 4096;
-  // Hidden rows that take more than this go to disk.
+  // Hidden and carried rows that take more than this go to disk.
   int64_t max_memory = int64_t{1} << 30;
   fs::path spill_folder = {};  // empty: the system's temporary folder
   Activations activations = Activations::kFloat;
@@ -54,6 +54,9 @@ class LayerSweep {
   const RowStore& hidden() const { return hidden_; }
   // For restoring saved rows.
   RowStore& hidden() { return hidden_; }
+  // See Pass::carried. In most models it has no columns.
+  const RowStore& carried() const { return carried_; }
+  RowStore& carried() { return carried_; }
   // Calls visit(first row, rows) for each chunk in order.
   void for_each_chunk(FunctionRef<void(int64_t, ConstRows)> visit) const;
 
@@ -65,18 +68,18 @@ class LayerSweep {
   };
   struct Scratch {
     Workspace workspace;
-    RowBuffer spilled;
+    RowBuffer spilled, carried;
   };
 
   void cut_into_chunks();
-  void for_each_pass(FunctionRef<void(const Chunk&, const Pass&)> step) const;
+  void for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const;
   void update(FunctionRef<void(Rows, const Pass&)> step);
 
   Backend* backend_;
   SweepOptions options_;
   std::vector<int64_t> starts_;
   std::vector<Chunk> chunks_;
-  RowStore hidden_;
+  RowStore hidden_, carried_;
   std::shared_ptr<Scratch> scratch_;
 };
 

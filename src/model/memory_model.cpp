@@ -39,8 +39,8 @@ MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const Tens
   layer = std::ranges::max(layer_bytes);
 
   for (const Layer& each : config.layers) {
-    // The residual, and Workspace's normed, written and branch.
-    int64_t floats = 4 * int64_t{config.hidden};
+    // The residual, and Workspace's normed, written and branch. A sweep may hold two copies of what is carried.
+    int64_t floats = 4 * int64_t{config.hidden} + 2 * config.carried;
     for (const Branch& branch : each.branches) floats += branch.block->scratch_floats();
     scratch_per_row = std::max(scratch_per_row, kFloatBytes * floats);
   }

@@ -49,26 +49,41 @@ struct ModelFiles::Contents {
         locator(path, shards, json),
         located(config.layer_count() + 1) {
     locate_outer();
-    // Loaders go by the convolution's shape, which MLX transposes. Without one, only the names can tell.
-    source_gains = locator.prefixes().body != config.mlx_prefixes.body;
+    // Loaders go by the convolution's shape, which MLX transposes. Without one, only the names or the mark can tell.
+    source_gains = config.source_prefixes.body == config.mlx_prefixes.body
+                       ? !shards.shards().front().is_marked_mlx()
+                       : locator.prefixes().body != config.mlx_prefixes.body;
     for (const Layer& layer : config.layers) {
       for (const TensorInfo& tensor : layer.tensors) {
         const Located& found = located[layer.index + 1].emplace_back(locator.locate(tensor));
         if (tensor.kind == TensorKind::kConvolution) source_gains = found.stored.front()->shape.back() != 1;
       }
     }
+    inspect_forms(float_modes);
+    if (mlx) config = parse_model_config(json, (path / "config.json").string(), true);
+    for (Layer& layer : config.layers) {
+      for (TensorInfo& tensor : layer.tensors) tensor.copied = is_published_form(tensor);
+    }
     tensors = config.tensors();
-    affine = std::ranges::any_of(tensors, [&](const TensorInfo& tensor) {
-      return std::holds_alternative<Affine>(find(tensor).matrices.front().data);
-    });
-    const FloatMode* mode = locator.float_mode();
-    if (mode && float_modes == FloatModes::kRefuse) {
+  }
+
+  bool is_published_form(const TensorInfo& tensor) const {
+    return tensor.published_as_mxfp4 && find(tensor).matrices.front().is_mxfp4();
+  }
+
+  void inspect_forms(FloatModes float_modes) {
+    mlx = shards.shards().front().is_marked_mlx();
+    for (const TensorInfo& tensor : config.tensors()) {
+      const auto& data = find(tensor).matrices.front().data;
+      if (std::holds_alternative<Affine>(data)) affine = mlx = true;
+      const auto* floats = std::get_if<SmallFloats>(&data);
+      if (floats == nullptr || is_published_form(tensor)) continue;
+      mlx = true;
+      if (float_modes == FloatModes::kRead) continue;
       fail(ErrorKind::kInput,
            "{} is quantized in MLX's {} mode, which is read only as a MODEL of `bitsmith eval`; use the model's source",
-           path.string(), mode->name);
+           folder.string(), floats->mode->name);
     }
-    mlx = affine || mode != nullptr || shards.shards().front().is_marked_mlx();
-    if (mlx) config.embedding_scale = config.mlx_embedding_scale.value_or(config.embedding_scale);
   }
 
   // Of a tied pair, either name may be stored, or both.
@@ -81,6 +96,9 @@ struct ModelFiles::Contents {
     false_tie = tied && both_stored &&
                 !same_values(first.matrices.front(), TensorLocator(locator).locate(head).matrices.front());
     located[0] = {first, norm, tied && !false_tie ? first : locator.locate(head)};
+    for (const TensorInfo& tensor : std::span(config.outer.tensors).subspan(kHeadSlot + 1)) {
+      located[0].push_back(locator.locate(tensor));
+    }
     if (!false_tie) return;
     warn("{}: config.json says tie_word_embeddings, but lm_head differs from the embedding; the stored head is used",
          folder.string());
@@ -119,7 +137,9 @@ bool ModelFiles::uses(std::string_view stored_name) const { return contents_->lo
 void ModelFiles::release() const { shards().release(); }
 
 bool ModelFiles::expects(std::string_view stored_name) const {
-  return config().vision_name(stored_name) || is_mtp_tensor(stored_name) || stored_name.ends_with("inv_freq") ||
+  const auto is_part = [&](const std::string& part) { return stored_name.find(part) != std::string::npos; };
+  return std::ranges::any_of(config().spare_tensors, is_part) || config().vision_name(stored_name) ||
+         is_mtp_tensor(stored_name) || stored_name.ends_with("inv_freq") ||
          (stored_name.find("lm_head.") != std::string::npos && !stored_name.ends_with(".bias")) ||
          (!is_mlx() && is_fp8_companion(stored_name));
 }
@@ -140,7 +160,8 @@ const std::vector<MatrixView>& ModelFiles::matrices(const TensorInfo& tensor) co
 
 std::vector<float> ModelFiles::values(const TensorInfo& tensor) const {
   std::vector<float> result(tensor.rows * tensor.cols);
-  decode_rows(matrices(tensor).front(), 0, {result.data(), tensor.rows, tensor.cols});
+  const MatrixView& view = matrices(tensor).front();
+  decode_rows(view, 0, {result.data(), view.rows, view.cols});
   if (const float offset = has_source_gains() ? tensor.offset_in_source() : tensor.offset_in_mlx(); offset != 0) {
     for (float& value : result) value += offset;
   }
@@ -148,10 +169,14 @@ std::vector<float> ModelFiles::values(const TensorInfo& tensor) const {
 }
 
 DType ModelFiles::stored_type(const TensorInfo& tensor) const {
+  const auto type_of = [](const auto& data) {
+    if (const auto* dense = std::get_if<Dense>(&data)) return dense->type;
+    if (const auto* affine = std::get_if<Affine>(&data)) return affine->scales.type;
+    return std::holds_alternative<Fp8Block>(data) ? DType::kFp8 : DType::kU8;
+  };
   const MatrixView& view = matrices(tensor).front();
-  if (const auto* dense = std::get_if<Dense>(&view.data)) return dense->type;
-  if (const auto* affine = std::get_if<Affine>(&view.data)) return affine->scales.type;
-  return DType::kFp8;
+  const auto* transposed = std::get_if<Transposed>(&view.data);
+  return transposed != nullptr ? type_of(transposed->stored) : type_of(view.data);
 }
 
 std::string ModelFiles::stored_name(const TensorInfo& tensor, int64_t expert) const {

@@ -11,7 +11,8 @@ namespace bitsmith {
 
 class ShardSet;
 
-// What to do with MLX's mxfp4, nvfp4 and mxfp8, which are read only to be scored.
+// What to do with MLX's mxfp4, nvfp4 and mxfp8, which are read only to be scored. Tensors that their family
+// publishes as MXFP4 are always read.
 enum class FloatModes { kRefuse, kRead };
 
 // A model folder in any layout (Hugging Face or MLX; dense, FP8 or affine), seen through its family's declarations.
@@ -35,7 +36,7 @@ class ModelFiles final : public TensorSource {
 
   const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;
   std::vector<float> values(const TensorInfo& tensor) const override;
-  // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8.
+  // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8, and kU8 for the float modes.
   DType stored_type(const TensorInfo& tensor) const;
   // The name in the files of one of its matrices, with that of any FP8 scales, for errors.
   std::string stored_name(const TensorInfo& tensor, int64_t expert) const;

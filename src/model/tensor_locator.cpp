@@ -76,6 +76,12 @@ std::string source_name(const TensorInfo& tensor, const SourceName& source, cons
   return prefixes.name_of(tensor, fmt::format(fmt::runtime(source.name), expert));
 }
 
+Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source) {
+  if (!tensor.is_matrix()) return {tensor.rows, source.parts * tensor.cols};
+  if (source.packing == Packing::kAlternateColumns) return {tensor.count, tensor.cols, source.parts * tensor.rows};
+  return {tensor.count * source.period, source.packing == Packing::kHeadRows ? tensor.cols : tensor.rows};
+}
+
 TensorLocator::TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config)
     : folder_(folder.string()),
       shards_(shards),
@@ -124,7 +130,7 @@ void TensorLocator::check_shape(const StoredTensor& tensor, const Shape& shape) 
 
 Dense TensorLocator::take_floats(const std::string& name, const Shape& shape, const std::string& needed_by) {
   const StoredTensor& tensor = take(name, needed_by);
-  if (tensor.type != DType::kBf16 && tensor.type != DType::kF16 && tensor.type != DType::kF32) {
+  if (!is_float(tensor.type)) {
     refuse_quantized(fmt::format("{} has type {}", name, tensor.type_name));
   }
   check_shape(tensor, shape);
@@ -138,7 +144,7 @@ std::vector<MatrixView> TensorLocator::take_fp8(const StoredTensor& codes, const
     fail(ErrorKind::kInput, "{0}: tensor {1} is FP8 and lacks its {1}_scale_inv or {1}_scale; fetch the model again",
          folder_, codes.name);
   }
-  if (scales->type == DType::kOther) refuse_quantized(scales->name + " holds scales of type " + scales->type_name);
+  if (!is_float(scales->type)) refuse_quantized(scales->name + " holds scales of type " + scales->type_name);
   take_floats(scales->name, scales->shape);
   const StoredTensor* zeros = shards_.find(codes.name + "_zero_point");
   if (zeros && std::ranges::any_of(zeros->data, [](uint8_t byte) { return byte != 0; })) {
@@ -169,7 +175,6 @@ std::vector<MatrixView> TensorLocator::take_small_floats(const StoredTensor& cod
          "use the model's own config.json",
          folder_, codes.name, format_shape(codes.shape), format_shape(scales.shape), format_shape(shape));
   }
-  float_mode_ = mode;
   std::vector<MatrixView> views =
       split_stack({stacked_rows(shape), cols, SmallFloats{mode, codes.data, scales.data}}, shape[shape.size() - 2]);
   if (const StoredTensor* global = shards_.find(path + ".global_scale")) {
@@ -216,7 +221,7 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
   if (stored.type == DType::kU32) {
     if (config_.contains("quantization")) refuse_unknown_modes(config_["quantization"], folder_);
     const StoredTensor* scales = shards_.find(name.substr(0, name.rfind('.')) + ".scales");
-    if (scales && scales->type_name == "U8") return take_small_floats(stored, shape);
+    if (scales && scales->type == DType::kU8) return take_small_floats(stored, shape);
   }
   return split_stack(stored.type == DType::kU32
                          ? take_affine(stored, shape)
@@ -225,26 +230,62 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
 }
 
 // MLX's own name if that is stored, else the first of the source's that is. If none is, it is the one that errors name.
-SourceName TensorLocator::choose_name(const TensorInfo& matrix) const {
-  if (matrix.sources.empty() || has(matrix)) return {matrix.role + ".weight"};
-  for (const SourceName& source : matrix.sources) {
-    if (shards_.find(source_name(matrix, source, prefixes_, 0))) return source;
+SourceName TensorLocator::choose_name(const TensorInfo& tensor) const {
+  if (tensor.sources.empty() || has(tensor)) return {tensor.role + (tensor.is_matrix() ? ".weight" : "")};
+  for (const SourceName& source : tensor.sources) {
+    if (shards_.find(source_name(tensor, source, prefixes_, 0))) return source;
   }
-  const auto by_expert = std::ranges::find_if(matrix.sources, &SourceName::by_expert);
-  return by_expert != matrix.sources.end() ? *by_expert : matrix.sources.front();
+  const auto by_expert = std::ranges::find_if(tensor.sources, &SourceName::by_expert);
+  return by_expert != tensor.sources.end() ? *by_expert : tensor.sources.front();
+}
+
+Located TensorLocator::locate_values(const TensorInfo& tensor, const SourceName& source) {
+  const StoredTensor& stored = take(source_name(tensor, source, prefixes_, 0));
+  Shape shape = {tensor.cols};
+  if (tensor.kind == TensorKind::kVectors) shape = {tensor.rows, source.parts * tensor.cols};
+  if (tensor.kind == TensorKind::kConvolution) {
+    shape = {tensor.rows, tensor.cols, 1};
+    if (stored.shape != shape) std::swap(shape[1], shape[2]);
+  }
+  const Dense values = take_floats(stored.name, shape);
+  if (source.parts == 1) return {{{tensor.rows, tensor.cols, values}}, {&stored}};
+  return {{MatrixView{tensor.parameters(), source.parts, values}.transposed(source.part, source.parts)}, {&stored}};
+}
+
+std::vector<MatrixView> TensorLocator::take_alternate_mxfp4(const TensorInfo& stack, const SourceName& source) {
+  const StoredTensor& codes = take(source_name(stack, source, prefixes_, 0));
+  const StoredTensor& scales = take(codes.name.substr(0, codes.name.rfind('_')) + "_scales", codes.name);
+  for (const StoredTensor* part : {&codes, &scales}) {
+    if (part->type != DType::kU8) refuse_quantized(fmt::format("{} has type {}", part->name, part->type_name));
+  }
+  const int64_t groups = stack.cols % kMxfp4->group == 0 ? stack.cols / kMxfp4->group : -1, bytes = kMxfp4->group / 2;
+  check_shape(codes, {stack.count, source.parts * stack.rows, groups, bytes});
+  check_shape(scales, {stack.count, source.parts * stack.rows, groups});
+  const SmallFloats all{kMxfp4, codes.data.subspan(source.part * groups * bytes),
+                        scales.data.subspan(source.part * groups), 1, source.parts};
+  return split_stack({stack.count * stack.rows, stack.cols, all}, stack.rows);
+}
+
+std::vector<MatrixView> TensorLocator::take_rearranged(const TensorInfo& stack, const SourceName& source) {
+  if (source.packing == Packing::kAlternateMxfp4) return take_alternate_mxfp4(stack, source);
+  const std::string name = source_name(stack, source, prefixes_, 0);
+  const bool by_head = source.packing != Packing::kAlternateColumns;
+  std::vector<MatrixView> views = take_matrices(name, rearranged_shape(stack, source));
+  if (std::holds_alternative<SmallFloats>(views.front().data)) refuse_quantized(name + " holds small floats");
+  if (by_head) views = split_stack(views.front(), source.period);
+  for (MatrixView& view : views) {
+    if (by_head) view = view.slice_rows(source.first, source.packing == Packing::kHeadRows ? stack.rows : stack.cols);
+    if (source.packing != Packing::kHeadRows) view = view.transposed(source.part, source.parts);
+  }
+  return views;
 }
 
 Located TensorLocator::locate(const TensorInfo& tensor) {
-  if (!tensor.is_matrix()) {
-    const StoredTensor& stored = take(prefixes_.name_of(tensor));
-    Shape shape = {tensor.cols};
-    if (tensor.kind == TensorKind::kConvolution) {
-      shape = {tensor.rows, tensor.cols, 1};
-      if (stored.shape != shape) std::swap(shape[1], shape[2]);
-    }
-    return {{{tensor.rows, tensor.cols, take_floats(stored.name, shape)}}, {&stored}};
-  }
   const SourceName source = choose_name(tensor);
+  if (!tensor.is_matrix()) return locate_values(tensor, source);
+  if (source.packing != Packing::kRows) {
+    return {take_rearranged(tensor, source), {shards_.find(source_name(tensor, source, prefixes_, 0))}};
+  }
   Shape shape = {source.parts * tensor.rows, tensor.cols};
   if (tensor.kind == TensorKind::kStack && !source.by_expert()) shape.insert(shape.begin(), tensor.count);
   Located found;

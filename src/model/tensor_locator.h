@@ -23,14 +23,14 @@ class TensorLocator {
   TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config);
 
   const NamePrefixes& prefixes() const { return prefixes_; }
-  // Whether the matrix is stored under its MLX name.
-  bool has(const TensorInfo& matrix) const { return shards_.find(prefixes_.name_of(matrix) + ".weight") != nullptr; }
+  // Whether the tensor is stored under its MLX name.
+  bool has(const TensorInfo& tensor) const {
+    return shards_.find(prefixes_.name_of(tensor) + (tensor.is_matrix() ? ".weight" : "")) != nullptr;
+  }
   Located locate(const TensorInfo& tensor);
   // By stored name. `shape` is [rows, cols], or [count, rows, cols] for a stack.
   std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
   bool has_located(std::string_view name) const { return located_.contains(name); }
-  // One of MLX's float modes, if any matrix located so far has one.
-  const FloatMode* float_mode() const { return float_mode_; }
 
  private:
   const StoredTensor& take(const std::string& name, const std::string& needed_by = {});
@@ -41,7 +41,10 @@ class TensorLocator {
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
   std::vector<MatrixView> take_small_floats(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);
-  SourceName choose_name(const TensorInfo& matrix) const;
+  SourceName choose_name(const TensorInfo& tensor) const;
+  Located locate_values(const TensorInfo& tensor, const SourceName& source);
+  std::vector<MatrixView> take_alternate_mxfp4(const TensorInfo& stack, const SourceName& source);
+  std::vector<MatrixView> take_rearranged(const TensorInfo& stack, const SourceName& source);
 
   std::string folder_;
   const ShardSet& shards_;
@@ -49,11 +52,12 @@ class TensorLocator {
   NamePrefixes prefixes_;
   std::vector<BlockSize> block_sizes_;
   std::unordered_set<std::string_view> located_;
-  const FloatMode* float_mode_ = nullptr;
 };
 
 // The stored name of one expert's matrix, or of the tensor that holds it.
 std::string source_name(const TensorInfo& tensor, const SourceName& source, const NamePrefixes& prefixes,
                         int64_t expert);
+// Of the stored floats that hold a tensor by head or in alternate columns.
+Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source);
 
 }  // namespace bitsmith

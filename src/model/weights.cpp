@@ -17,8 +17,10 @@ Weights::Weights(const TensorSource& files, int index)
   for (const TensorInfo& tensor : layer_->tensors) {
     if (tensor.is_matrix()) {
       replace(tensor.slot, files.matrices(tensor));
-    } else {
+    } else if (tensor.kind == TensorKind::kConvolution) {
       replace_values(tensor.slot, transposed(files.values(tensor), tensor.rows, tensor.cols));
+    } else {
+      replace_values(tensor.slot, files.values(tensor));
     }
   }
 }

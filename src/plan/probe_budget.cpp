@@ -18,7 +18,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   };
   const MemoryModel model(source,
                           [&](const TensorInfo& tensor) { return trial_of(tensor) ? trial_of(tensor)->bytes() : 0; });
-  const int64_t row = kFloatBytes * source.config().hidden;
+  const int64_t row = kFloatBytes * source.config().row_floats();
   const int64_t sweeps = load.probes + 3;  // and the teacher after a branch, before it, and with one tensor swapped
 
   // An expert's number and weight, for each choice of the teacher's.

@@ -22,11 +22,16 @@ namespace bitsmith {
 namespace {
 
 // Σ |moved − exact|² / |exact|² over the rows. Norms divide each row by its length, so that is what later layers see.
-double relative_movement(const LayerSweep& exact, const LayerSweep& moved) {
+double relative_movement(const LayerSweep& exact, const LayerSweep& moved, const Branch& branch) {
   double sum = 0;
-  RowBuffer buffer;
+  RowBuffer buffer, other_buffer;
   exact.for_each_chunk([&](int64_t first, ConstRows rows) {
-    const ConstRows others = moved.hidden().read(first, rows.rows, buffer);
+    const auto output_of = [&](const LayerSweep& sweep, RowBuffer& spare) {
+      if (!branch.pairing || branch.pairing->norm) return sweep.hidden().read(first, rows.rows, spare);
+      return sweep.carried().read(first, rows.rows, spare).slice_cols(branch.pairing->column, rows.cols);
+    };
+    if (branch.pairing) rows = output_of(exact, buffer);
+    const ConstRows others = output_of(moved, other_buffer);
     for (int64_t r = 0; r < rows.rows; ++r) {
       double distance = 0;
       double length = 0;
@@ -45,7 +50,7 @@ Weights with_trial(Weights weights, const TensorInfo& tensor, const std::vector<
   std::vector<MatrixView> views;
   views.reserve(matrices.size());
   for (const AffineMatrix& matrix : matrices) views.push_back(matrix.view());
-  if (tensor.tensor_class == TensorClass::kEmbeddings && weights.config().tied_embeddings)
+  if (tensor.layer == kOutsideLayers && tensor.slot == kEmbeddingSlot && weights.config().tied_embeddings)
     weights.replace(kHeadSlot, views);
   weights.replace(tensor.slot, std::move(views));
   return weights;
@@ -129,7 +134,7 @@ class SensitivityRun {
       const Weights swapped = with_trial(layer, tensor, quantized[tensor.slot]);
       LayerSweep alone = before;
       alone.run_branch(branch, swapped, routes);
-      movements_[t] = relative_movement(teacher, alone);
+      movements_[t] = relative_movement(teacher, alone, branch);
       std::optional<LayerSweep>& probe = probes_[probe_of_[t]];
       if (probe) {
         probe->run_branch(branch, swapped, routes);
@@ -166,11 +171,12 @@ class SensitivityRun {
       const TensorInfo& tensor = trials_[t].tensor;
       if (tensor.layer != kOutsideLayers) continue;
       const Weights swapped = with_trial(outer_, tensor, quantized[tensor.slot]);
-      probes_[probe_of_[t]] = tensor.slot == kEmbeddingSlot ? sweep_from(swapped) : teacher;
+      probes_[probe_of_[t]] = tensor.slot == kHeadSlot ? teacher : sweep_from(swapped);
       HeadInput& head = heads[probe_of_[t] + 1];
       head.head = swapped.matrix(kHeadSlot);
       head.mapped = false;
     }
+    for (HeadInput& head : heads) head.cap = source_.config().logit_cap;
     std::deque<RowStore> rows;
     heads[0].rows = &rows.emplace_back(passages_.scored_rows(teacher, outer_, options_));
     for (size_t p = 0; p < probes_.size(); ++p) {

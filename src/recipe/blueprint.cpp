@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "format/float_modes.h"
 
 namespace bitsmith {
 
@@ -67,6 +68,7 @@ std::vector<std::string> describe_fallbacks(const std::vector<TensorChoice>& cho
 
 int64_t TensorChoice::bytes() const {
   const int64_t count = tensor.parameters();
+  if (tensor.copied) return count * kMxfp4->bits / 8 + count / kMxfp4->group;
   return spec ? count * spec->bits / 8 + 2 * (count / spec->group) * dtype_bytes(type) : count * dtype_bytes(type);
 }
 

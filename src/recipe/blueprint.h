@@ -11,7 +11,7 @@ namespace bitsmith {
 // How one tensor is stored.
 struct TensorChoice {
   TensorInfo tensor;
-  std::optional<AffineSpec> spec;  // none: unquantized
+  std::optional<AffineSpec> spec;  // none: unquantized, or copied
   Method method = Method::kSearch;
   DType type = DType::kBf16;  // of the values, or of the scales and biases
 

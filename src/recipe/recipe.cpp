@@ -119,7 +119,7 @@ void Recipe::force_method(Method forced) {
 }
 
 bool rule_matches(std::string_view match, const TensorInfo& tensor) {
-  if (!tensor.is_matrix()) return false;
+  if (!tensor.is_matrix() || tensor.never_quantized || tensor.copied) return false;
   const bool small_gate = tensor.tensor_class == TensorClass::kUnquantized;
   if (match == kRouters) return tensor.routes;
   if (match == kGates) return small_gate && !tensor.routes;
@@ -131,9 +131,12 @@ bool rule_matches(std::string_view match, const TensorInfo& tensor) {
   const std::string pattern = fmt::format("*.{}.{}", match, small_gate ? "" : "*");
   std::string path = fmt::format(".{}.", tensor.name);
   if (glob_matches(pattern, path)) return true;
-  if (tensor.kind != TensorKind::kStack) return false;
-  constexpr std::string_view kStack = "switch_mlp";
-  return glob_matches(pattern, path.replace(path.rfind(kStack), kStack.size(), "experts"));
+  // Experts also go by their name in a source.
+  for (const std::string_view stack : {"switch_mlp", "experts.switch_glu"}) {
+    const size_t place = path.rfind(stack);
+    if (place != std::string::npos) return glob_matches(pattern, path.replace(place, stack.size(), "experts"));
+  }
+  return false;
 }
 
 Recipe load_recipe(const std::string& name_or_path) {
@@ -154,6 +157,7 @@ Recipe uniform_recipe(int bits, int group, bool as_mlx_lm) {
   checked_rule({"*", bits, group}, ErrorKind::kUsage, "--group-size");
   Recipe recipe{fmt::format("uniform-{}bit", bits)};
   recipe.rules = {{"*", bits, group}, {std::string(kGates), bits, group}};
+  if (as_mlx_lm) recipe.rules.push_back({std::string(kRouters), bits, group});
   if (bits != kUnquantizedBits) recipe.rules.push_back({std::string(as_mlx_lm ? kProtected : kRouters), 8, 64});
   return recipe;
 }

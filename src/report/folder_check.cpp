@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/safe_write.h"
+#include "format/float_modes.h"
 #include "format/shard_set.h"
 
 namespace bitsmith {
@@ -110,7 +111,8 @@ class FolderCheck {
     Names unstacked;
     for (const TensorInfo& tensor : model_.tensors()) {
       const std::string path = model_.prefixes().name_of(tensor);
-      if (tensor.kind == TensorKind::kStack && !model_.uses(path + ".weight")) unstacked.push_back(path);
+      if (tensor.tensor_class == TensorClass::kRoutedExperts && !model_.uses(path + ".weight"))
+        unstacked.push_back(path);
     }
     if (model_.is_affine()) require_none(unstacked, "is stored expert by expert; loaders need one stacked tensor");
   }
@@ -118,7 +120,7 @@ class FolderCheck {
   void check_scale_types() {
     std::map<DType, Names> by_type;
     for (const TensorInfo& tensor : model_.tensors()) {
-      if (!tensor.keeps_float32) by_type[model_.stored_type(tensor)].push_back(tensor.name);
+      if (!tensor.keeps_float32 && !tensor.copied) by_type[model_.stored_type(tensor)].push_back(tensor.name);
     }
     if (by_type.size() < 2) return;
     const auto rarest = std::ranges::min_element(by_type, {}, [](const auto& entry) { return entry.second.size(); });
@@ -128,9 +130,9 @@ class FolderCheck {
 
   static bool is_setting(const std::string& key) { return key == "bits" || key == "group_size" || key == "mode"; }
 
-  static bool describes(const Json& settings, AffineSpec spec) {
+  static bool describes(const Json& settings, AffineSpec spec, const char* mode) {
     return settings.contains("bits") && settings.contains("group_size") && settings["bits"] == spec.bits &&
-           settings["group_size"] == spec.group;
+           settings["group_size"] == spec.group && settings.value("mode", Json("affine")) == mode;
   }
 
   void check_quantization() {
@@ -150,8 +152,9 @@ class FolderCheck {
       const auto* affine = std::get_if<Affine>(&matrix.data);
       const auto entry = object.find(tensor.name);
       const bool listed = entry != object.end();
-      const bool right =
-          affine ? describes(listed && *entry != true ? *entry : object, affine->spec) : !listed || *entry == false;
+      const Json& settings = listed && *entry != true ? *entry : object;
+      bool right = affine ? describes(settings, affine->spec, "affine") : !listed || *entry == false;
+      if (tensor.copied) right = describes(settings, {kMxfp4->bits, kMxfp4->group}, "mxfp4");
       if (!right) wrong.push_back(tensor.name);
     }
     for (const auto& item : object.items()) {

@@ -12,6 +12,7 @@
 #include "checkpoint/model_writer.h"
 #include "checkpoint/tiles.h"
 #include "checkpoint/vision.h"
+#include "format/float_modes.h"
 #include "format/shard_set.h"
 #include "quant/error_sums.h"
 #include "report/folder_check.h"
@@ -45,6 +46,10 @@ ClassReport& add_to_class(Report& report, TensorClass tensor_class, const WidthS
 
 WidthShare width_share(const std::optional<AffineSpec>& spec, DType type, int64_t parameters) {
   return spec ? WidthShare{spec->bits, spec->group, parameters} : WidthShare{8 * dtype_bytes(type), 0, parameters};
+}
+
+std::optional<AffineSpec> spec_shown(const TensorInfo& tensor, std::optional<AffineSpec> spec) {
+  return tensor.copied ? AffineSpec{kMxfp4->bits, kMxfp4->group} : spec;
 }
 
 void set_errors(Report& report, const ClassSums& sums) {
@@ -134,10 +139,10 @@ Report report_blueprint(const Blueprint& blueprint, const ModelWriter* writer) {
   std::array<std::set<Method>, kTensorClassCount> methods;
   for (const TensorChoice& choice : blueprint.tensors) {
     const auto index = static_cast<int>(choice.tensor.tensor_class);
-    ClassReport& entry =
-        add_to_class(report, choice.tensor.tensor_class,
-                     width_share(choice.spec, choice.type, choice.tensor.parameters()), choice.bytes());
-    report.tensors += choice.spec ? 3 : 1;
+    ClassReport& entry = add_to_class(
+        report, choice.tensor.tensor_class,
+        width_share(spec_shown(choice.tensor, choice.spec), choice.type, choice.tensor.parameters()), choice.bytes());
+    report.tensors += choice.spec ? 3 : choice.tensor.copied ? 2 : 1;
     if (choice.spec) methods[index].insert(choice.method);
     entry.method = methods[index].size() == 1 ? std::optional(*methods[index].begin()) : std::nullopt;
     if (writer) sums[index] += writer->error_sums(choice.tensor);
@@ -158,7 +163,7 @@ Report report_model(const ModelFiles& model, const ModelFiles* source, Backend& 
   for (const TensorInfo& tensor : model.tensors()) {
     for (const MatrixView& matrix : model.matrices(tensor)) {
       const auto* affine = std::get_if<Affine>(&matrix.data);
-      const auto spec = affine ? std::optional(affine->spec) : std::nullopt;
+      const auto spec = spec_shown(tensor, affine ? std::optional(affine->spec) : std::nullopt);
       add_to_class(report, tensor.tensor_class, width_share(spec, model.stored_type(tensor), matrix.rows * matrix.cols),
                    matrix.bytes());
     }

@@ -9,6 +9,7 @@
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
 #include "checkpoint/output_folder.h"
+#include "format/float_modes.h"
 #include "synth/synth_text.h"
 #include "synth/synth_weights.h"
 
@@ -26,19 +27,15 @@ Json synth_config(const Json& original, std::optional<int> layers) {
   for (const char* key : {"bos_token_id", "pad_token_id"}) fields.erase(key);
   if (!layers) return json;
   if (*layers < 1 || *layers > 1024) fail(ErrorKind::kUsage, "--layers is {}; give 1 to 1024", *layers);
-  fields["num_hidden_layers"] = *layers;
-  if (fields.contains("layer_types") && fields["layer_types"].is_array()) {
-    const Json kinds = std::exchange(fields["layer_types"], Json::array());
-    for (int i = 0; i < *layers; ++i) fields["layer_types"].push_back(kinds[i % kinds.size()]);
-  }
-  return json;
+  return with_layer_count(json, *layers);
 }
 
 // The FP8 releases leave the embedding, the head and the small gates in BF16. Fused experts stay so too, unless each
-// part holds whole blocks.
+// part holds whole blocks, and so do tensors that a source holds in another order.
 bool is_fp8_in_releases(const TensorInfo& tensor) {
   const bool apart = tensor.count == 1 || std::ranges::any_of(tensor.sources, &SourceName::by_expert);
   return tensor.layer != kOutsideLayers && tensor.tensor_class != TensorClass::kUnquantized &&
+         (tensor.sources.empty() || tensor.sources.front().packing == Packing::kRows) &&
          (apart || tensor.rows % kTileRowStep == 0);
 }
 
@@ -47,12 +44,21 @@ void subtract_offset(Rows values, float offset) {
   for (float& value : values.row(0)) value -= offset;
 }
 
+std::vector<TensorInfo> synth_tensors(const ModelConfig& config, SynthFormat format) {
+  std::vector<TensorInfo> tensors = config.tensors();
+  for (TensorInfo& tensor : tensors) {
+    tensor.copied = format == SynthFormat::kMlx && tensor.published_as_mxfp4 && tensor.cols % kMxfp4->group == 0;
+  }
+  return tensors;
+}
+
 class Synthesizer {
  public:
   Synthesizer(const ModelConfig& config, const SynthOptions& options)
-      : format_(options.format),
+      : config_(config),
+        format_(options.format),
         weights_(config, options.seed),
-        blueprint_(make_blueprint(load_recipe("mixed-4bit"), config.tensors(), DType::kBf16)) {}
+        blueprint_(make_blueprint(load_recipe("mixed-4bit"), synth_tensors(config, format_), DType::kBf16)) {}
 
   const Blueprint& blueprint() const { return blueprint_; }
 
@@ -67,8 +73,22 @@ class Synthesizer {
     Progress progress("writing", blueprint_.parameters());
     for (const TensorChoice& choice : blueprint_.tensors) {
       const TensorInfo& tensor = choice.tensor;
+      if (format_ != SynthFormat::kMlx && names.is_rearranged(tensor)) {
+        names.write_rearranged(shards, config_.layer(tensor.layer), tensor, pool,
+                               [&](const TensorInfo& member, int64_t expert, Rows values) {
+                                 weights_.draw_matrix(member, expert, values);
+                               });
+        progress.advance(tensor.parameters());
+        continue;
+      }
       for_each_tile(tensor, pool, &progress, [&](const Tile& tile, int worker) {
         const int64_t row = tile.expert * tensor.rows + tile.first_row;
+        if (tensor.copied) {
+          const Mxfp4Tile drawn = weights_.draw_mxfp4(tensor, tile);
+          write_mxfp4_rows(shards, tensor, row,
+                           {tile.rows, tensor.cols, SmallFloats{kMxfp4, drawn.codes, drawn.scales}});
+          return;
+        }
         if (format_ == SynthFormat::kMlx && choice.spec) {
           write_affine_rows(shards, tensor, row, weights_.draw_codes(tensor, tile, *choice.spec));
           return;
@@ -120,6 +140,7 @@ class Synthesizer {
     }
   }
 
+  const ModelConfig& config_;
   SynthFormat format_;
   SynthWeights weights_;
   Blueprint blueprint_;

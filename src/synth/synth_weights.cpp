@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/scalar.h"
+#include "format/float_modes.h"
 
 namespace bitsmith {
 
@@ -97,7 +98,7 @@ float SynthWeights::spread(const TensorInfo& tensor) const {
   const float update = 2 * embedding / std::sqrt(static_cast<float>(config_.layer_count()));
   const float unit = 1 / std::sqrt(static_cast<float>(tensor.cols));
   if (!tensor.is_matrix()) return tensor.writes ? update / 10 : tensor.spread;
-  if (tensor.layer == kOutsideLayers) return embedding;
+  if (tensor.layer == kOutsideLayers && tensor.slot <= kHeadSlot) return embedding;
   return tensor.writes ? update * unit : unit;
 }
 
@@ -121,6 +122,28 @@ void SynthWeights::draw(const TensorInfo& tensor, const Tile& tile, Rows out) co
     // With gains of one sign, a tied head would predict each token to follow itself.
     for (int64_t i = 0; i < out.cols; i += 2) out.data[i] = -out.data[i];
   }
+}
+
+void SynthWeights::draw_matrix(const TensorInfo& tensor, int64_t expert, Rows out) const {
+  const int64_t step = tile_rows(tensor);
+  for (int64_t first = 0, index = expert * ceil_div(tensor.rows, step); first < tensor.rows; first += step, ++index) {
+    const Tile tile{index, expert, first, std::min(step, tensor.rows - first)};
+    draw(tensor, tile, out.slice_rows(first, tile.rows));
+  }
+}
+
+Mxfp4Tile SynthWeights::draw_mxfp4(const TensorInfo& tensor, const Tile& tile) const {
+  constexpr float kCodeSpread = 2.93F;  // of the sixteen values
+  const int64_t count = tile.rows * tensor.cols;
+  const auto exponent = static_cast<int>(std::floor(std::log2(spread(tensor) / kCodeSpread)));
+  Mxfp4Tile drawn{std::vector<uint8_t>(count / 2), std::vector<uint8_t>(count / kMxfp4->group)};
+  uint64_t state = stream(tensor, tile);
+  for (size_t at = 0; at < drawn.codes.size(); at += 8) {
+    const uint64_t bits = next_random(state);
+    std::memcpy(&drawn.codes[at], &bits, 8);
+  }
+  for (uint8_t& scale : drawn.scales) scale = static_cast<uint8_t>(127 + exponent + (next_random(state) & 1));
+  return drawn;
 }
 
 AffineMatrix SynthWeights::draw_codes(const TensorInfo& tensor, const Tile& tile, AffineSpec spec) const {

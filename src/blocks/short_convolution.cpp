@@ -1,0 +1,45 @@
+#include "blocks/short_convolution.h"
+
+#include <cmath>
+
+namespace bitsmith {
+
+// Its matrices count as attention's, whose place it takes.
+ShortConvolution::ShortConvolution(Layer& layer, const std::string& path, const Options& options)
+    : layer_(layer.index), taps_(options.taps), channels_(layer.hidden) {
+  readers_ = {layer.declare_reader(path + ".in_proj", TensorClass::kAttention, 3 * channels_)};
+  writer_ = layer.declare_writer(path + ".out_proj", TensorClass::kAttention, channels_);
+  conv_ = layer.declare({.role = path + ".conv.weight",
+                         .kind = TensorKind::kConvolution,
+                         .rows = channels_,
+                         .cols = taps_,
+                         .spread = 1 / std::sqrt(static_cast<float>(taps_))});
+  input_bias_ = layer.declare_bias(readers_[0], options.bias);
+  if (options.bias) conv_bias_ = layer.declare({.role = path + ".conv.bias", .cols = channels_});
+  output_bias_ = layer.declare_bias(writer_, options.bias);
+}
+
+void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
+  const Product all = product_into(pass.scratch.wide[0], tensors.matrix(readers_[0]), x);
+  pass.project(Operation::kAttentionProjections, x, {all});
+  const Rows mixed = pass.scratch.mixed.resize(x.rows, channels_);
+  {
+    const Timed timed(pass.profile, Operation::kAttention);
+    pass.add_bias(tensors, input_bias_, all.y);
+    const Rows gated = all.y.slice_cols(0, channels_);
+    pass.backend.multiply(all.y.slice_cols(2 * channels_, channels_), gated);
+    std::vector<ConvolutionSlice>& slices = pass.scratch.convolution_slices;
+    slices.clear();
+    for (const Slice& slice : pass.batch) {
+      std::vector<float>& tail = pass.state_of(layer_, slices.size()).conv_tail;
+      tail.resize(state_floats(0));
+      slices.push_back({tail.data(), slice.length});
+    }
+    pass.backend.convolve({tensors.values(conv_).data(), taps_, channels_}, slices, gated, mixed);
+    pass.add_bias(tensors, conv_bias_, mixed);
+    pass.backend.multiply(all.y.slice_cols(channels_, channels_), mixed);
+  }
+  pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
+}
+
+}  // namespace bitsmith

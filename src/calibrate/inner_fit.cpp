@@ -1,0 +1,68 @@
+#include "calibrate/inner_fit.h"
+
+#include <algorithm>
+
+namespace bitsmith {
+
+namespace {
+
+// A Hessian for each matrix of one slot. Only the first is cross-validated, and the others take its shrinkage.
+class InnerInputs : public Observer {
+ public:
+  InnerInputs(const TensorInfo& tensor, const TokenSample& sample, Backend& backend)
+      : slot_(tensor.slot), sample_(sample), backend_(backend) {
+    for (int64_t head = 0; head < tensor.count; ++head)
+      hessians.emplace_back(tensor.cols, head == 0 ? sample.size() : 0);
+  }
+
+  bool on_writer_input(ConstRows) override { return false; }
+
+  bool on_inner_input(Slot slot, ConstRows x) override {
+    if (slot != slot_) return true;
+    const int64_t heads = std::ssize(hessians);
+    const TokenBatch batch = sample_.batch(seen_, std::min(x.rows / heads, sample_.size() - seen_));
+    const Rows rows = buffer_.resize(std::ssize(batch.rows), x.cols);
+    for (int64_t head = 0; head < heads; ++head) {
+      copy_rows({x[head], rows.rows, x.cols, x.stride * heads}, rows);
+      weigh_rows(rows, batch.weights);
+      hessians[head].add(rows, batch.weights, backend_);
+    }
+    seen_ += rows.rows;
+    return false;
+  }
+
+  std::vector<SplitHessian> hessians;
+
+ private:
+  Slot slot_;
+  const TokenSample& sample_;
+  Backend& backend_;
+  int64_t seen_ = 0;
+  RowBuffer buffer_;
+};
+
+}  // namespace
+
+void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample& sample, Tensors& tensors) {
+  for (const Slot slot : branch.block->inner()) {
+    if (!work.target(slot).spec) continue;
+    InnerInputs inputs(work.source.layer().tensors[slot], sample, work.backend);
+    if (work.target(slot).calibrated()) {
+      work.streams.student.try_chunks(sample.size(), [&](int64_t, Rows residual, Pass pass) {
+        pass.observer = &inputs;
+        branch.forward(tensors, residual, pass);
+      });
+    }
+    std::optional<double> shrinkage;
+    std::vector<MatrixView> fitted;
+    for (const SplitHessian& each : inputs.hessians) {
+      // If the first head had no inputs to speak of, there is nothing to cross-validate the others with.
+      DampedHessian hessian;
+      if (fitted.empty() || shrinkage) hessian = {each, shrinkage, nullptr, work.backend};
+      fitted.push_back(work.quantize(slot, std::ssize(fitted), hessian));
+    }
+    tensors.replace(slot, std::move(fitted));
+  }
+}
+
+}  // namespace bitsmith
