@@ -10,8 +10,6 @@ namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kThinkOpenTag = "<think>", kThinkCloseTag = "</think>";
-
 // Templates rewrite the start of an answer once it is history, so the next turn shares only what comes before it.
 int64_t generation_prompt_tokens(const Tokenizer& tokenizer, std::string_view prompt, std::string_view history) {
   size_t shared = std::ranges::mismatch(prompt, history).in1 - prompt.begin();
@@ -22,13 +20,19 @@ int64_t generation_prompt_tokens(const Tokenizer& tokenizer, std::string_view pr
 std::optional<ThinkingLimit> make_thinking_limit(const Tokenizer& tokenizer, const ReplyFormat& format,
                                                  int64_t max_tokens) {
   if (!format.has_reasoning && !format.starts_in_reasoning) return std::nullopt;
-  const std::optional<Token> open = tokenizer.find_token(kThinkOpenTag), close = tokenizer.find_token(kThinkCloseTag);
+  const ThinkTags& tags = format.think;
+  // An opening tag is one token, or starts with one and goes on with the name of a channel.
+  const std::optional<Token> close = tokenizer.find_token(tags.close);
+  const std::string_view first = tags.open.substr(0, tags.open.find_first_of(">]") + 1);
+  const std::optional<Token> open = tokenizer.find_token(first);
   if (!open || !close) {
     fail(ErrorKind::kInput, "max_thinking_tokens needs {} and {} to be single tokens, and in this model they are not",
-         kThinkOpenTag, kThinkCloseTag);
+         first, tags.close);
   }
-  return ThinkingLimit{max_tokens, *open, *close, format.starts_in_reasoning,
-                       tokenizer.encode(fmt::format("\n{}\n\n", kThinkCloseTag))};
+  std::vector<Token> opening = first == tags.open ? std::vector{*open} : tokenizer.encode(tags.open);
+  const Token last = opening.back();
+  opening.pop_back();
+  return ThinkingLimit{max_tokens, last, *close, format.starts_in_reasoning, tokenizer.encode(tags.ending), opening};
 }
 
 }  // namespace
@@ -42,7 +46,7 @@ Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config
 ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
                               ChatOptions options, std::optional<int64_t> max_thinking_tokens) {
   Json variables = options.variables != nullptr ? *options.variables : Json::object();
-  if (tokenizer.find_token(kThinkOpenTag)) variables.emplace("enable_thinking", true);
+  if (tokenizer.find_token(ThinkTags().open)) variables.emplace("enable_thinking", true);
   options.variables = &variables;
 
   const std::string prompt = chat_template.render(messages, options);

@@ -39,6 +39,7 @@ struct ThinkingLimit {
   Token open = kNoToken, close = kNoToken;
   bool starts_open = false;  // the prompt ends inside the block
   std::vector<Token> closing;
+  std::vector<Token> before_open = {};  // `open` counts only after these
 };
 
 struct Request {

@@ -54,7 +54,10 @@ void ThinkingBudget::add(Token token) {
     open_ = token != limit_.close;
     ++spent_;
   } else {
-    open_ = token == limit_.open;
+    const std::vector<Token>& before = limit_.before_open;
+    open_ = matched_ == before.size() && token == limit_.open;
+    if (matched_ == before.size() || token != before[matched_]) matched_ = 0;
+    if (matched_ < before.size() && token == before[matched_]) ++matched_;
   }
 }
 

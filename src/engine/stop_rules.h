@@ -42,6 +42,7 @@ class ThinkingBudget {
   ThinkingLimit limit_;
   bool open_;
   int64_t spent_ = 0;
+  size_t matched_ = 0;           // of before_open
   std::vector<Token> to_force_;  // last first
 };
 

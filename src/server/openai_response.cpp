@@ -35,6 +35,7 @@ class ResponseWriter : public Listener {
         model_(model),
         exchange_(std::move(exchange)),
         parser_(style_.format, style_.tools.get()),
+        short_call_ids_(style_.format.tool_syntax == ToolSyntax::kMistral),
         id_(random_id(chat() ? "chatcmpl-" : "cmpl-")) {}
 
   void on_accepted() override {
@@ -100,7 +101,7 @@ class ResponseWriter : public Listener {
     }
     int64_t index = calls_;
     for (const ToolCall& call : reply.tool_calls) {
-      Json entry = {{"id", random_id("call_")},
+      Json entry = {{"id", short_call_ids_ ? random_id("").substr(0, 9) : random_id("call_")},
                     {"type", "function"},
                     {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
       if (style_.stream) entry["index"] = index++;
@@ -168,6 +169,7 @@ class ResponseWriter : public Listener {
   const ServedModel& model_;
   const std::shared_ptr<Exchange> exchange_;
   ReplyParser parser_;
+  const bool short_call_ids_;  // Mistral's templates refuse any but nine letters and digits
   const std::string id_;
   const int64_t created_ = std::time(nullptr);
 

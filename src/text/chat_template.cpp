@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -51,7 +52,13 @@ void normalize_content(Json& content, const std::string& where) {
   content = std::move(joined);
 }
 
-void normalize_tool_calls(Json& calls, const std::string& where) {
+// What a few templates need left as the client sent it.
+struct AsSent {
+  bool null_beside_calls = false;  // the content of a message with tool calls
+  bool argument_text = false;
+};
+
+void normalize_tool_calls(Json& calls, const std::string& where, AsSent as_sent) {
   if (!calls.is_array()) fail(ErrorKind::kInput, "{}.tool_calls must be a list", where);
   for (size_t i = 0; i < calls.size(); ++i) {
     const std::string call = fmt::format("{}.tool_calls[{}]", where, i);
@@ -61,6 +68,7 @@ void normalize_tool_calls(Json& calls, const std::string& where) {
     }
     Json& arguments = function["arguments"];
     if (arguments.is_string()) {
+      if (as_sent.argument_text) continue;
       const std::string text = arguments.get<std::string>();
       arguments = text.empty() ? Json() : parse_json(text, call + ".function.arguments");
     }
@@ -69,11 +77,12 @@ void normalize_tool_calls(Json& calls, const std::string& where) {
   }
 }
 
-Json normalize_message(Json message, const std::string& where) {
+Json normalize_message(Json message, const std::string& where, AsSent as_sent) {
   if (!message.contains("role") || !message["role"].is_string()) {
     fail(ErrorKind::kInput, R"({} must be an object with a "role")", where);
   }
   if (message["role"] == "developer") message["role"] = "system";
+  const bool was_null = message["content"].is_null();
   normalize_content(message["content"], where);
   // Templates ask whether a key is present, so what clients send for "nothing" must go.
   Json::object_t kept;
@@ -81,7 +90,10 @@ Json normalize_message(Json message, const std::string& where) {
     if (!value.is_null() && (key != "tool_calls" || !value.empty())) kept.emplace_back(key, std::move(value));
   }
   message = std::move(kept);
-  if (message.contains("tool_calls")) normalize_tool_calls(message["tool_calls"], where);
+  if (message.contains("tool_calls")) {
+    normalize_tool_calls(message["tool_calls"], where, as_sent);
+    if (was_null && as_sent.null_beside_calls && message["role"] == "assistant") message["content"] = nullptr;
+  }
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
     if (!message.contains(key)) continue;
     const Json reasoning = message[key];
@@ -90,6 +102,18 @@ Json normalize_message(Json message, const std::string& where) {
     break;
   }
   return message;
+}
+
+bool tests_for_null_content(std::string_view source) {
+  constexpr std::string_view kTests[] = {"content is none", "content'] is none", "content\"] is none"};
+  return std::ranges::any_of(kTests,
+                             [&](std::string_view test) { return source.find(test) != std::string_view::npos; });
+}
+
+int64_t count_of_none(std::string_view prompt) {
+  int64_t count = 0;
+  for (size_t at = 0; (at = prompt.find("None", at)) != std::string_view::npos; ++at) ++count;
+  return count;
 }
 
 // The template cannot say where the last message ends, so a mark is put there and sought in the result.
@@ -103,14 +127,12 @@ std::string cut_at_continue_mark(const std::string& prompt) {
   return std::string(was_trimmed ? jinja::strip(before, jinja::Ends::kRight) : before);
 }
 
-}  // namespace
-
-Json normalize_messages(const Json& messages) {
+Json normalize_chat(const Json& messages, AsSent as_sent) {
   if (!messages.is_array() || messages.empty())
     fail(ErrorKind::kInput, "messages must be a list of at least one message");
   Json normalized = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
-    Json message = normalize_message(messages[i], fmt::format("messages[{}]", i));
+    Json message = normalize_message(messages[i], fmt::format("messages[{}]", i), as_sent);
     if (normalized.size() == 1 && normalized[0]["role"] == "system" && message["role"] == "system") {
       normalized[0]["content"].get_ref<std::string&>() += "\n\n" + message["content"].get<std::string>();
     } else {
@@ -119,6 +141,10 @@ Json normalize_messages(const Json& messages) {
   }
   return normalized;
 }
+
+}  // namespace
+
+Json normalize_messages(const Json& messages) { return normalize_chat(messages, {}); }
 
 struct ChatTemplate::State {
   // A template that cannot be parsed fails when it is used: the model still works without it.
@@ -170,17 +196,44 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
   }
   variables["tools"] = has_tools ? *options.tools : Json();
   variables["add_generation_prompt"] = options.add_generation_prompt && !options.continue_final_message;
-  Json& chat = variables["messages"] = normalize_messages(messages);
-  if (options.continue_final_message) chat.back()["content"].get_ref<std::string&>() += kContinueMark;
-
   const State::Variant& variant = state_->variant_for(options);
+  const Json usual = normalize_messages(messages);
   if (!variant.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state_->name, variant.failure);
-  try {
+  const auto run = [&](const Json& chat) {
+    Json& last = (variables["messages"] = chat).back();
+    if (options.continue_final_message) last["content"].get_ref<std::string&>() += kContinueMark;
     jinja::Budget budget(INT64_MAX);
     const jinja::Value given = to_template_value(variables);
     budget.set_limit(kBaseTemplateWork + kTemplateWorkPerInput * budget.spent());
     const std::string prompt = jinja::render(variant.root, given.as_members(), options.now);
     return options.continue_final_message ? cut_at_continue_mark(prompt) : prompt;
+  };
+  // DeepSeek's templates join a call's arguments to other text, which fails on an object.
+  const auto run_either_way = [&](const Json& chat, bool null_beside_calls) {
+    try {
+      return run(chat);
+    } catch (const Error&) {
+      const Json with_text = normalize_chat(messages, {null_beside_calls, true});
+      if (with_text == chat) throw;
+      return run(with_text);
+    }
+  };
+  // Some of them also write calls only beside content that is none. Other templates would fail on that, or print it.
+  const auto better_with_null = [&](const std::string& prompt) -> std::optional<std::string> {
+    if (options.continue_final_message || !tests_for_null_content(variant.source)) return {};
+    const Json with_null = normalize_chat(messages, {true});
+    if (with_null == usual) return {};
+    try {
+      std::string other = run_either_way(with_null, true);
+      if (count_of_none(other) == count_of_none(prompt)) return other;
+    } catch (const std::runtime_error&) {
+      return {};
+    }
+    return {};
+  };
+  try {
+    const std::string prompt = run_either_way(usual, false);
+    return better_with_null(prompt).value_or(prompt);
   } catch (const jinja::Refusal& refusal) {
     fail(ErrorKind::kInput, "the model's chat template refuses this chat: {}",
          repair_utf8(std::string_view(refusal.what()).substr(0, 500)));

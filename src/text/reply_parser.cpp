@@ -1,35 +1,86 @@
 #include "text/reply_parser.h"
 
+#include <cctype>
 #include <utility>
 
+#include "text/call_literals.h"
+#include "text/reply_splitter.h"
 #include "text/tool_calls.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kThinkOpen = "<think>", kThinkClose = "</think>";
-constexpr std::string_view kCallOpen = "<tool_call>", kCallClose = "</tool_call>";
 constexpr std::string_view kCallListOpen = "<|tool_call|>";
 constexpr std::string_view kPythonTag = "<|python_tag|>";
+// A closing tag may stand inside a value, but a call that this many have failed to end is given up.
+constexpr int kMostClosingTags = 16;
+constexpr size_t kLongestToolName = 256;
+
+// The tags around calls, and how what is between them starts.
+struct CallTags {
+  std::string_view open, close;
+  std::string_view start;   // after any spaces
+  bool name_first = false;  // and after a name
+};
+
+CallTags call_tags(ToolSyntax syntax) {
+  constexpr std::string_view kOpen = "<tool_call>", kClose = "</tool_call>";
+  switch (syntax) {
+    case ToolSyntax::kXml: return {kOpen, kClose, "<function="};
+    case ToolSyntax::kTaggedJson: return {kOpen, kClose, "{"};
+    case ToolSyntax::kJsonList: return {kOpen, {}, "["};
+    case ToolSyntax::kArgumentTags: return {kOpen, kClose, "<", true};
+    case ToolSyntax::kGemma: return {"<|tool_call>", "<tool_call|>", "call:"};
+    case ToolSyntax::kMistral: return {"[TOOL_CALLS]", {}, "[", true};
+    case ToolSyntax::kDeepSeek: return {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", kDeepSeekCallOpen};
+    case ToolSyntax::kPythonList: return {"<|tool_call_start|>", "<|tool_call_end|>", "["};
+    case ToolSyntax::kPythonLines: return {"<function_calls>", "</function_calls>", "(", true};
+    default: return {};
+  }
+}
 
 bool is_reply_space(char byte) { return kReplySpaces.find(byte) != std::string_view::npos; }
+bool is_name_byte(char byte) {
+  return std::isalnum(static_cast<unsigned char>(byte)) != 0 ||
+         std::string_view("_-.:/").find(byte) != std::string_view::npos;
+}
+
+ToolSyntax detect_tool_syntax(std::string_view source) {
+  const auto mentions = [&](std::string_view text) { return source.find(text) != std::string_view::npos; };
+  if (mentions("<|channel|>") && mentions("<|message|>")) return ToolSyntax::kHarmony;
+  if (mentions("<tool_call>")) {
+    if (mentions("<arg_key>")) return ToolSyntax::kArgumentTags;
+    return mentions("<function=") ? ToolSyntax::kXml : ToolSyntax::kTaggedJson;
+  }
+  if (mentions(kCallListOpen)) return ToolSyntax::kJsonList;
+  for (const ToolSyntax syntax :
+       {ToolSyntax::kGemma, ToolSyntax::kMistral, ToolSyntax::kDeepSeek, ToolSyntax::kPythonList}) {
+    if (mentions(call_tags(syntax).open)) return syntax;
+  }
+  // LFM2's first templates only list the tools.
+  if (mentions("List of tools: ")) return ToolSyntax::kPythonList;
+  if (mentions("<function_calls>") && !mentions("<invoke")) return ToolSyntax::kPythonLines;
+  return mentions("<|start_header_id|>") && mentions("tool_calls") ? ToolSyntax::kBareJson : ToolSyntax::kNone;
+}
 
 }  // namespace
 
 ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt) {
   const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
-  ReplyFormat format;
-  if (mentions(kCallOpen)) {
-    format.tool_syntax = mentions("<function=") ? ToolSyntax::kXml : ToolSyntax::kTaggedJson;
-  } else if (mentions(kCallListOpen)) {
-    format.tool_syntax = ToolSyntax::kJsonList;
-  } else if (mentions("<|start_header_id|>") && mentions("tool_calls")) {
-    format.tool_syntax = ToolSyntax::kBareJson;
-  }
+  ReplyFormat format{detect_tool_syntax(template_source)};
   prompt = trim_reply_spaces(prompt);
-  format.has_reasoning = (mentions(kThinkOpen) || mentions(kThinkClose)) && !prompt.ends_with(kThinkClose);
-  format.starts_in_reasoning = format.has_reasoning && prompt.ends_with(kThinkOpen);
+  if (format.tool_syntax == ToolSyntax::kHarmony) {
+    format.think = {"<|channel|>analysis<|message|>", "<|end|>",
+                    "<|end|><|start|>assistant<|channel|>final<|message|>"};
+    format.has_reasoning = prompt.ends_with("<|start|>assistant");
+    return format;
+  }
+  if (mentions("<channel|>")) format.think = {"<|channel>thought", "<channel|>", "\n<channel|>"};
+  if (mentions("[THINK]")) format.think = {"[THINK]", "[/THINK]", "[/THINK]"};
+  const ThinkTags& think = format.think;
+  format.has_reasoning = (mentions(think.open) || mentions(think.close)) && !prompt.ends_with(think.close);
+  format.starts_in_reasoning = format.has_reasoning && prompt.ends_with(think.open);
   return format;
 }
 
@@ -39,28 +90,33 @@ void Reply::append(const Reply& more) {
   tool_calls.insert(tool_calls.end(), more.tool_calls.begin(), more.tool_calls.end());
 }
 
-// Takes one byte at a time, so that how the text was cut cannot matter. What is not yet certain waits in this order:
-// held_, then spaces_, then pending_.
-class ReplyParser::State {
+namespace {
+
+// For replies that are text, with tags around reasoning and calls. What is not yet certain waits in this order: held_,
+// then spaces_, then pending_.
+class TagSplitter final : public ReplySplitter {
  public:
-  State(const ReplyFormat& format, const Json* tools)
+  TagSplitter(const ReplyFormat& format, const Json* tools)
       : reader_(tools),
         syntax_(reader_.has_tools() ? format.tool_syntax : ToolSyntax::kNone),
+        tags_(call_tags(syntax_)),
+        think_(format.think),
         may_open_reasoning_(format.has_reasoning),
         in_reasoning_(format.starts_in_reasoning),
         after_tag_(format.starts_in_reasoning) {}
 
-  void add(char byte) {
+  void add(char byte) override {
     switch (reading_) {
       case Reading::kText: return add_to_text(byte);
       case Reading::kCallStart: return add_to_call_start(byte);
       case Reading::kCall: return add_to_call(byte);
       case Reading::kCallList: return add_to_call_list(byte);
+      case Reading::kNamedCall: return add_to_named_call(byte);
       case Reading::kBareCall: return add_to_bare_call(byte);
     }
   }
 
-  void finish() {
+  void finish() override {
     if (reading_ == Reading::kBareCall) finish_bare_call();
     // The turn ended with the think block open, so the calls at its end were meant.
     if (!held_calls_.empty()) {
@@ -72,13 +128,12 @@ class ReplyParser::State {
     spaces_.clear();
   }
 
-  Reply take() { return std::exchange(ready_, {}); }
-  bool in_reasoning() const { return in_reasoning_; }
+  bool in_reasoning() const override { return in_reasoning_; }
 
  private:
-  enum class Reading { kText, kCallStart, kCall, kCallList, kBareCall };
+  enum class Reading { kText, kCallStart, kCall, kCallList, kNamedCall, kBareCall };
 
-  bool has_tagged_calls() const { return syntax_ != ToolSyntax::kNone && syntax_ != ToolSyntax::kBareJson; }
+  bool has_tagged_calls() const { return !tags_.open.empty(); }
   bool may_be_bare_call() const { return syntax_ == ToolSyntax::kBareJson && at_start_ && !in_reasoning_; }
 
   // All that waited is ordinary text after all.
@@ -94,9 +149,9 @@ class ReplyParser::State {
   }
 
   bool pending_may_be_tag() const {
-    return (in_reasoning_ && kThinkClose.starts_with(pending_)) ||
-           (may_open_reasoning_ && kThinkOpen.starts_with(pending_)) ||
-           (has_tagged_calls() && kCallOpen.starts_with(pending_)) ||
+    return (in_reasoning_ && think_.close.starts_with(pending_)) ||
+           (may_open_reasoning_ && think_.open.starts_with(pending_)) ||
+           (has_tagged_calls() && tags_.open.starts_with(pending_)) ||
            (syntax_ == ToolSyntax::kJsonList && kCallListOpen.starts_with(pending_)) ||
            (may_be_bare_call() && (kPythonTag.starts_with(pending_) || pending_ == "{"));
   }
@@ -113,11 +168,12 @@ class ReplyParser::State {
     pending_ += byte;
     if (!pending_may_be_tag()) {
       reject_last_byte();
-    } else if (pending_ == kThinkOpen || pending_ == kThinkClose) {
-      switch_section(pending_ == kThinkOpen);
-    } else if (pending_ == kCallOpen || pending_ == kCallListOpen) {  // Granite 3.1 writes either
+    } else if (pending_ == think_.open || pending_ == think_.close) {
+      switch_section(pending_ == think_.open);
+    } else if (pending_ == tags_.open || pending_ == kCallListOpen) {  // Granite 3.1 writes either
       reading_ = Reading::kCallStart;
       call_start_.clear();
+      body_start_ = pending_.size();
     } else if (pending_ == kPythonTag || pending_ == "{") {
       reading_ = Reading::kBareCall;
     }
@@ -142,16 +198,18 @@ class ReplyParser::State {
 
   // A model that only mentions the tag must not hold up the stream.
   void add_to_call_start(char byte) {
-    const std::string_view wanted = syntax_ == ToolSyntax::kXml        ? "<function="
-                                    : syntax_ == ToolSyntax::kJsonList ? "["
-                                                                       : "{";
     pending_ += byte;
     if (call_start_.empty() && is_reply_space(byte)) return;
     call_start_ += byte;
-    if (call_start_ == wanted) {
-      reading_ = syntax_ == ToolSyntax::kJsonList ? Reading::kCallList : Reading::kCall;
+    const size_t name =
+        tags_.name_first ? std::ranges::find_if_not(call_start_, is_name_byte) - call_start_.begin() : 0;
+    std::string_view start = std::string_view(call_start_).substr(name);
+    if (name > 0) start = trim_reply_spaces(start);
+    if (start == tags_.start) {
+      reading_ = !tags_.close.empty() ? Reading::kCall : name > 0 ? Reading::kNamedCall : Reading::kCallList;
       position_ = {};
-    } else if (!wanted.starts_with(call_start_)) {
+      closing_tags_ = 0;
+    } else if (!tags_.start.starts_with(start) || call_start_.size() > kLongestToolName) {
       pending_.resize(pending_.size() - call_start_.size());
       release_pending();
       for (const char again : std::exchange(call_start_, {})) add(again);
@@ -161,20 +219,40 @@ class ReplyParser::State {
   void add_to_call(char byte) {
     pending_ += byte;
     position_.advance(byte);
-    if (in_reasoning_ && pending_.ends_with(kThinkClose)) {
-      pending_.resize(pending_.size() - kThinkClose.size());
+    if (in_reasoning_ && pending_.ends_with(think_.close)) {
+      pending_.resize(pending_.size() - think_.close.size());
       release_pending();
       return switch_section(false);
     }
-    if (!pending_.ends_with(kCallClose)) return;
+    if (!pending_.ends_with(tags_.close)) return;
     // The closing tag may also stand inside a value.
-    std::string_view body(pending_.data() + kCallOpen.size(), pending_.size() - kCallOpen.size() - kCallClose.size());
-    body = body.substr(0, body.find_last_not_of(kReplySpaces) + 1);
+    const std::string_view body = trim_reply_spaces(
+        std::string_view(pending_).substr(0, pending_.size() - tags_.close.size()).substr(body_start_));
     if (syntax_ == ToolSyntax::kTaggedJson) {
       if (!position_.in_string()) end_call(ToolCallReader::read_json(body));
-    } else if (body.ends_with("</function>") || body.ends_with("</parameter>")) {
-      end_call(reader_.read_xml(body));
+    } else if (syntax_ == ToolSyntax::kXml) {
+      if (body.ends_with("</function>") || body.ends_with("</parameter>")) end_call(reader_.read_xml(body));
+    } else if (std::vector<ToolCall> calls = read_calls(body); !calls.empty() || ++closing_tags_ == kMostClosingTags) {
+      end_calls(std::move(calls));
     }
+  }
+
+  std::vector<ToolCall> read_calls(std::string_view body) const {
+    if (syntax_ == ToolSyntax::kArgumentTags) return as_list(reader_.read_argument_tags(body));
+    if (syntax_ == ToolSyntax::kDeepSeek) return ToolCallReader::read_deepseek(body);
+    return syntax_ == ToolSyntax::kGemma ? read_gemma_call(body) : read_python_calls(body);
+  }
+
+  // NAME[ARGS]{...} ends with its object. An id may stand between the two.
+  void add_to_named_call(char byte) {
+    pending_ += byte;
+    position_.advance(byte);
+    if (byte != '}' || position_.in_string() || position_.depth() > 0) return;
+    constexpr std::string_view kArguments = "[ARGS]";
+    const std::string_view body = std::string_view(pending_).substr(body_start_);
+    const size_t mark = body.find(kArguments);
+    if (mark == std::string_view::npos) return release_pending();
+    end_call(ToolCallReader::read_arguments(body.substr(0, body.find('[')), body.substr(mark + kArguments.size())));
   }
 
   // No tag closes the list: it ends at the first bracket outside its calls.
@@ -182,10 +260,13 @@ class ReplyParser::State {
     pending_ += byte;
     position_.advance(byte);
     if (byte != ']' || position_.in_string() || position_.depth() > 0) return;
-    end_calls(ToolCallReader::read_json_list(std::string_view(pending_).substr(pending_.find('['))));
+    end_calls(ToolCallReader::read_json_list(std::string_view(pending_).substr(body_start_)));
   }
 
-  void end_call(const std::optional<ToolCall>& call) { end_calls(call ? std::vector{*call} : std::vector<ToolCall>()); }
+  static std::vector<ToolCall> as_list(const std::optional<ToolCall>& call) {
+    return call ? std::vector{*call} : std::vector<ToolCall>();
+  }
+  void end_call(const std::optional<ToolCall>& call) { end_calls(as_list(call)); }
 
   void end_calls(std::vector<ToolCall> calls) {
     if (calls.empty()) return release_pending();
@@ -217,6 +298,8 @@ class ReplyParser::State {
 
   ToolCallReader reader_;
   ToolSyntax syntax_;
+  CallTags tags_;
+  ThinkTags think_;
   Reading reading_ = Reading::kText;
   bool may_open_reasoning_, in_reasoning_;
   bool after_tag_;        // no text has come since the last tag
@@ -226,11 +309,15 @@ class ReplyParser::State {
   std::vector<ToolCall> held_calls_;
   std::string spaces_, pending_, call_start_;
   JsonPosition position_;
-  Reply ready_;
+  size_t body_start_ = 0;  // in pending_, past the opening tag
+  int closing_tags_ = 0;
 };
 
+}  // namespace
+
 ReplyParser::ReplyParser(const ReplyFormat& format, const Json* tools)
-    : state_(std::make_unique<State>(format, tools)) {}
+    : state_(format.tool_syntax == ToolSyntax::kHarmony ? make_harmony_splitter(format, tools)
+                                                        : std::make_unique<TagSplitter>(format, tools)) {}
 ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;

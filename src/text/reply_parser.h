@@ -11,17 +11,31 @@ namespace bitsmith {
 
 enum class ToolSyntax {
   kNone,
-  kXml,         // Qwen3.5, Qwen3.6: <tool_call><function=NAME><parameter=KEY>...
-  kTaggedJson,  // Qwen2.5, Qwen3: <tool_call>{"name": ..., "arguments": ...}</tool_call>
-  kBareJson,    // Llama 3: the whole reply is {"name": ..., "parameters": ...}
-  kJsonList,    // Granite 3: <|tool_call|>[{"name": ..., "arguments": ...}, ...]
+  kXml,           // Qwen3.5, Qwen3.6: <tool_call><function=NAME><parameter=KEY>...
+  kTaggedJson,    // Qwen2.5, Qwen3: <tool_call>{"name": ..., "arguments": ...}</tool_call>
+  kBareJson,      // Llama 3: the whole reply is {"name": ..., "parameters": ...}
+  kJsonList,      // Granite 3: <|tool_call|>[{"name": ..., "arguments": ...}, ...]
+  kArgumentTags,  // GLM: <tool_call>NAME<arg_key>KEY</arg_key><arg_value>...
+  kGemma,         // Gemma 4: <|tool_call>call:NAME{KEY:<|"|>text<|"|>}<tool_call|>
+  kMistral,       // [TOOL_CALLS]NAME[ARGS]{...}, or [TOOL_CALLS] and a JSON list
+  kDeepSeek,      // a name and JSON, between tags for each call and tags for all
+  kPythonList,    // LFM2: <|tool_call_start|>[NAME(KEY=1), ...]<|tool_call_end|>
+  kPythonLines,   // OLMo 3: <function_calls>NAME(KEY=1) ...</function_calls>
+  kHarmony,       // gpt-oss: the whole reply is messages, each with a channel and perhaps a recipient
+};
+
+// What stands around reasoning.
+struct ThinkTags {
+  std::string_view open = "<think>", close = "</think>";
+  std::string_view ending = "\n</think>\n\n";  // what to write in order to cut it short
 };
 
 // How a model writes its reply.
 struct ReplyFormat {
   ToolSyntax tool_syntax = ToolSyntax::kNone;
-  bool has_reasoning = false;        // it may open with <think>
+  bool has_reasoning = false;        // it may open a think block
   bool starts_in_reasoning = false;  // the prompt has opened the block already
+  ThinkTags think = {};
 };
 
 // From ChatTemplate::source() and the rendered prompt.
@@ -43,6 +57,8 @@ struct Reply {
   bool operator==(const Reply&) const = default;
 };
 
+class ReplySplitter;
+
 // Splits generated text into reasoning, content and tool calls. The result does not depend on how the text is cut.
 class ReplyParser {
  public:
@@ -57,12 +73,11 @@ class ReplyParser {
   // The rest. A call that was cut or cannot be read comes back as text, never as a call.
   Reply finish();
 
-  // True between <think> and </think>: for a limit on thinking tokens.
+  // True inside a think block: for a limit on thinking tokens.
   bool in_reasoning() const;
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<ReplySplitter> state_;
 };
 
 }  // namespace bitsmith

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 
@@ -74,13 +75,14 @@ std::set<std::string> types_of(const Json& root, const std::string& parameter) {
   return types;
 }
 
+std::string_view in_json_spelling(std::string_view word) {
+  return word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : word;
+}
+
 // Text that fits none of the types stays a string.
 Json typed_value(std::string_view text, const std::set<std::string>& types) {
   const std::string_view bare = trim_reply_spaces(text);
-  const std::optional<Json> value = try_parse_json(bare == "True"    ? "true"
-                                                   : bare == "False" ? "false"
-                                                   : bare == "None"  ? "null"
-                                                                     : bare);
+  const std::optional<Json> value = try_parse_json(in_json_spelling(bare));
   if (!value || value->is_string()) return text;
   if (types.empty() || types.contains(value->type_name())) return *value;
   if (value->is_null() && !types.contains("string")) return *value;
@@ -99,19 +101,32 @@ std::optional<std::string> take_named_tag(std::string_view& text, std::string_vi
   return name.empty() ? std::nullopt : std::optional(std::string(name));
 }
 
-// Values are not escaped, so a closing tag counts only before the next parameter or the end.
-std::optional<std::string_view> take_parameter_text(std::string_view& text) {
-  constexpr std::string_view kClosing = "</parameter>";
-  for (size_t end = text.find(kClosing); end != std::string_view::npos; end = text.find(kClosing, end + 1)) {
-    const std::string_view rest = trim_reply_spaces(text.substr(end + kClosing.size()));
-    if (!rest.empty() && !rest.starts_with("<parameter=")) continue;
-    std::string_view value = text.substr(0, end);
-    if (value.starts_with('\n')) value.remove_prefix(1);
-    if (value.ends_with('\n')) value.remove_suffix(1);
-    text = rest;
-    return value;
+// Values are not escaped, so `closing` counts only before `next` or the end.
+std::optional<std::string_view> take_up_to(std::string_view& text, std::string_view closing, std::string_view next) {
+  for (size_t end = text.find(closing); end != std::string_view::npos; end = text.find(closing, end + 1)) {
+    const std::string_view rest = trim_reply_spaces(text.substr(end + closing.size()));
+    if (rest.empty() || rest.starts_with(next)) return std::exchange(text, rest).substr(0, end);
   }
   return std::nullopt;
+}
+
+// The same, for text that must start with `opening`.
+std::optional<std::string_view> take_between(std::string_view& text, std::string_view opening, std::string_view closing,
+                                             std::string_view next) {
+  if (!text.starts_with(opening)) return std::nullopt;
+  text.remove_prefix(opening.size());
+  return take_up_to(text, closing, next);
+}
+
+std::optional<std::string_view> take_parameter_text(std::string_view& text) {
+  std::optional<std::string_view> value = take_up_to(text, "</parameter>", "<parameter=");
+  if (value && value->starts_with('\n')) value->remove_prefix(1);
+  if (value && value->ends_with('\n')) value->remove_suffix(1);
+  return value;
+}
+
+bool is_tool_name(std::string_view name) {
+  return !name.empty() && name.find_first_of(kReplySpaces) == std::string_view::npos;
 }
 
 std::optional<ToolCall> call_in_json(const Json& call) {
@@ -156,6 +171,54 @@ std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
   return ToolCall{*name, dump_json(arguments)};
 }
 
+std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text) const {
+  constexpr std::string_view kKey = "<arg_key>", kValue = "<arg_value>";
+  const size_t name_end = std::min(text.find(kKey), text.size());
+  const std::string_view name = trim_reply_spaces(text.substr(0, name_end));
+  if (!is_tool_name(name)) return std::nullopt;
+  const Json* schema = find_schema(name);
+  const Json no_schema;
+  Json arguments = Json::object();
+  for (text.remove_prefix(name_end); !text.empty();) {
+    const std::optional<std::string_view> key = take_between(text, kKey, "</arg_key>", kValue);
+    const std::optional<std::string_view> value = take_between(text, kValue, "</arg_value>", kKey);
+    if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
+    const std::string parameter(trim_reply_spaces(*key));
+    arguments[parameter] = typed_value(*value, types_of(schema != nullptr ? *schema : no_schema, parameter));
+  }
+  return ToolCall{std::string(name), dump_json(arguments)};
+}
+
+std::optional<ToolCall> ToolCallReader::read_arguments(std::string_view name, std::string_view text) {
+  const std::optional<Json> arguments = try_parse_json(text);
+  name = trim_reply_spaces(name);
+  if (!is_tool_name(name) || !arguments || !arguments->is_object()) return std::nullopt;
+  return ToolCall{std::string(name), dump_json(*arguments)};
+}
+
+// V3.1 writes NAME, the separator and JSON. V3 and R1 write "function", the separator, NAME and fenced JSON.
+std::vector<ToolCall> ToolCallReader::read_deepseek(std::string_view text) {
+  constexpr std::string_view kSeparator = "<｜tool▁sep｜>", kFence = "```json", kFenceEnd = "```";
+  std::vector<ToolCall> calls;
+  for (text = trim_reply_spaces(text); !text.empty();) {
+    const std::string_view body =
+        take_between(text, kDeepSeekCallOpen, "<｜tool▁call▁end｜>", kDeepSeekCallOpen).value_or("");
+    const size_t separator = body.find(kSeparator);
+    if (separator == std::string_view::npos) return {};
+    std::string_view name = body.substr(0, separator),
+                     json = trim_reply_spaces(body.substr(separator + kSeparator.size()));
+    if (const size_t fence = json.find(kFence); fence != std::string_view::npos && !json.starts_with('{')) {
+      name = json.substr(0, fence);
+      json.remove_prefix(fence + kFence.size());
+      if (json.ends_with(kFenceEnd)) json.remove_suffix(kFenceEnd.size());
+    }
+    std::optional<ToolCall> call = read_arguments(name, json);
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
+}
+
 std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) {
   return call_in_json(try_parse_json(text).value_or(Json()));
 }
@@ -192,6 +255,11 @@ void JsonPosition::advance(char byte) {
   if (byte == '"') in_string_ = !in_string_;
   escaped_ = in_string_ && byte == '\\';
   if (!in_string_) depth_ += byte == '{' ? 1 : byte == '}' ? -1 : 0;
+}
+
+std::optional<Json> read_scalar(std::string_view text) {
+  std::optional<Json> value = try_parse_json(in_json_spelling(text));
+  return value && value->is_primitive() ? value : std::nullopt;
 }
 
 std::string_view trim_reply_spaces(std::string_view text) {

@@ -18,6 +18,12 @@ class ToolCallReader {
   bool has_tools() const { return tools_ != nullptr; }
   // <function=NAME>...</function>, with values typed by the tool's schema.
   std::optional<ToolCall> read_xml(std::string_view text) const;
+  // NAME<arg_key>KEY</arg_key><arg_value>...</arg_value>..., typed in the same way.
+  std::optional<ToolCall> read_argument_tags(std::string_view text) const;
+  // A call whose name is known, from a JSON object.
+  static std::optional<ToolCall> read_arguments(std::string_view name, std::string_view text);
+  // What stands between DeepSeek's outer tags. Empty unless all can be read.
+  static std::vector<ToolCall> read_deepseek(std::string_view text);
   // {"name": ..., "arguments": ...}
   static std::optional<ToolCall> read_json(std::string_view text);
   // A JSON list of such calls. Empty unless all can be read.
@@ -43,6 +49,11 @@ class JsonPosition {
   bool in_string_ = false, escaped_ = false;
   int64_t depth_ = 0;
 };
+
+inline constexpr std::string_view kDeepSeekCallOpen = "<｜tool▁call▁begin｜>";
+
+// A number, or true, false or null as JSON or Python spells it.
+std::optional<Json> read_scalar(std::string_view text);
 
 inline constexpr std::string_view kReplySpaces = " \t\r\n";
 std::string_view trim_reply_spaces(std::string_view text);

@@ -96,6 +96,11 @@ TEST(StopStrings, CutsWhereFindDoesHoweverTheTextArrives) {
   }
 }
 
+TEST(Answer, AThinkBlockMayOpenWithSeveralTokens) {
+  const ThinkingLimit limit{1, 'c', ']', false, {']'}, {'a', 'b'}};
+  EXPECT_EQ(play_text("bcaabcxyz", {.thinking_limit = limit}).text, "bcaabcx]z");
+}
+
 TEST(Answer, TheThinkingLimitClosesOnlyAnOpenBlock) {
   const auto limited = [](std::string_view text, bool starts_open) {
     return play_text(text, {.thinking_limit = ThinkingLimit{2, '[', ']', starts_open, {'.', ']'}}}).text;

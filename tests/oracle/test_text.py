@@ -58,6 +58,21 @@ QWEN3_5 = (
 )
 QWEN2 = QWEN3_5.replace(r"\p{M}", "")
 LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+# gpt-oss, Phi-4 and Mistral's newer models split where the case changes.
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+CASED = (
+    "".join(
+        rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+        for word in (f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*")
+    )
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK = [
+    r"\p{N}{1,3}",
+    "[一-龥぀-ゟ゠-ヿ]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*"""
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+",
+]
 
 
 def split_then_bytes(pattern, behavior="isolated", invert=False):
@@ -68,6 +83,13 @@ BYTE_LEVEL = {
     "qwen3_5": (normalizers.NFC(), split_then_bytes(QWEN3_5)),
     "qwen2": (normalizers.NFC(), split_then_bytes(QWEN2)),
     "llama3": (None, split_then_bytes(LLAMA3)),
+    "o200k": (None, split_then_bytes(CASED)),
+    "deepseek": (
+        normalizers.Sequence([]),
+        pre.Sequence(
+            [pre.Split(Regex(part), "isolated") for part in DEEPSEEK] + [pre.ByteLevel(False, use_regex=False)]
+        ),
+    ),
     "gpt2": (normalizers.NFKD(), pre.ByteLevel(add_prefix_space=True)),
     "digits": (normalizers.NFKC(), pre.Sequence([pre.Punctuation("contiguous"), pre.Digits(), pre.ByteLevel(False)])),
     "inverted": (normalizers.NFD(), split_then_bytes(QWEN2, "removed", invert=True)),
@@ -330,6 +352,14 @@ SNIPPETS = [
     "{% set v = ['b', 'A', 'a'] %}{{ [v|sort, v|unique|list, v|max, v|reverse|list, v|map('upper')|join('-')] }}",
     "{{ ['3.7'|int, 'x'|int(5), '2'|float, none|default(1), none|default(1, true), -2|abs, 'a\\n\\nb'|indent(2)] }}",
     "{% set a, b = 1, 2 %}{% set c %}{{ a }} {{ b }}{% endset %}{{ c|replace(' ', '_') }}{{ dict(a=1).get('b', c) }}",
+    "{% filter trim|upper %} a{{ 1_000 }} {% endfilter %}{% set x|replace('a', 'b') %}ca{% endset %}{{ x }}",
+    "a\n  {% raw %}\n{{ b }} {% if %}\n  {% endraw %}\nc {%- raw -%} d {%- endraw -%} e",
+    "{% set a = 1 %}{% with a = 2, b = a %}{{ a }}{{ b }}{% endwith %}{{ a }}{{ b is defined }}",
+    "{{ ['{}{{{n:.2f}}}'.format('a', n=2), '{1}{0}'.format(*[1, none]), '%s%d%%' % ([1], 2.9), '%(a)s'|format(a=1)] }}",
+    "{% set s = 'é,b,c' %}{{ [s.rsplit(',', 1), s.rfind(','), s.index('b'), s.partition(','), s.rpartition('x')] }}",
+    "{{ ['a\\r\\nb\\n\\n'.splitlines(), 'ab'.removeprefix('a'), 'ab'.removesuffix('a'), ' '.isspace(), [1, 2]|sum] }}",
+    "{% for i in [1, 2, 3] %}{{ loop.cycle('a', 'b') }}{{ loop.depth }}{% endfor %}{{ 'T' if []|select else 'F' }}",
+    "{% set p = {'items': {'type': 's'}} %}{{ p.items.type }}|{{ p['items'].type }}|{{ p.items()|length }}",
 ]
 
 
@@ -337,6 +367,20 @@ SNIPPETS = [
 def test_jinja_matches(both, source):
     theirs, ours, _ = both
     assert rendered(ours, source, [USER], {}, ()) == rendered(theirs, source, [USER], {}, ())
+
+
+@pytest.mark.parametrize("name", ["deepseekv3", "deepseekv3_v4", "deepseekv3_v6", "deepseek_r1_distill"])
+def test_deepseeks_templates_get_calls_as_clients_send_them(both, name):
+    """apply_chat_template drops null content, on which these then fail, so this takes the renderer below it."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    _, ours, _ = both
+    call = CALL | {"function": {"name": "look", "arguments": '{"z":  "x"}'}}
+    chat = [USER, {"role": "assistant", "content": None, "tool_calls": [call]}, RESULT]
+    source = (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")
+    (expected,), _ = render_jinja_template([chat], chat_template=source, bos_token="<s>")
+    assert '{"z":  "x"}' in expected
+    assert rendered(ours, source, chat, {}, ()) == expected
 
 
 def test_a_chat_as_clients_send_it(both, run, tmp_path):

@@ -58,11 +58,22 @@ TEST(ChatTemplate, TheJinjaFileWinsAndSeesNamedTokens) {
   EXPECT_EQ(ChatTemplate::load(folder.path()).value().render(chat, {.continue_final_message = true}), "<s>\nhi ");
 }
 
+TEST(ChatTemplate, NullContentStaysOnlyWhereTheTemplateHasAUseForIt) {
+  const Json chat = parse_json(R"([{"role": "assistant", "content": null, "tool_calls": [{"name": "f"}]}])", "chat");
+  const auto render = [&](const std::string& rest) {
+    return ChatTemplate("{% set m = messages[0] %}{{ 'call' if m.content is none }}" + rest, "t.jinja").render(chat);
+  };
+  EXPECT_EQ(render("."), "call.");
+  EXPECT_EQ(render("{{ m.content }}."), ".");
+  EXPECT_EQ(render("{{ m.content + '.' }}"), ".");
+}
+
 TEST(ChatTemplate, ErrorsGiveTheReasonAndLine) {
   EXPECT_THAT(render_error("{{ raise_exception('No query.') }}"), HasSubstr("refuses this chat: No query."));
   EXPECT_THAT(render_error("\n{% include 'x' %}"), HasSubstr("t.jinja: chat template: line 2: the tag 'include'"));
   EXPECT_THAT(render_error("\n\n{{ 1|wordwrap }}"), HasSubstr("line 3: the filter 'wordwrap'"));
-  EXPECT_THAT(render_error("{{ ''.format() }}"), HasSubstr("'format'"));
+  EXPECT_THAT(render_error("{{ ''.zfill(3) }}"), HasSubstr("'zfill'"));
+  EXPECT_THAT(render_error("{{ '{:>3}'.format(1) }}"), HasSubstr("the field '>3'"));
   EXPECT_THAT(render_error("{{ nothing.x }}"), HasSubstr("'nothing' is undefined"));
   EXPECT_THAT(render_error("{% if 1 %}"), HasSubstr("expected 'endif'"));
 }
@@ -83,10 +94,11 @@ TEST(ChatTemplate, RunawayTemplatesAreStopped) {
 }
 
 TEST(ChatTemplate, RandomExpressionsGiveTextOrAnError) {
-  const std::vector<std::string> operands = {"messages", "'é b'", "0",        "-3",       "2.5",
-                                             "none",     "x",     "[1, 'a']", "{'a': ()}"};
-  const std::vector<std::string> suffixes = {"",        "[-1]",  "[::-1]", "[1:]",     "|length", "|tojson",
-                                             "|string", "|sort", "|items", ".split()", "|join",   "|int"};
+  const std::vector<std::string> operands = {"messages", "'é b'", "0",        "-3",        "2.5",
+                                             "none",     "x",     "[1, 'a']", "{'a': ()}", "'{0}%s%(é'"};
+  const std::vector<std::string> suffixes = {"",        "[-1]",    "[::-1]",     "[1:]",        "|length",
+                                             "|tojson", "|string", "|sort",      "|items",      ".split()",
+                                             "|join",   "|int",    ".format(1)", ".rsplit('b')"};
   const std::vector<std::string> operators = {"+", "-", "*", "//", "%", "~", "<", "==", " in ", " or "};
   std::mt19937 random(3);
   int rendered = 0;

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "text/utf8.h"
+
 namespace bitsmith {
 namespace {
 
@@ -112,6 +114,96 @@ TEST(ReplyParser, ReadsAListOfCalls) {
   for (const std::string text : {"<|tool_call|>[]", R"(<|tool_call|>[{"name": "f"}, 1])", "<|tool_call|> no"}) {
     EXPECT_EQ(split_reply(kGraniteReply, text), "|" + text);
   }
+}
+
+// A template's marks, and a reply that thinks "hm", says "ok" and calls f twice.
+struct Dialect {
+  std::string_view marks, reply;
+};
+constexpr Dialect kDialects[] = {
+    {"<think> <tool_call> <arg_key>",
+     "<think>hm</think>ok\n<tool_call>f\n<arg_key>text</arg_key>\n<arg_value>1 "
+     "</tool_call>é</arg_value><arg_key>list</arg_key>"
+     "<arg_value>[1.5, {\"k\": null}]</arg_value>\n</tool_call><tool_call>f</tool_call>"},
+    {"<|channel> <channel|> <|tool_call>",
+     R"(<|channel>thought
+hm
+<channel|>ok<|tool_call>call:f{text:<|"|>1 </tool_call>é<|"|>,list:[1.5,{k:null}]}<tool_call|><|tool_call>call:f{}<tool_call|>)"},
+    {"[THINK] [TOOL_CALLS]",
+     R"([THINK]hm[/THINK]ok[TOOL_CALLS]f[ARGS]{"text": "1 </tool_call>é", "list": [1.5, {"k": null}]}[TOOL_CALLS]f[CALL_ID]a1[ARGS]{})"},
+    {"[THINK] [TOOL_CALLS]",
+     R"([THINK]hm[/THINK]ok[TOOL_CALLS] [{"name": "f", "arguments": {"text": "1 </tool_call>é", "list": [1.5, {"k": null}]}}, {"name": "f"}])"},
+    {"</think> <｜tool▁calls▁begin｜>",
+     R"(<think>hm</think>ok<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f
+```json
+{"text": "1 </tool_call>é", "list": [1.5, {"k": null}]}
+```<｜tool▁call▁end｜>
+<｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>)"},
+    {"</think> List of tools: ",
+     R"(<think>hm</think>ok<|tool_call_start|>[f(text='1 </tool_call>\xe9', list=(1.5, {'k': None})), f()]<|tool_call_end|>)"},
+    {"<think> <function_calls>",
+     R"(<think>hm</think>ok<function_calls>f(text="1 </tool_call>\u00e9", list=[1.5, {"k": null}])
+f()</function_calls>)"},
+    {"<|channel|> <|message|>",
+     R"(<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>commentary<|message|>ok<|end|>)"
+     R"(<|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>)"
+     R"({"text": "1 </tool_call>é", "list": [1.5, {"k": null}]}<|call|>)"
+     R"(<|start|>assistant to=functions.f<|channel|>commentary json<|message|>{})"},
+};
+
+ReplyFormat format_of(const Dialect& dialect) { return detect_reply_format(dialect.marks, "<|start|>assistant"); }
+
+TEST(ReplyParser, ReadsEachFamilysCallsAndThinking) {
+  for (const Dialect& dialect : kDialects) {
+    for (const size_t piece : {1, 7, 1000}) {
+      EXPECT_EQ(split_reply(format_of(dialect), dialect.reply, piece),
+                R"(hm|ok|f{"text":"1 </tool_call>é","list":[1.5,{"k":null}]}|f{})");
+    }
+  }
+}
+
+TEST(ReplyParser, NoFamilyOffersACutCallOrLosesItsText) {
+  for (const Dialect& dialect : kDialects) {
+    const size_t start = dialect.reply.find("1.5");
+    for (size_t end = start + 3; end < dialect.reply.find('k', start); ++end) {
+      const std::string parts = split_reply(format_of(dialect), dialect.reply.substr(0, end));
+      EXPECT_THAT(parts, ::testing::StartsWith("hm|ok"));
+      EXPECT_THAT(parts, ::testing::EndsWith(std::string(dialect.reply.substr(start - 9, end - start + 9))));
+    }
+  }
+}
+
+TEST(ReplyParser, DamagedCallsGiveJsonOrText) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 800; ++trial) {
+    const Dialect& dialect = kDialects[trial % std::size(kDialects)];
+    std::string text(dialect.reply);
+    text.replace(random() % text.size(), random() % 4, text.substr(random() % text.size(), random() % 9));
+    text = repair_utf8(text);
+    ASSERT_EQ(split_reply(format_of(dialect), text, 3), split_reply(format_of(dialect), text)) << text;
+    ReplyParser parser(format_of(dialect), &offered_tools());
+    for (const ToolCall& call : parser.add(text).tool_calls) EXPECT_TRUE(Json::parse(call.arguments).is_object());
+  }
+}
+
+TEST(ReplyParser, ReadsPythonsLiterals) {
+  const auto read = [](const std::string& calls) {
+    return split_reply({ToolSyntax::kPythonLines}, "<function_calls>" + calls + "</function_calls>");
+  };
+  EXPECT_EQ(read(R"(a.b(x='it's', y=True, z=-2e3, u="\ud83d\ude00\q",))"),
+            R"(||a.b{"x":"it's","y":true,"z":-2000.0,"u":"😀\\q"})");
+  for (const std::string& unreadable : {std::string("f(1)"), std::string("f(x=y)"), "f(x=" + std::string(5000, '[')}) {
+    EXPECT_EQ(read(unreadable), "|<function_calls>" + unreadable + "</function_calls>");
+  }
+}
+
+TEST(ReplyParser, HarmonyStreamsItsBodies) {
+  const ReplyFormat format = format_of(kDialects[std::size(kDialects) - 1]);
+  ReplyParser parser(format);
+  EXPECT_EQ(parser.add("<|channel|>analysis<|message|>a < b <|e").reasoning, "a < b ");
+  EXPECT_EQ(parser.add("nd|><|start|>assistant<|channel|>final<|message|>Yes").content, "Yes");
+  EXPECT_EQ(split_reply(detect_reply_format("<|channel|> <|message|>", "<|message|>Well,"), " yes"), "| yes");
+  EXPECT_EQ(split_reply(format, "No marks."), "|No marks.");
 }
 
 TEST(ReplyParser, TextIsNotHeldLongerThanNeeded) {

@@ -66,6 +66,11 @@ std::optional<Value> scalar_filter(std::string_view name, const Value& value, co
     const bool absent = value.is(Type::kUndefined) || (is_true(arguments.get(1, "boolean")) && !is_true(value));
     return absent ? arguments.get(0, "default_value", Value::string("")) : value;
   }
+  if (name == "format") {
+    return apply_operator(
+        "%", Value::string(to_text(value)),
+        arguments.named.empty() ? Value::list(arguments.positional, Type::kTuple) : Value::dict(arguments.named));
+  }
   if (name == "abs") return value.as_real() < 0 ? apply_operator("-", Value::integer(0), value) : value;
   if (name != "int" && name != "float") return std::nullopt;
   const std::optional<double> number = number_in(value);
@@ -158,9 +163,9 @@ std::optional<Value> list_filter(std::string_view name, const Value& value, cons
   if (name == "items") return Value::list(value.is(Type::kUndefined) ? Items{} : pairs_of(value));
   if (name == "first" || name == "last") return get_item(iterate(value), Value::integer(name == "first" ? 0 : -1));
   if (name == "unique") return Value::list(unique_items(items(), arguments));
-  if (name == "map") return Value::list(is_true(value) ? mapped(items(), arguments) : Items{});
+  if (name == "map") return Value::generated(is_true(value) ? mapped(items(), arguments) : Items{});
   if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
-    return Value::list(is_true(value) ? selected(name, items(), arguments) : Items{});
+    return Value::generated(is_true(value) ? selected(name, items(), arguments) : Items{});
   }
   if (name == "reverse") {
     return get_slice(value.is(Type::kString) ? value : iterate(value), Value::none(), Value::none(),
@@ -169,6 +174,12 @@ std::optional<Value> list_filter(std::string_view name, const Value& value, cons
   if (name == "join") {
     const Arguments attribute = {.named = {{Value::string("attribute"), arguments.get(1, "attribute")}}};
     return join_items(Value::list(mapped(items(), attribute)), to_text(arguments.get(0, "d")));
+  }
+  if (name == "sum") {
+    Value total = arguments.get(1, "start", Value::integer(0));
+    for (const Value& item : items())
+      total = apply_operator("+", total, attribute_of(item, arguments.get(0, "attribute")));
+    return total;
   }
   if (name == "sort") {
     return Value::list(sorted(items(), arguments.get(2, "attribute"), arguments.get(1, "case_sensitive"),

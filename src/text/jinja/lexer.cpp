@@ -33,6 +33,10 @@ class Lexer {
     while (!rest_.empty()) {
       const char opener = read_text();
       if (opener == '#') skip_comment();
+      if (opener == '%' && accept_lone_word("raw")) {
+        read_raw();
+        continue;
+      }
       if (opener == '{' || opener == '%') read_tag(opener == '%');
     }
     add(Kind::kEnd, "the end of the template");
@@ -59,6 +63,10 @@ class Lexer {
   char read_text() {
     size_t end = 0;
     while (end < rest_.size() && !is_opening(rest_.substr(end, 2))) ++end;
+    return read_text_up_to(end);
+  }
+
+  char read_text_up_to(size_t end) {
     const bool began_line = at_line_start_;
     std::string_view text = take(end);
     const char opener = rest_.empty() ? '\0' : take(2)[1];
@@ -72,6 +80,34 @@ class Lexer {
     }
     if (!text.empty()) add(Kind::kText, text);
     return opener;
+  }
+
+  // Whether `text`, the inside of a statement's tag and all after it, has only this word before the tag closes.
+  static bool is_lone_word(std::string_view text, std::string_view word) {
+    text = strip(text, Ends::kLeft);
+    if (!text.starts_with(word)) return false;
+    text = strip(text.substr(word.size()), Ends::kLeft);
+    return text.starts_with("%}") || text.starts_with("-%}");
+  }
+
+  bool accept_lone_word(std::string_view word) {
+    if (!is_lone_word(rest_, word)) return false;
+    skip_spaces();
+    take(word.size());
+    skip_spaces();
+    // The line break after the opening tag stays.
+    return (word == "raw" && accept("%}")) || accept_closing("%}");
+  }
+
+  void read_raw() {
+    for (size_t end = rest_.find("{%"); end != std::string_view::npos; end = rest_.find("{%", end + 1)) {
+      const std::string_view inside = rest_.substr(end + 2);
+      if (!is_lone_word(inside.substr(inside.starts_with('-') || inside.starts_with('+') ? 1 : 0), "endraw")) continue;
+      read_text_up_to(end);
+      accept_lone_word("endraw");
+      return;
+    }
+    refuse_syntax(line_, "expected 'endraw'");
   }
 
   static bool is_opening(std::string_view pair) { return pair == "{{" || pair == "{%" || pair == "{#"; }
@@ -135,11 +171,15 @@ class Lexer {
       return true;
     };
     extend("");
+    while (extend("_")) {
+    }
     if (lexemes_.back().kind != Kind::kSymbol || lexemes_.back().text != ".") {
       extend(".");
       if (!extend("e") && !extend("e-")) extend("e+");
     }
-    add(Kind::kNumber, take(end));
+    std::string number(take(end));
+    std::erase(number, '_');
+    add(Kind::kNumber, number);
   }
 
   void read_string() {

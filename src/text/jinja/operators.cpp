@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "text/jinja/budget.h"
+#include "text/jinja/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
@@ -80,6 +81,7 @@ Value loop_attribute(const Value& loop, std::string_view name) {
   if (name == "revindex0") return Value::integer(after);
   if (name == "revindex") return Value::integer(after + 1);
   if (name == "length") return Value::integer(std::ssize(items));
+  if (name == "depth" || name == "depth0") return Value::integer(name == "depth" ? 1 : 0);
   if (name == "first") return Value::boolean(index == 0);
   if (name == "last") return Value::boolean(after == 0);
   if (name == "previtem" && index > 0) return items[index - 1];
@@ -102,6 +104,7 @@ Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   const auto is_sequence = [](const Value& value) { return value.is(Type::kString) || value.is_list(); };
   if (symbol == "~") return Value::string(to_text(a) + to_text(b));
   if (symbol == "+" && a.is(Type::kString)) return Value::string(a.as_string() + b.as_string());
+  if (symbol == "%" && a.is(Type::kString)) return format_with_percent(a.as_string(), b);
   if (symbol == "+" && a.is_list()) {
     Items items = a.as_items();
     items.insert(items.end(), b.as_items().begin(), b.as_items().end());

@@ -100,15 +100,17 @@ class ExpressionParser {
     return node;
   }
 
+  // The filter whose name is next.
+  Node filter(Node subject) {
+    Node node = above(std::move(subject), kFilter, expect_name());
+    if (accept("(")) arguments(node);
+    return node;
+  }
+
  private:
   Node filters(Node node) {
     while (sees({"|", "is"})) {
-      if (accept("|")) {
-        node = above(std::move(node), kFilter, expect_name());
-        if (accept("(")) arguments(node);
-      } else {
-        node = test(std::move(node));
-      }
+      node = accept("|") ? filter(std::move(node)) : test(std::move(node));
     }
     return node;
   }
@@ -175,6 +177,8 @@ class ExpressionParser {
     for (bool first = true; more_before(")", first); first = false) {
       if (accept("**")) {
         adopt(call, above(expression(), kSpread));
+      } else if (accept("*")) {
+        adopt(call, above(expression(), kUnpack));
       } else if (peek().kind == Lex::kName && sees({"="}, 1)) {
         const std::string& name = expect_name();
         expect("=");
@@ -188,7 +192,7 @@ class ExpressionParser {
   Node postfix(Node node) {
     while (sees({".", "[", "("})) {
       if (accept(".")) {
-        node = above(std::move(node), kItem);
+        node = above(std::move(node), kItem, ".");
         adopt(node, peek().kind == Lex::kNumber ? number() : constant(Value::string(expect_name())));
       } else if (accept("[")) {
         node = subscript(std::move(node));
@@ -296,12 +300,42 @@ class StatementParser : ExpressionParser {
     return node;
   }
 
+  // Filters, and then the body that they apply to.
+  Node filtered_body(std::string_view ender) {
+    Node chain = leaf(kCapture);
+    do {
+      chain = filter(std::move(chain));
+    } while (accept("|"));
+    Node captured = captured_body(ender);
+    const int below = captured.depth;
+    Node* innermost = &chain;
+    for (; innermost->kind == kFilter; innermost = innermost->children.data()) innermost->depth += below;
+    *innermost = std::move(captured);
+    return chain;
+  }
+
+  Node with_statement() {
+    Node node = leaf(kWith);
+    while (peek().kind != Lex::kClose) {
+      if (!node.children.empty()) expect(",");
+      Node assignment = above(leaf(kVariable, expect_name()), kSet);
+      expect("=");
+      adopt(assignment, expression());
+      adopt(node, std::move(assignment));
+    }
+    adopt(node, body({"endwith"}));
+    take();
+    return node;
+  }
+
   Node statement() {
     const std::string& word = expect_name();
     if (word == "if") return if_statement();
     if (word == "for") return for_statement();
     if (word == "set") return set_statement();
     if (word == "macro") return macro_statement();
+    if (word == "with") return with_statement();
+    if (word == "filter") return above(filtered_body("endfilter"), kPrint);
     if (word == "generation") return above(captured_body("endgeneration"), kPrint);
     if ((word == "break" || word == "continue") && open_loops_ > 0) return leaf(word == "break" ? kBreak : kContinue);
     refuse_syntax(peek().line, fmt::format("the tag '{}' is out of place or not supported", word.substr(0, 40)));
@@ -353,7 +387,7 @@ class StatementParser : ExpressionParser {
 
   Node set_statement() {
     Node node = above(target(), kSet);
-    adopt(node, accept("=") ? tuple() : captured_body("endset"));
+    adopt(node, accept("=") ? tuple() : accept("|") ? filtered_body("endset") : captured_body("endset"));
     return node;
   }
 

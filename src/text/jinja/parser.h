@@ -20,6 +20,7 @@ struct Node {
     kFor,    // target, sequence, filter, body, the block for an empty sequence
     kSet,    // target, expression
     kMacro,  // a kNamed for each parameter, with its default if it has one; then a kCapture
+    kWith,   // a kSet for each name, then a block
     kBreak,
     kContinue,
     kCapture,  // a block, whose output is the value
@@ -28,13 +29,14 @@ struct Node {
     kList,      // items
     kTuple,     // items
     kDict,      // key, value, key, value, ...
-    kItem,      // container, key
+    kItem,      // container, key; its name is "." if it was written as an attribute
     kSlice,     // sequence, start, stop, step
     kCall,      // callee, arguments
     kFilter,    // value, arguments
     kTest,      // value, arguments
     kNamed,     // the value of a named argument
     kSpread,    // a mapping, whose members are named arguments
+    kUnpack,    // a sequence, whose items are arguments
     kNot,       // operand
     kAnd,       // left, right
     kOr,        // left, right

@@ -3,6 +3,7 @@
 #include <array>
 #include <ctime>
 #include <deque>
+#include <span>
 
 #include "base/error.h"
 #include "text/jinja/budget.h"
@@ -31,6 +32,13 @@ Members members_from(const Arguments& arguments) {
   spend(kStepCost * (2 + members.size()));
   for (const auto& [key, value] : arguments.named) set_member(members, key, value);
   return members;
+}
+
+// As an attribute, a mapping's method comes before a member of the same name.
+bool hides_member(const Value& owner, const Value& name) {
+  if (!owner.is(Type::kDict) || !name.is(Type::kString)) return false;
+  const std::string& text = name.as_string();
+  return text == "items" || text == "keys" || text == "values" || text == "get";
 }
 
 class Renderer {
@@ -126,6 +134,7 @@ class Renderer {
       case kSet: assign(children[0], evaluate(children[1])); break;
       case kMacro: define(node.name, Value::macro(node, current_scope())); break;
       case kFor: return run_loop(node);
+      case kWith: return run_with(node);
       default: return node.kind == kBreak ? Flow::kLeaveLoop : Flow::kNextItem;
     }
     return Flow::kOn;
@@ -155,7 +164,18 @@ class Renderer {
       flow = execute(loop.children[3]);
       scopes_.pop_back();
     }
-    return is_true(items) ? Flow::kOn : execute_in_new_scope(loop.children[4]);
+    return length_of(items) > 0 ? Flow::kOn : execute_in_new_scope(loop.children[4]);
+  }
+
+  Flow run_with(const Node& node) {
+    Members names;
+    for (const Node& assignment : std::span(node.children).first(node.children.size() - 1)) {
+      set_member(names, Value::string(assignment.children[0].name), evaluate(assignment.children[1]));
+    }
+    scopes_.push_back({current_scope(), std::move(names)});
+    const Flow flow = execute(node.children.back());
+    scopes_.pop_back();
+    return flow;
   }
 
   Flow execute_in_new_scope(const Node& block) {
@@ -186,7 +206,9 @@ class Renderer {
 
   static Value apply(const Node& node, const Value& first, const Arguments& rest) {
     switch (node.kind) {
-      case kItem: return get_item(first, rest.positional[0]);
+      case kItem:
+        if (node.name == "." && hides_member(first, rest.positional[0])) return Value::function("a method");
+        return get_item(first, rest.positional[0]);
       case kSlice: return get_slice(first, rest.positional[0], rest.positional[1], rest.positional[2]);
       case kFilter: return apply_filter(node.name, first, rest);
       case kTest: return Value::boolean(apply_test(node.name, first, rest));
@@ -203,6 +225,10 @@ class Renderer {
       } else if (child.kind == kSpread) {
         const Value mapping = evaluate(child.children[0]);
         for (const auto& [key, value] : mapping.as_members()) set_member(arguments.named, key, value);
+      } else if (child.kind == kUnpack) {
+        const Value items = iterate(evaluate(child.children[0]));
+        spend(kStepCost * length_of(items));
+        arguments.positional.insert(arguments.positional.end(), items.as_items().begin(), items.as_items().end());
       } else {
         arguments.positional.push_back(evaluate(child));
       }
@@ -252,6 +278,7 @@ class Renderer {
     if (name == "namespace") return Value::name_space(namespaces_.emplace_back(members_from(arguments)));
     if (name == "raise_exception") throw Refusal(to_text(arguments.get(0, "message")));
     if (name == "strftime_now") return format_time(arguments.get(0, "format").as_string(), now_);
+    if (name != "range") function.refuse("called apart from its object");
     const int64_t first = arguments.get(0, "").as_integer();
     if (arguments.positional.size() == 1) return make_range(0, first, 1);
     return make_range(first, arguments.get(1, "").as_integer(), arguments.get(2, "", Value::integer(1)).as_integer());

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "text/jinja/budget.h"
+#include "text/jinja/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/utf8.h"
 
@@ -56,6 +57,57 @@ Items split_text(std::string_view text, const Value& separator, int64_t cuts) {
   return parts;
 }
 
+Items split_from_right(std::string_view text, const std::string& mark, int64_t cuts) {
+  if (mark.empty()) fail(ErrorKind::kInput, "an empty string was used as a separator");
+  spend(text.size() * mark.size());
+  Items parts;
+  for (size_t found = 0; std::ssize(parts) != cuts && (found = text.rfind(mark)) != std::string_view::npos;) {
+    parts.push_back(Value::string(text.substr(found + mark.size())));
+    text = text.substr(0, found);
+  }
+  parts.push_back(Value::string(text));
+  std::ranges::reverse(parts);
+  return parts;
+}
+
+Items split_lines(std::string_view text) {
+  constexpr std::u32string_view kBreaks = U"\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029";
+  spend(text.size());
+  Items lines;
+  size_t start = 0;
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = at;
+    if (kBreaks.find(next_character(text, at)) == std::u32string_view::npos) continue;
+    if (text.substr(end).starts_with("\r\n")) ++at;
+    lines.push_back(Value::string(text.substr(start, end - start)));
+    start = at;
+  }
+  if (start < text.size()) lines.push_back(Value::string(text.substr(start)));
+  return lines;
+}
+
+// The methods that look for one piece of text.
+std::optional<Value> search_text(std::string_view text, std::string_view name, const Value& wanted) {
+  if (name == "count") return Value::integer(std::ssize(split_text(text, wanted, -1)) - 1);
+  const bool finds = name == "find" || name == "rfind" || name == "index";
+  if (!finds && name != "partition" && name != "rpartition" && name != "removeprefix" && name != "removesuffix")
+    return {};
+  const std::string& mark = wanted.as_string();
+  if (name == "removeprefix") return Value::string(text.substr(text.starts_with(mark) ? mark.size() : 0));
+  if (name == "removesuffix")
+    return Value::string(text.substr(0, text.size() - (text.ends_with(mark) ? mark.size() : 0)));
+  const bool from_right = name.starts_with('r');
+  if (from_right) spend(text.size() * mark.size());
+  const size_t found = from_right ? text.rfind(mark) : find_text(text, mark);
+  const bool absent = found == std::string_view::npos;
+  if (absent && name == "index") fail(ErrorKind::kInput, "index() did not find its text");
+  if (finds) return Value::integer(absent ? -1 : static_cast<int64_t>(count_characters(text.substr(0, found))));
+  const size_t start = !absent ? found : from_right ? 0 : text.size(), end = absent ? start : start + mark.size();
+  return Value::list(
+      {Value::string(text.substr(0, start)), Value::string(absent ? "" : mark), Value::string(text.substr(end))},
+      Type::kTuple);
+}
+
 bool has_affix(std::string_view text, const Value& affixes, bool at_start) {
   const Items all = affixes.is(Type::kTuple) ? affixes.as_items() : Items{affixes};
   spend(kStepCost * all.size());
@@ -72,6 +124,13 @@ std::optional<Value> call_string_method(std::string_view text, std::string_view 
   if (name == "rstrip") return Value::string(strip(text, Ends::kRight, first));
   if (name == "upper" || name == "lower" || name == "capitalize" || name == "title") return change_case(text, name);
   if (name == "split") return Value::list(split_text(text, first, arguments.get(1, "maxsplit", all).as_integer()));
+  if (name == "rsplit") {
+    return Value::list(split_from_right(text, first.as_string(), arguments.get(1, "maxsplit", all).as_integer()));
+  }
+  if (name == "splitlines" && arguments.positional.empty() && arguments.named.empty())
+    return Value::list(split_lines(text));
+  if (name == "format") return format_with_braces(text, arguments);
+  if (name == "isspace") return Value::boolean(!text.empty() && strip(text, Ends::kLeft).empty());
   if (name == "join") return join_items(first, text);
   if (name == "replace") {
     const int64_t count = arguments.get(2, "count", all).as_integer();
@@ -80,12 +139,7 @@ std::optional<Value> call_string_method(std::string_view text, std::string_view 
   }
   if (arguments.positional.size() != 1) return std::nullopt;
   if (name == "startswith" || name == "endswith") return Value::boolean(has_affix(text, first, name == "startswith"));
-  if (name == "count") return Value::integer(std::ssize(split_text(text, first, -1)) - 1);
-  if (name != "find") return std::nullopt;
-  const size_t found = find_text(text, first.as_string());
-  return found == std::string_view::npos
-             ? all
-             : Value::integer(static_cast<int64_t>(count_characters(text.substr(0, found))));
+  return search_text(text, name, first);
 }
 
 std::optional<Value> call_dict_method(const Value& dict, std::string_view name, const Arguments& arguments) {
@@ -146,6 +200,9 @@ Value call_method(const Value& self, std::string_view name, const Arguments& arg
   std::optional<Value> result;
   if (self.is(Type::kString)) result = call_string_method(self.as_string(), name, arguments);
   if (self.is(Type::kDict)) result = call_dict_method(self, name, arguments);
+  if (self.is(Type::kLoop) && name == "cycle" && !arguments.positional.empty()) {
+    result = arguments.positional[self.position() % arguments.positional.size()];
+  }
   if (!result) self.refuse(fmt::format("an object with the method '{}', which is not supported", name));
   return *result;
 }

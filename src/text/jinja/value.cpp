@@ -53,6 +53,12 @@ Value Value::list(Items items, Type type) {
   return list;
 }
 
+Value Value::generated(Items items) {
+  Value made = list(std::move(items));
+  made.integer_ = 1;
+  return made;
+}
+
 Value Value::dict(Members members) {
   spend(kStepCost * (members.size() + 1));
   Value dict(Type::kDict);
@@ -130,7 +136,7 @@ bool is_true(const Value& value) {
   if (value.is_nothing()) return false;
   if (value.is_number()) return value.as_real() != 0;
   if (value.is(Type::kString)) return !value.as_string().empty();
-  return !(value.is_list() || value.is(Type::kDict)) || length_of(value) > 0;
+  return value.position() == 1 || !(value.is_list() || value.is(Type::kDict)) || length_of(value) > 0;
 }
 
 bool equals(const Value& a, const Value& b) {

@@ -52,6 +52,8 @@ class Value {
   static Value huge_integer(uint64_t value);
   static Value string(std::string_view text);
   static Value list(Items items, Type type = Type::kList);
+  // A list that stands for a generator, and so is true even when it is empty.
+  static Value generated(Items items);
   // The keys must differ.
   static Value dict(Members members);
   static Value name_space(Members& members);
@@ -75,7 +77,7 @@ class Value {
   Members& as_namespace() const;
   const Node& as_macro() const;
 
-  // A loop's index, or the scope in which a macro was defined.
+  // A loop's index, the scope in which a macro was defined, or 1 for a generated list.
   int64_t position() const { return integer_; }
   // What an undefined value or a function is called, or the digits of a huge integer.
   std::string_view label() const;

@@ -1,0 +1,172 @@
+#include "text/call_literals.h"
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "text/tool_calls.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr std::string_view kGemmaQuote = R"(<|"|>)";
+constexpr int kMaxLiteralDepth = 100;
+
+// After the first thing that it cannot read, it has no text left and `failed` is set.
+class LiteralReader {
+ public:
+  explicit LiteralReader(std::string_view text) : rest_(trim_reply_spaces(text)) {}
+
+  bool failed() const { return failed_; }
+  bool at_end() const { return rest_.empty(); }
+
+  bool accept(std::string_view mark) {
+    if (!rest_.starts_with(mark)) return false;
+    skip(mark.size());
+    return true;
+  }
+
+  // NAME, then its arguments between `open` and `close`.
+  ToolCall call(std::string_view open, std::string_view equals, std::string_view close) {
+    const std::string name(take_until("({[]}),=<\n"));
+    if (name.empty() || name.find(' ') != std::string::npos || !accept(open)) stop();
+    return {name, dump_json(members(equals, close, 0))};
+  }
+
+ private:
+  void skip(size_t count) { rest_ = trim_reply_spaces(rest_.substr(std::min(count, rest_.size()))); }
+
+  Json stop() {
+    failed_ = true;
+    rest_ = {};
+    return {};
+  }
+
+  std::string_view take_until(std::string_view ends) {
+    const std::string_view word = rest_.substr(0, rest_.find_first_of(ends));
+    skip(word.size());
+    return trim_reply_spaces(word);
+  }
+
+  // Whether another item comes before `close`. Reads the comma or the closing mark.
+  bool more_before(std::string_view close, bool is_first) {
+    if (!is_first && !rest_.starts_with(close) && !accept(",")) stop();
+    return !failed_ && !accept(close);
+  }
+
+  Json members(std::string_view equals, std::string_view close, int depth) {
+    Json object = Json::object();
+    while (more_before(close, object.empty())) {
+      const std::optional<std::string> quoted = string();
+      const std::string key = quoted ? *quoted : std::string(take_until("=:,(){}[]"));
+      if (!accept(equals) || object.size() == kMaxJsonKeys) return stop();
+      object[key] = value(depth + 1);
+    }
+    return object;
+  }
+
+  Json value(int depth) {
+    if (depth > kMaxLiteralDepth) return stop();
+    if (const std::optional<std::string> text = string()) return *text;
+    if (accept("{")) return members(":", "}", depth);
+    for (const std::string_view brackets : {"[]", "()"}) {
+      if (!accept(brackets.substr(0, 1))) continue;
+      Json list = Json::array();
+      while (more_before(brackets.substr(1), list.empty())) list.push_back(value(depth + 1));
+      return list;
+    }
+    const std::optional<Json> scalar = read_scalar(take_until(",)]}"));
+    return scalar ? *scalar : stop();
+  }
+
+  std::optional<std::string> string() {
+    if (rest_.starts_with(kGemmaQuote)) {
+      const size_t end = rest_.find(kGemmaQuote, kGemmaQuote.size());
+      std::string text(rest_.substr(0, end).substr(kGemmaQuote.size()));
+      if (end == std::string_view::npos) stop();
+      skip(end + kGemmaQuote.size());
+      return text;
+    }
+    if (!rest_.starts_with('"') && !rest_.starts_with('\'')) return {};
+    std::string text;
+    for (size_t at = 1; at < rest_.size();) {
+      // Some templates escape nothing, so a quote ends the string only where a string can end.
+      if (rest_[at] == rest_[0] && can_follow_string(at + 1)) {
+        skip(at + 1);
+        return text;
+      }
+      if (rest_[at] == '\\' && at + 1 < rest_.size()) {
+        at = read_escape(at + 1, text);
+      } else {
+        text += rest_[at++];
+      }
+    }
+    stop();
+    return "";
+  }
+
+  bool can_follow_string(size_t at) const {
+    at = rest_.find_first_not_of(kReplySpaces, at);
+    return at != std::string_view::npos && std::string_view(",:)]}").find(rest_[at]) != std::string_view::npos;
+  }
+
+  std::optional<char32_t> hex_at(size_t at, size_t digits) const {
+    const std::string_view text = rest_.substr(std::min(at, rest_.size()), digits);
+    uint32_t number = 0;
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), number, 16).ptr;
+    return end - text.data() == static_cast<int64_t>(digits) ? std::optional<char32_t>(number) : std::nullopt;
+  }
+
+  // `at` is past the backslash. Returns where the escape ends.
+  size_t read_escape(size_t at, std::string& text) const {
+    constexpr std::string_view kLetters = "\\'\"/bfnrt", kMeanings = "\\'\"/\b\f\n\r\t";
+    const char letter = rest_[at];
+    if (const size_t known = kLetters.find(letter); known != std::string_view::npos) {
+      text += kMeanings[known];
+      return at + 1;
+    }
+    const size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
+    const std::optional<char32_t> first = digits > 0 ? hex_at(at + 1, digits) : std::nullopt;
+    if (!first) {
+      text += '\\';
+      return at;
+    }
+    at += 1 + digits;
+    char32_t character = *first;
+    const char32_t second = rest_.substr(at).starts_with("\\u") ? hex_at(at + 2, 4).value_or(0) : 0;
+    if (character >> 10 == 0x36 && second >> 10 == 0x37) {
+      character = 0x10000 + ((character & 0x3FF) << 10 | (second & 0x3FF));
+      at += 6;
+    }
+    append_utf8(text, character > 0x10FFFF || character >> 11 == 0x1B ? 0xFFFD : character);
+    return at;
+  }
+
+  std::string_view rest_;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+std::vector<ToolCall> read_python_calls(std::string_view text) {
+  LiteralReader reader(text);
+  const bool listed = reader.accept("[");
+  std::vector<ToolCall> calls;
+  while (!reader.failed() && !(listed ? reader.accept("]") : reader.at_end())) {
+    calls.push_back(reader.call("(", "=", ")"));
+    reader.accept(",");
+  }
+  return reader.failed() || !reader.at_end() ? std::vector<ToolCall>() : calls;
+}
+
+std::vector<ToolCall> read_gemma_call(std::string_view text) {
+  LiteralReader reader(text);
+  if (!reader.accept("call:")) return {};
+  ToolCall call = reader.call("{", ":", "}");
+  if (reader.failed() || !reader.at_end()) return {};
+  return {std::move(call)};
+}
+
+}  // namespace bitsmith

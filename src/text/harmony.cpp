@@ -1,0 +1,103 @@
+// gpt-oss's replies: messages of the form HEADER<|message|>BODY<|end|>, where the header names a channel and, for a
+// call, a recipient. The prompt has opened the first header, and the token that ends the turn is not in the text.
+#include <algorithm>
+
+#include "text/reply_splitter.h"
+#include "text/tool_calls.h"
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr std::string_view kHeaderEnd = "<|message|>";
+constexpr std::string_view kMessageEnds[] = {"<|end|>", "<|call|>", "<|return|>"};
+// Text that goes on for longer without a body is no header.
+constexpr size_t kLongestHeader = 256;
+
+// The word after `mark`.
+std::string_view header_field(std::string_view header, std::string_view mark) {
+  const size_t place = header.find(mark);
+  if (place == std::string_view::npos) return {};
+  header.remove_prefix(place + mark.size());
+  return header.substr(0, header.find_first_of(" \n<"));
+}
+
+class HarmonySplitter final : public ReplySplitter {
+ public:
+  HarmonySplitter(const ReplyFormat& format, const Json* tools)
+      : reader_(tools), part_(format.has_reasoning ? Part::kHeader : Part::kContent) {}
+
+  void add(char byte) override {
+    if (part_ == Part::kHeader) return add_to_header(byte);
+    pending_ += byte;
+    for (const std::string_view end : kMessageEnds) {
+      if (!pending_.ends_with(end)) continue;
+      pending_.resize(pending_.size() - end.size());
+      return end_message();
+    }
+    if (part_ == Part::kCall) return;
+    // Only what may begin an end mark has to wait.
+    const size_t last = std::min(pending_.rfind('<'), pending_.size());
+    const std::string_view tail = std::string_view(pending_).substr(last);
+    const bool waits = std::ranges::any_of(kMessageEnds, [&](std::string_view end) { return end.starts_with(tail); });
+    release(waits ? last : pending_.size());
+  }
+
+  void finish() override {
+    // A header that was cut says nothing, but text without any mark is an answer.
+    if (part_ == Part::kHeader && header_.find("<|") == std::string::npos) ready_.content += header_;
+    if (part_ != Part::kHeader) end_message();
+    header_.clear();
+  }
+
+  bool in_reasoning() const override { return part_ == Part::kReasoning; }
+
+ private:
+  enum class Part { kHeader, kReasoning, kContent, kCall };
+
+  void add_to_header(char byte) {
+    header_ += byte;
+    if (header_.ends_with(kHeaderEnd)) {
+      const bool thinks = header_field(header_, "<|channel|>") == "analysis";
+      part_ = !header_field(header_, "to=").empty() ? Part::kCall : thinks ? Part::kReasoning : Part::kContent;
+      if (part_ != Part::kCall && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
+    } else if (header_.size() > kLongestHeader && incomplete_utf8_suffix(header_) == 0) {
+      ready_.content += std::exchange(header_, {});
+      part_ = Part::kContent;
+    }
+  }
+
+  void release(size_t count) {
+    (in_reasoning() ? ready_.reasoning : ready_.content).append(pending_, 0, count);
+    pending_.erase(0, count);
+  }
+
+  void end_message() {
+    if (part_ == Part::kCall) {
+      constexpr std::string_view kOffered = "functions.";
+      std::string_view name = header_field(header_, "to=");
+      if (name.starts_with(kOffered)) name.remove_prefix(kOffered.size());
+      std::optional<ToolCall> call =
+          reader_.has_tools() ? ToolCallReader::read_arguments(name, pending_) : std::nullopt;
+      if (call) ready_.tool_calls.push_back(std::move(*call));
+      pending_ = call ? "" : header_ + pending_;
+    }
+    release(pending_.size());
+    header_.clear();
+    part_ = Part::kHeader;
+  }
+
+  ToolCallReader reader_;
+  Part part_;
+  bool has_text_[2] = {};  // content, reasoning
+  std::string header_, pending_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReplySplitter> make_harmony_splitter(const ReplyFormat& format, const Json* tools) {
+  return std::make_unique<HarmonySplitter>(format, tools);
+}
+
+}  // namespace bitsmith
