@@ -13,6 +13,7 @@ std::unique_ptr<Family> gemma3_family();
 std::unique_ptr<Family> gemma4_family();
 std::unique_ptr<Family> granite_family();
 std::unique_ptr<Family> llama_family();
+std::unique_ptr<Family> mistral_family();
 std::unique_ptr<Family> qwen2_family();
 std::unique_ptr<Family> qwen3_family();
 std::unique_ptr<Family> qwen3_5_family();
@@ -20,7 +21,8 @@ std::unique_ptr<Family> qwen3_5_family();
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
-    gemma3_family, gemma4_family, granite_family, llama_family, qwen2_family, qwen3_family, qwen3_5_family,
+    gemma3_family,  gemma4_family, granite_family, llama_family,
+    mistral_family, qwen2_family,  qwen3_family,   qwen3_5_family,
 };
 
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
