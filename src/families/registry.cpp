@@ -9,6 +9,7 @@
 namespace bitsmith {
 
 // Each is defined in the file of its name.
+std::unique_ptr<Family> deepseek_family();
 std::unique_ptr<Family> gemma3_family();
 std::unique_ptr<Family> gemma4_family();
 std::unique_ptr<Family> granite_family();
@@ -21,8 +22,8 @@ std::unique_ptr<Family> qwen3_5_family();
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
-    gemma3_family,  gemma4_family, granite_family, llama_family,
-    mistral_family, qwen2_family,  qwen3_family,   qwen3_5_family,
+    deepseek_family, gemma3_family, gemma4_family, granite_family, llama_family,
+    mistral_family,  qwen2_family,  qwen3_family,  qwen3_5_family,
 };
 
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
