@@ -18,12 +18,13 @@ std::unique_ptr<Family> mistral_family();
 std::unique_ptr<Family> qwen2_family();
 std::unique_ptr<Family> qwen3_family();
 std::unique_ptr<Family> qwen3_5_family();
+std::unique_ptr<Family> qwen3_next_family();
 
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
     deepseek_family, gemma3_family, gemma4_family, granite_family, llama_family,
-    mistral_family,  qwen2_family,  qwen3_family,  qwen3_5_family,
+    mistral_family,  qwen2_family,  qwen3_family,  qwen3_5_family, qwen3_next_family,
 };
 
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
