@@ -12,6 +12,7 @@ namespace bitsmith {
 std::unique_ptr<Family> deepseek_family();
 std::unique_ptr<Family> gemma3_family();
 std::unique_ptr<Family> gemma4_family();
+std::unique_ptr<Family> gpt_oss_family();
 std::unique_ptr<Family> granite_family();
 std::unique_ptr<Family> llama_family();
 std::unique_ptr<Family> mistral_family();
@@ -23,7 +24,7 @@ std::unique_ptr<Family> qwen3_next_family();
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
-    deepseek_family, gemma3_family, gemma4_family, granite_family, llama_family,
+    deepseek_family, gemma3_family, gemma4_family, gpt_oss_family, granite_family,    llama_family,
     mistral_family,  qwen2_family,  qwen3_family,  qwen3_5_family, qwen3_next_family,
 };
 
