@@ -14,18 +14,23 @@ std::unique_ptr<Family> gemma3_family();
 std::unique_ptr<Family> gemma4_family();
 std::unique_ptr<Family> gpt_oss_family();
 std::unique_ptr<Family> granite_family();
+std::unique_ptr<Family> lfm2_family();
 std::unique_ptr<Family> llama_family();
 std::unique_ptr<Family> mistral_family();
+std::unique_ptr<Family> olmo3_family();
+std::unique_ptr<Family> phi3_family();
 std::unique_ptr<Family> qwen2_family();
 std::unique_ptr<Family> qwen3_family();
 std::unique_ptr<Family> qwen3_5_family();
 std::unique_ptr<Family> qwen3_next_family();
+std::unique_ptr<Family> smollm3_family();
 
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
-    deepseek_family, gemma3_family, gemma4_family, gpt_oss_family, granite_family,    llama_family,
-    mistral_family,  qwen2_family,  qwen3_family,  qwen3_5_family, qwen3_next_family,
+    deepseek_family, gemma3_family, gemma4_family,  gpt_oss_family,    granite_family,
+    lfm2_family,     llama_family,  mistral_family, olmo3_family,      phi3_family,
+    qwen2_family,    qwen3_family,  qwen3_5_family, qwen3_next_family, smollm3_family,
 };
 
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
