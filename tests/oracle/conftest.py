@@ -78,7 +78,7 @@ def tiny_model(tmp_path_factory):
 
     family: a key of tiny_models.FAMILIES.
     dtype: bfloat16, float16, float32 or fp8.
-    full: with the vision tower and nested config of a qwen3_5 or gemma3 release, not text-only.
+    full: with the vision tower and nested config of a Qwen3.5, Gemma or Mistral release, not text-only.
     fused: one tensor for all experts, not one for each.
     Other keywords replace config values.
     """

@@ -7,19 +7,20 @@ import pytest
 import tiny_models
 from references import mean_kl, mlx_logits, our_logits, random_ids, transformers_logits
 
-FAMILIES = list(tiny_models.FAMILIES)
+FAMILIES = tiny_models.SWEPT
 MAX_KL = 1e-9
 IDS = random_ids(75)
 
-# Each family as it comes, then the other layouts of the families that have them.
+# test_families.py has each family as it comes. These are the other types, and the layouts of those that have them.
 SOURCES = [
-    *({"family": family, "dtype": dtype} for family in FAMILIES for dtype in ("bfloat16", "fp8")),
+    *({"family": family, "dtype": "fp8"} for family in FAMILIES),
     *(
         {"family": family, "dtype": dtype}
         for family in ("llama", "qwen3_5_moe", "gemma3")
         for dtype in ("float16", "float32")
     ),
     {"family": "qwen3_moe", "fused": True},
+    {"family": "glm4_moe_lite", "fused": True},
     {"family": "qwen3_5_moe", "fused": True},
     {"family": "qwen3_5_moe", "full": True},
     {"family": "qwen3_5_moe", "full": True, "fused": True},
@@ -42,6 +43,7 @@ OPTIONS = {
     "granite-tied": ("granitemoe", {"tie_word_embeddings": True}),
     "gemma-untied": ("gemma3", {"tie_word_embeddings": False}),
     "gemma-window-of-a-cache-block": ("gemma3", {"sliding_window": 64}),
+    "convolution-biases": ("lfm2", {"conv_bias": True, "conv_L_cache": 4}),
     "three-value-heads-a-key": ("qwen3_5", {"linear_num_value_heads": 6}),
     "raw-router-weights": ("qwen3_moe", {"norm_topk_prob": False}),
     "dense-first-layer": ("qwen3_moe", {"mlp_only_layers": [0]}),
@@ -98,19 +100,6 @@ def test_mlx_lm_reads_our_build_as_the_source_model(run, source, teacher, tmp_pa
     assert mean_kl(teacher, mlx_logits(tmp_path / "exact", IDS)) < 1e-6
     run("quantize", source, "-o", tmp_path / "out", "--bits", 8, "--group-size", 32)
     assert mean_kl(teacher, mlx_logits(tmp_path / "out", IDS)) < 0.02
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_decoding_matches_transformers(run, tiny_model, family):
-    ours = our_logits(run, tiny_model(family), IDS, "--decode-from", 5)
-    assert mean_kl(transformers_logits(tiny_model(family), IDS), ours) < MAX_KL
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_transformers_reads_what_dequantize_writes(run, tiny_model, family, tmp_path):
-    run("convert", "--hf-path", tiny_model(family), "--mlx-path", tmp_path / "mlx", "--dtype", "float32")
-    run("dequantize", tmp_path / "mlx", "-o", tmp_path / "back")
-    assert mean_kl(transformers_logits(tiny_model(family), IDS), transformers_logits(tmp_path / "back", IDS)) < MAX_KL
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -28,7 +28,7 @@ def test_rtn_is_mx_quantize(run, tiny_model, bits, group, dtype, tmp_path):
     assert differing(mlx_tensors(tmp_path / "out"), expected) == []
 
 
-@pytest.mark.parametrize("family", list(tiny_models.FAMILIES))
+@pytest.mark.parametrize("family", tiny_models.SWEPT)
 def test_convert_writes_what_mlx_lm_writes(run, tiny_model, family, tmp_path):
     source = tmp_path / "source"
     original = tiny_model(family, full=family.startswith("qwen3_5"), fused=family == "qwen3_5_moe")

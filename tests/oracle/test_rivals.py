@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gguf_files import encode, write_gguf
 from references import mlx_logits, mlx_tensors, row_kl, transformers_logits
-from tiny_models import FAMILIES, add_old_config_keys, rewrite
+from tiny_models import SWEPT, add_old_config_keys, rewrite
 from tokenizers import Tokenizer
 
 PROSE = Path(__file__).parent / "prose.txt"
@@ -51,7 +51,7 @@ def test_each_gguf_type_is_read_as_its_library_reads_it(tiny_model, scored_like_
 
 @pytest.mark.parametrize(
     ("family", "fused"),
-    [(family, False) for family in FAMILIES] + [("qwen2", True), ("qwen3_5_moe", True), ("granitemoe", True)],
+    [(family, False) for family in SWEPT] + [("qwen2", True), ("qwen3_5_moe", True), ("granitemoe", True)],
 )
 def test_each_family_is_found_in_its_gguf(tiny_model, scored_like_decoded, tmp_path, family, fused):
     # Two value heads to each of two key heads would hide an order that is the wrong way round.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from mlx.utils import tree_flatten
 from mlx_vlm.utils import load_model
 from references import mean_kl, mlx_logits, our_logits, random_ids
 
@@ -66,6 +67,29 @@ def test_gemma_carries_its_tower_and_projector(run, run_json, tiny_model, tmp_pa
         expected = model.multi_modal_projector(model.vision_tower(torch.tensor(pixels)).last_hidden_state).numpy()
     seen = loaded.multi_modal_projector(loaded.vision_tower(mx.array(pixels).transpose(0, 2, 3, 1), True)[0])
     assert np.linalg.norm(np.array(seen) - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def carried_along(run, run_json, source, tmp_path):
+    """The model in mlx-vlm after --keep-vision, and the source's in transformers."""
+    source = shutil.copytree(source, tmp_path / "source")
+    (source / "preprocessor_config.json").write_text("{}")
+    assert not run_json("quantize", source, "-o", tmp_path / "out", "--keep-vision")["problems"]
+    loaded, ours = load_model(tmp_path / "out"), our_logits(run, tmp_path / "out", IDS)
+    loaded.set_dtype(mx.float32)
+    assert mean_kl(mlx_logits(tmp_path / "out", IDS), ours) < 1e-9
+    assert mean_kl(np.array(loaded(mx.array([IDS]), None, None).logits[0]), ours) < 1e-5
+    return loaded, transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32).model
+
+
+@pytest.mark.parametrize("family", ["gemma4_moe", "gemma4_small", "ministral3"])
+def test_every_tensor_of_the_tower_arrives(run, run_json, tiny_model, family, tmp_path):
+    loaded, original = carried_along(run, run_json, tiny_model(family, full=True), tmp_path)
+    arrived = {name.replace("vision_model.", ""): tensor for name, tensor in tree_flatten(loaded.parameters())}
+    tower = {name: tensor for name, tensor in original.state_dict().items() if "language_model" not in name}
+    assert len(tower) > 10
+    for name, tensor in tower.items():
+        expected = tensor.permute(0, 2, 3, 1) if name.endswith("patch_conv.weight") else tensor
+        assert np.array_equal(np.array(arrived[name]), expected.numpy()), name
 
 
 def test_a_source_without_a_tower_is_refused(run, tiny_model, tmp_path):

@@ -1,5 +1,6 @@
 """Tiny random models of every family, written by transformers, and the same weights in other source layouts."""
 
+import copy
 import json
 import re
 import shutil
@@ -92,6 +93,107 @@ FAMILIES = {
     "granitemoe": GRANITE | {"intermediate_size": 64, "num_local_experts": 12, "num_experts_per_tok": 3},
     "gemma3": DENSE | GEMMA,
 }
+# The families that go through every sweep of types and formats, and whose GGUF files are read.
+SWEPT = list(FAMILIES)
+
+GEMMA4 = DENSE | {
+    "model_type": "gemma4_text",
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 9,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 2_000.0},
+        "full_attention": {"rope_type": "proportional", "rope_theta": 50_000.0, "partial_rotary_factor": 0.25},
+    },
+    "final_logit_softcapping": 3.0,
+    "hidden_size_per_layer_input": 0,
+    "tie_word_embeddings": True,
+}
+YARN = {"rope_type": "yarn", "rope_theta": 50_000.0, "factor": 128.0, "original_max_position_embeddings": 32}
+MINISTRAL = DENSE | {
+    "head_dim": 64,
+    "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
+}
+ROUTED = DENSE | {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 128,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 32,
+}
+FAMILIES |= {
+    "gemma4": GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "gemma4_moe": GEMMA4
+    | {"enable_moe_block": True, "num_experts": 12, "top_k_experts": 3, "moe_intermediate_size": 64},
+    "gemma4_small": GEMMA4
+    | {
+        "num_hidden_layers": 5,
+        "layer_types": ["sliding_attention", *GEMMA4["layer_types"] * 2],
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 64,
+        "vocab_size_per_layer_input": VOCABULARY,
+    },
+    "mistral": DENSE | {"sliding_window": None},
+    "ministral3": MINISTRAL,
+    "mixtral": {"intermediate_size": 64, "num_local_experts": 12, "num_experts_per_tok": 2},
+    "glm4_moe": ROUTED | {"head_dim": 64, "attention_bias": True, "use_qk_norm": True, "routed_scaling_factor": 2.5},
+    "glm4_moe_lite": ROUTED | LATENT,
+    "deepseek_v3": ROUTED
+    | LATENT
+    | {
+        "first_k_dense_replace": 1,
+        "n_group": 4,
+        "topk_group": 2,
+        "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7},
+    },
+    "qwen3_next": EXPERTS
+    | HYBRID
+    | {
+        "num_hidden_layers": 2,
+        "layer_types": ["linear_attention", "full_attention"],
+        "shared_expert_intermediate_size": 64,
+        "rope_parameters": COMMON["rope_parameters"],
+    },
+    "gpt_oss": {
+        "intermediate_size": 192,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "head_dim": 32,
+        "sliding_window": 9,
+        "rope_parameters": YARN,
+    },
+    "lfm2": {"intermediate_size": 250, "block_multiple_of": 64, "full_attn_idxs": [1], "tie_word_embeddings": True},
+    "phi3": DENSE | {"pad_token_id": 0, "partial_rotary_factor": 0.75},
+    "smollm3": DENSE | {"pad_token_id": 0, "no_rope_layer_interval": 2},
+    "olmo3": DENSE
+    | {
+        "sliding_window": 9,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_parameters": {
+            "sliding_attention": {"rope_type": "default", "rope_theta": 5e5},
+            "full_attention": YARN | {"rope_theta": 5e5},
+        },
+    },
+}
+SMALL_TOWER = {
+    "num_hidden_layers": 1,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_attention_heads": 2,
+    "patch_size": 4,
+}
+GEMMA4_TOWER = SMALL_TOWER | {
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "position_embedding_size": 8,
+    "pooling_kernel_size": 2,
+    "use_clipped_linears": True,
+}
+PIXTRAL = SMALL_TOWER | {"model_type": "pixtral", "head_dim": 16, "image_size": 16}
 
 
 def write_tokenizer(folder: Path) -> None:
@@ -129,23 +231,30 @@ def randomize(model: torch.nn.Module) -> None:
             elif parameter.ndim == 1:
                 parameter.add_(0.2 * noise)
             else:
-                parameter.copy_(noise * parameter.shape[-1] ** -0.5)
+                # gpt-oss's gates must reach their clamp.
+                gain = 6 if model.config.model_type == "gpt_oss" and name.endswith("gate_up_proj") else 1
+                parameter.copy_(gain * noise * parameter.shape[-1] ** -0.5)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("layer_scalar", "e_score_correction_bias")):
+                buffer.add_(0.1 * torch.randn(buffer.shape, generator=generator))
 
 
 def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: dict) -> None:
-    settings = COMMON | FAMILIES[family] | overrides
+    settings = copy.deepcopy(COMMON | FAMILIES[family] | overrides)
+    model_type = settings.pop("model_type", family + "_text" if family.startswith(("qwen3_5", "gemma3")) else family)
     if full:
-        tower = {"vision_config": VISION}
-        if family == "gemma3":
-            tower = {
-                "vision_config": SIGLIP,
-                "mm_tokens_per_image": 4,
-                "tie_word_embeddings": settings["tie_word_embeddings"],
-            }
-        config = transformers.AutoConfig.for_model(family, text_config=settings, **tower)
+        wrapper = "mistral3" if "stral" in family else model_type.removesuffix("_text")
+        tied = {"tie_word_embeddings": settings["tie_word_embeddings"]}
+        tower = {
+            "gemma3": {"vision_config": SIGLIP, "mm_tokens_per_image": 4} | tied,
+            "gemma4": {"vision_config": GEMMA4_TOWER} | tied,
+            "mistral3": {"vision_config": PIXTRAL, "image_token_index": VOCABULARY - 1} | tied,
+        }.get(wrapper, {"vision_config": VISION})
+        config = transformers.AutoConfig.for_model(
+            wrapper, text_config=settings | {"model_type": model_type}, **copy.deepcopy(tower)
+        )
         model = transformers.AutoModelForImageTextToText.from_config(config)
     else:
-        model_type = family + "_text" if family.startswith(("qwen3_5", "gemma3")) else family
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **settings))
     randomize(model)
     model.to(getattr(torch, dtype)).save_pretrained(folder)

@@ -1,0 +1,157 @@
+"""What every family must do, from a checkpoint as transformers 5 saves it and as its publisher laid it out.
+
+tests/model and tests/calibrate hold each family to batching, caching and calibration.
+"""
+
+import json
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_lm
+import published
+import pytest
+import tiny_models
+from references import differing, mean_kl, mlx_logits, mlx_tensors, our_logits, random_ids, transformers_logits
+
+MAX_KL = 1e-9
+IDS = random_ids(75)
+PROSE = Path(__file__).parent / "prose.txt"
+CASES = [*tiny_models.FAMILIES, *(f"{name}-published" for name in published.LAYOUTS)]
+
+
+def published_model(tiny_model, name, folder):
+    family, full, change = published.LAYOUTS[name]
+    tiny_models.rewrite(tiny_model(family, full=full), folder, change)
+    return folder
+
+
+@pytest.fixture(scope="module", params=CASES)
+def source(request, tiny_model, tmp_path_factory):
+    name, _, layout = request.param.partition("-")
+    return (
+        published_model(tiny_model, name, tmp_path_factory.mktemp("published") / name) if layout else tiny_model(name)
+    )
+
+
+@pytest.fixture(scope="module")
+def teacher(source, tmp_path_factory):
+    if "quantization_config" in (source / "config.json").read_text():
+        floats = tmp_path_factory.mktemp("floats") / "model"
+        tiny_models.rewrite(source, floats, published.as_floats)
+        source = floats
+    return transformers_logits(source, IDS)
+
+
+@pytest.fixture(scope="module")
+def exact(run, source, tmp_path_factory):
+    """An MLX folder with nothing rounded."""
+    output = tmp_path_factory.mktemp("exact") / "model"
+    assert "left out" not in run("convert", "--hf-path", source, "--mlx-path", output, "--dtype", "float32").stderr
+    return output
+
+
+def test_prompt_and_decoding_match_transformers(run, source, teacher, figure):
+    assert figure("KL to transformers", mean_kl(teacher, our_logits(run, source, IDS, "--decode-from", 40))) < MAX_KL
+
+
+def test_mlx_lm_reads_the_config_as_the_source_meant_it(exact, teacher):
+    gemma3 = "gemma3" in (exact / "config.json").read_text()  # mlx-lm rounds its embedding's scale to bfloat16
+    assert mean_kl(teacher, mlx_logits(exact, IDS)) < (1e-6 if gemma3 else MAX_KL)
+
+
+def test_mlx_lm_runs_a_build_as_we_do(run, run_json, source, tmp_path, figure):
+    build = tmp_path / "out"
+    assert not run_json("quantize", source, "-o", build)["problems"]
+    assert figure("KL to mlx-lm", mean_kl(mlx_logits(build, IDS), our_logits(run, build, IDS))) < MAX_KL
+    model, tokenizer = mlx_lm.load(str(build))
+    steps = list(mlx_lm.stream_generate(model, tokenizer, IDS[:3], max_tokens=2))
+    assert all(step.logprobs.max().item() > -7 for step in steps), "the logits are not finite"
+
+
+@pytest.mark.parametrize("family", tiny_models.FAMILIES)
+def test_transformers_reads_what_dequantize_writes(run, tiny_model, family, tmp_path):
+    run("convert", "--hf-path", tiny_model(family), "--mlx-path", tmp_path / "mlx", "--dtype", "float32")
+    run("dequantize", tmp_path / "mlx", "-o", tmp_path / "back")
+    assert mean_kl(transformers_logits(tiny_model(family), IDS), transformers_logits(tmp_path / "back", IDS)) < MAX_KL
+
+
+@pytest.mark.parametrize("name", ["gemma4_small", "mixtral", "glm4_moe_lite", "qwen3_next", "gpt_oss", "lfm2"])
+def test_convert_writes_what_mlx_lm_writes(run, tiny_model, name, tmp_path):
+    source = published_model(tiny_model, name, tmp_path / "source")
+    if name.startswith(("gemma4", "qwen3_next")):  # what mlx-lm has other defaults for
+        config = json.loads((source / "config.json").read_text())
+        (source / "config.json").write_text(json.dumps(config | {"vocab_size": 512, "full_attention_interval": 2}))
+    run("convert", "--hf-path", source, "--mlx-path", tmp_path / "ours", "-q", "--method", "rtn")
+    with mx.stream(mx.cpu):
+        mlx_lm.convert(str(source), str(tmp_path / "theirs"), quantize=True)
+    assert differing(mlx_tensors(tmp_path / "ours"), mlx_tensors(tmp_path / "theirs")) == []
+    assert mean_kl(mlx_logits(tmp_path / "theirs", IDS), our_logits(run, tmp_path / "theirs", IDS)) < MAX_KL
+
+
+@pytest.mark.parametrize("name", ["gemma4_moe", "gemma4_small", "deepseek_v3", "gpt_oss"])
+def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_json, tiny_model, name, tmp_path):
+    """These families have tensors, or rows beside the residual, that the others lack."""
+    source = published_model(tiny_model, name, tmp_path / "source") if name == "gpt_oss" else tiny_model(name)
+    text = ("--calibration", PROSE, "--calibration-tokens", 512)
+    run("plan", source, "-o", tmp_path / "plan.json", "--target-bpw", 5, *text, "--probe-tokens", 64, "--probes", 2)
+    assert not run_json("quantize", source, "-o", tmp_path / "out", "--recipe", tmp_path / "plan.json", *text)[
+        "problems"
+    ]
+    scores = run_json(
+        "eval", tmp_path / "out", "--teacher", source, "--text", PROSE, "--context", 64, "--max-tokens", 64
+    )
+    ids = run_json("tokenize", "--model", source, "--file", PROSE)[:64]
+    expected = mean_kl(our_logits(run, source, ids)[32:63], mlx_logits(tmp_path / "out", ids)[32:63])
+    assert scores["models"][0]["kl"]["mean"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_mxfp4_experts_are_copied_whatever_the_recipe(run, tiny_model, tmp_path):
+    source = published_model(tiny_model, "gpt_oss", tmp_path / "source")
+    run("quantize", source, "-o", tmp_path / "out", "--bits", 3, "--calibration", PROSE, "--calibration-tokens", 128)
+    before, after = mlx_tensors(source), mlx_tensors(tmp_path / "out")
+    experts = "model.layers.1.mlp.experts."
+    assert mx.array_equal(after[experts + "up_proj.scales"], before[experts + "gate_up_proj_scales"][:, 1::2])
+    assert mx.array_equal(
+        after[experts + "down_proj.weight"].view(mx.uint8), before[experts + "down_proj_blocks"].flatten(-2)
+    )
+    refused = run("quantize", source, "-o", tmp_path / "other", "--set", "routed_experts=3", status=2)
+    assert "matches no module that can be quantized" in refused.stderr
+
+
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 12, "long_factor": [1.0 + i for i in range(12)]}
+DIFFERENCES = {
+    "ignores sliding_window": ("mistral", {"sliding_window": 9}),
+    "norms inside attention": ("glm4_moe_lite", {"rms_norm_eps": 1e-2, "q_lora_rank": None, "attention_bias": True}),
+    "ignores norm_topk_prob": ("glm4_moe", {"num_experts_per_tok": 1}),
+    "truncate": ("gpt_oss", {"rope_parameters": tiny_models.YARN | {"truncate": False}}),
+    "long factors": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 128}),
+    "rotary base": (
+        "olmo3",
+        {
+            "rope_parameters": {
+                kind: {"rope_type": "default", "rope_theta": base}
+                for kind, base in (("sliding_attention", 1e3), ("full_attention", 1e5))
+            }
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("note", DIFFERENCES)
+def test_where_the_libraries_differ_a_source_follows_one_and_a_build_the_other(
+    run, run_json, tiny_model, note, tmp_path
+):
+    family, overrides = DIFFERENCES[note]
+    source, build = tiny_model(family, **overrides), tmp_path / "out"
+    run("convert", "--hf-path", source, "--mlx-path", build, "--dtype", "float32")
+    teacher, theirs = transformers_logits(source, IDS), mlx_logits(build, IDS)
+    assert mean_kl(teacher, theirs) > 1e-6
+    assert mean_kl(teacher, our_logits(run, source, IDS)) < MAX_KL
+    assert mean_kl(theirs, our_logits(run, build, IDS)) < MAX_KL
+    assert any(note in line for line in run_json("report", build)["notes"])
+
+
+def test_an_unknown_model_type_is_refused_with_the_known_ones(run, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "nemotron_h"}')
+    message = run("synth", tmp_path / "config.json", "-o", tmp_path / "out", status=1).stderr
+    assert all(name in message for name in ("nemotron_h", "gemma4", "mistral3", "gpt_oss", "olmo3"))
