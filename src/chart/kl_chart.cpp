@@ -7,28 +7,30 @@
 #include <map>
 #include <vector>
 
-#include "base/units.h"
+#include "chart/labels.h"
 #include "chart/svg.h"
+#include "chart/ticks.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr double kPlotLeft = 80, kPlotRight = 560, kPlotTop = 64, kPlotBottom = 384;
-constexpr double kLegendLeft = kPlotRight + 24, kLegendStep = 20, kLegendLetterWidth = 7;
-constexpr std::string_view kGridColour = "#ddd";
-constexpr std::string_view kPointColours[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444"};
+constexpr double kChartWidth = 800, kChartHeight = 520, kMargin = 16, kWidestLabel = 240;
+constexpr Box kPlot{84, 88, kChartWidth - 24, kChartHeight - 52};
+constexpr int kLabelSize = 12;
+constexpr std::string_view kGridColour = "#e4e4e4", kLeaderColour = "#999";
+constexpr std::string_view kPointColours[] = {"#0072b2", "#d55e00", "#00805d", "#b0508a", "#9a6a00", "#6a51a3", "#444"};
 
 struct KlAxes {
   double least_bytes = 0, most_bytes = 0;
   double least_kl = 0, most_kl = 0;
 
   double x(double bytes) const {
-    return std::lerp(kPlotLeft, kPlotRight, (bytes - least_bytes) / (most_bytes - least_bytes));
+    return std::lerp(kPlot.left, kPlot.right, (bytes - least_bytes) / (most_bytes - least_bytes));
   }
   double y(double kl) const {
     const double share = std::log(std::clamp(kl, least_kl, most_kl) / least_kl) / std::log(most_kl / least_kl);
-    return std::lerp(kPlotBottom, kPlotTop, share);
+    return std::lerp(kPlot.bottom, kPlot.top, share);
   }
 };
 
@@ -37,7 +39,7 @@ KlAxes fit_axes(std::span<const KlPoint> points) {
   const auto [smallest, largest] = std::ranges::minmax_element(points, {}, &KlPoint::bytes);
   const auto least = static_cast<double>(smallest->bytes);
   const auto most = static_cast<double>(largest->bytes);
-  const double margin = std::max(0.08 * (most - least), 0.01 * most);
+  const double margin = std::max({0.12 * (most - least), 0.05 * most, 1.0});
   std::vector<double> values;
   for (const KlPoint& point : points) {
     if (point.kl > kRoundingFloor) values.push_back(point.kl);
@@ -46,73 +48,94 @@ KlAxes fit_axes(std::span<const KlPoint> points) {
   return {std::max(least - margin, 0.0), most + margin, std::ranges::min(values) / 1.6, std::ranges::max(values) * 1.6};
 }
 
-void draw_grid(Svg& svg, const KlAxes& axes) {
-  for (auto decade = static_cast<int>(std::floor(std::log10(axes.least_kl))); decade <= std::log10(axes.most_kl);
-       ++decade) {
-    for (const double step : {1, 2, 5}) {
-      const double kl = step * std::pow(10, decade);
-      if (kl < axes.least_kl || kl > axes.most_kl) continue;
-      svg.line(kPlotLeft, axes.y(kl), kPlotRight, axes.y(kl), kGridColour);
-      svg.text(kPlotLeft - 8, axes.y(kl) + 4, fmt::format("{:.1g}", kl), Svg::Anchor::kEnd);
-    }
+void draw_axes(Svg& svg, const KlAxes& axes) {
+  for (const double kl : logarithmic_ticks(axes.least_kl, axes.most_kl)) {
+    svg.line(kPlot.left, axes.y(kl), kPlot.right, axes.y(kl), kGridColour);
+    svg.text(kPlot.left - 8, axes.y(kl) + 4, plain_number(kl, 3), Svg::Anchor::kEnd);
   }
-  constexpr int kSizeTicks = 4;
-  for (int tick = 0; tick <= kSizeTicks; ++tick) {
-    const double bytes = std::lerp(axes.least_bytes, axes.most_bytes, static_cast<double>(tick) / kSizeTicks);
-    svg.line(axes.x(bytes), kPlotTop, axes.x(bytes), kPlotBottom, kGridColour);
-    svg.text(axes.x(bytes), kPlotBottom + 18, format_size(std::llround(bytes)), Svg::Anchor::kMiddle);
+  const bool gigabytes = axes.most_bytes >= 2e9;
+  for (const double bytes : linear_ticks(axes.least_bytes, axes.most_bytes)) {
+    svg.line(axes.x(bytes), kPlot.top, axes.x(bytes), kPlot.bottom, kGridColour);
+    svg.text(axes.x(bytes), kPlot.bottom + 18, plain_number(bytes / (gigabytes ? 1e9 : 1e6), 5), Svg::Anchor::kMiddle);
   }
+  svg.text((kPlot.left + kPlot.right) / 2, kPlot.bottom + 40, gigabytes ? "Size (GB)" : "Size (MB)",
+           Svg::Anchor::kMiddle);
+  svg.upright_text(kMargin + 6, (kPlot.top + kPlot.bottom) / 2, "KL to the teacher (nats), lower is better");
 }
 
-// Builds whose names differ only in digits, such as rtn-3bit and rtn-4bit, are one series.
-std::vector<size_t> series_of(std::span<const KlPoint> points) {
-  std::map<std::string, size_t> numbers;
-  std::vector<size_t> series;
+// Each series, and each point that is in none, takes the next colour.
+std::vector<std::string_view> draw_legend(Svg& svg, std::span<const KlPoint> points) {
+  std::map<std::string_view, std::string_view> of_series;
+  std::vector<std::string_view> colours;
+  size_t used = 0;
+  double x = kPlot.left;
   for (const KlPoint& point : points) {
-    std::string name = point.label;
-    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-    series.push_back(numbers.emplace(name, numbers.size()).first->second);
+    if (const auto known = of_series.find(point.series); known != of_series.end()) {
+      colours.push_back(known->second);
+      continue;
+    }
+    colours.push_back(kPointColours[used++ % std::size(kPointColours)]);
+    if (point.series.empty()) continue;
+    of_series[point.series] = colours.back();
+    const std::string name = fit_text(point.series, kLabelSize, kWidestLabel);
+    const double end = x + 14 + text_width(name, kLabelSize);
+    if (end > kPlot.right) continue;
+    svg.dot(x + 4, kPlot.top - 16, colours.back());
+    svg.text(x + 14, kPlot.top - 12, name);
+    x = end + 20;
   }
-  return series;
+  return colours;
 }
 
-std::string_view series_colour(size_t series) { return kPointColours[series % std::size(kPointColours)]; }
-
-void join_series(Svg& svg, const KlAxes& axes, std::span<const KlPoint> points, std::span<const size_t> series) {
-  std::multimap<int64_t, size_t> by_size;
-  for (size_t p = 0; p < points.size(); ++p) by_size.emplace(points[p].bytes, p);
-  std::map<size_t, std::pair<double, double>> ends;
-  for (const auto& [bytes, p] : by_size) {
-    const std::pair place(axes.x(static_cast<double>(bytes)), axes.y(points[p].kl));
-    const auto [end, first] = ends.emplace(series[p], place);
-    if (!first) svg.line(end->second.first, end->second.second, place.first, place.second, series_colour(series[p]));
-    end->second = place;
+// Draws a line, and adds places along it to `marks`.
+void draw_traced(Svg& svg, Spot from, Spot to, std::string_view colour, std::vector<Spot>& marks) {
+  svg.line(from.x, from.y, to.x, to.y, colour);
+  const int steps = 1 + static_cast<int>(std::hypot(to.x - from.x, to.y - from.y) / 6);
+  for (int step = 0; step <= steps; ++step) {
+    const double share = static_cast<double>(step) / steps;
+    marks.push_back({std::lerp(from.x, to.x, share), std::lerp(from.y, to.y, share)});
   }
 }
 
 }  // namespace
 
-std::string kl_chart(std::span<const KlPoint> points, std::string_view caption) {
-  size_t longest = 0;
-  for (const KlPoint& point : points) longest = std::max(longest, point.label.size());
-  Svg svg(kLegendLeft + 48 + kLegendLetterWidth * static_cast<double>(longest),
-          std::max(kPlotBottom + 32, kPlotTop + kLegendStep * static_cast<double>(points.size() + 1)),
-          "KL to the teacher (nats) against size");
-  svg.text(16, 46, caption);
+std::string kl_chart(std::span<const KlPoint> points, std::string_view title, std::string_view caption) {
+  Svg svg(kChartWidth, kChartHeight, fit_text(title, Svg::kTitleSize, kChartWidth - 2 * kMargin));
+  svg.text(kMargin, 46, fit_text(caption, kLabelSize, kChartWidth - 2 * kMargin));
   const KlAxes axes = fit_axes(points);
-  draw_grid(svg, axes);
-  const std::vector<size_t> series = series_of(points);
-  join_series(svg, axes, points, series);
+  draw_axes(svg, axes);
+  const std::vector<std::string_view> colours = draw_legend(svg, points);
+
+  std::vector<Spot> places, marks;
+  std::vector<std::string> labels;
+  std::multimap<int64_t, size_t> by_size;
+  for (const KlPoint& point : points) {
+    by_size.emplace(point.bytes, places.size());
+    places.push_back({axes.x(static_cast<double>(point.bytes)), axes.y(point.kl)});
+    labels.push_back(fit_text(point.label, kLabelSize, kWidestLabel));
+  }
+  std::map<std::string_view, Spot> line_ends;
+  for (const auto& [bytes, p] : by_size) {
+    const KlPoint& point = points[p];
+    const auto [end, first] = line_ends.emplace(point.series, places[p]);
+    if (!first && !point.series.empty()) draw_traced(svg, end->second, places[p], colours[p], marks);
+    end->second = places[p];
+    if (!(point.standard_error > 0)) continue;
+    draw_traced(svg, {places[p].x, axes.y(point.kl - point.standard_error)},
+                {places[p].x, axes.y(point.kl + point.standard_error)}, colours[p], marks);
+  }
+
+  const std::vector<Box> boxes = place_labels(places, labels, kLabelSize, marks, kPlot);
   for (size_t p = 0; p < points.size(); ++p) {
-    const auto& [label, bytes, kl, standard_error] = points[p];
-    const std::string_view colour = series_colour(series[p]);
-    const double x = axes.x(static_cast<double>(bytes));
-    if (standard_error > 0) svg.line(x, axes.y(kl - standard_error), x, axes.y(kl + standard_error), colour);
-    svg.dot(x, axes.y(kl), colour);
-    svg.text(x + 7, axes.y(kl) + 4, std::to_string(p + 1));
-    const double legend_y = kPlotTop + kLegendStep * (static_cast<double>(p) + 0.5);
-    svg.dot(kLegendLeft, legend_y, colour);
-    svg.text(kLegendLeft + 10, legend_y + 4, fmt::format("{}  {}", p + 1, label));
+    const Box& box = boxes[p];
+    const Spot at = places[p], near = box.nearest_to(at);
+    if (std::hypot(near.x - at.x, near.y - at.y) > 12) svg.line(at.x, at.y, near.x, near.y, kLeaderColour);
+    svg.dot(at.x, at.y, colours[p], points[p].tip);
+    // The width is only an estimate, so the text holds on to the side that faces its point.
+    const Svg::Anchor anchor = near.x == box.left    ? Svg::Anchor::kStart
+                               : near.x == box.right ? Svg::Anchor::kEnd
+                                                     : Svg::Anchor::kMiddle;
+    svg.text(near.x, box.bottom - 3, labels[p], anchor, kLabelSize, colours[p]);
   }
   return svg.finish();
 }

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/markup.h"
 #include "base/units.h"
-#include "chart/kl_chart.h"
 
 namespace bitsmith {
 
@@ -123,17 +122,6 @@ std::string evaluation_markdown(const Evaluation& evaluation) {
     text += "\n" + escape_markdown(caption) + "\n\n" + markdown_table(table);
   }
   return text;
-}
-
-std::string evaluation_chart(const Evaluation& evaluation) {
-  const TextResult& text = evaluation.all_text.value();
-  std::vector<KlPoint> points;
-  for (size_t m = 1; m < evaluation.models.size(); ++m) {
-    const Estimate& kl = text.scores[m].kl;
-    points.push_back({evaluation.models[m].name, evaluation.models[m].bytes, kl.mean, kl.standard_error});
-  }
-  return kl_chart(points, fmt::format("{} scored tokens in windows of {}; bars are one standard error",
-                                      format_count(text.scored_tokens), evaluation.context));
 }
 
 }  // namespace bitsmith

@@ -13,7 +13,10 @@ Json evaluation_json(const Evaluation& evaluation);
 std::string evaluation_text(const Evaluation& evaluation);
 // The same for a model card.
 std::string evaluation_markdown(const Evaluation& evaluation);
-// KL against size, as SVG. The evaluation has text.
-std::string evaluation_chart(const Evaluation& evaluation);
+// KL against size, as SVG. The evaluation has text. `series`, if given, has an entry for each model after the teacher,
+// whose names are then shown as they are.
+std::string evaluation_chart(const Evaluation& evaluation, std::span<const std::string> series = {});
+// A path's last part, for what will be published. Any other name, such as one on the hub, stays as it is.
+std::string published_name(const std::string& name);
 
 }  // namespace bitsmith

@@ -10,6 +10,7 @@
 #include "base/table.h"
 #include "base/units.h"
 #include "chart/svg.h"
+#include "chart/ticks.h"
 
 namespace bitsmith {
 
@@ -159,8 +160,8 @@ std::string plan_chart(const Plan& plan) {
   y += kCell;
   for (int step = 0; step < kLegendSteps; ++step)
     svg.box(kLeft + kCell * step, y, kCell, 12, heat_colour(step / (kLegendSteps - 1.0)));
-  svg.text(kLeft - 8, y + 10, fmt::format("{:.2g}", least), Svg::Anchor::kEnd);
-  svg.text(kLeft + kCell * kLegendSteps + 8, y + 10, fmt::format("{:.2g}", most));
+  svg.text(kLeft - 8, y + 10, plain_number(least, 2), Svg::Anchor::kEnd);
+  svg.text(kLeft + kCell * kLegendSteps + 8, y + 10, plain_number(most, 2));
   return svg.finish();
 }
 

@@ -60,14 +60,9 @@ Inputs check_eval_outputs(const EvalJob& job, const fs::path& teacher, std::span
 
 // A card is published, so it names files without the folders above them.
 Evaluation with_short_names(Evaluation evaluation) {
-  const auto shorten = [](std::string& name) {
-    if (!fs::exists(name)) return;
-    const fs::path path = fs::absolute(name).lexically_normal();
-    name = (path.has_filename() ? path : path.parent_path()).filename().string();
-  };
-  for (EvaluatedModel& model : evaluation.models) shorten(model.name);
-  for (TextResult& text : evaluation.files) shorten(text.name);
-  for (TaskResult& task : evaluation.tasks) shorten(task.name);
+  for (EvaluatedModel& model : evaluation.models) model.name = published_name(model.name);
+  for (TextResult& text : evaluation.files) text.name = published_name(text.name);
+  for (TaskResult& task : evaluation.tasks) task.name = published_name(task.name);
   return evaluation;
 }
 
