@@ -19,6 +19,7 @@
 #include "cli/command.h"
 #include "engine/prompt.h"
 #include "hub/hub.h"
+#include "workflow/build_job.h"
 #include "workflow/eval_job.h"
 #include "workflow/quantize_job.h"
 
@@ -213,6 +214,11 @@ void bind_conversion_jobs(nb::module_& module) {
       .def_rw("source", &QuantizeJob::source)
       .def_rw("revision", &QuantizeJob::revision)
       .def_rw("output", &QuantizeJob::output)
+      .def_rw("adapter", &QuantizeJob::adapter)
+      .def_rw("repo", &QuantizeJob::repo)
+      .def_rw("base_model", &QuantizeJob::base_model)
+      .def_rw("probes", &QuantizeJob::probes)
+      .def_rw("probe_tokens", &QuantizeJob::probe_tokens)
       .def_rw("recipe", &QuantizeJob::recipe)
       .def_rw("bits", &QuantizeJob::bits)
       .def_rw("group_size", &QuantizeJob::group_size)
@@ -228,6 +234,15 @@ void bind_conversion_jobs(nb::module_& module) {
       .def_rw("keep_vision", &QuantizeJob::keep_vision)
       .def_rw("overwrite", &QuantizeJob::overwrite)
       .def_rw("dry_run", &QuantizeJob::dry_run);
+  bind_job(module, "BuildJob", run_build, build_json)
+      .def_rw("model", &BuildJob::model)
+      .def_rw("target_sizes", &BuildJob::target_sizes)
+      .def_rw("target_bits_per_weight", &BuildJob::target_bits_per_weight)
+      .def_rw("writer", &BuildJob::writer)
+      .def_rw("text", &BuildJob::text)
+      .def_rw("compare", &BuildJob::compare)
+      .def_rw("max_tokens", &BuildJob::max_tokens)
+      .def_rw("context", &BuildJob::context);
   bind_job(module, "ConvertJob", run_convert, report_json)
       .def_rw("source", &ConvertJob::source)
       .def_rw("revision", &ConvertJob::revision)
@@ -250,7 +265,10 @@ void bind_eval_job(nb::module_& module) {
       .def_rw("max_tokens", &EvalSettings::max_tokens)
       .def_rw("max_items", &EvalSettings::max_items)
       .def_rw("activations", &EvalSettings::activations);
-  bind_job(module, "EvalJob", run_eval, evaluation_json)
+  bind_job(module, "EvalJob", run_eval, eval_result_json)
+      .def_rw("adapter", &EvalJob::adapter)
+      .def_rw("max_memory", &EvalJob::max_memory)
+      .def_rw("dry_run", &EvalJob::dry_run)
       .def_rw("models", &EvalJob::models)
       .def_rw("teacher", &EvalJob::teacher)
       .def_rw("settings", &EvalJob::settings)

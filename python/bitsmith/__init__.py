@@ -1,7 +1,7 @@
 """Quantize models into stock MLX checkpoints, judge them and run them, through mlx-lm's functions."""
 
 from . import _core
-from ._jobs import convert, evaluate, quantize
+from ._jobs import build, convert, evaluate, quantize
 from .generate import GenerationResponse, generate, stream_generate
 from .sample_utils import make_logits_processors, make_sampler
 from .tokenizer_utils import Tokenizer
@@ -13,6 +13,7 @@ __all__ = [
     "Model",
     "Tokenizer",
     "__version__",
+    "build",
     "convert",
     "evaluate",
     "generate",

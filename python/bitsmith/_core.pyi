@@ -53,6 +53,9 @@ class Generation:
     def next(self) -> Event | None: ...
 
 # The jobs' fields are set by name, from the tables in _jobs.py.
+class BuildJob:
+    def run(self, threads: int, device: str, /) -> str: ...
+
 class QuantizeJob:
     def run(self, threads: int, device: str, /) -> str: ...
 

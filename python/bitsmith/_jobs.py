@@ -12,29 +12,50 @@ from ._arguments import StrPath, refuse_given
 # For each keyword, the job's field and how to read a value for it.
 _Fields = Mapping[str, tuple[str, Callable[[str, Any], Any]]]
 
-_QUANTIZE: _Fields = {
+_MODEL: _Fields = {
     "source": ("source", read.text),
     "output": ("output", read.text),
     "revision": ("revision", read.text),
-    "recipe": ("recipe", read.text),
-    "bits": ("bits", read.integer),
-    "group_size": ("group_size", read.integer),
-    "method": ("method", read.choice("rtn", "clip", "search", "calibrated")),
+    "adapter": ("adapter", read.text),
     "calibration": ("calibration", read.texts),
     "calibration_tokens": ("calibration_tokens", read.integer),
-    "target_size": ("target_bytes", read.size),
-    "target_bpw": ("target_bits_per_weight", read.real),
     "max_decode_size": ("max_decode_bytes", read.size),
+    "probes": ("probes", read.integer),
+    "probe_tokens": ("probe_tokens", read.integer),
     "set": ("overrides", read.texts),
     "dtype": ("dtype", read.choice("bfloat16", "float16")),
     "keep_vision": ("keep_vision", read.switch),
+    "repo": ("repo", read.text),
+    "base_model": ("base_model", read.text),
     "max_memory": ("max_memory", read.size),
     "overwrite": ("overwrite", read.switch),
     "dry_run": ("dry_run", read.switch),
 }
+_QUANTIZE: _Fields = {
+    **_MODEL,
+    "recipe": ("recipe", read.text),
+    "bits": ("bits", read.integer),
+    "group_size": ("group_size", read.integer),
+    "method": ("method", read.choice("rtn", "clip", "search", "calibrated")),
+    "target_size": ("target_bytes", read.size),
+    "target_bpw": ("target_bits_per_weight", read.real),
+}
+_BUILD: _Fields = {
+    **{name: (f"model.{field}", reader) for name, (field, reader) in _MODEL.items()},
+    "target_size": ("target_sizes", read.texts),
+    "target_bpw": ("target_bits_per_weight", read.texts),
+    "writer": ("writer", read.text),
+    "text": ("text", read.texts),
+    "max_tokens": ("max_tokens", read.integer),
+    "context": ("context", read.integer),
+    "compare": ("compare", read.texts),
+}
 _EVALUATE: _Fields = {
     "models": ("models", read.texts),
     "teacher": ("teacher", read.text),
+    "adapter": ("adapter", read.text),
+    "max_memory": ("max_memory", read.size),
+    "dry_run": ("dry_run", read.switch),
     "text": ("settings.text_files", read.texts),
     "context": ("settings.context", read.integer),
     "max_tokens": ("settings.max_tokens", read.integer),
@@ -60,7 +81,9 @@ _CONVERT: _Fields = {
 
 
 def _run(
-    job: _core.QuantizeJob | _core.EvalJob | _core.ConvertJob, fields: _Fields, keywords: Mapping[str, Any]
+    job: _core.BuildJob | _core.QuantizeJob | _core.EvalJob | _core.ConvertJob,
+    fields: _Fields,
+    keywords: Mapping[str, Any],
 ) -> dict[str, Any]:
     given = read.given_keywords(keywords)
     given.pop("json", None)  # the result is a dict either way
@@ -79,6 +102,14 @@ def _run(
             raise ValueError(f"{name} cannot be {value!r}; give a smaller number, or text that is UTF-8") from None
     result: dict[str, Any] = json.loads(job.run(threads, device))
     return result
+
+
+def build(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]:
+    """Does what `bitsmith build` does, and returns each build's size and figures under "builds".
+
+    build(name, "out-{}", target_bpw=[3.5, 4.5], calibration=["chats.jsonl"], text="held-out.txt")
+    """
+    return _run(_core.BuildJob(), _BUILD, {"source": source, "output": output, **options})
 
 
 def quantize(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]:

@@ -70,7 +70,8 @@ FileSet files_by_convention(const fs::path& folder, const FileSet& incoming) {
 
 bool is_source_file(const fs::path& name) {
   const std::string text = name.generic_string();
-  return defines_model(name) || is_text_side_file(text) || text == kCardName || text == kProvenanceName;
+  return defines_model(name) || is_text_side_file(text) || text == kCardName || text == kCardChartName ||
+         text == kProvenanceName;
 }
 
 bool is_shard_name(const std::string& name) {

@@ -13,6 +13,7 @@ using FileSet = std::set<std::string>;
 
 inline constexpr const char* kConfigName = "config.json";
 inline constexpr const char* kCardName = "README.md";
+inline constexpr const char* kCardChartName = "bitsmith-kl.svg";
 
 // Whether a file of this name is read from a source, or copied.
 bool is_source_file(const fs::path& name);

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/command.h"
+#include "base/units.h"
+#include "cli/model_flags.h"
 #include "workflow/eval_job.h"
 
 namespace bitsmith {
@@ -18,6 +19,7 @@ class EvalCommand : public Command {
          .help = "The unquantized model to compare with",
          .required = true,
          .value_name = "SOURCE"},
+        adapter_argument(job_.adapter),
         {.names = "--text",
          .target = &settings.text_files,
          .help = "Text to score, .txt or .jsonl; by default the teacher writes its own",
@@ -37,7 +39,9 @@ class EvalCommand : public Command {
         {.names = "--chart", .target = &job_.chart, .help = "Write an SVG of KL against size", .value_name = "FILE"},
         {"--overwrite", &job_.overwrite, "Replace the chart if it exists"},
         {"--update-card", &job_.update_card, "Write the figures into the README.md of each bitsmith build"},
-        {"--no-cache", &no_cache_, "Neither use nor save the teacher's pass"},
+        {"--no-cache", &no_cache_, "Neither use nor save the models' passes"},
+        {.names = "--max-memory", .target = &max_memory_, .help = "Stay within this much memory", .value_name = "SIZE"},
+        {"--dry-run", &job_.dry_run, "Read no weights, and print each phase's time, memory and disk"},
         {"--json", &json_, "Print the result as JSON"},
     };
   }
@@ -45,13 +49,15 @@ class EvalCommand : public Command {
   void run(Backend& backend) override {
     job_.settings.activations = activations_ == "int8" ? Activations::kInt8 : Activations::kFloat;
     job_.use_cache = !no_cache_;
-    const Evaluation evaluation = run_eval(job_, backend);
-    print_result(json_ ? dump_json(evaluation_json(evaluation), 2) + "\n" : evaluation_text(evaluation));
+    if (max_memory_) job_.max_memory = parse_size(*max_memory_, "--max-memory");
+    const EvalResult result = run_eval(job_, backend);
+    print_result(json_ ? dump_json(eval_result_json(result), 2) + "\n" : eval_result_text(result));
   }
 
  private:
   EvalJob job_;
   std::string activations_ = "float";
+  std::optional<std::string> max_memory_;
   bool no_cache_ = false, json_ = false;
 };
 

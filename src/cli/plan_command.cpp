@@ -1,7 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/units.h"
-#include "cli/command.h"
+#include "cli/model_flags.h"
+#include "cli/print_report.h"
 #include "workflow/plan_job.h"
 
 namespace bitsmith {
@@ -41,6 +42,7 @@ class PlanCommand : public Command {
          .help = "Fix the bits of the modules that match",
          .value_name = "PATTERN=BITS[/GROUP]",
          .one_value_each = true},
+        adapter_argument(job_.adapter),
         {"--probes", &settings.max_probes, "The most probes; tensors past this share one for each band of layers"},
         {"--probe-tokens", &settings.tokens, "Tokens that each probe runs on"},
         {.names = "--chart",
@@ -50,6 +52,7 @@ class PlanCommand : public Command {
         {.names = "--max-memory", .target = &max_memory_, .help = "Stay within this much memory", .value_name = "SIZE"},
         {"--overwrite", &job_.overwrite, "Replace the recipe and the chart if they exist"},
         {"--no-cache", &no_cache_, "Neither use nor save measurements"},
+        {"--dry-run", &dry_run_, "Read no weights, and print each phase's time, memory and disk"},
         {"--json", &json_, "Print the result as JSON"},
     };
   }
@@ -63,6 +66,7 @@ class PlanCommand : public Command {
     if (max_memory_) settings.calibration.max_memory = parse_size(*max_memory_, "--max-memory");
     for (const std::string& text : overrides_) settings.overrides.push_back(parse_override(text));
     job_.use_cache = !no_cache_;
+    if (dry_run_) return print_needs(estimate_plan_job(job_, backend), json_);
     const Plan plan = run_plan(job_, backend);
     print_result(json_ ? dump_json(plan_json(plan), 2) + "\n" : plan_text(plan));
   }
@@ -73,7 +77,7 @@ class PlanCommand : public Command {
   std::optional<int64_t> calibration_tokens_;
   std::vector<std::string> calibration_, overrides_;
   std::string method_ = "search";
-  bool no_cache_ = false, json_ = false;
+  bool no_cache_ = false, dry_run_ = false, json_ = false;
 };
 
 const RegisterCommand<PlanCommand> kPlanCommand(

@@ -17,12 +17,6 @@ namespace bitsmith {
 
 namespace {
 
-// Tokens of one sequence are much alike, so a small budget is spent on more and shorter ones.
-int64_t sequence_limit(const ModelConfig& config, int64_t tokens) {
-  const int64_t limit = std::clamp<int64_t>(tokens / 128, 128, 2048);
-  return config.max_positions > 0 ? std::min(limit, config.max_positions) : limit;
-}
-
 struct Share {
   size_t file;
   int64_t given_before;  // tokens of the same file
@@ -58,6 +52,12 @@ std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const fs
 }
 
 }  // namespace
+
+// Tokens of one sequence are much alike, so a small budget is spent on more and shorter ones.
+int64_t sequence_limit(const ModelConfig& config, int64_t tokens) {
+  const int64_t limit = std::clamp<int64_t>(tokens / 128, 128, 2048);
+  return config.max_positions > 0 ? std::min(limit, config.max_positions) : limit;
+}
 
 int64_t default_calibration_tokens(const ModelConfig& config) {
   constexpr int64_t kTokensPerInput = 4, kLeast = 32'768;
@@ -105,6 +105,7 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
 
 int64_t estimate_text_memory(const ModelFiles& source, const CalibrationRequest& request) {
   const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
+  if (request.given) return 0;
   if (request.files.empty()) {
     return budget_writing(source, sequence_limit(source.config(), tokens), request.max_memory).memory_bytes;
   }

@@ -15,7 +15,11 @@ struct CalibrationRequest {
   std::vector<fs::path> files;  // none: the model writes its own text
   int64_t tokens = 0;           // 0: default_calibration_tokens
   int64_t max_memory = 0;       // 0: no limit
+  bool given = false;           // the caller has the text already, so getting it takes no memory
 };
+
+// The longest sequence in a text of this many tokens.
+int64_t sequence_limit(const ModelConfig& config, int64_t tokens);
 
 // Four tokens for each input of an average expert, and at least 32,768.
 int64_t default_calibration_tokens(const ModelConfig& config);

@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "corpus/calibration_text.h"
 #include "corpus/writing_budget.h"
 #include "engine/engine.h"
 #include "store/result_cache.h"
@@ -56,6 +57,42 @@ struct OpenReply {
   RequestId id;
   size_t text;
   int64_t tokens_left;
+  bool cut;  // it may end sooner than it would in a longer text
+};
+
+// The whole replies so far, each with its prompt, by their number.
+class ReplyLog {
+ public:
+  ReplyLog(const ResultCache& cache, const std::string& key) : cache_(cache), key_("replies of " + key) {
+    if (const auto saved = cache.load_bytes(key_))
+      replies_ = parse_json(*saved, "the cache").get<std::vector<Sequence>>();
+    if (!replies_.empty()) note("Resuming with {} tokens of text", format_count(token_count(replies_)));
+  }
+
+  const Sequence* find(size_t number) const {
+    return number < replies_.size() && !replies_[number].empty() ? &replies_[number] : nullptr;
+  }
+
+  void add(size_t number, const Sequence& text) {
+    replies_.resize(std::max(replies_.size(), number + 1));
+    replies_[number] = text;
+    unsaved_ = true;
+  }
+
+  void save_now_and_then() {
+    constexpr double kSecondsBetweenSaves = 5;
+    if (!unsaved_ || monotonic_seconds() - saved_at_ < kSecondsBetweenSaves) return;
+    cache_.save_bytes(key_, dump_json(replies_));
+    saved_at_ = monotonic_seconds();
+    unsaved_ = false;
+  }
+
+ private:
+  const ResultCache& cache_;
+  std::string key_;
+  std::vector<Sequence> replies_;
+  double saved_at_ = monotonic_seconds();
+  bool unsaved_ = false;
 };
 
 std::vector<Sequence> keep_first_tokens(std::vector<Sequence> texts, int64_t count) {
@@ -67,72 +104,140 @@ std::vector<Sequence> keep_first_tokens(std::vector<Sequence> texts, int64_t cou
   return texts;
 }
 
+// A model that is ready to answer the prompts.
+class ReplyWriter {
+ public:
+  // With a batch of 0, the activations are float and the model keeps within options.max_memory.
+  ReplyWriter(const fs::path& folder, int batch, Backend& backend, std::span<const std::string_view> prompts,
+              const OwnTextOptions& options)
+      : reader_(folder), model_(folder), batch_(batch), prompts_(prompts), options_(options) {
+    BITSMITH_CHECK(!prompts.empty());
+    EngineOptions engine{.activations = batch > 0 ? Activations::kInt8 : Activations::kFloat};
+    if (batch > 0) {
+      engine.batch.chunk_alone = engine.batch.chunk_shared = kWriterPromptRows;
+    } else {
+      const WritingBudget budget = budget_writing(model_.files, options.max_reply_tokens, options.max_memory);
+      model_.streamed = budget.streamed;
+      batch_ = budget.replies;
+    }
+    if (model_.files.bytes() > total_memory_bytes()) {
+      warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
+           folder.string(), format_size(model_.files.bytes()));
+    }
+    engine.batch.max_running = batch_;
+    const auto stops = reader_.tokenizer().stop_tokens();
+    engine_.emplace(model_, Vocabulary{&reader_.tokenizer(), {stops.begin(), stops.end()}}, backend, engine);
+  }
+
+  std::vector<Sequence> write(int64_t total_tokens, ReplyLog& log) {
+    std::vector<Sequence> texts;
+    int64_t left = total_tokens;
+    Progress progress("Writing text", left);
+    // A request is added only while those under way cannot reach the total, so little is written in vain.
+    int64_t promised = 0;
+    std::vector<OpenReply> running;
+    while (left > 0 || !running.empty()) {
+      while (promised < left && std::ssize(running) < batch_) {
+        const Sequence* saved = log.find(texts.size());
+        const int64_t length = std::ssize(texts.emplace_back(saved ? *saved : prompt(texts.size())));
+        left -= length;
+        progress.advance(length);
+        if (saved) continue;
+        // Only what would be cut below is left unwritten, so the order in which replies end does not matter.
+        const int64_t limit = std::clamp<int64_t>(left, 1, options_.max_reply_tokens);
+        const size_t number = texts.size() - 1;
+        Request request{.prompt = texts.back(), .max_tokens = limit};
+        request.sampling = {.temperature = options_.temperature, .seed = options_.seed * 1'000'003 + number};
+        promised += limit;
+        running.push_back({engine_->add(std::move(request)), number, limit, limit < options_.max_reply_tokens});
+      }
+      for (const Event& event : engine_->step()) {
+        const auto reply = std::ranges::find(running, event.id, &OpenReply::id);
+        if (event.token != kNoToken) {
+          texts[reply->text].push_back(event.token);
+          --left;
+          --promised;
+          --reply->tokens_left;
+          progress.advance();
+        }
+        if (!event.finish) continue;
+        if (!reply->cut) log.add(reply->text, texts[reply->text]);
+        promised -= reply->tokens_left;
+        running.erase(reply);
+      }
+      log.save_now_and_then();
+    }
+    return keep_first_tokens(std::move(texts), total_tokens);
+  }
+
+  // In another model's tokens a text has another length, so more may have to be written.
+  std::vector<Sequence> write_for(TextReader& other, ReplyLog& log) {
+    for (int64_t total = options_.total_tokens;;) {
+      std::vector<Sequence> texts = write(total, log);
+      for (size_t number = 0; number < texts.size(); ++number) texts[number] = translate(texts[number], number, other);
+      const int64_t count = token_count(texts);
+      if (count >= options_.total_tokens) return keep_first_tokens(std::move(texts), options_.total_tokens);
+      total += (options_.total_tokens - count) * total / count + options_.max_reply_tokens;
+    }
+  }
+
+ private:
+  Sequence prompt(size_t number) { return reader_.encode_prompt(prompts_[number % prompts_.size()]); }
+
+  Sequence translate(const Sequence& text, size_t number, TextReader& other) {
+    std::span<const Token> reply = std::span(text).subspan(std::min(text.size(), prompt(number).size()));
+    const bool ended = !reply.empty() && std::ranges::count(reader_.tokenizer().stop_tokens(), reply.back()) > 0;
+    if (ended) reply = reply.first(reply.size() - 1);
+    Sequence result = other.encode_prompt(prompts_[number % prompts_.size()]);
+    const Sequence words = other.tokenizer().encode(reader_.tokenizer().decode(reply, SkipSpecial::kYes));
+    result.insert(result.end(), words.begin(), words.end());
+    if (const std::optional<Token> end = other.tokenizer().eos_token(); ended && end) result.push_back(*end);
+    return result;
+  }
+
+  TextReader reader_;
+  Model model_;
+  int batch_;
+  std::span<const std::string_view> prompts_;
+  OwnTextOptions options_;
+  std::optional<Engine> engine_;
+};
+
 }  // namespace
 
 std::span<const std::string_view> evaluation_prompts() { return kEvaluationPrompts; }
 
 std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& backend,
                                      std::span<const std::string_view> prompts, const OwnTextOptions& options) {
-  BITSMITH_CHECK(!prompts.empty());
-  TextReader reader(model_folder);
-  Model model(model_folder);
-  const WritingBudget budget = budget_writing(model.files, options.max_reply_tokens, options.max_memory);
-  model.streamed = budget.streamed;
-  if (model.files.bytes() > total_memory_bytes()) {
-    warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
-         model_folder.string(), format_size(model.files.bytes()));
-  }
-  const auto stops = reader.tokenizer().stop_tokens();
-  Engine engine(model, {&reader.tokenizer(), {stops.begin(), stops.end()}}, backend,
-                {.activations = Activations::kFloat, .batch = {.max_running = budget.replies}});
-
-  std::vector<Sequence> texts;
-  int64_t left = options.total_tokens;
-  Progress progress("Writing text", left);
-  // A request is added only while those under way cannot reach the total, so little is written in vain.
-  int64_t promised = 0;
-  std::vector<OpenReply> running;
-  while (left > 0 || !running.empty()) {
-    while (promised < left && std::ssize(running) < budget.replies) {
-      Request request{.prompt = reader.encode_prompt(prompts[texts.size() % prompts.size()])};
-      // Only what would be cut below is left unwritten, so the order in which replies end does not matter.
-      request.max_tokens = std::clamp<int64_t>(left - std::ssize(request.prompt), 1, options.max_reply_tokens);
-      request.sampling = {.temperature = options.temperature, .seed = options.seed * 1'000'003 + texts.size()};
-      left -= std::ssize(request.prompt);
-      promised += *request.max_tokens;
-      progress.advance(std::ssize(request.prompt));
-      texts.push_back(request.prompt);
-      const int64_t reply_limit = *request.max_tokens;
-      running.push_back({engine.add(std::move(request)), texts.size() - 1, reply_limit});
-    }
-    for (const Event& event : engine.step()) {
-      const auto reply = std::ranges::find(running, event.id, &OpenReply::id);
-      if (event.token != kNoToken) {
-        texts[reply->text].push_back(event.token);
-        --left;
-        --promised;
-        --reply->tokens_left;
-        progress.advance();
-      }
-      if (!event.finish) continue;
-      promised -= reply->tokens_left;
-      running.erase(reply);
-    }
-  }
-  return keep_first_tokens(std::move(texts), options.total_tokens);
+  return cached_own_text(model_folder, backend, prompts, options, {});
 }
 
 std::vector<Sequence> cached_own_text(const fs::path& model_folder, Backend& backend,
                                       std::span<const std::string_view> prompts, const OwnTextOptions& options,
                                       const fs::path& cache_folder) {
-  std::string key = fmt::format("own text {} {} {} {} {} {}", model_identity(model_folder), backend.name(),
+  const TextWriter itself{model_identity(model_folder), [&] { return model_folder; }, 0};
+  return cached_own_text(itself, backend, prompts, options, cache_folder);
+}
+
+std::vector<Sequence> cached_own_text(const TextWriter& writer, Backend& backend,
+                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
+                                      const fs::path& cache_folder) {
+  std::string key = fmt::format("own text {} {} {} {} {} {} {} {}", writer.identity, writer.batch > 0,
+                                writer.reader.empty() ? "" : model_identity(writer.reader), backend.name(),
                                 options.total_tokens, options.max_reply_tokens, options.seed, options.temperature);
   for (const std::string_view prompt : prompts) key += fmt::format(" {}:{}", prompt.size(), prompt);
   const ResultCache cache(cache_folder);
   if (const auto saved = cache.load_bytes(key)) {
     return parse_json(*saved, cache_folder.string()).get<std::vector<Sequence>>();
   }
-  std::vector<Sequence> text = write_own_text(model_folder, backend, prompts, options);
+  std::vector<Sequence> text;
+  {
+    ReplyWriter replies(writer.folder(), writer.batch, backend, prompts, options);
+    ReplyLog log(cache, key);
+    std::optional<TextReader> other;
+    text = writer.reader.empty() ? replies.write(options.total_tokens, log)
+                                 : replies.write_for(other.emplace(writer.reader), log);
+  }
   cache.save_bytes(key, dump_json(text));
   return_freed_memory();
   return text;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -23,8 +24,21 @@ struct OwnTextOptions {
 std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& backend,
                                      std::span<const std::string_view> prompts, const OwnTextOptions& options);
 
-// The same, kept in the ResultCache at `cache_folder` unless that is empty.
+// The same, kept in the ResultCache at `cache_folder` unless that is empty. Finished replies are saved on the way, so
+// a run that is killed loses little.
 std::vector<Sequence> cached_own_text(const fs::path& model_folder, Backend& backend,
+                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
+                                      const fs::path& cache_folder);
+
+// A model that writes in place of another, wholly in memory and on the int8 kernels.
+struct TextWriter {
+  std::string identity;              // all that decides its weights
+  std::function<fs::path()> folder;  // asked only if there is text to write, so it may make the model then
+  int batch = 1;                     // replies under way at once; the text does not depend on it
+  fs::path reader = {};              // the model whose tokens and template the text is to be in, if those are others
+};
+
+std::vector<Sequence> cached_own_text(const TextWriter& writer, Backend& backend,
                                       std::span<const std::string_view> prompts, const OwnTextOptions& options,
                                       const fs::path& cache_folder);
 

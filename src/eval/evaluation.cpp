@@ -7,9 +7,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/sha256.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "corpus/own_text.h"
-#include "corpus/text_reader.h"
+#include "eval/eval_input.h"
 #include "store/result_cache.h"
 
 namespace bitsmith {
@@ -18,57 +19,10 @@ namespace {
 
 constexpr int64_t kShortestContext = 4;
 
-// What is scored: the windows of every text, and then the choices of every task.
-struct EvalInput {
-  Passages passages;
-  std::vector<TextResult> texts;  // still without scores
-  std::vector<std::vector<TaskItem>> tasks;
-};
-
-EvaluatedModel describe_model(const std::string& name, const TensorSource& files) {
-  EvaluatedModel model{name, format_name(files), files.bytes()};
+EvaluatedModel describe_model(const std::string& name, const std::string& format, const TensorSource& files) {
+  EvaluatedModel model{name, format, files.bytes()};
   for (const TensorInfo& tensor : files.config().tensors()) model.parameters += tensor.parameters();
   return model;
-}
-
-Sequence teacher_text(Backend& backend, const fs::path& teacher, const EvalSettings& settings) {
-  const int64_t tokens = settings.max_tokens.value_or(std::max(kDefaultOwnTextTokens, settings.context));
-  const OwnTextOptions options{.total_tokens = tokens - tokens % settings.context};
-  Sequence text;
-  for (const Sequence& part : cached_own_text(teacher, backend, evaluation_prompts(), options, settings.cache_folder)) {
-    text.insert(text.end(), part.begin(), part.end());
-  }
-  return text;
-}
-
-EvalInput read_input(Backend& backend, const fs::path& teacher, TextReader& reader, const EvalSettings& settings) {
-  EvalInput input;
-  const int64_t context = settings.context;
-  const auto add_text = [&](const std::string& name, const Sequence& tokens) {
-    const std::vector<Sequence> windows = cut_windows(tokens, context, reader.begin_token());
-    if (windows.empty()) {
-      fail(ErrorKind::kInput, "{} has {} tokens, fewer than one window of {}; give more text or a smaller --context",
-           name, tokens.size(), context);
-    }
-    Sha256 hash;
-    for (const Sequence& window : windows) {
-      input.passages.add(window, context / 2);
-      hash.add(window.data(), window.size() * sizeof(Token));
-    }
-    input.texts.push_back(
-        {name, std::ssize(windows), std::ssize(windows) * (context - 1 - context / 2), hash.finish()});
-  };
-  for (const std::string& file : settings.text_files) {
-    add_text(file, reader.read_start(file, settings.max_tokens.value_or(kMaxEvalTokens)));
-  }
-  if (settings.text_files.empty() && settings.task_files.empty()) {
-    add_text("the teacher's own text", teacher_text(backend, teacher, settings));
-  }
-  for (const std::string& file : settings.task_files) {
-    input.tasks.push_back(spread_sample(read_task_file(file), settings.max_items.value_or(kAllTokens)));
-    add_task_passages(input.tasks.back(), reader.tokenizer(), file, input.passages);
-  }
-  return input;
 }
 
 void check_passages_fit(const Passages& passages, const ModelConfig& config, const std::string& name) {
@@ -83,21 +37,33 @@ void check_passages_fit(const Passages& passages, const ModelConfig& config, con
   }
 }
 
-RowStore teacher_rows(Backend& backend, const ModelFiles& files, const Passages& passages, const EvalSettings& settings,
-                      bool& cached) {
-  const ResultCache cache(settings.cache_folder);
-  const std::string key =
-      fmt::format("teacher rows {} {} {}", model_identity(files.folder()), backend.name(), passages.fingerprint());
-  RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,
-                settings.sweep.spill_folder);
-  cached = cache.load_rows(key, rows);
-  if (cached) {
-    note("Using the teacher's saved pass from {}", settings.cache_folder.string());
-  } else {
-    rows = passages.run(backend, files, settings.sweep, "Running the teacher");
-    cache.save_rows(key, rows);
+struct ModelPass {
+  RowStore rows;
+  bool cached = false;
+};
+
+// Each model's pass is saved, so a run that is killed loses only one. An empty `identity` saves none.
+ModelPass run_or_load(Backend& backend, const TensorSource& files, const std::string& identity, const std::string& name,
+                      const Passages& passages, const EvalSettings& settings) {
+  const ResultCache cache(identity.empty() ? fs::path() : settings.cache_folder);
+  const std::string key = fmt::format("head rows {} {} {} {}", identity, backend.name(),
+                                      static_cast<int>(settings.sweep.activations), passages.fingerprint());
+  {
+    RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,
+                  settings.sweep.spill_folder);
+    if (cache.load_rows(key, rows)) {
+      note("Using the saved pass of {} from {}", name, settings.cache_folder.string());
+      return {std::move(rows), true};
+    }
   }
-  return rows;
+  RowStore rows = passages.run(backend, files, settings.sweep, "Running " + name);
+  cache.save_rows(key, rows);
+  return {std::move(rows)};
+}
+
+std::string identity_of(const NamedModel& model) {
+  if (model.made) return model.identity;
+  return fs::is_directory(model.path) ? model_identity(model.path) : "";
 }
 
 using ModelScores = std::vector<std::vector<TokenScore>>;
@@ -165,37 +131,59 @@ Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const
                     const EvalSettings& settings) {
   check_eval_settings(settings);
   const ModelFiles original(teacher.path);
-  Evaluation evaluation{settings.context, original.config().vocab, settings.activations};
-  evaluation.models.push_back(describe_model(teacher.name, original));
   TextReader reader(teacher.path);
-  std::vector<std::unique_ptr<TensorSource>> scored;
-  for (const NamedModel& model : models) {
-    scored.push_back(open_scored_model(model, teacher.name, original, reader.tokenizer()));
-    evaluation.models.push_back(describe_model(model.name, *scored.back()));
-    evaluation.vocabulary = std::min<int64_t>(evaluation.vocabulary, scored.back()->config().vocab);
-    scored.back()->release();
+  return evaluate(backend, teacher.name, original, models, read_eval_files(reader, settings), settings);
+}
+
+Evaluation evaluate(Backend& backend, const std::string& teacher_name, const ModelFiles& teacher,
+                    std::span<const NamedModel> models, EvalInput input, const EvalSettings& settings,
+                    int64_t writing_memory) {
+  Evaluation evaluation{settings.context, teacher.config().vocab, settings.activations};
+  evaluation.models.push_back(describe_model(teacher_name, format_name(teacher), teacher));
+  std::vector<std::shared_ptr<const TensorSource>> scored;
+  std::optional<Token> begin;
+  {
+    const TextReader reader(teacher.folder());
+    begin = reader.begin_token();
+    for (const NamedModel& model : models) {
+      const TensorSource& files = *scored.emplace_back(
+          model.made ? model.made : open_scored_model(model, teacher_name, teacher, reader.tokenizer()));
+      evaluation.models.push_back(describe_model(model.name, model.made ? "MLX affine" : format_name(files), files));
+      evaluation.vocabulary = std::min<int64_t>(evaluation.vocabulary, files.config().vocab);
+      files.release();
+    }
   }
-  const EvalInput input = read_input(backend, teacher.path, reader, settings);
-  check_passages_fit(input.passages, original.config(), teacher.name);
+  return_freed_memory();
+  if (input.empty()) {
+    const OwnTextOptions options{.total_tokens = own_eval_tokens(settings), .max_memory = writing_memory};
+    input.add_replies("the teacher's own text",
+                      cached_own_text(teacher.folder(), backend, evaluation_prompts(), options, settings.cache_folder),
+                      settings.context, begin);
+  }
+  check_passages_fit(input.passages, teacher.config(), teacher_name);
   for (size_t m = 0; m < models.size(); ++m) {
     const ModelConfig& config = scored[m]->config();
-    if (config.vocab < original.config().vocab) check_passages_fit(input.passages, config, models[m].name);
+    if (config.vocab < teacher.config().vocab) check_passages_fit(input.passages, config, models[m].name);
   }
 
   // All the models' scored rows wait for the heads together, so they share the memory limit.
   EvalSettings shared = settings;
   shared.sweep.max_memory /= std::ssize(models) + 2;
-  std::deque<RowStore> rows;
+  std::deque<ModelPass> passes;
   std::vector<HeadInput> heads;
   for (size_t m = 0; m <= models.size(); ++m) {
     const std::string& name = evaluation.models[m].name;
-    const TensorSource& files = m == 0 ? static_cast<const TensorSource&>(original) : *scored[m - 1];
+    const TensorSource& files = m == 0 ? teacher : *scored[m - 1];
     shared.sweep.activations = m == 0 ? Activations::kFloat : settings.activations;
-    rows.push_back(m == 0 ? teacher_rows(backend, original, input.passages, shared, evaluation.teacher_cached)
-                          : input.passages.run(backend, files, shared.sweep, "Running " + name));
+    const std::string identity = m == 0 ? model_identity(teacher.folder()) : identity_of(models[m - 1]);
+    passes.push_back(run_or_load(backend, files, identity, m == 0 ? "the teacher" : name, input.passages, shared));
     const MatrixView head = Weights(files, kOutsideLayers).matrix(kHeadSlot).slice_rows(0, evaluation.vocabulary);
-    heads.push_back({name, head, &rows.back(), true, shared.sweep.activations, files.config().logit_cap});
+    const bool mapped = m == 0 || !models[m - 1].made;
+    heads.push_back({name, head, &passes.back().rows, mapped, shared.sweep.activations, files.config().logit_cap});
+    files.release();
+    return_freed_memory();
   }
+  evaluation.teacher_cached = passes.front().cached;
   summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
   return evaluation;
 }

@@ -63,4 +63,11 @@ void check_eval_settings(const EvalSettings& settings);
 Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const NamedModel> models,
                     const EvalSettings& settings);
 
+struct EvalInput;
+// The same for a teacher that is open already, and for input that has been read. If that is empty, the teacher writes
+// it.
+Evaluation evaluate(Backend& backend, const std::string& teacher_name, const ModelFiles& teacher,
+                    std::span<const NamedModel> models, EvalInput input, const EvalSettings& settings,
+                    int64_t writing_memory = 0);
+
 }  // namespace bitsmith

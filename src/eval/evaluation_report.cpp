@@ -60,19 +60,21 @@ ReportSection text_section(const Evaluation& evaluation, const TextResult& text,
   return section;
 }
 
-ReportSection comparison_section(const Evaluation& evaluation) {
+ReportSection comparison_section(const Evaluation& evaluation, size_t baseline) {
   const std::vector<TextScores>& scores = evaluation.all_text->scores;
   ReportSection section{fmt::format("Against {}, window by window (paired t test, significant below p = {})",
-                                    evaluation.models[1].name, kSignificanceLevel),
+                                    evaluation.models[baseline].name, kSignificanceLevel),
                         {{"model", "KL difference", "KL ratio", "p", "verdict"}}};
-  for (size_t m = 2; m < scores.size(); ++m) {
-    const PairedDifference difference = paired_difference(scores[1], scores[m]);
+  for (size_t m = 1; m < scores.size(); ++m) {
+    if (m == baseline) continue;
+    const PairedDifference difference = paired_difference(scores[baseline], scores[m]);
     const bool tested = !std::isnan(difference.p_value);
     std::string verdict = tested ? "not significant" : "needs two windows";
     if (difference.significant()) verdict = difference.kl.mean < 0 ? "significantly closer" : "significantly further";
+    const double kl = scores[baseline].kl.mean;
+    const std::string p = difference.p_value < 1e-4 ? "< 0.0001" : fmt::format("{:.4f}", difference.p_value);
     section.table.push_back({evaluation.models[m].name, with_error(difference.kl, 5),
-                             scores[1].kl.mean > 0 ? fmt::format("{:.3f}", scores[m].kl.mean / scores[1].kl.mean) : "-",
-                             tested ? fmt::format("{:.4f}", difference.p_value) : "-", verdict});
+                             kl > 0 ? fmt::format("{:.3f}", scores[m].kl.mean / kl) : "-", tested ? p : "-", verdict});
   }
   return section;
 }
@@ -94,12 +96,12 @@ ReportSection task_section(const Evaluation& evaluation, const TaskResult& task)
   return section;
 }
 
-std::vector<ReportSection> report_sections(const Evaluation& evaluation) {
+std::vector<ReportSection> report_sections(const Evaluation& evaluation, size_t baseline = 1) {
   std::vector<ReportSection> sections;
   for (const TextResult& text : evaluation.files) sections.push_back(text_section(evaluation, text, text.name));
   if (evaluation.all_text) {
     if (evaluation.files.size() > 1) sections.push_back(text_section(evaluation, *evaluation.all_text, "All files"));
-    if (evaluation.models.size() > 2) sections.push_back(comparison_section(evaluation));
+    if (evaluation.models.size() > 2) sections.push_back(comparison_section(evaluation, baseline));
   }
   for (const TaskResult& task : evaluation.tasks) sections.push_back(task_section(evaluation, task));
   return sections;
@@ -115,12 +117,13 @@ std::string evaluation_text(const Evaluation& evaluation) {
   return text;
 }
 
-std::string evaluation_markdown(const Evaluation& evaluation) {
+std::string evaluation_markdown(const Evaluation& evaluation, size_t own) {
   std::string text;
   for (const std::string& line : protocol_lines(evaluation)) text += escape_markdown(line) + "\n";
-  for (const auto& [caption, table] : report_sections(evaluation)) {
+  for (const auto& [caption, table] : report_sections(evaluation, own)) {
     text += "\n" + escape_markdown(caption) + "\n\n" + markdown_table(table);
   }
+  for (size_t place = 0; (place = text.find(" +- ", place)) != std::string::npos;) text.replace(place, 4, " ± ");
   return text;
 }
 

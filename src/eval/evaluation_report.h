@@ -11,8 +11,8 @@ namespace bitsmith {
 Json evaluation_json(const Evaluation& evaluation);
 // Tables for a terminal, each with its protocol.
 std::string evaluation_text(const Evaluation& evaluation);
-// The same for a model card.
-std::string evaluation_markdown(const Evaluation& evaluation);
+// The same for the card of the model at this place, which the others are compared with.
+std::string evaluation_markdown(const Evaluation& evaluation, size_t own = 1);
 // KL against size, as SVG. The evaluation has text. `series`, if given, has an entry for each model after the teacher,
 // whose names are then shown as they are.
 std::string evaluation_chart(const Evaluation& evaluation, std::span<const std::string> series = {});

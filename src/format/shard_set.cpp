@@ -76,6 +76,18 @@ FileNames files_by_name(const fs::path& folder) {
   return names;
 }
 
+void drop_overlaid_tensors(std::vector<Shard>& shards, const fs::path& overlay) {
+  std::set<std::string_view> overlaid;
+  for (const Shard& shard : shards) {
+    if (shard.path.parent_path() != overlay) continue;
+    for (const StoredTensor& tensor : shard.tensors) overlaid.insert(tensor.name);
+  }
+  for (Shard& shard : shards) {
+    if (shard.path.parent_path() == overlay) continue;
+    std::erase_if(shard.tensors, [&](const StoredTensor& tensor) { return overlaid.contains(tensor.name); });
+  }
+}
+
 }  // namespace
 
 ShardSet::ShardSet(const fs::path& folder) {
@@ -99,6 +111,7 @@ ShardSet::ShardSet(const fs::path& folder) {
     shards_.push_back({parse_safetensors(bytes, path.string()), path});
     release_mapped(bytes);
   }
+  drop_overlaid_tensors(shards_, folder / kOverlayFolder);
   for (const Shard& shard : shards_) {
     for (const StoredTensor& tensor : shard.tensors) {
       if (by_name_.emplace(tensor.name, &tensor).second) continue;

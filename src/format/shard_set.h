@@ -10,6 +10,8 @@
 namespace bitsmith {
 
 inline constexpr std::string_view kShardIndexName = "model.safetensors.index.json";
+// Where a merged adapter keeps its shards. Their tensors take the place of those of the same name in the others.
+inline constexpr std::string_view kOverlayFolder = "bitsmith-merged";
 
 struct Shard : Safetensors {
   fs::path path;

@@ -103,8 +103,8 @@ void check_is_model(const Repository& repository) {
   if (has("config.json") && std::ranges::any_of(files, is_base_weight)) return;
   if (has("adapter_config.json") || has("adapter_model.safetensors") || has("adapters.safetensors")) {
     fail(ErrorKind::kInput,
-         "{} is an adapter (LoRA), not a whole model; merge it into its base model with PEFT's merge_and_unload or "
-         "mlx_lm.fuse, and give the merged folder",
+         "{} is an adapter (LoRA), not a whole model; download it, and give its base model as the source and the "
+         "adapter's folder as --adapter",
          repository.name);
   }
   fail(ErrorKind::kInput, "{} lacks config.json or .safetensors weights; choose a repository in that format",

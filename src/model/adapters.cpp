@@ -11,6 +11,7 @@ namespace bitsmith {
 namespace {
 
 constexpr const char* kAdapterConfig = "adapter_config.json";
+constexpr const char* kHowToApply = "give its base model as the source, and the adapter as --adapter";
 constexpr const char* kHowToMerge = "merge it first, with PEFT's merge_and_unload or mlx_lm.fuse";
 
 bool holds(const fs::path& folder, const char* name) {
@@ -31,21 +32,22 @@ bool has_adapter(const fs::path& folder) {
 void check_for_adapter_files(const fs::path& folder) {
   if (has_adapter(folder)) {
     if (!holds(folder, "config.json")) {
-      fail(ErrorKind::kInput, "{} is a LoRA adapter, not a whole model; {}", folder.string(), kHowToMerge);
+      fail(ErrorKind::kInput, "{} is a LoRA adapter, not a whole model; {}", folder.string(), kHowToApply);
     }
     if (has_peft_weights(folder) ||
         (holds(folder, kAdapterConfig) && read_json(folder / kAdapterConfig).contains("peft_type"))) {
       fail(ErrorKind::kInput,
-           "{} holds a PEFT adapter, which would be left out; {}, or move the adapter_* files away to use the weights "
+           "{} holds a PEFT adapter, which would be left out; give the folder as --adapter too, or move the adapter_* "
+           "files away to use the weights "
            "as they are",
-           folder.string(), kHowToMerge);
+           folder.string());
     }
-    warn("the LoRA adapter in {} is not applied; to include it, {}", folder.string(), kHowToMerge);
+    warn("the LoRA adapter in {} is not applied; to include it, give it as --adapter", folder.string());
   }
   std::error_code unreadable;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
     if (!has_adapter(entry.path())) continue;
-    warn("the LoRA adapter in {} is not applied; to include it, {}", entry.path().string(), kHowToMerge);
+    warn("the LoRA adapter in {} is not applied; to include it, give it as --adapter", entry.path().string());
     return;
   }
 }

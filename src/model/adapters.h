@@ -2,7 +2,8 @@
 
 #include "format/shard_set.h"
 
-// LoRA adapters are not merged, and must never be passed over in silence: the result would be the base model.
+// A LoRA adapter is merged only on request, and must never be passed over in silence: the result would be the base
+// model.
 namespace bitsmith {
 
 // An adapter that transformers would apply, or that is all the folder holds, is an error. Any other gets a warning.

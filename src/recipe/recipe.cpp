@@ -147,7 +147,10 @@ Recipe load_recipe(const std::string& name_or_path) {
     fail(name.ends_with(".json") ? ErrorKind::kInput : ErrorKind::kUsage,
          "--recipe {}: no such recipe or file; use mixed-4bit, mixed-4bit-clip or a recipe file", name_or_path);
   }
-  Recipe recipe = parse_recipe(parse_json(read_file(name_or_path, kMaxRecipeBytes), name_or_path), name_or_path);
+  const Json json = parse_json(read_file(name_or_path, kMaxRecipeBytes), name_or_path);
+  // A build's bitsmith.json holds the recipe that made it.
+  Recipe recipe =
+      parse_recipe(json.contains("bitsmith") && json.contains("recipe") ? json["recipe"] : json, name_or_path);
   if (recipe.name.empty()) recipe.name = fs::path(name_or_path).stem().string();
   return recipe;
 }

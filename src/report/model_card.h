@@ -1,26 +1,33 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 #include "base/json.h"
 
 namespace bitsmith {
 
-struct ModelCard {
-  std::string source;  // a hub name, or the name of a folder
-  bool from_hub = false;
-  fs::path source_folder;  // its README gives the licence and the languages
-  // The words that make the same files again: {"bitsmith", "quantize", SOURCE, "-o", "OUT", ...}. Leave out what does
-  // not change the result, such as --threads and the output's real path, or equal builds get different cards.
-  std::span<const std::string> command;
-  const Json& report;  // in the shape of `report --json`; a class's "method" is shown if it has one
+struct CardScore {
+  std::string name;
+  int64_t bytes = 0;
+  double kl = 0, top1_agreement = 0;
 };
 
-// The text of README.md: the hub's front matter, the recipe table and the command.
-std::string render_model_card(const ModelCard& card);
+// What `build` measured.
+struct CardProof {
+  CardScore model, plain;         // the latter is mlx-lm's build of the nearest size
+  std::vector<CardScore> others;  // other sizes, and other tools' builds
+  std::string text;               // what was scored: "4,080 tokens of held-out.txt"
+  std::string tables;             // in Markdown
+};
+
+// The text of README.md. All but the proof comes from `provenance`, a build's bitsmith.json, so equal builds get equal
+// cards. The README in `source_folder` gives the licence, the tags and the gating.
+std::string render_model_card(const Json& provenance, const fs::path& source_folder,
+                              const std::optional<CardProof>& proof = {});
 
 // Puts `markdown` into the folder's README.md in place of any earlier evaluation, and keeps the rest of the file.
 void write_card_evaluation(const fs::path& folder, std::string_view markdown);

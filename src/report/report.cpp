@@ -191,11 +191,7 @@ Json report_json(const Report& report) {
     json["classes"][std::string(class_name(entry.tensor_class))] = class_json(entry);
   }
   if (!report.unreached_experts.empty()) json["unreached_experts"] = report.unreached_experts;
-  if (report.needs) {
-    json["needs"]["memory_bytes"] = report.needs->memory_bytes;
-    json["needs"]["disk_bytes"] = report.needs->disk_bytes;
-    json["needs"]["download_bytes"] = report.needs->download_bytes;
-  }
+  if (report.needs) json["needs"] = needs_json(*report.needs);
   json["problems"] = report.problems;
   json["notes"] = report.notes;
   return json;
@@ -230,12 +226,7 @@ std::string format_report(const Report& report) {
   std::string text = format_table(table);
   text += fmt::format("\n{} ({} bytes) in {} tensors, {:.3f} bits per weight\n", format_size(report.bytes),
                       format_count(report.bytes), format_count(report.tensors), report.bits_per_weight());
-  if (const auto& needs = report.needs) {
-    text += fmt::format("needs about {} of memory and {} of disk", format_size(needs->memory_bytes),
-                        format_size(needs->disk_bytes));
-    text += needs->download_bytes > 0 ? fmt::format(", after a download of {}\n", format_size(needs->download_bytes))
-                                      : "\n";
-  }
+  if (report.needs) text += "\n" + format_needs(*report.needs);
   for (const std::string& problem : report.problems) text += fmt::format("problem: {}\n", printable(problem));
   for (const std::string& line : report.notes) text += fmt::format("note: {}\n", printable(line));
   return text;

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "recipe/blueprint.h"
+#include "report/needs.h"
 
 namespace bitsmith {
 
@@ -23,11 +24,6 @@ struct ClassReport {
   int64_t parameters = 0, bytes = 0;
   std::optional<double> relative_rms;
   std::optional<Method> method;  // known only while quantizing, and only if the class has just one
-};
-
-// What a run will need.
-struct Needs {
-  int64_t memory_bytes = 0, disk_bytes = 0, download_bytes = 0;
 };
 
 struct Report {

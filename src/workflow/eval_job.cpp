@@ -1,16 +1,21 @@
 #include "workflow/eval_job.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/safe_write.h"
 #include "checkpoint/model_names.h"
-#include "format/gguf_set.h"
-#include "hub/hub.h"
+#include "corpus/own_text.h"
+#include "corpus/writing_budget.h"
+#include "model/memory_model.h"
 #include "report/model_card.h"
 #include "store/paths.h"
 #include "store/result_cache.h"
 #include "workflow/output_file.h"
+#include "workflow/phase_costs.h"
 #include "workflow/provenance.h"
+#include "workflow/scored_models.h"
 
 namespace bitsmith {
 
@@ -39,24 +44,61 @@ void check_card(const std::string& model, const Inputs& inputs) {
   check_replaceable(card);
 }
 
-// Returns what the job reads. `teacher` and `models` are paths, or still hub names.
-Inputs check_eval_outputs(const EvalJob& job, const fs::path& teacher, std::span<const fs::path> models) {
-  Inputs inputs;
-  inputs.add_files(job.settings.text_files).add_files(job.settings.task_files).add_model(teacher);
+// Returns what the job reads. `models` are paths, or still hub names.
+Inputs check_eval_outputs(const EvalJob& job, Inputs inputs, std::span<const fs::path> models) {
   for (const std::string& model : job.models) {
     if (job.update_card && takes_card(model, job)) check_card(model, inputs);
   }
-  for (const fs::path& model : models) {
-    if (!is_gguf_path(model)) {
-      inputs.add_model(model);
-      continue;
-    }
-    const GgufSet gguf(model);
-    for (const fs::path& part : gguf.paths()) inputs.add_file(part);
-  }
+  for (const fs::path& model : models) add_scored_model(inputs, model);
   if (!job.chart.empty()) check_output_file(job.chart, "--chart", inputs, job.overwrite);
   return inputs;
 }
+
+// All that the job reads but the models.
+Inputs checked_eval_inputs(const EvalJob& job) {
+  check_eval_job(job);
+  Inputs inputs;
+  inputs.add_files(job.settings.text_files).add_files(job.settings.task_files);
+  inputs.add_model(job.teacher).add_model(job.adapter.value_or(""));
+  check_eval_outputs(job, inputs, std::vector<fs::path>(job.models.begin(), job.models.end()));
+  return inputs;
+}
+
+// A job whose text has been read, and whose weights have not.
+struct PreparedEval {
+  // The models are opened twice if `check_models` is set, so it is only where their sizes matter.
+  PreparedEval(const EvalJob& job, bool check_models, Backend& backend)
+      : inputs(checked_eval_inputs(job)), teacher(job.teacher, "main", job.adapter), scored(job.models) {
+    const ModelFiles& files = teacher.files();
+    TextReader reader(files.folder());
+    input = read_eval_files(reader, job.settings);
+    load = eval_load(input, job.settings);
+    load.models = std::ssize(job.models);
+    if (check_models || scored.download_bytes() + teacher.download_bytes() > 0) {
+      load.largest_bytes = scored.check(job.teacher, files, reader.tokenizer());
+    }
+    const int64_t max_memory = job.max_memory.value_or(0);
+    PhaseCosts costs(teacher, max_memory, backend);
+    const auto writing = [&] {
+      if (!input.empty()) return int64_t{0};
+      const int64_t reply = OwnTextOptions().max_reply_tokens;
+      const WritingBudget budget = budget_writing(files, reply, max_memory, "give --text");
+      PhaseCost phase = costs.writing(files, {load.tokens, reply, budget.replies, files.bytes()});
+      phase.memory_bytes = budget.memory_bytes;
+      return costs.add(phase, phase.disk_bytes);
+    };
+    peak_of_phases({[&] { return costs.start(scored.download_bytes()); }, writing,
+                    [&] { return costs.add(costs.evaluating(load, 0)); }});
+    needs = costs.needs();
+  }
+
+  Inputs inputs;
+  Source teacher;
+  ScoredModels scored;
+  EvalInput input;
+  EvalLoad load;
+  Needs needs;
+};
 
 // A card is published, so it names files without the folders above them.
 Evaluation with_short_names(Evaluation evaluation) {
@@ -67,10 +109,12 @@ Evaluation with_short_names(Evaluation evaluation) {
 }
 
 void update_cards(const EvalJob& job, const Evaluation& evaluation) {
-  const std::string markdown = evaluation_markdown(with_short_names(evaluation));
-  for (const std::string& model : job.models) {
+  for (size_t m = 1; m <= job.models.size(); ++m) {
+    const std::string& model = job.models[m - 1];
     if (takes_card(model, job)) {
-      write_card_evaluation(model, markdown);
+      Evaluation marked = with_short_names(evaluation);
+      marked.models[m].name += " (this model)";
+      write_card_evaluation(model, evaluation_markdown(marked, m));
     } else {
       note("--update-card leaves {} alone: it is the teacher, or not a folder that bitsmith wrote", model);
     }
@@ -79,27 +123,44 @@ void update_cards(const EvalJob& job, const Evaluation& evaluation) {
 
 }  // namespace
 
-Evaluation run_eval(const EvalJob& job, Backend& backend) {
-  check_eval_job(job);
-  std::vector<fs::path> paths(job.models.begin(), job.models.end());
-  // Before any download, and again with what was downloaded.
-  check_eval_outputs(job, job.teacher, paths);
-  const NamedModel teacher{job.teacher, resolve_model(job.teacher)};
-  std::vector<NamedModel> models;
-  for (fs::path& path : paths) {
-    const std::string name = path.string();
-    if (!is_gguf_path(path)) path = resolve_model(name);
-    models.push_back({name, path});
-    warn_of_calibration_text(name, path, job.settings.text_files);
+EvalResult run_eval(const EvalJob& job, Backend& backend) {
+  PreparedEval prepared(job, job.dry_run || job.max_memory, backend);
+  if (job.dry_run) {
+    warn_if_machine_is_too_small(prepared.needs, {});
+    return {prepared.needs};
   }
-  const Inputs inputs = check_eval_outputs(job, teacher.path, paths);
+  note_needs_if_long(prepared.needs);
+  Source& teacher = prepared.teacher;
+  teacher.download(prepared.inputs);
+  prepared.scored.download();
+  std::vector<fs::path> paths;
+  for (const NamedModel& model : prepared.scored.models()) {
+    paths.push_back(model.path);
+    warn_of_calibration_text(model.name, model.path, job.settings.text_files);
+  }
+  const Inputs inputs = check_eval_outputs(job, prepared.inputs, paths);
+  const int64_t max_memory = job.max_memory.value_or(0);
   EvalSettings settings = job.settings;
   settings.cache_folder = job.use_cache ? default_cache_folder() : fs::path();
+  if (max_memory > 0)
+    settings.sweep = budget_evaluation(teacher.files(), prepared.load, max_memory, backend.pool().size()).sweep;
 
-  Evaluation evaluation = inputs.watching([&] { return evaluate(backend, teacher, models, settings); });
+  Evaluation evaluation = inputs.watching([&] {
+    teacher.merge({}, backend);
+    return evaluate(backend, job.teacher, teacher.files(), prepared.scored.models(), std::move(prepared.input),
+                    settings, max_memory);
+  });
   if (!job.chart.empty()) write_file(resolve_path(job.chart), evaluation_chart(evaluation));
   if (job.update_card) update_cards(job, evaluation);
-  return evaluation;
+  return {prepared.needs, std::move(evaluation)};
+}
+
+Json eval_result_json(const EvalResult& result) {
+  return result.evaluation ? evaluation_json(*result.evaluation) : Json{{"needs", needs_json(result.needs)}};
+}
+
+std::string eval_result_text(const EvalResult& result) {
+  return result.evaluation ? evaluation_text(*result.evaluation) : format_needs(result.needs);
 }
 
 }  // namespace bitsmith

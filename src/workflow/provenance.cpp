@@ -7,6 +7,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/sha256.h"
+#include "base/version.h"
 #include "checkpoint/side_files.h"
 
 namespace bitsmith {
@@ -67,6 +68,28 @@ Json calibration_files_json(std::span<const std::string> files) {
     list.push_back({{"name", file.filename().string()}, {"bytes", fs::file_size(file)}, {"sha256", file_sha256(file)}});
   }
   return list;
+}
+
+Json provenance_record(const QuantizeJob& job, const Source& source, std::span<const std::string> command) {
+  constexpr int kProvenanceVersion = 1;
+  Json record;
+  record["version"] = kProvenanceVersion;
+  record["bitsmith"] = version();
+  record["source"] = source.published_name();
+  if (const std::optional<HubSnapshot> hub = source.hub_origin()) record["source_revision"] = hub->commit;
+  if (const std::optional<Lora>& lora = source.adapter()) {
+    record["adapter"] = {{"name", folder_name(lora->folder())}, {"sha256", file_sha256(lora->weights_path())}};
+  }
+  if (job.repo) record["repo"] = *job.repo;
+  if (job.base_model) record["base_model"] = *job.base_model;
+  record["command"] = std::vector(command.begin(), command.end());
+  if (!job.calibration.empty()) record[kCalibrationFilesKey] = calibration_files_json(job.calibration);
+  return record;
+}
+
+bool is_same_text_file(const fs::path& a, const fs::path& b) {
+  if (!fs::is_regular_file(a) || !fs::is_regular_file(b)) return a == b;
+  return fs::file_size(a) == fs::file_size(b) && file_sha256(a) == file_sha256(b);
 }
 
 bool is_own_build(const fs::path& folder) {

@@ -5,6 +5,8 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "workflow/quantize_job.h"
+#include "workflow/source.h"
 
 // What a build's bitsmith.json says of where it came from.
 namespace bitsmith {
@@ -13,6 +15,12 @@ inline constexpr const char* kCalibrationFilesKey = "calibration_files";
 
 // The name, size and SHA-256 of each file. Pipes are left out, as they can be read only once.
 Json calibration_files_json(std::span<const std::string> files);
+
+// What bitsmith.json starts with. It may be published, so files and folders go by their names alone.
+Json provenance_record(const QuantizeJob& job, const Source& source, std::span<const std::string> command);
+
+// One file under two names, or two with the same bytes.
+bool is_same_text_file(const fs::path& a, const fs::path& b);
 
 // Whether bitsmith wrote the model in this folder.
 bool is_own_build(const fs::path& folder);

@@ -2,25 +2,18 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/code_hash.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/sha256.h"
 #include "base/units.h"
-#include "base/version.h"
 #include "checkpoint/dequantize.h"
-#include "checkpoint/output_config.h"
-#include "checkpoint/output_folder.h"
-#include "checkpoint/side_files.h"
-#include "checkpoint/stream.h"
-#include "checkpoint/vision.h"
-#include "format/shard_set.h"
-#include "hub/hub.h"
 #include "model/memory_model.h"
 #include "plan/plan_report.h"
-#include "report/folder_check.h"
-#include "report/model_card.h"
-#include "store/paths.h"
+#include "plan/saved_sensitivity.h"
 #include "store/result_cache.h"
-#include "workflow/calibrated_build.h"
+#include "workflow/model_order.h"
+#include "workflow/phase_costs.h"
 #include "workflow/provenance.h"
 #include "workflow/quantize_settings.h"
 
@@ -28,225 +21,120 @@ namespace bitsmith {
 
 namespace {
 
-constexpr int kProvenanceVersion = 1;
-
-// A stray layer or bias would mean that the config describes another model than the weights.
-void warn_of_dropped_tensors(const ModelFiles& source) {
-  for (const Shard& shard : source.shards().shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      const std::string& name = tensor.name;
-      if (source.uses(name) || source.expects(name)) continue;
-      warn("{} is no part of the model that config.json describes; it and any like it are left out", name);
-      return;
-    }
-  }
-}
-
-Inputs quantize_inputs(const QuantizeJob& job) {
-  Inputs inputs;
-  inputs.add_model(job.source).add_files(job.calibration).add_file(job.recipe.value_or(""));
-  return inputs;
-}
-
-FileSet output_names(const QuantizeJob& job, const fs::path& source) {
-  FileSet names = names_made_from(source, job.keep_vision);
-  names.insert({kCardName, std::string(kProvenanceName)});
-  return names;
-}
-
-QuantizeSettings for_vision_loaders(QuantizeSettings settings, const QuantizeJob& job, const ModelConfig& config) {
-  if (!job.keep_vision || !config.vision || !config.vision->needs_plain_embedding) return settings;
-  const Rule plain{std::string(class_name(TensorClass::kEmbeddings)), kUnquantizedBits};
-  settings.recipe.rules.push_back(plain);
-  if (settings.plan) settings.plan->overrides.push_back(plain);
-  return settings;
-}
-
 // One job on one opened source.
 class QuantizeRun {
  public:
-  QuantizeRun(const QuantizeJob& job, const QuantizeSettings& settings, const ModelFiles& source, Backend& backend)
+  QuantizeRun(const QuantizeJob& job, QuantizeSettings settings, const Source& source, Backend& backend)
       : job_(job),
-        settings_(for_vision_loaders(settings, job, source.config())),
+        settings_(std::move(settings)),
         source_(source),
         backend_(backend),
-        blueprint_(make_blueprint(settings_.recipe, source, settings.type)) {
-    if (source.is_affine() && job.bits != kUnquantizedBits) {
-      fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source",
-           job.source);
-    }
-    if (job.keep_vision) add_vision_tower(source, blueprint_.type, tower_);
-    if (!settings_.plan) return;
-    settings_.plan->target.other_bytes = tower_.bytes;
-    settings_.plan->target.other_parameters = tower_.parameters;
-    settings_.plan->cache_folder = default_cache_folder();
-    budget_ = check_plan(source, *settings_.plan);
-  }
-
-  void check_memory() const { estimate_needs(); }
-
-  Report dry_run(int64_t download_bytes) const {
-    warn_of_dropped_tensors(source_);
-    warn_of_loaders();
-    for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
-    Report report = make_report(nullptr);
-    report.needs = estimate_needs();
-    report.needs->download_bytes = download_bytes;
-    if (settings_.plan) {
-      report.notes.push_back(fmt::format(
-          "the table is of mixed-4bit; the real run measures, then chooses bits that fit {}", format_size(budget_)));
-    }
-    return report;
-  }
-
-  Report run(OutputFolder& folder) {
-    warn_of_dropped_tensors(source_);
-    warn_of_loaders();
-    folder.check_names(output_names(job_, source_.folder()));
-    folder.require_space(estimate_needs().disk_bytes);
-    const bool calibrates = blueprint_.uses(Method::kCalibrated);
-    if (calibrates) text_ = load_text();
-    if (settings_.plan) choose_bits();
-    for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
-    folder.inputs().check_unchanged();
-    ModelWriter writer(source_, blueprint_, folder, {job_.keep_vision, fingerprint_});
-    Report report;
-    try {
-      std::vector<int64_t> unreached;
-      if (calibrates) unreached = calibrate_into(writer);
-      if (!calibrates && !writer.is_finished()) write_all_tensors(writer, backend_);
-      report = make_report(&writer);
-      report.unreached_experts = unreached;
-      if (!writer.is_finished()) finish(writer, report);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kInput) folder.discard();
-      throw;
-    }
-    check_folder(ModelFiles(folder.path()), report);
-    return report;
-  }
-
- private:
-  Report make_report(const ModelWriter* writer) const {
-    Report report = report_blueprint(blueprint_, writer);
-    if (job_.keep_vision) add_vision_tower(source_, blueprint_.type, report);
-    return report;
-  }
+        budget_(settings_.fit_to(files(), job)),
+        blueprint_(make_blueprint(settings_.recipe, files(), settings_.type)) {}
 
   // It is an error if --max-memory is too little.
   Needs estimate_needs() const {
-    const int threads = backend_.pool().size();
+    PhaseCosts costs(source_, job_.max_memory.value_or(0), backend_);
     const bool calibrates = blueprint_.uses(Method::kCalibrated);
-    Needs needs{.disk_bytes = settings_.plan ? budget_ : blueprint_.bytes() + tower_.bytes};
-    const auto reading = [&] { return calibrates ? estimate_text_memory(source_, settings_.calibration) : 0; };
-    const auto planning = [&] { return settings_.plan ? estimate_plan_memory(source_, *settings_.plan, threads) : 0; };
-    const auto calibrating = [&] {
-      const CalibrationEstimate estimate = calibrates ? estimate_widest_calibration() : CalibrationEstimate();
-      needs.disk_bytes += estimate.disk_bytes;
-      return estimate.memory_bytes;
+    const std::optional<PlanSettings>& plan = settings_.plan;
+    const CalibrationRequest text = plan ? plan_text_request(*plan) : settings_.calibration;
+    const int64_t tokens = text.tokens > 0 ? text.tokens : default_calibration_tokens(files().config());
+    const auto fetching = [&] { return costs.start(); };
+    const auto reading = [&] {
+      if (!calibrates && !plan) return int64_t{0};
+      const PhaseCost phase = costs.getting_text(text);
+      return costs.add(phase, phase.disk_bytes);
     };
+    const auto planning = [&] { return plan ? costs.add(costs.measuring(*plan, tokens), costs.folder_bytes(0)) : 0; };
     const auto writing = [&] {
-      const int64_t bytes = estimate_stream_memory(source_, threads);
-      require_memory(bytes, job_.max_memory.value_or(0), "quantizing", threads > 1 ? "use fewer --threads" : "");
-      return bytes;
+      // A plan's bits are not known yet, and it may give one layer the most of them.
+      PhaseCost phase = calibrates ? costs.calibrating(plan ? widest_blueprint(files(), *plan) : blueprint_, tokens)
+                                   : costs.quantizing(blueprint_);
+      phase.disk_bytes += costs.folder_bytes(budget_);
+      return costs.add(phase);
     };
-    needs.memory_bytes = peak_of_phases({reading, planning, calibrating, writing});
-    return needs;
+    peak_of_phases({fetching, reading, planning, writing});
+    return costs.needs();
   }
 
-  // A plan's bits are not known yet, and it may give one layer the most of them.
-  CalibrationEstimate estimate_widest_calibration() const {
-    const Blueprint widest = settings_.plan ? widest_blueprint(source_, *settings_.plan) : blueprint_;
-    const int64_t tokens = job_.calibration_tokens.value_or(default_calibration_tokens(source_.config()));
-    return estimate_calibration(source_, calibration_settings(widest, job_.max_memory.value_or(0)), tokens,
-                                backend_.pool().size());
-  }
-
-  // Before the work, since a build that stock loaders run differently may not be worth making.
-  void warn_of_loaders() const {
-    const LoaderFindings findings =
-        check_config_for_mlx(mlx_config(source_.config_json(), blueprint_, {}, job_.keep_vision));
-    for (const std::string& problem : findings.problems) warn("{}", problem);
-    for (const std::string& line : findings.notes) warn("{}", line);
-  }
-
-  std::vector<Sequence> load_text() {
-    std::vector<Sequence> text = calibration_text(source_, settings_.calibration, backend_, default_cache_folder());
-    fingerprint_ = text_fingerprint(text);
-    return text;
-  }
-
-  void choose_bits() {
-    const Plan plan = make_plan(source_, *settings_.plan, backend_, text_);
-    settings_.recipe = plan.recipe;
-    blueprint_ = make_blueprint(plan.recipe, source_, settings_.type);
-    details_["plan"] = plan_summary_json(plan);
-  }
-
-  // Returns the number of experts that no token reached, by layer.
-  std::vector<int64_t> calibrate_into(ModelWriter& writer) {
-    const fs::path done = writer.scratch_folder() / "calibrated.json";
-    if (!fs::exists(done)) {
-      write_json(done, to_json(write_calibrated(writer, text_, job_.max_memory.value_or(0), backend_)));
+  Report dry_run() const {
+    warn_before_writing(files(), blueprint_, job_.keep_vision);
+    for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
+    Report report = report_blueprint(blueprint_);
+    if (job_.keep_vision) add_vision_tower(files(), blueprint_.type, report);
+    report.needs = estimate_needs();
+    warn_if_machine_is_too_small(*report.needs, job_.output);
+    if (!settings_.plan) return report;
+    report.notes.push_back(fmt::format(
+        "the table is of mixed-4bit; the real run measures, then chooses bits that fit {}", format_size(budget_)));
+    if (!blueprint_.uses(Method::kCalibrated)) {
+      report.notes.emplace_back("this does not calibrate; 'bitsmith build' makes a closer model of the same size");
     }
-    const Json& layers = (details_["calibration"] = read_json(done)).at("experts");
-    std::vector<int64_t> unreached(layers.empty() ? 0 : source_.config().layer_count());
-    for (const Json& layer : layers) unreached.at(layer.at("layer").get<size_t>()) = layer.at("unreached");
-    return unreached;
+    return report;
   }
 
-  std::optional<HubSnapshot> hub_origin() const {
-    if (source_.folder() == job_.source) return hub_snapshot(source_.folder());
-    return HubSnapshot{job_.source, source_.folder().filename().string()};
+  // What can be refused, and the cost, before anything is downloaded.
+  void check(const OutputFolder& folder) const {
+    warn_before_writing(files(), blueprint_, job_.keep_vision);
+    folder.check_names(ordered_model_names(files().folder(), job_.keep_vision));
+    const Needs needs = estimate_needs();
+    folder.require_space(disk_needed_at(needs, folder.path()));
+    note_needs_if_long(needs);
   }
 
-  void finish(ModelWriter& writer, const Report& report) const {
-    // The files may be published, so a folder goes by its own name, without the path to it.
-    const std::optional<HubSnapshot> hub = hub_origin();
-    const std::string name = hub ? hub->name : resolve_path(source_.folder()).filename().string();
-    QuantizeJob repeated = job_;
-    if (hub && hub->name != job_.source) repeated.revision = hub->commit;
-    const std::vector<std::string> command = quantize_command(repeated, name);
-    Json figures = report_json(report), provenance;
-    for (const char* checked_later : {"problems", "notes"}) figures.erase(checked_later);
-    provenance["version"] = kProvenanceVersion;
-    provenance["bitsmith"] = version();
-    provenance["source"] = name;
-    if (hub) provenance["source_revision"] = hub->commit;
-    provenance["command"] = command;
-    provenance["recipe"] = recipe_json(settings_.recipe);
-    if (!job_.calibration.empty()) provenance[kCalibrationFilesKey] = calibration_files_json(job_.calibration);
-    provenance.update(details_);
-    provenance["report"] = figures;
-    writer.finish(provenance, render_model_card({name, hub.has_value(), source_.folder(), command, figures}));
+  Report run(FunctionRef<Report(const ModelOrder&)> write) {
+    Json record = provenance_record(job_, source_, quantize_command(job_, source_));
+    std::vector<Sequence> text;
+    if (blueprint_.uses(Method::kCalibrated)) {
+      text = calibration_text(files(), settings_.calibration, backend_, default_cache_folder());
+    }
+    if (settings_.plan) {
+      settings_.plan->cache_folder = default_cache_folder();
+      const Plan plan = make_plan(files(), *settings_.plan, backend_, text);
+      settings_.recipe = plan.recipe;
+      blueprint_ = make_blueprint(plan.recipe, files(), settings_.type);
+      record["plan"] = plan_summary_json(plan);
+    }
+    return write({settings_.recipe, blueprint_, job_.keep_vision, text, job_.max_memory.value_or(0), record});
   }
+
+ private:
+  const ModelFiles& files() const { return source_.files(); }
 
   const QuantizeJob& job_;
   QuantizeSettings settings_;
-  const ModelFiles& source_;
+  const Source& source_;
   Backend& backend_;
+  int64_t budget_;
   Blueprint blueprint_;
-  Report tower_;
-  int64_t budget_ = 0;
-  std::vector<Sequence> text_;
-  std::string fingerprint_;
-  Json details_ = Json::object();
 };
+
+// The merged tensors have to outlast the model's own work folder, so the model is staged.
+Report write_merged(const QuantizeJob& job, const QuantizeSettings& settings, Source& source, Staging& staging,
+                    Backend& backend) {
+  const Json key = {code_hash(), source.identity(), quantize_command(job, source), recipe_json(settings.recipe),
+                    calibration_files_json(job.calibration)};
+  staging.start(Sha256().add(dump_json(key)).finish());
+  source.merge(staging.folder() / "merged", backend);
+  Report report = QuantizeRun(job, settings, source, backend).run([&](const ModelOrder& order) {
+    return write_staged_model(source.files(), order, staging, backend);
+  });
+  staging.deliver();
+  return report;
+}
 
 Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty, Backend& backend) {
   const QuantizeSettings settings(job);
-  OutputFolder output(job.output, quantize_inputs(job), job.overwrite, advice_if_not_empty);
-  if (job.max_memory) {
-    const ModelHeaders before_the_download(job.source, {job.revision});
-    if (before_the_download.download_bytes() > 0) {
-      QuantizeRun(job, settings, ModelFiles(before_the_download.folder()), backend).check_memory();
-    }
-  }
-  const fs::path folder = resolve_model(job.source, {job.revision});
-  if (folder != job.source) output.inputs().add_model(folder);
+  Staging staging(job.output, quantize_inputs(job), job.overwrite, advice_if_not_empty);
+  OutputFolder& output = staging.output();
   try {
-    const ModelFiles source(folder);
-    return QuantizeRun(job, settings, source, backend).run(output);
+    Source source(job.source, job.revision, job.adapter);
+    QuantizeRun(job, settings, source, backend).check(output);
+    source.download(output.inputs());
+    if (job.adapter) return write_merged(job, settings, source, staging, backend);
+    return QuantizeRun(job, settings, source, backend).run([&](const ModelOrder& order) {
+      return write_ordered_model(source.files(), order, output, backend);
+    });
   } catch (const Error&) {
     // A source that changed is the likely cause of whatever else went wrong.
     output.inputs().check_unchanged();
@@ -261,10 +149,11 @@ Report run_quantize(const QuantizeJob& job, Backend& backend) {
   const QuantizeSettings settings(job);
   const Inputs inputs = quantize_inputs(job);
   if (!job.output.empty()) check_output(job.output, inputs, job.overwrite);
-  const ModelHeaders headers(job.source, {job.revision});
-  if (!job.output.empty()) check_output_names(job.output, inputs, output_names(job, headers.folder()));
-  const ModelFiles source(headers.folder());
-  return QuantizeRun(job, settings, source, backend).dry_run(headers.download_bytes());
+  const Source source(job.source, job.revision, job.adapter);
+  if (!job.output.empty()) {
+    check_output_names(job.output, inputs, ordered_model_names(source.files().folder(), job.keep_vision));
+  }
+  return QuantizeRun(job, settings, source, backend).dry_run();
 }
 
 Report run_convert(const ConvertJob& job, Backend& backend) {

@@ -12,6 +12,7 @@ namespace bitsmith {
 struct QuantizeJob {
   std::string source;  // a folder or a hub name
   std::string revision = "main";
+  std::optional<std::string> adapter;
   std::string output;                 // may be empty in a dry run
   std::optional<std::string> recipe;  // a name or a file; mixed-4bit unless bits or a target are given
   std::optional<int> bits, group_size;
@@ -20,8 +21,11 @@ struct QuantizeJob {
   std::optional<int64_t> calibration_tokens;
   std::optional<int64_t> target_bytes, max_decode_bytes;
   std::optional<double> target_bits_per_weight;
+  std::optional<int> probes;
+  std::optional<int64_t> probe_tokens;
   std::vector<std::string> overrides;  // PATTERN=BITS[/GROUP]
   std::optional<std::string> dtype;    // bfloat16, float16 or float32
+  std::optional<std::string> repo, base_model;
   std::optional<int64_t> max_memory;
   bool keep_vision = false, overwrite = false, dry_run = false;
   bool protect_as_mlx_lm = false;  // for `convert`; see uniform_recipe

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/side_files.h"
+#include "hub/repository.h"
 
 namespace bitsmith {
 
@@ -37,8 +39,16 @@ void check_flag_conflicts(const QuantizeJob& job) {
     fail(ErrorKind::kUsage, "{} and {} both choose the bits; give one, and --set for exceptions", choosers[0],
          choosers[1]);
   }
-  if (job.max_decode_bytes && !job.target_bytes && !job.target_bits_per_weight) {
-    fail(ErrorKind::kUsage, "--max-decode-size needs --target-size or --target-bpw");
+  if ((job.max_decode_bytes || job.probes || job.probe_tokens) && !job.target_bytes && !job.target_bits_per_weight) {
+    fail(ErrorKind::kUsage, "{} needs --target-size or --target-bpw",
+         job.max_decode_bytes ? "--max-decode-size"
+         : job.probes         ? "--probes"
+                              : "--probe-tokens");
+  }
+  for (const auto& [flag, name] : {std::pair("--repo", job.repo), {"--base-model", job.base_model}}) {
+    if (!name || (is_repository_name(*name) && name->find('/') != std::string::npos)) continue;
+    fail(ErrorKind::kUsage, "{} {}: that is no name on the hub; write it as OWNER/NAME, in letters, digits and - _ .",
+         flag, *name);
   }
   if (job.output.empty() && !job.dry_run)
     fail(ErrorKind::kUsage, "no output was given; name a folder with -o or --output");
@@ -76,30 +86,65 @@ QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_fl
                         .type = type,
                         .overrides = overrides,
                         .calibration = calibration};
+    plan->max_probes = job.probes.value_or(plan->max_probes);
+    plan->tokens = job.probe_tokens.value_or(plan->tokens);
   }
 }
 
-std::vector<std::string> quantize_command(const QuantizeJob& job, const std::string& source_name) {
-  std::vector<std::string> words = {"bitsmith", "quantize", source_name, "-o", "OUT"};
+int64_t QuantizeSettings::fit_to(const ModelFiles& source, const QuantizeJob& job) {
+  if (source.is_affine() && job.bits != kUnquantizedBits) {
+    fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source", job.source);
+  }
+  const std::optional<VisionTower>& vision = source.config().vision;
+  if (job.keep_vision && vision && vision->needs_plain_embedding) {
+    const Rule plain{std::string(class_name(TensorClass::kEmbeddings)), kUnquantizedBits};
+    recipe.rules.push_back(plain);
+    if (plan) plan->overrides.push_back(plain);
+  }
+  const Blueprint blueprint = make_blueprint(recipe, source, type);
+  Report tower;
+  if (job.keep_vision) add_vision_tower(source, blueprint.type, tower);
+  if (!plan) return blueprint.bytes() + tower.bytes;
+  plan->target.other_bytes = tower.bytes;
+  plan->target.other_parameters = tower.parameters;
+  return check_plan(source, *plan);
+}
+
+Inputs quantize_inputs(const QuantizeJob& job) {
+  Inputs inputs;
+  inputs.add_model(job.source).add_model(job.adapter.value_or(""));
+  inputs.add_files(job.calibration).add_file(job.recipe.value_or(""));
+  return inputs;
+}
+
+std::vector<std::string> quantize_command(const QuantizeJob& job, const Source& source) {
+  std::vector<std::string> words = {"bitsmith", "quantize", source.published_name(), "-o", "OUT"};
   const auto add = [&](const char* flag, const auto& value) {
     if (value) words.insert(words.end(), {flag, fmt::format("{}", *value)});
   };
   // The words are published with the model, so files go by their names alone.
   const auto file_name = [](const std::string& path) { return fs::path(path).filename().string(); };
-  if (job.revision != "main") add("--revision", &job.revision);
-  if (job.recipe) add("--recipe", std::optional(file_name(*job.recipe)));
+  if (const std::optional<HubSnapshot> hub = source.hub_origin()) add("--revision", &hub->commit);
+  if (job.adapter) add("--adapter", std::optional(folder_name(*job.adapter)));
+  // A recipe file is not published, but bitsmith.json is, and holds it with the overrides.
+  const bool from_file = job.recipe && fs::is_regular_file(*job.recipe);
+  add("--recipe", from_file ? std::optional(std::string(kProvenanceName)) : job.recipe);
   add("--bits", job.bits);
   add("--group-size", job.group_size);
   add("--target-size", job.target_bytes);
   add("--target-bpw", job.target_bits_per_weight);
   add("--max-decode-size", job.max_decode_bytes);
-  for (const std::string& text : job.overrides) add("--set", &text);
+  add("--probes", job.probes);
+  add("--probe-tokens", job.probe_tokens);
+  for (const std::string& text : job.overrides) add("--set", from_file ? nullptr : &text);
   add("--method", job.method);
   if (!job.calibration.empty()) words.emplace_back("--calibration");
   for (const std::string& file : job.calibration) words.push_back(file_name(file));
   add("--calibration-tokens", job.calibration_tokens);
   add("--dtype", job.dtype);
   if (job.keep_vision) words.emplace_back("--keep-vision");
+  add("--repo", job.repo);
+  add("--base-model", job.base_model);
   return words;
 }
 

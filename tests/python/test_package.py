@@ -15,7 +15,7 @@ from pathlib import Path
 
 import bitsmith
 import pytest
-from bitsmith import convert, evaluate, generate, load, quantize, stream_generate
+from bitsmith import build, convert, evaluate, generate, load, quantize, stream_generate
 from bitsmith.sample_utils import make_logits_processors, make_sampler
 from conftest import program, real_model, run, run_json, tiny_model  # noqa: F401
 
@@ -111,7 +111,8 @@ def test_quantize_convert_and_evaluate(source, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("command", "function", "fields"), [("quantize", quantize, "_QUANTIZE"), ("eval", evaluate, "_EVALUATE")]
+    ("command", "function", "fields"),
+    [("build", build, "_BUILD"), ("quantize", quantize, "_QUANTIZE"), ("eval", evaluate, "_EVALUATE")],
 )
 def test_every_flag_is_a_keyword(command, function, fields, run):
     flags = {
@@ -137,6 +138,15 @@ def test_keywords_give_what_the_flags_give(source, run_json, tmp_path):
     expected = run_json("eval", tmp_path / "out", "--teacher", source, *flags)
     keywords = {"text": [PROSE], "context": "32", "max_tokens": 64, "activations": "int8", "no_cache": True}
     assert evaluate(tmp_path / "out", source, **keywords)["models"][0]["kl"] == expected["models"][0]["kl"]
+
+
+def test_build_takes_a_ladder(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / "cache"))
+    small = {"calibration_tokens": 64, "probe_tokens": 16, "probes": 2, "max_tokens": 32}
+    builds = build(source, tmp_path / "out-{}", target_bpw=[4.5, 8], calibration=PROSE, **small)["builds"]
+    assert [Path(entry["path"]).name for entry in builds] == ["out-4.5", "out-8"]
+    assert builds[0]["kl"]["mean"] > builds[1]["kl"]["mean"] > 0
+    assert evaluate(builds[0]["path"], source, dry_run=True)["needs"]["seconds"] > 0
 
 
 def test_ctrl_c_stops_a_job(source):

@@ -12,25 +12,27 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-std::string card_for(const std::string& source, bool from_hub, const fs::path& folder) {
-  const Json report = parse_json(R"({"bytes": 1000, "bits_per_weight": 4.5,
-      "classes": {"mlp": {"bits": 4, "group_size": 128, "parameters": 2000, "relative_rms": 0.089}}})",
-                                 "report");
-  const std::string command[] = {"bitsmith", "quantize", "it's $HOME"};
-  return render_model_card({source, from_hub, folder, command, report});
+std::string card_for(const Json& origin, const fs::path& folder) {
+  Json provenance = parse_json(R"({"bitsmith": "1", "command": ["bitsmith", "quantize", "it's $HOME"],
+      "running_memory": {"context": 4096, "bytes": 3000},
+      "report": {"bytes": 1000, "bits_per_weight": 4.5, "classes": {"mlp": {"bits": 4, "parameters": 2000, "bytes": 1200,
+        "widths": [{"bits": 4, "group_size": 128, "parameters": 1500}, {"bits": 6, "group_size": 32, "parameters": 500}]}}}})",
+                               "provenance");
+  provenance.update(origin);
+  return render_model_card(provenance, folder);
 }
 
-TEST(ModelCard, HasFrontMatterTheRecipeAndAQuotedCommand) {
+TEST(ModelCard, HasFrontMatterTrueBitsAndAQuotedCommand) {
   const testing::TempFolder source;
   write_file(source / "README.md",
              "---\r\nlicense: mit\r\ntags:\r\n- old\r\nlanguage:\r\n- en\r\n---\r\nlicense: no\r\n");
-  const std::string card = card_for("org/name", true, source.path());
+  const std::string card = card_for({{"source", "org/name"}, {"source_revision", "abc"}}, source.path());
   EXPECT_THAT(card, ::testing::StartsWith("---\nlibrary_name: mlx\n"));
-  EXPECT_THAT(card, HasSubstr("base_model: \"org/name\"\n"));
+  EXPECT_THAT(card, HasSubstr("- old\nbase_model: \"org/name\"\n"));
   EXPECT_THAT(card, HasSubstr("license: mit\nlanguage:\n- en\n---\n"));
-  EXPECT_THAT(card, HasSubstr("| mlp | 2,000 | 4 | 128 |"));
+  EXPECT_THAT(card, HasSubstr("| mlp | 2,000 | 4.80 | 4/128 (75%), 6/32 (25%) |"));
   EXPECT_THAT(card, HasSubstr(R"(bitsmith quantize 'it'\''s $HOME')"));
-  EXPECT_THAT(card_for("mine", false, source.path()), Not(HasSubstr("base_model")));
+  EXPECT_THAT(card_for({{"source", "mine"}}, source.path()), Not(HasSubstr("base_model")));
 }
 
 TEST(ModelCard, AnEvaluationReplacesOnlyTheEarlierOne) {

@@ -1,0 +1,183 @@
+#include "adapter/merged_model.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "adapter/merge_plan.h"
+#include "base/error.h"
+#include "checkpoint/layouts.h"
+#include "checkpoint/model_names.h"
+#include "checkpoint/tiles.h"
+#include "format/shard_set.h"
+#include "format/side_file_names.h"
+#include "store/model_identity.h"
+#include "store/paths.h"
+
+namespace bitsmith {
+
+namespace {
+
+void link_file(const fs::path& target, const fs::path& link) {
+  fs::create_directories(link.parent_path());
+  fs::remove(link);
+  fs::create_symlink(fs::absolute(target), link);
+}
+
+// A fine-tune may have its own tokens and chat template, which trainers save beside the adapter.
+void link_files(const fs::path& source, const fs::path& adapter, const fs::path& folder) {
+  FileSet names = names_made_from(source, true);
+  for (const fs::path& name : defining_files(source)) names.insert(name.generic_string());
+  names.insert(kCardName);
+  const fs::path settings = adapter / "tokenizer_config.json";
+  const bool own_template = fs::is_regular_file(settings) && read_json(settings).contains("chat_template");
+  for (const std::string& name : names) {
+    if (name.starts_with("adapter") || (own_template && name.starts_with("chat_template."))) continue;
+    if (fs::exists(source / name)) link_file(source / name, folder / name);
+  }
+  for (const std::string& name : names_made_from(adapter, false)) {
+    if (is_text_side_file(name)) link_file(adapter / name, folder / name);
+  }
+}
+
+// Caches go by the files' times too, and the same merge should find its entries again.
+void date_like_adapter(const fs::path& folder, const Lora& lora) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_symlink() || entry.is_directory()) continue;
+    fs::last_write_time(entry.path(), fs::last_write_time(lora.weights_path()));
+  }
+}
+
+void gather_factor(const Factor& factor, Rows out) {
+  const DType type = factor.stored->type;
+  for (int64_t r = 0; r < factor.rows; ++r) {
+    const uint8_t* row = factor.stored->data.data() + (factor.offset + r * factor.row_stride) * dtype_bytes(type);
+    if (factor.col_stride == 1) {
+      decode_floats(type, row, out.row(r));
+      continue;
+    }
+    for (int64_t c = 0; c < factor.cols; ++c) {
+      decode_floats(type, row + c * factor.col_stride * dtype_bytes(type), out.row(r).subspan(c, 1));
+    }
+  }
+}
+
+void merge_tensor(const MergedTensor& tensor, const ShardWriter& shards, Backend& backend, Progress& progress) {
+  struct Buffers {
+    RowBuffer values, left, right, change;
+  };
+  const TensorInfo shape{.count = std::ssize(tensor.base), .rows = tensor.base[0].rows, .cols = tensor.base[0].cols};
+  std::vector<Buffers> buffers(backend.pool().size());
+  for_each_tile(shape, backend.pool(), &progress, [&](const Tile& tile, int worker) {
+    auto& [values, left, right, change] = buffers[worker];
+    decode_and_release(tensor.base[tile.expert], tile, values.resize(tile.rows, shape.cols), backend);
+    const int64_t start = tile.expert * shape.rows + tile.first_row;
+    for (const auto& [first_row, update] : tensor.updates) {
+      const int64_t first = std::max(start, first_row);
+      const int64_t rows = std::min(start + tile.rows, first_row + update.left.rows) - first;
+      if (rows <= 0) continue;
+      gather_factor(update.left.slice_rows(first - first_row, rows), left.resize(rows, update.left.cols));
+      gather_factor(update.right, right.resize(update.right.rows, shape.cols));
+      backend.gemm(left, right, change.resize(rows, shape.cols), {.alpha = update.scale});
+      backend.add(change, values.view().slice_rows(first - start, rows));
+    }
+    if (write_dense_rows(shards, tensor.layout.name, start, values, tensor.layout.type)) return;
+    fail(ErrorKind::kInput, "--adapter: merging gives {} a NaN or an infinity; the adapter or the source is damaged",
+         tensor.layout.name);
+  });
+}
+
+// The folder, laid out and still without the merged values.
+class MergedFolder {
+ public:
+  MergedFolder(const fs::path& source, const Lora& lora, const fs::path& folder) : lora_(lora), folder_(folder) {
+    link_files(source, lora.folder(), folder);
+    // A source is refused, or warned of, for an adapter among its files. The links leave that out.
+    source_.emplace(lies_in(lora.folder(), source) ? folder : source);
+    if (source_->is_affine()) {
+      fail(ErrorKind::kInput, "--adapter: {} is quantized already; give the BF16, F16, F32 or FP8 model as the source",
+           source.string());
+    }
+    plan_ = plan_merge(*source_, lora);
+    std::vector<TensorLayout> layout;
+    for (const auto& [name, tensor] : plan_.tensors) {
+      layout.push_back(tensor.layout);
+      size_.bytes += tensor.layout.bytes();
+      size_.parameters += tensor.layout.elements();
+      for (const auto& [row, update] : tensor.updates) {
+        size_.multiply_adds += static_cast<double>(update.left.rows * update.left.cols * update.right.cols);
+      }
+    }
+    fs::create_directory(folder / kOverlayFolder);
+    shards_.emplace(folder / kOverlayFolder, layout, ShardOptions{.format = source_->is_mlx() ? "mlx" : "pt"});
+  }
+
+  const MergeSize& size() const { return size_; }
+
+  void merge(Backend& backend) const {
+    Progress progress("Merging the adapter", size_.parameters);
+    for (const auto& [name, tensor] : plan_.tensors) {
+      merge_tensor(tensor, *shards_, backend, progress);
+      source_->release();
+      lora_.release();
+    }
+    shards_->sync();
+  }
+
+  void write_descriptions(const std::string& key) const {
+    Json config = source_->config_json();
+    if (plan_.vocabulary != source_->config().vocab) text_fields(config)["vocab_size"] = plan_.vocabulary;
+    if (plan_.tied != source_->config().tied_embeddings) {
+      config["tie_word_embeddings"] = false;
+      text_fields(config)["tie_word_embeddings"] = false;
+    }
+    shards_->write_index(size_.parameters);
+    SortedJson index = read_sorted_json(folder_ / kOverlayFolder / kShardIndexName);
+    SortedJson& files = index["weight_map"];
+    for (SortedJson& file : files) file = fmt::format("{}/{}", kOverlayFolder, file.get<std::string>());
+    // A shard has to be named even if all of its tensors were replaced, and one name is enough.
+    for (const Shard& shard : source_->shards().shards()) {
+      const std::string name = shard.path.lexically_relative(source_->folder()).generic_string();
+      files[name] = name;
+    }
+    index["metadata"] = {{"merge", key}};
+    for (const std::string_view name : {std::string_view(kConfigName), kShardIndexName}) fs::remove(folder_ / name);
+    write_json(folder_ / kConfigName, config);
+    write_file(folder_ / kShardIndexName, index.dump());
+  }
+
+ private:
+  const Lora& lora_;
+  fs::path folder_;
+  std::optional<ModelFiles> source_;
+  MergePlan plan_;
+  MergeSize size_;
+  std::optional<ShardWriter> shards_;
+};
+
+}  // namespace
+
+MergeSize outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
+  const MergedFolder merged(source, lora, folder);
+  merged.write_descriptions({});
+  return merged.size();
+}
+
+void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend) {
+  const std::string key = fmt::format("{} {} {}", model_identity(source), model_identity(lora.folder()), lora.sha256());
+  // The links lead to where the two were.
+  const std::string stamp =
+      fmt::format("{} {} {}", key, resolve_path(source).string(), resolve_path(lora.folder()).string());
+  const fs::path finished = folder / "finished";
+  if (fs::exists(finished) && read_file(finished, 1 << 20) == stamp) return;
+  fs::remove(finished);
+  fs::remove_all(folder);
+  {
+    const MergedFolder merged(source, lora, folder);
+    merged.merge(backend);
+    merged.write_descriptions(key);
+  }
+  date_like_adapter(folder, lora);
+  write_file(finished, stamp);
+}
+
+}  // namespace bitsmith

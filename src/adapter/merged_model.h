@@ -1,0 +1,22 @@
+#pragma once
+
+#include "adapter/lora.h"
+#include "backend/backend.h"
+
+// A source with an adapter merged in, as a folder that every command can read. It holds links to the source's files,
+// and shards of its own for only the tensors that change.
+namespace bitsmith {
+
+struct MergeSize {
+  int64_t bytes = 0, parameters = 0;  // of the tensors that change
+  double multiply_adds = 0;
+};
+
+// With the new shards' headers alone, for estimates. `folder` is empty or absent.
+MergeSize outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder);
+
+// Merges a tile at a time, and rounds to the source's type as PEFT does; FP8 becomes BF16. What `folder` holds is kept
+// if it is this merge, finished, and is otherwise removed.
+void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend);
+
+}  // namespace bitsmith

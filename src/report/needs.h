@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace bitsmith {
+
+struct PhaseCost {
+  std::string name;  // such as "calibrate"
+  double seconds = 0;
+  int64_t memory_bytes = 0;
+  int64_t disk_bytes = 0;   // all that the job holds then, but for its downloads
+  std::string detail = {};  // what the time depends on
+};
+
+// What a run will need, phase by phase. Memory and disk err on the high side.
+struct Needs {
+  std::vector<PhaseCost> phases;
+  int64_t download_bytes = 0;
+
+  double seconds() const;
+  int64_t memory_bytes() const;
+  int64_t disk_bytes() const;
+};
+
+Json needs_json(const Needs& needs);
+// The table for a terminal.
+std::string format_needs(const Needs& needs);
+// The same on standard error.
+void note_needs(const Needs& needs);
+
+}  // namespace bitsmith

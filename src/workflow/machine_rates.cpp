@@ -1,0 +1,69 @@
+#include "workflow/machine_rates.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/system.h"
+#include "calibrate/budget.h"
+#include "quant/quantizer.h"
+
+namespace bitsmith {
+
+namespace {
+
+// For one core of a recent processor, by Unit.
+constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
+constexpr int kTrials = 7;
+
+RowBuffer random_rows(int64_t rows, int64_t cols) {
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): any values will do
+  RowBuffer values(rows, cols);
+  std::generate_n(values[0], rows * cols, [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
+  return values;
+}
+
+// The best of several, since another program may take the core during any of them.
+double best_rate(int64_t amount, FunctionRef<void()> work) {
+  double least = 1;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const double start = monotonic_seconds();
+    work();
+    least = std::min(least, monotonic_seconds() - start);
+  }
+  return static_cast<double>(amount) / std::max(least, 1e-7);
+}
+
+}  // namespace
+
+double MachineRates::seconds(Unit unit, double amount) {
+  constexpr double kWorthMeasuring = 1;
+  const auto index = static_cast<size_t>(unit);
+  std::optional<double>& rate = rates_[index];
+  if (!rate && amount / kUsualRates[index] < kWorthMeasuring) return amount / kUsualRates[index];
+  if (!rate) rate = measure(unit);
+  return amount / *rate;
+}
+
+double MachineRates::measure(Unit unit) const {
+  if (unit == Unit::kCalibration) {
+    return std::max({measure_product_rate(backend_), measure_product_rate(backend_), measure_product_rate(backend_)});
+  }
+  // One thread's, on matrices that add little to the job's memory. Threads past the cores add nothing.
+  constexpr int64_t kRows = 256, kCols = 1024, kDecodeRows = 12;
+  const int threads = std::min(backend_.pool().size(), usable_cores());
+  const RowBuffer values = random_rows(kRows, kCols);
+  const auto quantize = [&](Method method) { return quantize_matrix(values, {}, DType::kBf16, method).matrix; };
+  if (unit == Unit::kRound || unit == Unit::kSearch) {
+    return threads * best_rate(kRows * kCols, [&] { quantize(unit == Unit::kRound ? Method::kRtn : Method::kSearch); });
+  }
+  const AffineMatrix weights = quantize(Method::kRtn);
+  const int64_t rows = unit == Unit::kDecode ? kDecodeRows : kRows;
+  const Mode mode = unit == Unit::kDecode ? Mode{Activations::kInt8, Phase::kDecode} : Mode{};
+  RowBuffer out(rows, kRows);
+  ThreadPool alone(1);
+  const std::unique_ptr<Backend> backend = make_backend(backend_.name() == "reference" ? "reference" : "cpu", alone);
+  return threads * best_rate(rows * kRows * kCols,
+                             [&] { backend->matmul(weights.view(), values.view().slice_rows(0, rows), out, mode); });
+}
+
+}  // namespace bitsmith

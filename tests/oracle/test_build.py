@@ -1,0 +1,172 @@
+"""`build` from end to end: its figures, its card, its refusals and its reruns."""
+
+import json
+import re
+import shlex
+import shutil
+import signal
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from conftest import ROOT
+from huggingface_hub import ModelCard
+from workspaces import CONFIG, fill_workspace, start, tree, write
+
+SMALL = ["--calibration-tokens", 256, "--probe-tokens", 32, "--probes", 4, "--max-tokens", 128, "--context", 32]
+FILES = ["--calibration", "text.txt", "--text", "held out.txt"]
+SOURCE_CARD = """﻿---\r
+license: other\r
+base_model: some/ancestor\r
+tags: [chat, "a, b: c", 'mlx'] # three\r
+datasets:\r
+- some/data\r
+extra_gated_prompt: |\r
+  Agree first.\r
+\r
+  - Really: do.\r
+extra_gated_fields:\r
+  Name: text\r
+extra_gated_heading: "Two\r
+lines: here"\r
+library_name: transformers\r
+---\r
+# The source\r
+"""
+
+
+@pytest.fixture(autouse=True)
+def _workspace(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / "cache"))
+    fill_workspace(run)
+    shutil.copy(ROOT / "LICENSE", "held out.txt")
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "gemma3"])
+def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_json, tiny_model, family):
+    source = tiny_model(family)
+    run("convert", "--hf-path", source, "--mlx-path", "rival", "-q", "--q-bits", 4, "--method", "rtn")
+    rival = tree("rival")
+    result = run("build", source, "-o", "out-{}", "--target-bpw", 7, 5, *FILES, *SMALL, "--compare", "rival", "--json")
+    assert result.stderr.count("Using the saved measurements") == 1
+    built = json.loads(result.stdout)
+    assert [build["path"] for build in built["builds"]] == ["out-7", "out-5"]
+    assert [build["bits_per_weight"] for build in built["builds"]] == pytest.approx([7, 5], abs=0.05)
+    scoring = ["--text", "held out.txt", "--max-tokens", 128, "--context", 32, "--no-cache"]
+    scores = run_json("eval", "out-7", "out-5", "rival", "--teacher", source, *scoring)["models"]
+    assert [model["kl"] for model in built["builds"] + built["compared"]] == [model["kl"] for model in scores]
+    assert tree("rival") == rival
+
+    plain = built["builds"][1]["plain"]
+    bits = re.fullmatch(r"mlx-lm (\d)-bit", plain["path"])[1]
+    run("convert", "--hf-path", source, "--mlx-path", "plain", "-q", "--q-bits", bits, "--method", "rtn")
+    stored = run_json("eval", "plain", "--teacher", source, *scoring)["models"][0]
+    assert (plain["bytes"], plain["kl"]) == (stored["bytes"], stored["kl"])
+
+
+def test_the_card_is_the_hubs_and_its_command_gives_the_same_bytes(run, monkeypatch):
+    Path("src/README.md").write_bytes(SOURCE_CARD.encode())
+    names = ["--repo", "me/mine-{}", "--base-model", "org/base"]
+    output = run("build", "src", "-o", "my out", "--target-size", "50kB", *FILES, *SMALL, *names).stdout
+    assert output.endswith("hf upload me/mine-50kB 'my out' .\n")
+    card, source = ModelCard.load("my out/README.md"), ModelCard(SOURCE_CARD[1:]).data.to_dict()
+    ours = {"tags": ["mlx", "bitsmith", "chat", "a, b: c"], "base_model": "org/base", "library_name": "mlx"}
+    assert card.data.to_dict() == source | ours | {
+        "base_model_relation": "quantized",
+        "pipeline_tag": "text-generation",
+    }
+    assert card.text.index("| This model |") < card.text.index("| mlx-lm ") < card.text.index("--model me/mine-50kB")
+    assert (
+        "This model"
+        in ElementTree.parse(Path("my out", re.search(r"\]\((.*\.svg)\)", card.text)[1])).getroot().itertext()
+    )
+
+    monkeypatch.setenv("BITSMITH_CACHE", "other cache")
+    command = shlex.split(re.search(r"^    bitsmith (build .*)", card.text, re.MULTILINE)[1])
+    run(*command)
+    assert tree("OUT") == tree("my out")
+    run("quantize", "src", "-o", "OUT", "--overwrite", "--recipe", "my out/bitsmith.json", *FILES[:2], *SMALL[:2])
+    assert tree("OUT")["model.safetensors"] == tree("my out")["model.safetensors"]
+    assert not list(Path("OUT").glob("*.svg"))
+
+
+def test_another_model_can_write_the_text(run, run_json, tiny_model):
+    texts = []
+    for name, writer in ("own", []), ("other", ["--writer", tiny_model("llama")]):
+        built = run_json("build", "src", "-o", name, "--target-bpw", 5, *SMALL, *writer)
+        record = json.loads(Path(name, "bitsmith.json").read_text())
+        assert (record["calibration"]["tokens"], built["evaluation"]["windows"]) == (256, 4)
+        texts.append(record["calibration"]["text_sha256"])
+    assert texts[0] != texts[1]
+
+
+def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
+    run("quantize", "src", "-o", "model")
+    before = tree()
+    for command, phases in (
+        (
+            ["build", "src", "-o", "o{}", "--target-bpw", 4, 5],
+            ["write", "measure", "calibrate", "calibrate", "evaluate"],
+        ),
+        (["quantize", "src", "--target-bpw", 5, *FILES[:2]], ["read", "measure", "calibrate"]),
+        (["plan", "src", "--target-bpw", 5, "-o", "recipe.json"], ["write", "measure"]),
+        (["eval", "model", "--teacher", "src", "--text", "text.txt"], ["evaluate"]),
+    ):
+        needs = run_json(*command, "--dry-run")["needs"]
+        assert [phase["name"] for phase in needs["phases"]] == phases
+        assert needs["seconds"] == pytest.approx(sum(phase["seconds"] for phase in needs["phases"]))
+        assert min(needs["seconds"], needs["memory_bytes"], needs["disk_bytes"]) > 0 == needs["download_bytes"]
+    assert tree() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ([], "--target-size"),
+        (["--target-bpw", 4, 5], "'out-{}'"),
+        (["--target-bpw", "4,5"], "not a number"),
+        (["--target-bpw", 1], "out of reach"),
+        (["--target-bpw", 5, "--repo", "`x`"], "OWNER/NAME"),
+        (["--target-bpw", 5, "--calibration", "text.txt", "--text", "copy.txt"], "also calibration text"),
+        (["--target-bpw", 5, "--text", "short.txt"], "fewer than one window"),
+        (["--target-bpw", 5, "--compare", "other"], "vocabularies differ"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(run, flags, named):
+    write({"copy.txt": Path("text.txt").read_text(), "short.txt": "Hello"})
+    write({"other.json": json.dumps(CONFIG | {"vocab_size": 384})})
+    run("synth", "other.json", "-o", "other")
+    before = tree()
+    (line,) = run("build", "src", "-o", "out", *flags, status=(1, 2)).stderr.splitlines()
+    assert named in line
+    assert tree() == before
+
+
+def test_the_least_memory_is_named_and_is_enough(run, run_json):
+    write({"wide.json": json.dumps(CONFIG | {"hidden_size": 256, "intermediate_size": 512})})
+    run("synth", "wide.json", "-o", "wide")
+    command = ["build", "wide", "-o", "out", "--target-bpw", 5, *SMALL, "--max-memory"]
+    refusal = run(*command, "1MB", status=2).stderr
+    assert "--calibration and --text, or a smaller model as --writer" in refusal
+    least = re.search(r"needs ([\d.]+ MB)", refusal)[1]
+    result = run(*command, least, "--json")
+    needs = json.loads(result.stdout)["needs"]
+    peak = float(re.search(r"peak memory ([\d.]+) MB", result.stderr)[1])
+    assert peak * 1e6 <= needs["memory_bytes"] <= float(least[:-2]) * 1e6
+
+
+def test_a_killed_ladder_leaves_no_output_and_keeps_its_finished_weights(run, program):
+    run("synth", "tiny.json", "-o", "src", "--layers", 8, "--overwrite")
+    command = ["build", "src", "--target-bpw", 5, 6, *SMALL, "-o"]
+    with start(program, *command, "out-{}") as process:
+        while not Path("out-6.partial-bitsmith/scratch/staged/model-key").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.001)
+        process.send_signal(signal.SIGKILL)
+    assert not Path("out-5").exists()
+    assert "resuming with the finished weights" in run(*command, "out-{}").stderr
+    run(*command, "whole-{}", env={"BITSMITH_CACHE": "other cache"})
+    assert [tree(f"out-{bits}") for bits in (5, 6)] == [tree(f"whole-{bits}") for bits in (5, 6)]
+    assert not list(Path().glob("*.partial-bitsmith"))
