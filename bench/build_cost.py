@@ -81,9 +81,8 @@ class Watch:
 def print_costs(watch: Watch, needs: dict[str, Any], threads: int) -> None:
     print("| Phase | Estimate (s) | Measured (s) |\n| --- | ---: | ---: |")
     for number, phase in enumerate(needs["phases"], 1):
-        print(
-            f"| {phase['name']} ({phase['detail']}) | {phase['seconds']:.0f} | {watch.seconds[str(number)] / threads:.0f} |"
-        )
+        measured = watch.seconds[str(number)] / threads
+        print(f"| {phase['name']} ({phase['detail']}) | {phase['seconds']:.0f} | {measured:.0f} |")
     print(f"| all | {needs['seconds']:.0f} | {sum(watch.seconds.values()) / threads:.0f} |")
     print(f"memory: {watch.memory / 1e9:.2f} GB, estimated {needs['memory_bytes'] / 1e9:.2f}")
     print(f"disk: {watch.disk / 1e9:.2f} GB, estimated {needs['disk_bytes'] / 1e9:.2f}")
@@ -116,9 +115,8 @@ def main() -> None:
             print(f"{model['path']}: {model['bytes'] / 1e6:.1f} MB, KL {model['kl']['mean']:.4f}", flush=True)
     if options.alone:
         alone = run([options.program, "quantize", *shared, "-o", options.work / "alone"]).cpu_seconds
-        print(
-            f"calibration alone: {alone / options.threads:.0f} s; build takes {sum(watch.seconds.values()) / alone:.2f} times that"
-        )
+        ratio = sum(watch.seconds.values()) / alone
+        print(f"calibration alone: {alone / options.threads:.0f} s; build takes {ratio:.2f} times that")
 
 
 if __name__ == "__main__":

@@ -126,7 +126,8 @@ void Lora::read_mlx_config(const Json& config) {
 void Lora::sort_tensors() {
   std::map<std::string, Pair> by_path;
   for (const StoredTensor& tensor : stored_.tensors) {
-    if (!is_float(tensor.type) || tensor.shape.empty() || tensor.elements() == 0 || tensor.name.size() > kMaxNameLength) {
+    if (!is_float(tensor.type) || tensor.shape.empty() || tensor.elements() == 0 ||
+        tensor.name.size() > kMaxNameLength) {
       refuse_kind(folder_, fmt::format("tensor {:.200} of type {} and shape {}", tensor.name, tensor.type_name,
                                        format_shape(tensor.shape)));
     }

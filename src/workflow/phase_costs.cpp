@@ -145,7 +145,8 @@ PhaseCost PhaseCosts::measuring(const PlanSettings& settings, int64_t text_token
   const int64_t memory = peak_of_phases(
       {[&] { return estimate_plan_memory(files(), settings, threads_); },
        [&] { return (fitting = calibrated ? calibrating(widest, text_tokens) : quantizing(widest)).memory_bytes; }});
-  const int64_t rows = kFloatBytes * files().config().row_floats() * (std::llround(probes + 3) * tokens + 3 * text_tokens);
+  const int64_t rows =
+      kFloatBytes * files().config().row_floats() * (std::llround(probes + 3) * tokens + 3 * text_tokens);
   return {"measure", fitting.seconds + rates_.seconds(Unit::kProduct, probing), memory, rows,
           fmt::format("{} probes of {}", probes, count_of_tokens(tokens))};
 }
