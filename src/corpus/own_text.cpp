@@ -141,8 +141,10 @@ class ReplyWriter {
         const Sequence* saved = log.find(texts.size());
         const int64_t length = std::ssize(texts.emplace_back(saved ? *saved : prompt(texts.size())));
         left -= length;
-        progress.advance(length);
-        if (saved) continue;
+        if (saved) {
+          progress.advance(length);
+          continue;
+        }
         // Only what would be cut below is left unwritten, so the order in which replies end does not matter.
         const int64_t limit = std::clamp<int64_t>(left, 1, options_.max_reply_tokens);
         const size_t number = texts.size() - 1;
@@ -158,7 +160,8 @@ class ReplyWriter {
           --left;
           --promised;
           --reply->tokens_left;
-          progress.advance();
+          // A prompt counts once it has been run.
+          progress.advance(event.usage.generated_tokens == 1 ? event.usage.prompt_tokens + 1 : 1);
         }
         if (!event.finish) continue;
         if (!reply->cut) log.add(reply->text, texts[reply->text]);

@@ -26,7 +26,9 @@ WritingBudget budget_writer(const ModelFiles& files, int64_t bytes, int64_t repl
   // Past this many, the weights are no longer what the time goes to.
   constexpr int64_t kMostReplies = 128, kPromptTokens = 256;
   const MemoryModel model(files);
-  const int64_t reply = model.state(kPromptTokens + reply_tokens) + kFloatBytes * files.config().vocab;
+  // Keys and values take 16 bits here, and any state that does not grow stays float.
+  const int64_t state = (model.state(kPromptTokens + reply_tokens) + model.state(1)) / 2;
+  const int64_t reply = state + kFloatBytes * files.config().vocab;
   // The text may be for another model, whose tokenizer is read meanwhile.
   const int64_t fixed = model.program + model.opening + bytes + model.scratch(kWriterPromptRows, threads);
   const int64_t replies = std::clamp<int64_t>((max_memory - fixed) / reply, 1,

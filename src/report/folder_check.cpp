@@ -192,7 +192,8 @@ class FolderCheck {
   void check_vision() {
     if (vision_.empty()) {
       report_.notes.emplace_back(
-          "there is no vision tower; some versions of LM Studio's engine need one (--keep-vision)");
+          "there is no vision tower; some versions of LM Studio's engine need one (--keep-vision, if the source has "
+          "it)");
       require(!has_value(json_, "vision_config"),
               "config.json has a vision_config but there is no tower, so vision loaders fail; remove it");
       return;

@@ -83,7 +83,9 @@ mlx_lm.generate --model {} --prompt "Hello"
 from mlx_lm import generate, load
 
 model, tokenizer = load("{}")
-prompt = tokenizer.apply_chat_template([{{"role": "user", "content": "Hello"}}], add_generation_prompt=True)
+prompt = "Hello"
+if tokenizer.chat_template is not None:
+    prompt = tokenizer.apply_chat_template([{{"role": "user", "content": prompt}}], add_generation_prompt=True)
 print(generate(model, tokenizer, prompt=prompt))
 ```
 

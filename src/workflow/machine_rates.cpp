@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "base/system.h"
 #include "calibrate/budget.h"
@@ -13,7 +14,6 @@ namespace {
 
 // For one core of a recent processor, by Unit.
 constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
-constexpr int kTrials = 7;
 
 RowBuffer random_rows(int64_t rows, int64_t cols) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): any values will do
@@ -22,13 +22,14 @@ RowBuffer random_rows(int64_t rows, int64_t cols) {
   return values;
 }
 
-// The best of several, since another program may take the core during any of them.
+// The best of many short trials, since another program may take the core during any of them.
 double best_rate(int64_t amount, FunctionRef<void()> work) {
-  double least = 1;
-  for (int trial = 0; trial < kTrials; ++trial) {
-    const double start = monotonic_seconds();
+  constexpr double kSecondsOfTrials = 0.04;
+  double least = 1, now = monotonic_seconds();
+  for (const double end = now + kSecondsOfTrials; now < end;) {
     work();
-    least = std::min(least, monotonic_seconds() - start);
+    const double start = std::exchange(now, monotonic_seconds());
+    least = std::min(least, now - start);
   }
   return static_cast<double>(amount) / std::max(least, 1e-7);
 }

@@ -21,7 +21,9 @@ class Staging {
   bool is_delivered() const { return delivered_; }
   // For the job's own files. What it holds outlasts a kill, and after keep() an error too.
   fs::path folder() const { return output_.scratch() / "staged"; }
-  void keep() { output_.keep_on_failure(); }
+  void keep() {
+    if (!delivered_) output_.keep_on_failure();
+  }
 
   fs::path model() const { return delivered_ ? output_.path() : folder() / "model"; }
   // Whether model() is finished, and was made from all that `key` stands for. If not, it is free to be written.
