@@ -6,12 +6,13 @@
 
 namespace bitsmith {
 
+// The projection is small beside the table and feeds every layer, so recipes leave it alone.
 LayerEmbeddings::LayerEmbeddings(Layer& outer, const Options& options)
     : width_(options.width),
       table_(outer.declare_inner("embed_tokens_per_layer", TensorClass::kEmbeddings, options.vocab,
                                  options.layers * options.width)),
-      projection_(
-          outer.declare_reader("per_layer_model_projection", TensorClass::kMlp, options.layers * options.width)),
+      projection_(outer.declare_reader("per_layer_model_projection", TensorClass::kUnquantized,
+                                       options.layers * options.width)),
       norm_(outer, "per_layer_projection_norm", options.width, options.norm) {}
 
 void LayerEmbeddings::forward(const Tensors& tensors, std::span<const Token> tokens, ConstRows embedded,

@@ -55,9 +55,9 @@ def spelled(piece: str | bytes) -> str:
     return "".join(chr(byte if byte in plain else 256 + moved.index(byte)) for byte in data)
 
 
-def scripted_tokenizer() -> Tokenizer:
+def scripted_tokenizer(scripts: dict = SCRIPTS) -> Tokenizer:
     names = [spelled(bytes([byte])) for byte in range(256)]
-    names += [spelled(piece) for script in SCRIPTS.values() for piece in script if piece not in [*MARKERS, "</think>"]]
+    names += [spelled(piece) for script in scripts.values() for piece in script if piece not in [*MARKERS, "</think>"]]
     tokenizer = Tokenizer(models.BPE({name: index for index, name in enumerate(names)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -71,16 +71,16 @@ def script_start(script: str) -> dict[str, int]:
     return {str(scripted_tokenizer().token_to_id(spelled(SCRIPTS[script][0]))): 5}
 
 
-def write_scripted_model(folder: Path, template: str) -> Path:
+def write_scripted_model(folder: Path, template: str, scripts: dict = SCRIPTS) -> Path:
     """A Llama whose layer adds nothing and whose head maps each token to the next of its script.
 
     Anywhere else it starts the script "think". Its largest logit is always the last row, which is padding.
     """
-    tokenizer = scripted_tokenizer()
+    tokenizer = scripted_tokenizer(scripts)
     head = np.zeros((WIDTH, WIDTH), np.float32)
-    head[tokenizer.token_to_id(spelled(SCRIPTS["think"][0]))] = 0.1
+    head[tokenizer.token_to_id(spelled(scripts["think"][0]))] = 0.1
     head[-1] = 3
-    for script in SCRIPTS.values():
+    for script in scripts.values():
         for token, following in itertools.pairwise(tokenizer.token_to_id(spelled(piece)) for piece in script):
             head[following, token] = 2
     tensors = {"model.embed_tokens": np.eye(WIDTH), "lm_head": head, "model.norm": np.ones(WIDTH)}

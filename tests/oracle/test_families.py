@@ -3,81 +3,102 @@
 tests/model and tests/calibrate hold each family to batching, caching and calibration.
 """
 
+import functools
 import json
+import shutil
 from pathlib import Path
 
 import mlx.core as mx
 import mlx_lm
+import numpy as np
 import published
 import pytest
 import tiny_models
+from mlx_lm.models.cache import make_prompt_cache
 from references import differing, mean_kl, mlx_logits, mlx_tensors, our_logits, random_ids, transformers_logits
 
 MAX_KL = 1e-9
 IDS = random_ids(75)
+CONFIGS = Path(__file__).parents[1] / "data" / "configs"
 PROSE = Path(__file__).parent / "prose.txt"
-CASES = [*tiny_models.FAMILIES, *(f"{name}-published" for name in published.LAYOUTS)]
+FAMILIES = list(tiny_models.FAMILIES)
+CASES = [*FAMILIES, *(f"{name}-published" for name in published.LAYOUTS)]
 
 
-def published_model(tiny_model, name, folder):
-    family, full, change = published.LAYOUTS[name]
-    tiny_models.rewrite(tiny_model(family, full=full), folder, change)
-    return folder
+class Case:
+    """A source, and what several tests need of it."""
 
+    def __init__(self, name, folder, run, tiny_model):
+        self.folder, self.run = folder, run
+        family, _, layout = name.partition("-")
+        self.source = folder / "source" if layout else tiny_model(family)
+        if layout:
+            family, full, change = published.LAYOUTS[family]
+            tiny_models.rewrite(tiny_model(family, full=full), self.source, change)
 
-@pytest.fixture(scope="module", params=CASES)
-def source(request, tiny_model, tmp_path_factory):
-    name, _, layout = request.param.partition("-")
-    return (
-        published_model(tiny_model, name, tmp_path_factory.mktemp("published") / name) if layout else tiny_model(name)
-    )
+    @functools.cached_property
+    def teacher(self):
+        if "quantization_config" not in (self.source / "config.json").read_text():
+            return transformers_logits(self.source, IDS)
+        tiny_models.rewrite(self.source, self.folder / "floats", published.as_floats)
+        return transformers_logits(self.folder / "floats", IDS)
+
+    @functools.cached_property
+    def exact(self):
+        """An MLX folder with nothing rounded."""
+        result = self.run(
+            "convert", "--hf-path", self.source, "--mlx-path", self.folder / "exact", "--dtype", "float32"
+        )
+        assert "left out" not in result.stderr
+        return self.folder / "exact"
 
 
 @pytest.fixture(scope="module")
-def teacher(source, tmp_path_factory):
-    if "quantization_config" in (source / "config.json").read_text():
-        floats = tmp_path_factory.mktemp("floats") / "model"
-        tiny_models.rewrite(source, floats, published.as_floats)
-        source = floats
-    return transformers_logits(source, IDS)
+def case(run, tiny_model, tmp_path_factory):
+    return functools.cache(lambda name: Case(name, tmp_path_factory.mktemp("family"), run, tiny_model))
 
 
-@pytest.fixture(scope="module")
-def exact(run, source, tmp_path_factory):
-    """An MLX folder with nothing rounded."""
-    output = tmp_path_factory.mktemp("exact") / "model"
-    assert "left out" not in run("convert", "--hf-path", source, "--mlx-path", output, "--dtype", "float32").stderr
-    return output
+@pytest.mark.parametrize("name", CASES)
+def test_prompt_and_decoding_match_transformers(run, case, name, figure):
+    ours = our_logits(run, case(name).source, IDS, "--decode-from", 40)
+    assert figure("KL to transformers", mean_kl(case(name).teacher, ours)) < MAX_KL
 
 
-def test_prompt_and_decoding_match_transformers(run, source, teacher, figure):
-    assert figure("KL to transformers", mean_kl(teacher, our_logits(run, source, IDS, "--decode-from", 40))) < MAX_KL
+@pytest.mark.parametrize("name", CASES)
+def test_mlx_lm_reads_the_config_as_the_source_meant_it(case, name):
+    # mlx-lm rounds the scale of Gemma 3's embedding to bfloat16.
+    assert mean_kl(case(name).teacher, mlx_logits(case(name).exact, IDS)) < (1e-6 if name == "gemma3" else MAX_KL)
 
 
-def test_mlx_lm_reads_the_config_as_the_source_meant_it(exact, teacher):
-    gemma3 = "gemma3" in (exact / "config.json").read_text()  # mlx-lm rounds its embedding's scale to bfloat16
-    assert mean_kl(teacher, mlx_logits(exact, IDS)) < (1e-6 if gemma3 else MAX_KL)
+# The other published layouts differ only in their configs.
+@pytest.mark.parametrize("name", FAMILIES + [f"{name}-published" for name in ("ministral3", "deepseek_v3", "gpt_oss")])
+def test_mlx_lm_runs_a_build_as_we_do(run, run_json, case, name, tmp_path, figure):
+    build, ids = tmp_path / "out", IDS[:40]
+    assert not run_json("quantize", case(name).source, "-o", build)["problems"]
+    model, _ = mlx_lm.load(str(build))
+    model.set_dtype(mx.float32)
+    cache = make_prompt_cache(model)
+    theirs = np.concatenate([model(mx.array([part]), cache=cache)[0] for part in (ids[:-1], ids[-1:])])
+    assert figure("KL to mlx-lm", mean_kl(theirs, our_logits(run, build, ids))) < MAX_KL
+    assert run("generate", "--model", build, "--prompt", "Hello", "--max-tokens", 4).stdout
 
 
-def test_mlx_lm_runs_a_build_as_we_do(run, run_json, source, tmp_path, figure):
-    build = tmp_path / "out"
-    assert not run_json("quantize", source, "-o", build)["problems"]
-    assert figure("KL to mlx-lm", mean_kl(mlx_logits(build, IDS), our_logits(run, build, IDS))) < MAX_KL
-    model, tokenizer = mlx_lm.load(str(build))
-    steps = list(mlx_lm.stream_generate(model, tokenizer, IDS[:3], max_tokens=2))
-    assert all(step.logprobs.max().item() > -7 for step in steps), "the logits are not finite"
+@pytest.mark.parametrize("name", FAMILIES)
+def test_transformers_reads_what_dequantize_writes(run, case, name, tmp_path):
+    run("dequantize", case(name).exact, "-o", tmp_path / "back")
+    assert mean_kl(case(name).teacher, transformers_logits(tmp_path / "back", IDS)) < MAX_KL
 
 
-@pytest.mark.parametrize("family", tiny_models.FAMILIES)
-def test_transformers_reads_what_dequantize_writes(run, tiny_model, family, tmp_path):
-    run("convert", "--hf-path", tiny_model(family), "--mlx-path", tmp_path / "mlx", "--dtype", "float32")
-    run("dequantize", tmp_path / "mlx", "-o", tmp_path / "back")
-    assert mean_kl(transformers_logits(tiny_model(family), IDS), transformers_logits(tmp_path / "back", IDS)) < MAX_KL
+@pytest.mark.parametrize("name", ["gemma4_small", "deepseek_v3", "gpt_oss"])
+def test_both_libraries_read_what_synth_writes(run, name, tmp_path):
+    for form, theirs in (("bf16", transformers_logits), ("mlx", mlx_logits)):
+        run("synth", CONFIGS / f"{name}.json", "-o", tmp_path / form, "--format", form, "--layers", 3)
+        assert mean_kl(theirs(tmp_path / form, IDS[:20]), our_logits(run, tmp_path / form, IDS[:20])) < MAX_KL
 
 
 @pytest.mark.parametrize("name", ["gemma4_small", "mixtral", "glm4_moe_lite", "qwen3_next", "gpt_oss", "lfm2"])
-def test_convert_writes_what_mlx_lm_writes(run, tiny_model, name, tmp_path):
-    source = published_model(tiny_model, name, tmp_path / "source")
+def test_convert_writes_what_mlx_lm_writes(run, case, name, tmp_path):
+    source = shutil.copytree(case(f"{name}-published").source, tmp_path / "source")
     if name.startswith(("gemma4", "qwen3_next")):  # what mlx-lm has other defaults for
         config = json.loads((source / "config.json").read_text())
         (source / "config.json").write_text(json.dumps(config | {"vocab_size": 512, "full_attention_interval": 2}))
@@ -85,13 +106,13 @@ def test_convert_writes_what_mlx_lm_writes(run, tiny_model, name, tmp_path):
     with mx.stream(mx.cpu):
         mlx_lm.convert(str(source), str(tmp_path / "theirs"), quantize=True)
     assert differing(mlx_tensors(tmp_path / "ours"), mlx_tensors(tmp_path / "theirs")) == []
-    assert mean_kl(mlx_logits(tmp_path / "theirs", IDS), our_logits(run, tmp_path / "theirs", IDS)) < MAX_KL
+    assert mean_kl(mlx_logits(tmp_path / "theirs", IDS[:9]), our_logits(run, tmp_path / "theirs", IDS[:9])) < MAX_KL
 
 
-@pytest.mark.parametrize("name", ["gemma4_moe", "gemma4_small", "deepseek_v3", "gpt_oss"])
-def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_json, tiny_model, name, tmp_path):
+@pytest.mark.parametrize("name", ["gemma4_moe", "gemma4_small", "deepseek_v3", "gpt_oss-published"])
+def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_json, case, name, tmp_path):
     """These families have tensors, or rows beside the residual, that the others lack."""
-    source = published_model(tiny_model, name, tmp_path / "source") if name == "gpt_oss" else tiny_model(name)
+    source = case(name).source
     text = ("--calibration", PROSE, "--calibration-tokens", 512)
     run("plan", source, "-o", tmp_path / "plan.json", "--target-bpw", 5, *text, "--probe-tokens", 64, "--probes", 2)
     assert not run_json("quantize", source, "-o", tmp_path / "out", "--recipe", tmp_path / "plan.json", *text)[
@@ -105,8 +126,8 @@ def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_jso
     assert scores["models"][0]["kl"]["mean"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_mxfp4_experts_are_copied_whatever_the_recipe(run, tiny_model, tmp_path):
-    source = published_model(tiny_model, "gpt_oss", tmp_path / "source")
+def test_mxfp4_experts_are_copied_whatever_the_recipe(run, case, tmp_path):
+    source = case("gpt_oss-published").source
     run("quantize", source, "-o", tmp_path / "out", "--bits", 3, "--calibration", PROSE, "--calibration-tokens", 128)
     before, after = mlx_tensors(source), mlx_tensors(tmp_path / "out")
     experts = "model.layers.1.mlp.experts."

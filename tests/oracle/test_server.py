@@ -9,7 +9,8 @@ import openai
 import pytest
 import torch
 import transformers
-from served_models import script_start, serving, with_template, write_scripted_model
+from served_models import real_template, script_start, serving, with_template, write_scripted_model
+from transformers.utils.chat_template_utils import render_jinja_template
 
 HELLO = [{"role": "user", "content": "Hello"}]
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -155,6 +156,46 @@ def test_tool_calls_of_other_families(program, tmp_path, template, script):
             (call,) = choice.message.tool_calls
             assert (choice.finish_reason, json.loads(call.function.arguments)) == ("tool_calls", {"count": 10})
         assert play(client, script, tools=TOOLS, tool_choice="none").message.tool_calls is None
+
+
+# A released template, what ends its assistant's turn, and the keys that make it write "Hm." as reasoning.
+DIALECTS = {
+    "gemma4_v10": ("<|tool_response>", {"reasoning_content": "Hm."}),
+    "mistral_medium_3_5": ("<|im_end|>", {"content": [{"type": "thinking", "thinking": "Hm."}]}),
+    "glm4moe": ("", {"reasoning_content": "Hm."}),
+    "glm4_7": ("", {"reasoning_content": "Hm."}),
+    "deepseekv3_v4": ("<｜end▁of▁sentence｜>", {}),
+    "deepseekv3_v6": ("<｜end▁of▁sentence｜>", {}),
+    "gptoss": ("<|call|>", {"thinking": "Hm."}),
+    "lfm2_2_5": ("<|im_end|>\n", {"thinking": "Hm."}),
+    "olmo3_instruct": ("<|im_end|>", {}),
+}
+
+
+@pytest.mark.parametrize("template", DIALECTS)
+def test_a_turn_as_its_template_writes_it_is_read_back(program, tmp_path, template):
+    ending, thought = DIALECTS[template]
+    arguments = json.dumps(ARGUMENTS) if "deepseek" in template else ARGUMENTS
+    turn = called(arguments, "")[1] | thought
+    variables = {"enable_thinking": True, "bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
+    prompt, whole = (
+        render_jinja_template(
+            [messages], TOOLS, None, real_template(template), add_generation_prompt=opened, **variables
+        )[0][0]
+        for messages, opened in ((HELLO, True), ([*HELLO, turn], False))
+    )
+    reply = whole.removeprefix(prompt).removesuffix(ending)
+    assert len(reply) == len(whole) - len(prompt) - len(ending)
+    scripts = {"think": [reply[:9], reply[9:], "<|im_end|>"]}
+    options = {"tools": TOOLS, "extra_body": {"chat_template_kwargs": variables}}
+    with serving(program, write_scripted_model(tmp_path / "model", template, scripts)) as client:
+        message = chat(client, **options).choices[0].message
+        (call,) = message.tool_calls
+        assert (call.function.name, json.loads(call.function.arguments)) == ("save", ARGUMENTS)
+        assert (message.content or "", getattr(message, "reasoning_content", "")) == ("", "Hm." if thought else "")
+        assert (len(call.id) == 9) == ("mistral" in template)
+        result = {"role": "tool", "tool_call_id": call.id, "content": "saved"}
+        assert chat(client, messages=[*HELLO, message, result], max_tokens=1, **options).choices
 
 
 def test_the_order_of_a_stream_with_tools_and_usage(scripted):
