@@ -15,7 +15,11 @@
 namespace bitsmith {
 
 // kInt8 rounds the inputs of affine products to int8 in groups, and keeps keys and values in 16 bits.
-enum class Activations { kFloat, kInt8 };
+// kBf16 lets a processor that is faster for it round both operands of a prompt's products to bf16; else it is kFloat.
+enum class Activations { kFloat, kInt8, kBf16 };
+inline std::string_view activations_name(Activations activations) {
+  return activations == Activations::kFloat ? "float" : activations == Activations::kInt8 ? "int8" : "bf16";
+}
 // Prompt and decode kernels sum in different orders. A row's role chooses between them, never the batch size,
 // so a row's result depends neither on its neighbours nor on the number of threads.
 enum class Phase { kPrompt, kDecode };
@@ -55,6 +59,7 @@ struct GemmOptions {
   float alpha = 1;
   bool accumulate = false;
   bool lower_only = false;  // only c[i][j] with j ≤ i is needed; the rest of c is left unspecified
+  bool bf16 = false;        // the operands may be rounded, as with Activations::kBf16
 };
 
 struct AttentionShape {
@@ -109,6 +114,7 @@ class Backend {
   // The kernel set: "avx512-vnni", "reference" and so on.
   virtual std::string_view name() const = 0;
   virtual ThreadPool& pool() const = 0;
+  virtual bool has_bf16_products() const { return false; }
 
   // Rows first_row… of a weight as floats, exactly as decode_rows gives them.
   virtual void decode(const MatrixView& weight, int64_t first_row, Rows out) = 0;

@@ -7,12 +7,34 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__) && defined(__linux__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace bitsmith {
 
+#if defined(__x86_64__)
+namespace {
+
+// Linux lets a process use the tile registers only once it has asked.
+bool enable_amx() {
+#if defined(__linux__)
+  constexpr unsigned kAmxBf16 = 1U << 22, kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kAmxBf16) != 0 &&
+         __builtin_cpu_supports("avx512bf16") && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+#endif
+
 std::string_view isa_name(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "avx512-vnni", "neon"};
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "avx512-vnni", "neon", "avx512-amx"};
   return kNames[static_cast<int>(isa)];
 }
 
@@ -24,7 +46,10 @@ bool isa_supported(Isa isa) {
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl");
   if (isa == Isa::kAvx512) return has_avx512;
-  if (isa == Isa::kAvx512Vnni) return has_avx512 && __builtin_cpu_supports("avx512vnni");
+  const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
+  if (isa == Isa::kAvx512Vnni) return has_vnni;
+  static const bool has_amx = has_vnni && enable_amx();
+  if (isa == Isa::kAvx512Amx) return has_amx;
 #elif defined(__aarch64__) && defined(__linux__)
   if (isa == Isa::kNeon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)

@@ -134,7 +134,7 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
   return {{std::max(used, set.opening), disk, multiply_adds(source, tokens)},
           least,
           for_threads,
-          {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder},
+          {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder, Activations::kBf16},
           {kChunkRows, student_fits ? student : 0, settings.work_folder, kStudentActivations},
           parallel};
 }

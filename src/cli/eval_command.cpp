@@ -34,8 +34,8 @@ class EvalCommand : public Command {
         {"--max-items", &settings.max_items, "Items to take from each task file, spread over it"},
         {.names = "--activations",
          .target = &activations_,
-         .help = "The models' activations; int8 is what generate uses",
-         .choices = {"float", "int8"}},
+         .help = "The models' activations; int8 is what generate uses, and bf16 is faster than float with AMX",
+         .choices = {"float", "int8", "bf16"}},
         {.names = "--chart", .target = &job_.chart, .help = "Write an SVG of KL against size", .value_name = "FILE"},
         {"--overwrite", &job_.overwrite, "Replace the chart if it exists"},
         {"--update-card", &job_.update_card, "Write the figures into the README.md of each bitsmith build"},
@@ -47,7 +47,9 @@ class EvalCommand : public Command {
   }
 
   void run(Backend& backend) override {
-    job_.settings.activations = activations_ == "int8" ? Activations::kInt8 : Activations::kFloat;
+    for (const Activations choice : {Activations::kInt8, Activations::kBf16}) {
+      if (activations_ == activations_name(choice)) job_.settings.activations = choice;
+    }
     job_.use_cache = !no_cache_;
     if (max_memory_) job_.max_memory = parse_size(*max_memory_, "--max-memory");
     const EvalResult result = run_eval(job_, backend);

@@ -76,7 +76,7 @@ Json evaluation_json(const Evaluation& evaluation) {
   protocol["first_scored_position"] = evaluation.context / 2;
   protocol["last_scored_position"] = evaluation.context - 2;
   protocol["vocabulary"] = evaluation.vocabulary;
-  protocol["activations"] = evaluation.activations == Activations::kFloat ? "float" : "int8";
+  protocol["activations"] = activations_name(evaluation.activations);
   result["scored_tokens"] = 0;
   put_models(evaluation, result, [&](Json& entry, size_t m) {
     entry["format"] = evaluation.models[m].format;

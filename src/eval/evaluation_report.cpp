@@ -31,8 +31,7 @@ std::string row_name(const Evaluation& evaluation, size_t model) {
 std::vector<std::string> protocol_lines(const Evaluation& evaluation) {
   const EvaluatedModel& teacher = evaluation.models.front();
   std::vector<std::string> lines{fmt::format("Teacher: {} ({}). The models' activations are {}.", teacher.name,
-                                             teacher.format,
-                                             evaluation.activations == Activations::kFloat ? "float" : "int8")};
+                                             teacher.format, activations_name(evaluation.activations))};
   if (!evaluation.all_text) return lines;
   lines.push_back(
       fmt::format("Windows of {} tokens, scored at positions {} to {}; +- is the standard error over windows.",

@@ -80,7 +80,8 @@ struct GptqJob {
     const Rows own = errors.slice_rows(index * size, size);
     copy_rows(own, best);
     if (group.carry.cols() > 0) {
-      backend.gemm(group.carry, errors.slice_rows((index + 1) * size, group.carry.cols()), best, {.accumulate = true});
+      backend.gemm(group.carry, errors.slice_rows((index + 1) * size, group.carry.cols()), best,
+                   {.accumulate = true, .bf16 = true});
     }
     const GroupProblem problem{size, out.spec.bits, out.scale_type, group.importance.data(), group.coupling.data()};
     GroupTile tile;

@@ -9,7 +9,7 @@ void OutputDrift::add(ConstRows x, ConstRows errors, int64_t first_half, Backend
   const auto add_rows = [&](RowBuffer& sum, int64_t first, int64_t count) {
     if (count == 0) return;
     backend.gemm(x.slice_rows(first, count), errors.slice_rows(first, count), sum,
-                 {.transpose_a = true, .accumulate = true});
+                 {.transpose_a = true, .accumulate = true, .bf16 = true});
   };
   add_rows(halves_[0], 0, first_half);
   add_rows(halves_[1], first_half, x.rows - first_half);

@@ -90,15 +90,35 @@ TEST_P(Kernels, GemmMatchesWithEveryOption) {
   struct Shape {
     int64_t rows, cols, depth;
   };
-  for (const auto& [rows, cols, depth] : {Shape{17, 70, 260}, Shape{300, 21, 5}, Shape{5, 530, 3}}) {
-    for (int flags = 0; flags < 8; ++flags) {
-      const GemmOptions options{(flags & 1) != 0, (flags & 2) != 0, -0.5F, (flags & 4) != 0};
+  for (const auto& [rows, cols, depth] : {Shape{17, 70, 515}, Shape{300, 21, 5}, Shape{5, 530, 3}}) {
+    for (int flags = 0; flags < 16; ++flags) {
+      const GemmOptions options{(flags & 1) != 0, (flags & 2) != 0, -0.5F, (flags & 4) != 0, false, (flags & 8) != 0};
       const RowBuffer a = options.transpose_a ? random_rows(depth, rows) : random_rows(rows, depth);
       const RowBuffer b = options.transpose_b ? random_rows(cols, depth) : random_rows(depth, cols);
       RowBuffer actual = random_rows(rows, cols + 3), expected(actual.view());
       tuned_->gemm(a, b, actual.view().slice_cols(1, cols), options);
       reference_->gemm(a, b, expected.view().slice_cols(1, cols), options);
-      EXPECT_TRUE(rows_match(actual, expected, kSumTolerance)) << rows << " rows, options " << flags;
+      EXPECT_TRUE(rows_match(actual, expected, options.bf16 ? 0x1p-7F : kSumTolerance))
+          << rows << " rows, options " << flags;
+    }
+  }
+}
+
+// Rounding both operands moves a product by up to 2^-8 of itself.
+TEST_P(Kernels, Bf16ProductsAreExactOnBf16AndCloseOnTheRest) {
+  const Mode mode{Activations::kBf16};
+  for (const int64_t cols : {1, 45, 576}) {
+    RowBuffer x(301, cols), actual(301, 70), expected(301, 70), alone(1, 70);
+    decode_rows(dense_matrix(301, cols, DType::kBf16), 0, x);
+    std::vector<std::pair<MatrixView, float>> weights = {{dense_matrix(70, cols, DType::kBf16), kSumTolerance},
+                                                         {fp8_matrix(70, cols, 20, DType::kF32), 0x1p-8F}};
+    if (cols % 64 == 0) weights.emplace_back(affine_matrix(70, cols, {5, 64}, DType::kBf16), 0x1p-8F);
+    for (const auto& [weight, tolerance] : weights) {
+      tuned_->matmul(weight, x, actual, mode);
+      reference_->matmul(weight, x.view().slice_rows(260, 41), expected.view().slice_rows(0, 41), mode);
+      EXPECT_TRUE(rows_match(actual.view().slice_rows(260, 41), expected.view().slice_rows(0, 41), tolerance)) << cols;
+      tuned_alone_->matmul(weight, x.view().slice_rows(170, 1), alone, mode);
+      EXPECT_TRUE(rows_match(actual.view().slice_rows(170, 1), alone, 0)) << cols;
     }
   }
 }
@@ -106,9 +126,11 @@ TEST_P(Kernels, GemmMatchesWithEveryOption) {
 TEST_P(Kernels, GemmFillsTheWholeLowerTriangle) {
   const RowBuffer x = random_rows(3, 531);
   RowBuffer actual(531, 531), expected(531, 531);
-  tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true});
-  tuned_alone_->gemm(x, x, expected, {.transpose_a = true});
-  for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(std::equal(actual[r], actual[r] + r + 1, expected[r])) << r;
+  for (const bool bf16 : {false, true}) {
+    tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true, .bf16 = bf16});
+    tuned_alone_->gemm(x, x, expected, {.transpose_a = true, .bf16 = bf16});
+    for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(std::equal(actual[r], actual[r] + r + 1, expected[r])) << r;
+  }
 }
 
 TEST_P(Kernels, RoutingMatchesAndTiesGoToTheLowerExpert) {

@@ -48,13 +48,13 @@ struct ExpertWork {
 
 // Channels first… of one expert's hidden rows.
 void compute_hidden(const Cpu& cpu, const Experts& experts, const ExpertWork& work, const Picks::Run& run,
-                    int64_t first, int64_t count, Phase phase) {
+                    int64_t first, int64_t count, Mode mode) {
   thread_local RowBuffer gate, up;
   for (int64_t pick = run.first; pick < run.first + run.count; pick += kMaxBlockRows) {
     const int64_t tokens = std::min(kMaxBlockRows, run.first + run.count - pick);
     const auto project = [&](const MatrixView& weight, std::span<const float> bias, Operand x, RowBuffer& y) {
       x.rows.index = &work.picks.rows[pick];
-      multiply_block(cpu, weight, first, count, x, row_set(y.resize(tokens, count + 16)), tokens, false, phase);
+      multiply_block(cpu, weight, first, count, x, row_set(y.resize(tokens, count + 16)), tokens, false, mode);
       for (int64_t t = 0; t < tokens && !bias.empty(); ++t) {
         cpu.kernels.add(&bias[run.expert * weight.rows + first], count, y[t]);
       }
@@ -167,8 +167,7 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
                 parts = ceil_div(width, channels);
   cpu.pool.parallel_for(runs * parts, [&](int64_t task, int) {
     const int64_t first = task % parts * channels;
-    compute_hidden(cpu, experts, work, work.picks.runs[task / parts], first, std::min(channels, width - first),
-                   mode.phase);
+    compute_hidden(cpu, experts, work, work.picks.runs[task / parts], first, std::min(channels, width - first), mode);
   });
 
   // A task owns columns of y and adds the experts to them in rising order, so no sum depends on the threads.
@@ -179,7 +178,7 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
     for (const Picks::Run& run : work.picks.runs) {
       out.index = &work.picks.rows[run.first];
       multiply_block(cpu, experts.down[run.expert], first, count,
-                     {skip_rows(work.hidden.rows, run.first), work.hidden.layout}, out, run.count, true, mode.phase);
+                     {skip_rows(work.hidden.rows, run.first), work.hidden.layout}, out, run.count, true, mode);
       for (int64_t pick = run.first; pick < run.first + run.count && !experts.down_bias.empty(); ++pick) {
         cpu.kernels.add_scaled(&experts.down_bias[run.expert * y.cols + first], work.picks.weights[pick], count,
                                y[work.picks.rows[pick]] + first);

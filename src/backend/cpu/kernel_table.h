@@ -123,6 +123,9 @@ struct CpuKernels {
   void (*int8_prompt)(const ProductBlock&);
   void (*int8_decode)(const ProductBlock&);
   void (*gemm)(const GemmBlock&);
+  // The float kernels, unless the processor has faster products in bf16.
+  void (*bf16_prompt)(const ProductBlock&);
+  void (*bf16_gemm)(const GemmBlock&);
 
   void (*append_kv)(const KvHead& cache, int64_t position, const float* key, const float* value);
   void (*attend)(const AttentionBlock&);
@@ -147,5 +150,14 @@ namespace avx512_vnni {
 void int8_prompt(const ProductBlock& block);
 void int8_decode(const ProductBlock& block);
 }  // namespace avx512_vnni
+
+namespace avx512_amx {
+void bf16_prompt(const ProductBlock& block);
+void bf16_gemm(const GemmBlock& block);
+}  // namespace avx512_amx
+
+namespace avx512 {
+void decode(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out);
+}  // namespace avx512
 
 }  // namespace bitsmith

@@ -18,6 +18,9 @@ int64_t even_part(int64_t total, int64_t most, int64_t step) {
   return std::min(most, round_up(ceil_div(total, ceil_div(total, most)), step));
 }
 
+// A multiple of the kernels' tiles.
+int64_t token_step(Mode mode) { return mode.activations == Activations::kBf16 ? 32 : 12; }
+
 struct MatmulTask {
   const Product* product;
   const Operand* x;
@@ -114,7 +117,7 @@ const Operand& Operands::for_weight(const Cpu& cpu, const MatrixView& weight, Mo
 }
 
 void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int64_t count, const Operand& x,
-                    const RowSet& y, int64_t tokens, bool accumulate, Phase phase) {
+                    const RowSet& y, int64_t tokens, bool accumulate, Mode mode) {
   if (weight.is_foreign()) {
     // A band at a time, since a layer of experts as floats would take gigabytes.
     constexpr int64_t kBandRows = 128;
@@ -122,16 +125,17 @@ void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int
     for (int64_t done = 0; done < count; done += kBandRows) {
       decode_rows(weight, first + done, band.resize(std::min(kBandRows, count - done), weight.cols));
       const RowSet columns{y.base + done * sizeof(float), y.stride, y.index};
-      multiply_block(cpu, dense_view(band), 0, band.rows(), x, columns, tokens, accumulate, phase);
+      multiply_block(cpu, dense_view(band), 0, band.rows(), x, columns, tokens, accumulate, mode);
     }
     return;
   }
   const KernelWeight flat = flatten(weight);
   const CpuKernels& kernels = cpu.kernels;
   const bool int8 = x.layout.group != 0;
-  const auto kernel = phase == Phase::kDecode ? (int8 ? kernels.int8_decode : kernels.float_decode)
-                                              : (int8 ? kernels.int8_prompt : kernels.float_prompt);
-  const int64_t part = even_part(tokens, kMaxBlockRows, 12);
+  const auto float_prompt = mode.activations == Activations::kBf16 ? kernels.bf16_prompt : kernels.float_prompt;
+  const auto kernel = mode.phase == Phase::kDecode ? (int8 ? kernels.int8_decode : kernels.float_decode)
+                                                   : (int8 ? kernels.int8_prompt : float_prompt);
+  const int64_t part = even_part(tokens, kMaxBlockRows, token_step(mode));
   for (int64_t t = 0; t < tokens; t += part) {
     kernel({&flat, first, count, skip_rows(x.rows, t), skip_rows(y, t), std::min(part, tokens - t), accumulate,
             x.layout, product_scratch(flat.cols)});
@@ -152,7 +156,7 @@ void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, 
     all_rows += product.weight->rows;
   }
   const bool decode = mode.phase == Phase::kDecode;
-  const int64_t tokens = decode ? x.rows : even_part(x.rows, kMaxBlockRows, 12);
+  const int64_t tokens = decode ? x.rows : even_part(x.rows, kMaxBlockRows, token_step(mode));
   const int64_t wanted_tasks = 4 * int64_t{cpu.pool.size()};
   const int64_t prompt_rows = std::clamp<int64_t>(all_rows * ceil_div(x.rows, tokens) / wanted_tasks / 64, 1, 8) * 64;
   for (int64_t t = 0; t < x.rows; t += tokens) {
@@ -172,8 +176,7 @@ void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, 
     const MatmulTask& task = tasks[index];
     const Rows y = task.product->y.slice_rows(task.first_token, task.tokens).slice_cols(task.first, task.count);
     multiply_block(cpu, *task.product->weight, task.first, task.count,
-                   {skip_rows(task.x->rows, task.first_token), task.x->layout}, row_set(y), task.tokens, false,
-                   mode.phase);
+                   {skip_rows(task.x->rows, task.first_token), task.x->layout}, row_set(y), task.tokens, false, mode);
   });
 }
 
@@ -199,18 +202,18 @@ void cpu_gemm(const Cpu& cpu, ConstRows a, ConstRows b, Rows c, const GemmOption
   BITSMITH_CHECK(depth == (options.transpose_b ? b.cols : b.rows));
   if (c.rows == 0 || c.cols == 0) return;
   if (depth == 0 && !options.accumulate) fill_rows(c, 0);
-  const int64_t rows = even_part(c.rows, kMaxBlockRows, 48), row_parts = ceil_div(c.rows, rows);
+  const int64_t rows = even_part(c.rows, kMaxBlockRows, options.bf16 ? 32 : 48), row_parts = ceil_div(c.rows, rows);
   const int64_t cols = even_part(c.cols, row_parts >= 2 * int64_t{cpu.pool.size()} ? 1024 : 512, 64);
   const int64_t col_parts = ceil_div(c.cols, cols);
+  const auto kernel = options.bf16 ? cpu.kernels.bf16_gemm : cpu.kernels.gemm;
   cpu.pool.parallel_for(row_parts * col_parts, [&](int64_t task, int) {
     // From the bottom up, since the last rows of a triangle are the longest.
     const int64_t i = (row_parts - 1 - task / col_parts) * rows, j = task % col_parts * cols;
     const int64_t height = std::min(rows, c.rows - i);
     if (options.lower_only && j >= i + height) return;
-    cpu.kernels.gemm({options.transpose_a ? a.data + i : a[i], options.transpose_b ? b[j] : b.data + j, c[i] + j,
-                      a.stride, b.stride, c.stride, height, std::min(cols, c.cols - j), depth, options.transpose_a,
-                      options.transpose_b, options.accumulate, options.alpha, options.lower_only ? i - j : c.cols,
-                      product_scratch(0)});
+    kernel({options.transpose_a ? a.data + i : a[i], options.transpose_b ? b[j] : b.data + j, c[i] + j, a.stride,
+            b.stride, c.stride, height, std::min(cols, c.cols - j), depth, options.transpose_a, options.transpose_b,
+            options.accumulate, options.alpha, options.lower_only ? i - j : c.cols, product_scratch(0)});
   });
 }
 

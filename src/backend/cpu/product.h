@@ -32,6 +32,6 @@ class Operands {
 
 // y[t][i] = x[t] · weight[first + i], or += the same, on this thread.
 void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int64_t count, const Operand& x,
-                    const RowSet& y, int64_t tokens, bool accumulate, Phase phase);
+                    const RowSet& y, int64_t tokens, bool accumulate, Mode mode);
 
 }  // namespace bitsmith

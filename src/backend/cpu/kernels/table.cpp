@@ -11,6 +11,8 @@ const CpuKernels& cpu_kernels() {
       .int8_prompt = int8_prompt,
       .int8_decode = int8_decode,
       .gemm = gemm,
+      .bf16_prompt = float_prompt,
+      .bf16_gemm = gemm,
       .append_kv = append_kv,
       .attend = attend,
       .delta_net = delta_net,
