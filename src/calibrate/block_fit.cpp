@@ -11,12 +11,12 @@ namespace {
 
 class WriterFit : private Observer {
  public:
-  WriterFit(LayerWork& work, const BlockJob& job, bool cross_validate)
+  WriterFit(LayerWork& work, const BlockJob& job, bool cross_validate, bool corrects_drift)
       : work_(work),
         job_(job),
         slot_(job.branch.block->writer()),
         source_(work.source.stack(slot_)[job.index]),
-        corrects_drift_(job.layer_hessian == nullptr && job.branch.joins_linearly() && !work.settings.independent),
+        corrects_drift_(corrects_drift),
         hessian_(source_.cols, cross_validate ? job.sample.size() : 0),
         drift_(corrects_drift_ ? source_.cols : 0, source_.rows) {}
 
@@ -34,7 +34,7 @@ class WriterFit : private Observer {
     RowBuffer residual;
     for_each_batch(sample, [&](const TokenBatch& batch) {
       add(tensors, gather_rows(work_.streams.student.hidden(), batch.rows, residual), batch,
-          {work_.backend, scratch, {}, {kStudentActivations}});
+          {work_.backend, scratch, {}, {work_.streams.student.activations()}});
     });
   }
 
@@ -47,6 +47,8 @@ class WriterFit : private Observer {
     }
     work_.quantize(slot_, job_.index, hessian, wanted);
   }
+
+  SplitHessian take_hessian() { return std::move(hessian_); }
 
  private:
   bool on_writer_input(ConstRows x) override {
@@ -104,9 +106,17 @@ void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages) {
     work.quantize(slot, job.index, none);
     return;
   }
-  WriterFit writer(work, job, !shrinkages.writer);
+  WriterFit writer(work, job, !shrinkages.writer, job.layer_hessian == nullptr && job.branch.joins_linearly());
   writer.observe(tensors);
   writer.quantize(shrinkages.writer);
+}
+
+SplitHessian writer_hessian(LayerWork& work, const BlockJob& job) {
+  Tensors tensors = work.student;
+  for (const Slot slot : job.branch.block->readers()) tensors.replace(slot, {work.student.stack(slot)[job.index]});
+  WriterFit writer(work, job, true, false);
+  writer.observe(tensors);
+  return writer.take_hessian();
 }
 
 SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate) {

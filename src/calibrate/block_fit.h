@@ -26,6 +26,8 @@ struct BlockJob {
 // Quantizes the readers, then the writer on what they now give it. Threads may work on different experts.
 void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages);
 
+// The Hessian of the writer's input, with the readers as the student has them now.
+SplitHessian writer_hessian(LayerWork& work, const BlockJob& job);
 // The Hessian of a norm's output on the student's rows.
 SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate);
 

@@ -1,6 +1,7 @@
 #include "calibrate/expert_samples.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace bitsmith {
 
@@ -67,6 +68,17 @@ ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const Mixt
         sample_of(std::move(expert), kEnoughTokensPerInput * work.source.config().hidden, weights));
   }
   return samples;
+}
+
+std::vector<int64_t> pilot_experts(const ExpertSamples& samples) {
+  std::vector<int64_t> reached(samples.chosen.size());
+  std::iota(reached.begin(), reached.end(), 0);
+  std::erase_if(reached, [&](int64_t expert) { return samples.chosen[expert] == 0; });
+  std::ranges::stable_sort(reached, {}, [&](int64_t expert) { return samples.chosen[expert]; });
+  const size_t count = std::min(reached.size(), std::max<size_t>(4, reached.size() / 16));
+  std::vector<int64_t> pilots;
+  for (size_t i = 0; i < count; ++i) pilots.push_back(reached[(2 * i + 1) * reached.size() / (2 * count)]);
+  return pilots;
 }
 
 }  // namespace bitsmith

@@ -19,4 +19,7 @@ struct ExpertSamples {
 ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture,
                              const TokenSample& teacher_rows);
 
+// A few experts that stand for all, from the rarely to the often chosen.
+std::vector<int64_t> pilot_experts(const ExpertSamples& samples);
+
 }  // namespace bitsmith

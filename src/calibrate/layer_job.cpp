@@ -16,18 +16,6 @@ namespace {
 // A tied head is also the embedding, whose errors matter in every direction alike.
 constexpr double kTiedDamping = 0.01;
 
-// Cross-validation costs more than the fit, so it runs on a few experts, from the rarely to the often chosen.
-std::vector<int64_t> pilot_experts(const ExpertSamples& samples) {
-  std::vector<int64_t> reached(samples.chosen.size());
-  std::iota(reached.begin(), reached.end(), 0);
-  std::erase_if(reached, [&](int64_t expert) { return samples.chosen[expert] == 0; });
-  std::ranges::stable_sort(reached, {}, [&](int64_t expert) { return samples.chosen[expert]; });
-  const size_t count = std::min(reached.size(), std::max<size_t>(4, reached.size() / 16));
-  std::vector<int64_t> pilots;
-  for (size_t i = 0; i < count; ++i) pilots.push_back(reached[(2 * i + 1) * reached.size() / (2 * count)]);
-  return pilots;
-}
-
 std::optional<double> geometric_mean(std::span<const Shrinkages> all, std::optional<double> Shrinkages::* which) {
   double sum = 0, count = 0;
   for (const Shrinkages& each : all) {
@@ -51,6 +39,7 @@ void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSampl
     }
     return found;
   };
+  // Cross-validation costs more than the fit.
   const std::vector<int64_t> pilots = pilot_experts(samples);
   const std::vector<Shrinkages> found = fit_each(pilots, {});
   std::vector<int64_t> others(samples.routed.size());
@@ -99,11 +88,7 @@ LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings,
       if (tensor.branch == index) work.adopt(tensor.slot);
     }
     ++index;
-    if (settings.independent) {
-      streams.student = streams.teacher;
-    } else {
-      streams.student.run_branch(branch, work.student);
-    }
+    streams.student.run_branch(branch, work.student);
   }
   layer.release();
   return work.finish();

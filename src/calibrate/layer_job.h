@@ -18,8 +18,6 @@ struct TensorTarget {
 struct LayerSettings {
   std::vector<TensorTarget> targets;  // by slot
   DType dtype = DType::kBf16;
-  // Fit each tensor to the source's own inputs and outputs.
-  bool independent = false;
   // A thread for each expert is faster than sharing out each product, and takes more memory. The bytes are the same.
   bool experts_in_parallel = true;
 };

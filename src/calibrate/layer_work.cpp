@@ -76,6 +76,18 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
   return out;
 }
 
+RowBuffer sample_rows(std::span<const MatrixView> matrices, int64_t count, Backend& backend) {
+  const int64_t rows = matrices.front().rows, all_rows = std::ssize(matrices) * rows;
+  RowBuffer sample(std::min(all_rows, count), matrices.front().cols);
+  const int64_t stride = all_rows / sample.rows();
+  for (int64_t r = 0; r < sample.rows(); ++r) {
+    // The offset keeps the sample from meeting the same row of every head or expert.
+    const int64_t row = r * all_rows / sample.rows() + r * 7919 % stride;
+    backend.decode(matrices[row / rows], row % rows, sample.view().slice_rows(r, 1));
+  }
+  return sample;
+}
+
 LayerWork::LayerWork(const Weights& source_weights, const LayerSettings& layer_settings, Streams& layer_streams,
                      Backend& layer_backend)
     : source(source_weights),
@@ -99,11 +111,11 @@ MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian,
   if (target(slot).calibrated() && !hessian.informative()) ++fallbacks_;
   Quantized& out = result.tensors[slot][index];
   out = quantize_to({matrix, target(slot), settings.dtype, wanted}, hessian, backend);
-  return settings.independent ? matrix : out.matrix.view();
+  return out.matrix.view();
 }
 
 void LayerWork::adopt(Slot slot) {
-  if (settings.independent || !target(slot).spec) return;
+  if (!target(slot).spec) return;
   std::vector<MatrixView> views;
   for (const Quantized& quantized : result.tensors[slot]) views.push_back(quantized.matrix.view());
   student.replace(slot, std::move(views));

@@ -37,6 +37,9 @@ struct MatrixJob {
 // Quantizes by the target's method. Without an informative Hessian, kCalibrated is kSearch.
 Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& backend);
 
+// At most `count` rows, spread over matrices of one shape.
+RowBuffer sample_rows(std::span<const MatrixView> matrices, int64_t count, Backend& backend);
+
 class LayerWork {
  public:
   LayerWork(const Weights& source_weights, const LayerSettings& layer_settings, Streams& layer_streams,

@@ -1,33 +1,115 @@
 #include "calibrate/probe.h"
 
+#include <algorithm>
+
+#include "calibrate/block_fit.h"
+#include "calibrate/expert_samples.h"
+#include "quant/gptq.h"
+
 namespace bitsmith {
 
 namespace {
 
-Streams two_streams(LayerSweep sweep) { return {sweep, std::move(sweep)}; }
+constexpr int64_t kSampledRows = 64;
+
+class ErrorSampler {
+ public:
+  explicit ErrorSampler(LayerWork& work)
+      : work_(work), calibrated_(work.settings.targets.size()), plain_(calibrated_.size()) {}
+
+  void add_branch(const Branch& branch) {
+    const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher));
+    const MixtureOfExperts* mixture = branch.block->as_mixture();
+    Shrinkages own, routed;
+    if (mixture == nullptr) return add_block({branch, tokens}, own);
+    const SplitHessian all_tokens = normed_hessian(work_, branch.norm, tokens, true);
+    const ExpertSamples samples = sample_experts(work_, branch.norm, *mixture, tokens);
+    for (const int64_t expert : pilot_experts(samples)) {
+      add_block({{branch.norm, mixture->routed()}, samples.routed[expert], expert, &all_tokens}, routed);
+    }
+    if (mixture->shared()) add_block({{branch.norm, mixture->shared()}, samples.shared, 0, &all_tokens}, own);
+  }
+
+  // All of `slots` have the same input.
+  void add(std::span<const Slot> slots, int64_t index, const SplitHessian& hessian, const SplitHessian* prior,
+           std::optional<double>& shrinkage) {
+    if (!hessian.first_half().informative()) return;
+    Backend& backend = work_.backend;
+    if (!shrinkage) shrinkage = hessian.best_shrinkage(prior, backend);
+    std::optional<HessianFactor> factor;
+    for (const Slot slot : slots) {
+      const std::optional<AffineSpec>& spec = work_.target(slot).spec;
+      if (!spec) continue;
+      if (!factor || factor->group() != spec->group) {
+        factor.emplace(hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr),
+                       spec->group, backend);
+      }
+      const RowBuffer rows = sample_rows(work_.source.stack(slot).subspan(index, 1), kSampledRows, backend);
+      const DType type = work_.settings.dtype;
+      calibrated_[slot] += output_error(rows, gptq(rows, spec->bits, type, *factor, backend), hessian);
+      plain_[slot] += output_error(rows, quantize_matrix(rows, *spec, type, Method::kSearch).matrix, hessian);
+    }
+  }
+
+  std::vector<double> ratios() const {
+    std::vector<double> ratios(plain_.size(), 1);
+    for (size_t slot = 0; slot < ratios.size(); ++slot) {
+      if (calibrated_[slot] < plain_[slot]) ratios[slot] = calibrated_[slot] / plain_[slot];
+    }
+    return ratios;
+  }
+
+ private:
+  void add_block(const BlockJob& job, Shrinkages& shrinkages) {
+    const Block& block = *job.branch.block;
+    if (work_.calibrates_any(block.readers())) {
+      add(block.readers(), job.index, normed_hessian(work_, job.branch.norm, job.sample, true), job.layer_hessian,
+          shrinkages.readers);
+    }
+    const Slot writer = block.writer();
+    if (work_.target(writer).spec) add({&writer, 1}, job.index, writer_hessian(work_, job), nullptr, shrinkages.writer);
+  }
+
+  double output_error(ConstRows rows, const AffineMatrix& quantized, const SplitHessian& hessian) const {
+    RowBuffer errors(rows.rows, rows.cols), outputs(rows.rows, hessian.held_out().cols);
+    work_.backend.decode(quantized.view(), 0, errors);
+    subtract_rows(errors, rows, errors);
+    work_.backend.gemm(errors, hessian.held_out(), outputs, {.bf16 = true});
+    double sum = 0;
+    for (int64_t row = 0; row < rows.rows; ++row) {
+      for (const double value : outputs.view().row(row)) sum += value * value;
+    }
+    return sum;
+  }
+
+  LayerWork& work_;
+  std::vector<double> calibrated_, plain_;  // by slot
+};
 
 }  // namespace
 
-CalibratedProbe::CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
-                                 const SweepOptions& options, bool experts_in_parallel)
-    : backend_(backend),
-      streams_(two_streams({backend, Weights(source, kOutsideLayers), text, options})),
-      experts_in_parallel_(experts_in_parallel) {}
+CalibrationProbe::CalibrationProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
+                                   const SweepOptions& options)
+    : backend_(backend), sweep_(backend, Weights(source, kOutsideLayers), text, options) {}
 
-MatricesBySlot CalibratedProbe::next(const Weights& weights, const SpecsBySlot& specs, DType scale_type) {
-  LayerSettings settings{.dtype = scale_type, .independent = true, .experts_in_parallel = experts_in_parallel_};
-  for (const std::optional<AffineSpec>& spec : specs) settings.targets.push_back({spec});
-  const bool outer = weights.layer().index == kOutsideLayers;
-  LayerResult result = (outer ? calibrate_head : calibrate_layer)(weights, settings, streams_, backend_);
-  if (outer && specs[kEmbeddingSlot] && !weights.config().tied_embeddings) {
-    result.tensors[kEmbeddingSlot].push_back(
-        quantize_embedding(weights, settings.targets[kEmbeddingSlot], scale_type, backend_));
+std::vector<double> CalibrationProbe::next(const Weights& weights, const LayerSettings& settings) {
+  Streams streams{sweep_, std::move(sweep_)};
+  LayerWork work(weights, settings, streams, backend_);
+  ErrorSampler sampler(work);
+  for (const Branch& branch : weights.layer().branches) {
+    streams.teacher.run_branch(branch, weights);
+    sampler.add_branch(branch);
+    streams.student = streams.teacher;
   }
-  MatricesBySlot matrices(specs.size());
-  for (size_t slot = 0; slot < specs.size(); ++slot) {
-    for (Quantized& quantized : result.tensors[slot]) matrices[slot].push_back(std::move(quantized.matrix));
+  const Slot head = weights.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;
+  if (weights.layer().index == kOutsideLayers && work.target(head).spec) {
+    std::optional<double> shrinkage;
+    sampler.add({&head, 1}, 0,
+                normed_hessian(work, *weights.config().final_norm, unweighted_tokens(streams.teacher), true), nullptr,
+                shrinkage);
   }
-  return matrices;
+  sweep_ = std::move(streams.teacher);
+  return sampler.ratios();
 }
 
 }  // namespace bitsmith

@@ -1,32 +1,29 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "calibrate/layer_job.h"
 
 namespace bitsmith {
 
-using SpecsBySlot = std::vector<std::optional<AffineSpec>>;
-using MatricesBySlot = std::vector<std::vector<AffineMatrix>>;
-
-// Gives the planner tensors with the errors that calibration leaves. Each is fitted to the unquantized model's inputs
-// and to its own outputs, so any one of them can be swapped in alone. Judge them on other text than they were fitted
-// on.
-class CalibratedProbe {
+// Tells the planner, at a small part of calibration's cost, what calibration will do for each tensor. It follows the
+// unquantized model on some text, and quantizes a sample of the rows, and of the experts.
+class CalibrationProbe {
  public:
   // It holds two sweeps with these options.
-  CalibratedProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
-                  const SweepOptions& options, bool experts_in_parallel);
+  CalibrationProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
+                   const SweepOptions& options);
 
-  // Quantizes each tensor that has a spec. Pass every layer in order, then the weights outside the layers.
-  // A tied embedding comes back in its own slot, and is the head as well.
-  MatricesBySlot next(const Weights& weights, const SpecsBySlot& specs, DType scale_type);
+  // By slot: the squared output error of GPTQ over that of the plain search, on other tokens than GPTQ saw. It is 1
+  // where there is nothing to go by. Pass every layer in order, then the weights outside the layers.
+  std::vector<double> next(const Weights& weights, const LayerSettings& settings);
+
+  // The state between two layers.
+  LayerSweep& sweep() { return sweep_; }
 
  private:
   Backend& backend_;
-  Streams streams_;
-  bool experts_in_parallel_;
+  LayerSweep sweep_;
 };
 
 }  // namespace bitsmith

@@ -36,6 +36,7 @@ class LayerSweep {
   LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences, SweepOptions options = {});
 
   int64_t rows() const { return hidden_.rows(); }
+  Activations activations() const { return options_.activations; }
   int64_t sequence_count() const { return std::ssize(starts_) - 1; }
   // The first row of a sequence; of sequence_count(), rows().
   int64_t first_row(int64_t sequence) const { return starts_[sequence]; }

@@ -37,6 +37,15 @@ std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSetti
   return trials;
 }
 
+ProbeLoad probe_load(const ModelFiles& source, std::span<const TensorChoice> trials, const PlanSettings& settings,
+                     int threads) {
+  const CalibrationRequest text = plan_text_request(settings);
+  const int64_t tokens = text.tokens > 0 ? text.tokens : default_calibration_tokens(source.config());
+  return {std::ranges::max(assign_probes(trials, settings.max_probes)) + 1,
+          settings.method == Method::kCalibrated ? std::min(settings.tokens, tokens / 2) : settings.tokens,
+          fitted_tokens(source.config(), tokens), text.max_memory, threads};
+}
+
 int64_t decode_bytes_of(const TensorChoice& choice, const ModelConfig& config) {
   return config.decode_bytes(choice.tensor, choice.bytes());
 }
@@ -80,10 +89,12 @@ void check_plan_numbers(const PlanSettings& settings) {
   }
   // Each probe may hold a file open.
   constexpr int kMostProbes = 900;
-  if (settings.max_probes < 1 || settings.max_probes > kMostProbes) {
-    fail(ErrorKind::kUsage, "--probes is {}; give 1 to {}", settings.max_probes, kMostProbes);
+  if (!settings.max_probes) return;
+  const int probes = *settings.max_probes;
+  if (probes < 1 || probes > kMostProbes) {
+    fail(ErrorKind::kUsage, "--probes is {}; give 1 to {}", probes, kMostProbes);
   }
-  require_open_files(settings.max_probes, fmt::format("--probes {}", settings.max_probes));
+  require_open_files(probes, fmt::format("--probes {}", probes));
 }
 
 int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, const PlanTarget& target) {
@@ -181,12 +192,16 @@ int64_t check_plan(const ModelFiles& source, const PlanSettings& settings) {
 
 int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads) {
   const std::vector<TensorChoice> trials = probe_trials(source, settings);
-  const CalibrationRequest text = plan_text_request(settings);
-  const ProbeLoad load{std::ranges::max(assign_probes(trials, settings.max_probes)) + 1, settings.tokens,
-                       text.tokens > 0 ? text.tokens : default_calibration_tokens(source.config()), text.max_memory,
-                       threads};
-  return peak_of_phases({[&] { return budget_probes(source, trials, load).memory_bytes; },
-                         [&] { return estimate_text_memory(source, text); }});
+  return peak_of_phases(
+      {[&] { return budget_probes(source, trials, probe_load(source, trials, settings, threads)).memory_bytes; },
+       [&] { return estimate_text_memory(source, plan_text_request(settings)); }});
+}
+
+MeasuringCost estimate_measuring(const ModelFiles& source, const PlanSettings& settings, int threads) {
+  const std::vector<TensorChoice> trials = probe_trials(source, settings);
+  const ProbeLoad load = probe_load(source, trials, settings, threads);
+  const ProbeBudget budget = budget_probes(source, trials, load);
+  return {load.probes, load.scored_tokens, budget.disk_bytes, budget.multiply_adds};
 }
 
 Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings) {

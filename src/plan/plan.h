@@ -28,9 +28,9 @@ struct PlanSettings {
   std::optional<DType> type;        // as for make_blueprint
   std::vector<Rule> overrides;      // modules that these match are not planned
   CalibrationRequest calibration;   // the text; its number of tokens matters only to Method::kCalibrated
-  int64_t tokens = 4096;            // that each probe runs on
-  int max_probes = 96;
-  fs::path cache_folder;  // for the measurements: default_cache_folder(), or empty to keep none
+  int64_t tokens = 2048;            // that each probe runs on
+  std::optional<int> max_probes;    // by default, five for each role
+  fs::path cache_folder;            // for the measurements: default_cache_folder(), or empty to keep none
 };
 
 struct PlannedTensor {
@@ -56,6 +56,13 @@ int64_t check_plan(const ModelFiles& source, const PlanSettings& settings);
 // What make_plan would hold at its peak, its text included. Reads headers only. It is an error if
 // settings.calibration.max_memory is too little.
 int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads);
+// What measuring would take, without the text. Reads headers only.
+struct MeasuringCost {
+  int probes = 0;
+  int64_t tokens = 0, disk_bytes = 0;
+  double multiply_adds = 0;  // as in CalibrationEstimate
+};
+MeasuringCost estimate_measuring(const ModelFiles& source, const PlanSettings& settings, int threads);
 // The largest form that a plan could give each tensor.
 Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings);
 

@@ -10,6 +10,33 @@
 
 namespace bitsmith {
 
+namespace {
+
+// The plain search for one weight, and one logit's part of a softmax, in the multiply-adds that take as long.
+constexpr double kPlainSearchCost = 600, kSoftmaxCost = 60;
+
+double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
+  const ModelConfig& config = source.config();
+  double pass = 0, search = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (!tensor.is_matrix()) continue;
+    search += kPlainSearchCost * static_cast<double>(tensor.parameters());
+    if (tensor.layer != kOutsideLayers) pass += static_cast<double>(tensor.active * tensor.rows * tensor.cols);
+  }
+  // A probe passes a little over half of the layers. The teacher and the tensors alone make about four passes more.
+  const double passes = 0.6 * load.probes + 4,
+               head = static_cast<double>(config.vocab) * (config.hidden + kSoftmaxCost);
+  // Hessians and their factors about double the pass that shows calibration's gain.
+  return search + static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
+         2 * static_cast<double>(fitted) * pass;
+}
+
+}  // namespace
+
+int64_t fitted_tokens(const ModelConfig& config, int64_t calibration_tokens) {
+  return teacher_tokens(config, calibration_tokens) / 2;
+}
+
 ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeLoad& load) {
   std::map<std::string_view, const TensorChoice*> by_name;
   for (const TensorChoice& trial : trials) by_name[trial.tensor.name] = &trial;
@@ -22,7 +49,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   const int64_t sweeps = load.probes + 3;  // and the teacher after a branch, before it, and with one tensor swapped
 
   // An expert's number and weight, for each choice of the teacher's.
-  const int64_t routes = 8 * load.scored_tokens * source.config().top_k * source.config().layer_count();
+  const int64_t routes = 8 * load.scored_tokens * source.config().top_k;
   // Copying a sweep that is on disk, and comparing two, takes a piece of each.
   const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
   const int64_t scoring = head_scoring_bytes(load.probes + 1, load.scored_tokens, source.config().hidden);
@@ -37,10 +64,8 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
         budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
     used = std::max(used, fitting.least_bytes + probing);
     const int64_t spare = load.max_memory > 0 ? load.max_memory - used : int64_t{2} << 30;
-    budget.experts_in_parallel = load.max_memory == 0 || fitting.parallel_bytes <= spare / 4;
     // Both of its sweeps follow every token, and there is a third while one is copied.
     budget.fitting.max_memory = std::max<int64_t>(spare / 4 / 3, 0);
-    if (budget.experts_in_parallel && spare > 0) used += fitting.parallel_bytes;
     if (load.fitted_tokens * row <= budget.fitting.max_memory) used += 3 * load.fitted_tokens * row;
   }
   require_memory(std::max(used, model.opening), load.max_memory, "planning");
@@ -58,6 +83,10 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
     budget.probe.chunk_rows = kProbeWindow;
   }
   budget.memory_bytes = std::max(used, model.opening);
+  // Each sweep may be on disk, beside its state after this layer and the last.
+  const int64_t fitted = trials.front().method == Method::kCalibrated ? load.fitted_tokens : 0;
+  budget.disk_bytes = row * (3 * sweeps * load.scored_tokens + 5 * fitted);
+  budget.multiply_adds = measuring_work(source, load, fitted);
   return budget;
 }
 

@@ -8,13 +8,14 @@
 namespace bitsmith {
 
 // The longest sequence that a probe scores. Many short texts say more about a model than a few long ones.
-inline constexpr int64_t kProbeWindow = 256;
+inline constexpr int64_t kProbeWindow = 128;
 
 // How measuring keeps within its memory. None of it changes the result.
 struct ProbeBudget {
   int64_t memory_bytes = 0;
-  SweepOptions probe, fitting;  // of each sweep
-  bool experts_in_parallel = true;
+  int64_t disk_bytes = 0;    // for spilled rows, and the state to resume from
+  double multiply_adds = 0;  // as in CalibrationEstimate
+  SweepOptions probe{.activations = Activations::kBf16}, fitting = probe;  // of each sweep
 };
 
 struct ProbeLoad {
@@ -23,6 +24,9 @@ struct ProbeLoad {
   int64_t max_memory = 0;  // 0: no limit
   int threads = 1;
 };
+
+// How many of the calibration's tokens show what calibrating gains.
+int64_t fitted_tokens(const ModelConfig& config, int64_t calibration_tokens);
 
 // Reads headers only. It is an error if load.max_memory is too little.
 ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeLoad& load);

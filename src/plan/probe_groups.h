@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,7 +10,8 @@ namespace bitsmith {
 
 // The probe that measures each tensor, numbered from 0. Each tensor has its own if `max_probes` allows; otherwise
 // tensors of one role share one for each band of layers. The first and the last layer behave unlike the rest, so they
-// are the first to get a band of their own. Every role gets at least one probe, whatever the limit.
-std::vector<int> assign_probes(std::span<const TensorChoice> trials, int max_probes);
+// are the first to get a band of their own. Every role gets at least one probe, whatever the limit, and five if there
+// is none. Tensors that share a format share their probe.
+std::vector<int> assign_probes(std::span<const TensorChoice> trials, std::optional<int> max_probes);
 
 }  // namespace bitsmith

@@ -61,7 +61,7 @@ SavedSensitivity find_or_measure(const ModelFiles& source, std::span<const Tenso
   const std::string key =
       fmt::format("sensitivity {} {} {} {} {} {} {} {}", identity, backend.name(), text_fingerprint(text),
                   method_name(settings.method), dtype_name(trials.front().type), trials.front().spec.value().bits,
-                  settings.tokens, settings.max_probes);
+                  settings.tokens, settings.max_probes.value_or(0));
   if (const auto saved = cache.load_bytes(key)) {
     const std::string place = settings.cache_folder.string();
     note("Using the saved measurements from {}", place);
@@ -69,8 +69,9 @@ SavedSensitivity find_or_measure(const ModelFiles& source, std::span<const Tenso
   }
   const SplitText split = split_text(text, settings.tokens, settings.method == Method::kCalibrated);
   note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(split.scored)));
-  SavedSensitivity result{measure_sensitivity(source, trials, {split.scored, split.fitted}, settings.max_probes,
-                                              backend, settings.calibration.max_memory)};
+  const ProbeText parts{split.scored, first_tokens(split.fitted, fitted_tokens(source.config(), token_count(text)))};
+  const ProbeOptions options{settings.max_probes, settings.calibration.max_memory, {cache, "unfinished " + key}};
+  SavedSensitivity result{measure_sensitivity(source, trials, parts, options, backend)};
   cache.save_bytes(key, dump_json(measurements_json(result.measurements)));
   return result;
 }

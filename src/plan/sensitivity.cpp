@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "calibrate/probe.h"
@@ -46,14 +48,14 @@ double relative_movement(const LayerSweep& exact, const LayerSweep& moved, const
   return sum;
 }
 
-Weights with_trial(Weights weights, const TensorInfo& tensor, const std::vector<AffineMatrix>& matrices) {
+using MatricesBySlot = std::vector<std::vector<AffineMatrix>>;
+
+void swap_in(Weights& weights, const TensorInfo& tensor, const MatricesBySlot& quantized) {
   std::vector<MatrixView> views;
-  views.reserve(matrices.size());
-  for (const AffineMatrix& matrix : matrices) views.push_back(matrix.view());
+  for (const AffineMatrix& matrix : quantized[tensor.slot]) views.push_back(matrix.view());
   if (tensor.layer == kOutsideLayers && tensor.slot == kEmbeddingSlot && weights.config().tied_embeddings)
     weights.replace(kHeadSlot, views);
   weights.replace(tensor.slot, std::move(views));
-  return weights;
 }
 
 // The first tokens of a text are unlike the rest: little can be known yet, and attention parks on them.
@@ -65,122 +67,169 @@ Passages probe_passages(std::span<const Sequence> text) {
 
 class SensitivityRun {
  public:
-  SensitivityRun(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text, int max_probes,
-                 Backend& backend, int64_t max_memory)
+  SensitivityRun(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
+                 const ProbeOptions& options, Backend& backend)
       : source_(source),
         trials_(trials),
         backend_(backend),
+        state_(options.state),
         passages_(probe_passages(text.scored)),
         outer_(source, kOutsideLayers),
+        probe_of_(assign_probes(trials, options.max_probes)),
+        probes_(std::ranges::max(probe_of_) + 1),
+        budget_(budget_probes(source, trials,
+                              {static_cast<int>(probes_.size()), token_count(text.scored), token_count(text.fitted),
+                               options.max_memory, backend.pool().size()})),
+        teacher_(backend, outer_, passages_.inputs(), budget_.probe),
         movements_(trials.size(), 1.0),
-        errors_(trials.size()) {
-    probe_of_ = assign_probes(trials, max_probes);
-    probes_.resize(std::ranges::max(probe_of_) + 1);
-    const ProbeBudget budget = budget_probes(source, trials,
-                                             {static_cast<int>(probes_.size()), token_count(text.scored),
-                                              token_count(text.fitted), max_memory, backend.pool().size()});
-    options_ = budget.probe;
-    if (trials.front().method == Method::kCalibrated) {
-      calibrated_.emplace(source, text.fitted, backend, budget.fitting, budget.experts_in_parallel);
-    }
+        gains_(trials.size(), 1.0) {
+    if (trials.front().method == Method::kCalibrated)
+      calibration_.emplace(source, text.fitted, backend, budget_.fitting);
+    outer_.release();
   }
 
-  Measurements run() {
+  // The number of layers that an earlier run finished. If its rows are lost there is none, and this run is spoilt.
+  std::optional<int> resume() {
+    const std::optional<Json> record = state_.load_record();
+    if (!record) return 0;
+    for (const size_t p : record->at("started")) probes_[p] = teacher_;
+    record->at("movements").get_to(movements_);
+    record->at("gains").get_to(gains_);
+    if (state_.load_rows(stores())) return record->at("layers").get<int>();
+    state_.clear();
+    return std::nullopt;
+  }
+
+  Measurements run(int finished) {
     const int layers = source_.config().layer_count();
-    LayerSweep teacher(backend_, outer_, passages_.inputs(), options_);
-    outer_.release();
+    if (finished > 0) note("Resuming the measurements after layer {} of {}", finished, layers);
+    if (finished == 0) start_embedding_probes();
     {
       // The probes start one after another, so the work of a layer grows with its index.
-      Progress progress("Measuring sensitivity", int64_t{layers} * (layers + 1) / 2);
-      for (int index = 0; index < layers; ++index) {
+      const auto work_before = [&](int64_t index) { return index * (layers + index) / 2; };
+      Progress progress("Measuring sensitivity", work_before(layers), work_before(finished));
+      for (int index = finished; index < layers; ++index) {
         const Weights layer(source_, index);
+        measure_gains(layer);
         const MatricesBySlot quantized = quantize(layer);
-        for (int branch = 0; branch < std::ssize(layer.layer().branches); ++branch)
-          advance(teacher, layer, branch, quantized);
+        for (int branch = 0; branch < std::ssize(layer.layer().branches); ++branch) advance(layer, branch, quantized);
         layer.release();
+        save(index + 1);
         return_freed_memory();
-        progress.advance(index + 1);
+        progress.advance(work_before(index + 1) - work_before(index));
       }
     }
-    return share_out(score(teacher));
+    measure_gains(outer_);
+    calibration_.reset();
+    Measurements measurements = share_out(score());
+    state_.clear();
+    return measurements;
   }
 
  private:
-  MatricesBySlot quantize(const Weights& weights) {
-    const Layer& layer = weights.layer();
-    MatricesBySlot quantized(layer.tensors.size());
-    SpecsBySlot specs(layer.tensors.size());
-    for (size_t t = 0; t < trials_.size(); ++t) {
-      const TensorChoice& trial = trials_[t];
-      if (trial.tensor.layer != layer.index) continue;
-      const Slot slot = trial.tensor.slot;
-      specs[slot] = trial.spec;
-      errors_[t] = measure_error_ratios(weights.stack(slot), trial, backend_);
-      if (!calibrated_) quantized[slot] = quantize_for_trial(weights.stack(slot), trial, backend_);
-      if (layer.index == kOutsideLayers) weights.release();
+  std::vector<RowStore*> stores() {
+    std::vector<RowStore*> stores;
+    const auto add = [&](LayerSweep& sweep) {
+      stores.push_back(&sweep.hidden());
+      if (sweep.carried().cols() > 0) stores.push_back(&sweep.carried());
+    };
+    add(teacher_);
+    if (calibration_) add(calibration_->sweep());
+    for (std::optional<LayerSweep>& probe : probes_) {
+      if (probe) add(*probe);
     }
-    if (calibrated_) quantized = calibrated_->next(weights, specs, trials_.front().type);
+    return stores;
+  }
+
+  void save(int layers) {
+    Json record{{"started", Json::array()}, {"movements", movements_}, {"gains", gains_}};
+    for (size_t p = 0; p < probes_.size(); ++p) {
+      if (probes_[p]) record["started"].push_back(p);
+    }
+    state_.save(layers, std::move(record), stores());
+  }
+
+  std::vector<size_t> trials_in(const Weights& weights) const {
+    std::vector<size_t> found;
+    for (size_t t = 0; t < trials_.size(); ++t) {
+      if (trials_[t].tensor.layer == weights.layer().index) found.push_back(t);
+    }
+    return found;
+  }
+
+  // Of one slot, or of all.
+  MatricesBySlot quantize(const Weights& weights, Slot only = kNoSlot) {
+    MatricesBySlot quantized(weights.layer().tensors.size());
+    for (const size_t t : trials_in(weights)) {
+      const Slot slot = trials_[t].tensor.slot;
+      if (only == kNoSlot || only == slot)
+        quantized[slot] = quantize_for_trial(weights.stack(slot), trials_[t], backend_);
+      if (weights.layer().index == kOutsideLayers) weights.release();
+    }
     return quantized;
   }
 
-  void advance(LayerSweep& teacher, const Weights& layer, int index, const MatricesBySlot& quantized) {
-    const Branch& branch = layer.layer().branches[index];
-    const LayerSweep before = teacher;
-    const Routes& routes = routes_.emplace_back(teacher.run_branch_and_record(branch, layer));
-    std::vector<bool> advanced(probes_.size());
-    for (size_t t = 0; t < trials_.size(); ++t) {
-      const TensorInfo& tensor = trials_[t].tensor;
-      if (tensor.layer != layer.layer().index || tensor.branch != index) continue;
-      const Weights swapped = with_trial(layer, tensor, quantized[tensor.slot]);
-      LayerSweep alone = before;
-      alone.run_branch(branch, swapped, routes);
-      movements_[t] = relative_movement(teacher, alone, branch);
-      std::optional<LayerSweep>& probe = probes_[probe_of_[t]];
-      if (probe) {
-        probe->run_branch(branch, swapped, routes);
-      } else {
-        probe = std::move(alone);
-      }
-      advanced[probe_of_[t]] = true;
-    }
-    for (size_t p = 0; p < probes_.size(); ++p) {
-      if (probes_[p] && !advanced[p]) probes_[p]->run_branch(branch, layer, routes);
+  void measure_gains(const Weights& weights) {
+    if (!calibration_) return;
+    LayerSettings settings{std::vector<TensorTarget>(weights.layer().tensors.size()), trials_.front().type};
+    for (const size_t t : trials_in(weights)) settings.targets[trials_[t].tensor.slot].spec = trials_[t].spec;
+    const std::vector<double> gains = calibration_->next(weights, settings);
+    for (const size_t t : trials_in(weights)) gains_[t] = gains[trials_[t].tensor.slot];
+  }
+
+  void start_embedding_probes() {
+    for (const size_t t : trials_in(outer_)) {
+      if (trials_[t].tensor.slot == kHeadSlot) continue;
+      const MatricesBySlot quantized = quantize(outer_, trials_[t].tensor.slot);
+      Weights swapped = outer_;
+      swap_in(swapped, trials_[t].tensor, quantized);
+      probes_[probe_of_[t]].emplace(backend_, swapped, passages_.inputs(), budget_.probe);
     }
   }
 
-  // Calibration reaches the embedding last, so its probe has a pass of its own.
-  LayerSweep sweep_from(const Weights& outer) {
-    LayerSweep sweep(backend_, outer, passages_.inputs(), options_);
-    auto routes = routes_.begin();
-    for (int index = 0; index < source_.config().layer_count(); ++index) {
-      const Weights layer(source_, index);
-      for (const Branch& branch : layer.layer().branches) sweep.run_branch(branch, layer, *routes++);
-      layer.release();
+  void advance(const Weights& layer, int index, const MatricesBySlot& quantized) {
+    const Branch& branch = layer.layer().branches[index];
+    const LayerSweep before = teacher_;
+    const Routes routes = teacher_.run_branch_and_record(branch, layer);
+    for (size_t p = 0; p < probes_.size(); ++p) {
+      std::vector<size_t> own = trials_in(layer);
+      std::erase_if(own,
+                    [&](size_t t) { return std::cmp_not_equal(probe_of_[t], p) || trials_[t].tensor.branch != index; });
+      Weights swapped = layer;
+      for (const size_t t : own) swap_in(swapped, trials_[t].tensor, quantized);
+      std::optional<LayerSweep>& probe = probes_[p];
+      if (probe) probe->run_branch(branch, swapped, routes);
+      if (own.empty()) continue;
+      LayerSweep alone = before;
+      alone.run_branch(branch, swapped, routes);
+      const double movement = relative_movement(teacher_, alone, branch);
+      for (const size_t t : own) movements_[t] = movement;
+      if (!probe) probe = std::move(alone);
     }
-    return sweep;
   }
 
   // The KL of each probe.
-  std::vector<double> score(const LayerSweep& teacher) {
-    const MatricesBySlot quantized = quantize(outer_);
-    outer_.release();
-    calibrated_.reset();
+  std::vector<double> score() {
+    const Slot head_slot = source_.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;
+    const MatricesBySlot quantized = quantize(outer_, head_slot);
     return_freed_memory();
-    std::vector<HeadInput> heads(probes_.size() + 1, {source_.folder().string(), outer_.matrix(kHeadSlot)});
-    for (size_t t = 0; t < trials_.size(); ++t) {
-      const TensorInfo& tensor = trials_[t].tensor;
-      if (tensor.layer != kOutsideLayers) continue;
-      const Weights swapped = with_trial(outer_, tensor, quantized[tensor.slot]);
-      probes_[probe_of_[t]] = tensor.slot == kHeadSlot ? teacher : sweep_from(swapped);
+    std::vector<HeadInput> heads(probes_.size() + 1, {source_.folder().string(), outer_.matrix(kHeadSlot), nullptr,
+                                                      true, budget_.probe.activations});
+    for (const size_t t : trials_in(outer_)) {
+      if (trials_[t].tensor.slot != head_slot) continue;
+      Weights swapped = outer_;
+      swap_in(swapped, trials_[t].tensor, quantized);
+      if (!probes_[probe_of_[t]]) probes_[probe_of_[t]] = teacher_;
       HeadInput& head = heads[probe_of_[t] + 1];
       head.head = swapped.matrix(kHeadSlot);
       head.mapped = false;
     }
     for (HeadInput& head : heads) head.cap = source_.config().logit_cap;
     std::deque<RowStore> rows;
-    heads[0].rows = &rows.emplace_back(passages_.scored_rows(teacher, outer_, options_));
+    heads[0].rows = &rows.emplace_back(passages_.scored_rows(teacher_, outer_, budget_.probe));
     for (size_t p = 0; p < probes_.size(); ++p) {
-      heads[p + 1].rows = &rows.emplace_back(passages_.scored_rows(std::move(probes_[p].value()), outer_, options_));
+      heads[p + 1].rows =
+          &rows.emplace_back(passages_.scored_rows(std::move(probes_[p].value()), outer_, budget_.probe));
     }
     const auto scores = score_heads(backend_, heads, passages_.targets());
     std::vector<double> kl(probes_.size());
@@ -194,8 +243,11 @@ class SensitivityRun {
     Measurements measurements{trials_.front().spec.value().bits, static_cast<int>(kl.size()),
                               std::ssize(passages_.targets())};
     for (size_t t = 0; t < trials_.size(); ++t) {
+      const TensorInfo& tensor = trials_[t].tensor;
       const double share = movements_[t] > 0 ? movements_[t] / totals[probe_of_[t]] : 0;
-      measurements.tensors.push_back({trials_[t].tensor.name, kl[probe_of_[t]] * share, errors_[t]});
+      measurements.tensors.push_back({tensor.name, kl[probe_of_[t]] * share * gains_[t],
+                                      measure_error_ratios(source_.matrices(tensor), trials_[t], backend_)});
+      source_.release();
     }
     return measurements;
   }
@@ -203,16 +255,15 @@ class SensitivityRun {
   const ModelFiles& source_;
   std::span<const TensorChoice> trials_;
   Backend& backend_;
+  ProbeState state_;
   Passages passages_;
   Weights outer_;
-  SweepOptions options_;
-  std::optional<CalibratedProbe> calibrated_;
+  std::vector<int> probe_of_;                      // for each trial
   std::vector<std::optional<LayerSweep>> probes_;  // none until its first tensor is reached
-  std::vector<Routes> routes_;                     // the teacher's, for each branch so far
-  // For each trial.
-  std::vector<int> probe_of_;
-  std::vector<double> movements_;
-  std::vector<std::vector<SpecError>> errors_;
+  ProbeBudget budget_;
+  LayerSweep teacher_;
+  std::optional<CalibrationProbe> calibration_;
+  std::vector<double> movements_, gains_;  // for each trial
 };
 
 }  // namespace
@@ -229,9 +280,14 @@ double winsorized_kl(std::span<const TokenScore> scores) {
 }
 
 Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
-                                 int max_probes, Backend& backend, int64_t max_memory) {
+                                 const ProbeOptions& options, Backend& backend) {
   BITSMITH_CHECK(!trials.empty() && !text.scored.empty());
-  return SensitivityRun(source, trials, text, max_probes, backend, max_memory).run();
+  {
+    SensitivityRun run(source, trials, text, options, backend);
+    if (const std::optional<int> finished = run.resume()) return run.run(*finished);
+  }
+  note("Part of the saved measurements is gone; starting again");
+  return SensitivityRun(source, trials, text, options, backend).run(0);
 }
 
 }  // namespace bitsmith

@@ -5,6 +5,7 @@
 #include "eval/head_scores.h"
 #include "model/layer_sweep.h"
 #include "plan/measurements.h"
+#include "plan/probe_state.h"
 #include "recipe/blueprint.h"
 
 namespace bitsmith {
@@ -12,6 +13,12 @@ namespace bitsmith {
 struct ProbeText {
   std::span<const Sequence> scored;  // each of two tokens or more
   std::span<const Sequence> fitted;  // for Method::kCalibrated
+};
+
+struct ProbeOptions {
+  std::optional<int> max_probes;  // as for assign_probes
+  int64_t max_memory = 0;         // rows go to disk as it requires; 0 is no limit
+  ProbeState state = {};          // to resume from after a kill
 };
 
 // The mean KL with each token's capped at the 95th percentile. On a real model a few tokens can have a hundred times
@@ -22,8 +29,8 @@ double winsorized_kl(std::span<const TokenScore> scores);
 // table. Each probe is a copy of the teacher's sweep with some tensors swapped; all of them pass a layer together, so
 // the source is read once. Tensors that share a probe divide its KL by how far each moves the hidden rows.
 // Probes take the teacher's routes: any small change swaps a few experts, which would put the same floor under all.
-// Rows go to disk as max_memory requires; 0 is no limit.
+// Probes of Method::kCalibrated are quantized by the plain search, and scaled by what CalibrationProbe finds.
 Measurements measure_sensitivity(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeText& text,
-                                 int max_probes, Backend& backend, int64_t max_memory = 0);
+                                 const ProbeOptions& options, Backend& backend);
 
 }  // namespace bitsmith

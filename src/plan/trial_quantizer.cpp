@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "calibrate/layer_work.h"
 
 namespace bitsmith {
 
@@ -43,14 +44,7 @@ std::vector<AffineMatrix> quantize_for_trial(std::span<const MatrixView> matrice
 std::vector<SpecError> measure_error_ratios(std::span<const MatrixView> matrices, const TensorChoice& choice,
                                             Backend& backend) {
   const TensorInfo& tensor = choice.tensor;
-  const int64_t all_rows = tensor.count * tensor.rows;
-  RowBuffer sample(std::min(all_rows, ceil_div(kSampledWeights, tensor.cols)), tensor.cols);
-  const int64_t stride = all_rows / sample.rows();
-  for (int64_t r = 0; r < sample.rows(); ++r) {
-    // The offset keeps the sample from meeting the same row of every head or expert.
-    const int64_t row = r * all_rows / sample.rows() + r * 7919 % stride;
-    backend.decode(matrices[row / tensor.rows], row % tensor.rows, sample.view().slice_rows(r, 1));
-  }
+  const RowBuffer sample = sample_rows(matrices, ceil_div(kSampledWeights, tensor.cols), backend);
   std::vector<SpecError> errors;
   for (const AffineSpec spec : specs_that_fit(tensor.cols)) errors.push_back({spec});
   backend.pool().parallel_for(std::ssize(errors), [&](int64_t e, int) {

@@ -15,6 +15,9 @@ class SplitHessian {
   void add(ConstRows x, std::span<const float> weights, Backend& backend);
 
   const Hessian& whole() const { return whole_; }
+  const Hessian& first_half() const { return first_half_; }
+  // [inputs, rows]: weighted rows of the second half.
+  ConstRows held_out() const { return held_out_; }
   // For whole().estimate with the prior's whole. Only the prior's first half is used here, since its second holds the
   // rows that are scored. The inputs must be a multiple of 32.
   double best_shrinkage(const SplitHessian* prior, Backend& backend) const;
@@ -25,7 +28,7 @@ class SplitHessian {
  private:
   Hessian whole_, first_half_{0};
   int64_t half_, stride_, added_ = 0, held_ = 0;
-  RowBuffer held_out_;  // [inputs, rows]
+  RowBuffer held_out_;
 };
 
 }  // namespace bitsmith

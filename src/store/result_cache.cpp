@@ -124,6 +124,11 @@ void ResultCache::save(std::string_view key, int64_t bytes, FunctionRef<void(Wri
   }
 }
 
+void ResultCache::remove(std::string_view key) const {
+  std::error_code ignored;
+  if (!folder_.empty()) fs::remove(entry_path(key), ignored);
+}
+
 void ResultCache::make_room(int64_t bytes) const {
   std::vector<fs::directory_entry> entries;
   for (const auto& entry : fs::directory_iterator(folder_)) {

@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/interrupt.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
 #include "plan/plan_report.h"
@@ -28,6 +30,19 @@ TEST(ProbeGroups, BandsFitTheLimitAndSetTheOuterLayersApart) {
   EXPECT_THAT(assign_probes(tensors, 1), ::testing::ElementsAre(0, 1, 1, 1, 1, 1, 1));
 }
 
+TEST(ProbeGroups, TensorsOfOneFormatShareAProbeAndTheDefaultIsFiveBands) {
+  std::vector<TensorChoice> tensors;
+  for (int layer = 0; layer < 8; ++layer) {
+    for (const Slot slot : {0, 1}) {
+      TensorInfo& tensor = tensors.emplace_back(TensorChoice{{slot == 0 ? "mlp.gate_proj" : "mlp.up_proj"}}).tensor;
+      tensor.layer = layer;
+      tensor.slot = slot;
+      tensor.same_format_as = slot == 0 ? kNoSlot : 0;
+    }
+  }
+  EXPECT_THAT(assign_probes(tensors, {}), ::testing::ElementsAre(0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4));
+}
+
 TEST(Probes, AFewWildTokensDoNotDecideTheirKl) {
   std::vector<TokenScore> scores(100, {.kl = 0.01});
   for (int i = 0; i < 50; ++i) scores[i].kl = 0.03;
@@ -46,7 +61,15 @@ class PlanTest : public ::testing::Test {
   TensorInfo tensor(int layer, std::string_view role) { return Layer(source_->config().layer(layer)).tensor(role); }
   Plan plan() { return make_plan(source_.value(), settings_, *backend_, text_); }
 
-  // A whole pass with the trials swapped in, at most one to a layer.
+  std::vector<TensorChoice> trials_of(Method method) {
+    Recipe recipe = load_recipe("mixed-4bit");
+    recipe.force_method(method);
+    std::vector<TensorChoice> trials = make_blueprint(recipe, source_.value()).tensors;
+    std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
+    return trials;
+  }
+
+  // A whole pass with the trials swapped in, as probes compute it.
   double direct_kl(const ModelFiles& source, std::span<const TensorChoice> trials) {
     Passages passages;
     for (const Sequence& sequence : text_) passages.add(sequence, std::ssize(sequence) / 8);
@@ -60,12 +83,14 @@ class PlanTest : public ::testing::Test {
         weights.replace(kHeadSlot, {kept.back()[0].view()});
       }
     }
-    LayerSweep sweep(*backend_, model.outer, passages.inputs());
+    const SweepOptions options{.activations = Activations::kBf16};
+    LayerSweep sweep(*backend_, model.outer, passages.inputs(), options);
     for (const Weights& layer : model.layers) sweep.run_layer(layer);
-    const RowStore rows[] = {passages.run(*backend_, source, {}, "teacher"),
+    const RowStore rows[] = {passages.run(*backend_, source, options, "teacher"),
                              passages.scored_rows(sweep, model.outer, {})};
-    const HeadInput heads[] = {{"teacher", Weights(source, kOutsideLayers).matrix(kHeadSlot), &rows[0]},
-                               {"trial", model.outer.matrix(kHeadSlot), &rows[1], false}};
+    const HeadInput heads[] = {
+        {"teacher", Weights(source, kOutsideLayers).matrix(kHeadSlot), &rows[0], true, options.activations},
+        {"trial", model.outer.matrix(kHeadSlot), &rows[1], false, options.activations}};
     const auto scores = score_heads(*backend_, heads, passages.targets());
     return winsorized_kl(scores[1]);
   }
@@ -82,11 +107,14 @@ TEST_F(PlanTest, AProbeGivesTheKlOfAWholePassWithItsTensorsSwapped) {
   const ModelFiles& source = make_source("qwen3");
   std::vector<TensorChoice> trials = make_blueprint(load_recipe("mixed-4bit-clip"), source).tensors;
   std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
-  const Measurements each = measure_sensitivity(source, trials, {text_}, 100, *backend_);
+  const Measurements each = measure_sensitivity(source, trials, {text_}, {100}, *backend_);
   for (size_t t = 0; t < trials.size(); ++t) {
-    EXPECT_NEAR(each.tensors[t].kl, direct_kl(source, {&trials[t], 1}), 1e-9) << trials[t].tensor.name;
+    const size_t count = trials[t].tensor.role == "mlp.gate_proj" ? 2 : 1;
+    EXPECT_NEAR(static_cast<double>(count) * each.tensors[t].kl, direct_kl(source, {&trials[t], count}), 1e-9)
+        << trials[t].tensor.name;
+    t += count - 1;
   }
-  const Measurements banded = measure_sensitivity(source, trials, {text_}, 1, *backend_);
+  const Measurements banded = measure_sensitivity(source, trials, {text_}, {1}, *backend_);
   std::vector<TensorChoice> band;
   double shares = 0;
   for (size_t t = 0; t < trials.size(); ++t) {
@@ -105,10 +133,52 @@ TEST_F(PlanTest, ProbesOfAMixtureFollowTheSquaredError) {
     std::vector<TensorChoice> trials = make_blueprint({"", Method::kRtn, {{"attention", bits}}}, source).tensors;
     std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
     double total = 0;
-    for (const auto& tensor : measure_sensitivity(source, trials, {text_}, 100, *backend_).tensors) total += tensor.kl;
+    for (const auto& tensor : measure_sensitivity(source, trials, {text_}, {100}, *backend_).tensors)
+      total += tensor.kl;
     return total;
   };
   EXPECT_NEAR(total_at(4) / total_at(6), 17.6, 4);
+}
+
+// Text with few distinct tokens keeps the first layer's inputs in a small subspace, where GPTQ can cancel most errors.
+TEST_F(PlanTest, CalibratedProbesAreScaledByWhatGptqGainsOnOtherTokens) {
+  text_.assign(16, Sequence(64));
+  const ModelFiles& source = make_source("granitemoe");
+  for (Sequence& sequence : text_) std::ranges::for_each(sequence, [](Token& token) { token %= 4; });
+  const auto measure = [&](Method method) {
+    return measure_sensitivity(source, trials_of(method), {std::span(text_).first(2), text_}, {}, *backend_).tensors;
+  };
+  const auto plain = measure(Method::kSearch), calibrated = measure(Method::kCalibrated);
+  for (size_t t = 0; t < plain.size(); ++t) {
+    EXPECT_LE(calibrated[t].kl, plain[t].kl * (plain[t].name.ends_with("layers.0.self_attn.v_proj") ? 0.2 : 0.999))
+        << plain[t].name;
+  }
+}
+
+// Stops a run once it has saved a layer, as a kill would.
+TEST_F(PlanTest, AnInterruptedMeasurementResumesToTheSameFigures) {
+  const ModelFiles& source = make_source("qwen3_5_moe");
+  const std::vector<TensorChoice> trials = trials_of(Method::kCalibrated);
+  const fs::path cache = folder_ / "unfinished";
+  const ProbeOptions options{.state = {ResultCache(cache), "key"}};
+  const auto measure = [&](const ProbeOptions& chosen, const ProbeText& text) {
+    return dump_json(measurements_json(measure_sensitivity(source, trials, text, chosen, *backend_)));
+  };
+  const std::string whole = measure({}, {text_, text_});
+  const auto interrupt = [&] {
+    const InterruptScope scope([&] { return ProbeState(options.state).load_record().has_value(); });
+    EXPECT_THAT(error_of([&] { measure(options, {text_, text_}); }), HasSubstr("interrupted"));
+  };
+  interrupt();
+  // The saved rows replace those of the text, so a run that started again would give other figures.
+  const std::vector<Sequence> zeros(text_.size(), Sequence(text_[0].size()));
+  EXPECT_EQ(measure(options, {text_, zeros}), whole);
+  EXPECT_TRUE(fs::is_empty(cache));
+
+  interrupt();
+  fs::remove(std::ranges::max(std::vector(fs::directory_iterator(cache), {}), {},
+                              [](const auto& entry) { return entry.file_size(); }));
+  EXPECT_EQ(measure(options, {text_, text_}), whole);
 }
 
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {

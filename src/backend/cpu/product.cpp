@@ -191,7 +191,7 @@ void cpu_matmul_by_head(const Cpu& cpu, std::span<const MatrixView> weights, Con
     in.rows = skip_rows(all.rows, head);
     in.rows.stride *= heads;
     const Rows out(y[head], y.rows / heads, y.cols, y.stride * heads);
-    multiply_block(cpu, weights[head], 0, y.cols, in, row_set(out), out.rows, false, mode.phase);
+    multiply_block(cpu, weights[head], 0, y.cols, in, row_set(out), out.rows, false, mode);
   });
 }
 
