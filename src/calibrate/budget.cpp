@@ -151,8 +151,9 @@ double measure_product_rate(Backend& backend) {
   const double start = monotonic_seconds();
   double done = 0;
   while (monotonic_seconds() - start < 0.03) {
-    backend.gemm(a, a, c, {});
-    done += kSide * kSide * kSide;
+    // About half of calibration's time goes to products that may be in bf16.
+    for (const bool bf16 : {false, true}) backend.gemm(a, a, c, {.bf16 = bf16});
+    done += 2 * kSide * kSide * kSide;
   }
   return done / std::max(monotonic_seconds() - start, 1e-3);
 }

@@ -43,7 +43,7 @@ class PlanCommand : public Command {
          .value_name = "PATTERN=BITS[/GROUP]",
          .one_value_each = true},
         adapter_argument(job_.adapter),
-        {"--probes", &settings.max_probes, "The most probes; tensors past this share one for each band of layers"},
+        {"--probes", &settings.max_probes, "The most probes; by default, five bands of layers for each role"},
         {"--probe-tokens", &settings.tokens, "Tokens that each probe runs on"},
         {.names = "--chart",
          .target = &job_.chart,

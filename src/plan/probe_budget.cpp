@@ -23,8 +23,8 @@ double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t f
     search += kPlainSearchCost * static_cast<double>(tensor.parameters());
     if (tensor.layer != kOutsideLayers) pass += static_cast<double>(tensor.active * tensor.rows * tensor.cols);
   }
-  // A probe passes a little over half of the layers. The teacher and the tensors alone make about four passes more.
-  const double passes = 0.6 * load.probes + 4,
+  // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
+  const double passes = 0.6 * load.probes + 5,
                head = static_cast<double>(config.vocab) * (config.hidden + kSoftmaxCost);
   // Hessians and their factors about double the pass that shows calibration's gain.
   return search + static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
@@ -46,13 +46,13 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   const MemoryModel model(source,
                           [&](const TensorInfo& tensor) { return trial_of(tensor) ? trial_of(tensor)->bytes() : 0; });
   const int64_t row = kFloatBytes * source.config().row_floats();
-  const int64_t sweeps = load.probes + 3;  // and the teacher after a branch, before it, and with one tensor swapped
+  const int64_t sweeps = load.probes + 4;  // and the teacher after a branch, before it, in floats, and with a swap
 
   // An expert's number and weight, for each choice of the teacher's.
   const int64_t routes = 8 * load.scored_tokens * source.config().top_k;
   // Copying a sweep that is on disk, and comparing two, takes a piece of each.
   const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
-  const int64_t scoring = head_scoring_bytes(load.probes + 1, load.scored_tokens, source.config().hidden);
+  const int64_t scoring = head_scoring_bytes(load.probes + 3, load.scored_tokens, source.config().hidden);
   int64_t used = model.program + probing + std::max(model.layer, model.outer + scoring);
   ProbeBudget budget;
   if (trials.front().method == Method::kCalibrated) {

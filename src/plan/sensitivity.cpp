@@ -48,6 +48,16 @@ double relative_movement(const LayerSweep& exact, const LayerSweep& moved, const
   return sum;
 }
 
+// Every later token attends to a sequence's first, whose row is huge, so a plain search's error there can cost as much
+// as on all other tokens. Calibration meets such a row in every piece, and leaves next to none of that.
+void copy_first_rows(const LayerSweep& from, LayerSweep& to) {
+  RowBuffer buffer;
+  for (int64_t sequence = 0; sequence < from.sequence_count(); ++sequence) {
+    const int64_t row = from.first_row(sequence);
+    to.hidden().write(row, from.hidden().read(row, 1, buffer));
+  }
+}
+
 using MatricesBySlot = std::vector<std::vector<AffineMatrix>>;
 
 void swap_in(Weights& weights, const TensorInfo& tensor, const MatricesBySlot& quantized) {
@@ -85,6 +95,11 @@ class SensitivityRun {
         gains_(trials.size(), 1.0) {
     if (trials.front().method == Method::kCalibrated)
       calibration_.emplace(source, text.fitted, backend, budget_.fitting);
+    if (backend.has_bf16_products()) {
+      SweepOptions in_floats = budget_.probe;
+      in_floats.activations = Activations::kFloat;
+      exact_.emplace(backend, outer_, passages_.inputs(), in_floats);
+    }
     outer_.release();
   }
 
@@ -134,6 +149,7 @@ class SensitivityRun {
       if (sweep.carried().cols() > 0) stores.push_back(&sweep.carried());
     };
     add(teacher_);
+    if (exact_) add(*exact_);
     if (calibration_) add(calibration_->sweep());
     for (std::optional<LayerSweep>& probe : probes_) {
       if (probe) add(*probe);
@@ -191,6 +207,7 @@ class SensitivityRun {
     const Branch& branch = layer.layer().branches[index];
     const LayerSweep before = teacher_;
     const Routes routes = teacher_.run_branch_and_record(branch, layer);
+    if (exact_) exact_->run_branch(branch, layer, routes);
     for (size_t p = 0; p < probes_.size(); ++p) {
       std::vector<size_t> own = trials_in(layer);
       std::erase_if(own,
@@ -198,10 +215,14 @@ class SensitivityRun {
       Weights swapped = layer;
       for (const size_t t : own) swap_in(swapped, trials_[t].tensor, quantized);
       std::optional<LayerSweep>& probe = probes_[p];
-      if (probe) probe->run_branch(branch, swapped, routes);
+      const auto run = [&](LayerSweep& sweep) {
+        sweep.run_branch(branch, swapped, routes);
+        if (calibration_) copy_first_rows(teacher_, sweep);
+      };
+      if (probe) run(*probe);
       if (own.empty()) continue;
       LayerSweep alone = before;
-      alone.run_branch(branch, swapped, routes);
+      run(alone);
       const double movement = relative_movement(teacher_, alone, branch);
       for (const size_t t : own) movements_[t] = movement;
       if (!probe) probe = std::move(alone);
@@ -215,8 +236,10 @@ class SensitivityRun {
     return_freed_memory();
     std::vector<HeadInput> heads(probes_.size() + 1, {source_.folder().string(), outer_.matrix(kHeadSlot), nullptr,
                                                       true, budget_.probe.activations});
+    std::optional<size_t> tied;
     for (const size_t t : trials_in(outer_)) {
       if (trials_[t].tensor.slot != head_slot) continue;
+      if (calibration_ && head_slot == kEmbeddingSlot) tied = t;
       Weights swapped = outer_;
       swap_in(swapped, trials_[t].tensor, quantized);
       if (!probes_[probe_of_[t]]) probes_[probe_of_[t]] = teacher_;
@@ -231,9 +254,29 @@ class SensitivityRun {
       heads[p + 1].rows =
           &rows.emplace_back(passages_.scored_rows(std::move(probes_[p].value()), outer_, budget_.probe));
     }
+    if (tied) {
+      HeadInput head_alone = heads[probe_of_[*tied] + 1];
+      head_alone.rows = heads[0].rows;
+      heads.push_back(head_alone);
+    }
+    if (exact_) {
+      heads.insert(heads.begin(), heads.front());
+      heads.front().rows = &rows.emplace_back(passages_.scored_rows(*exact_, outer_, budget_.probe));
+      heads.front().activations = Activations::kFloat;
+    }
     const auto scores = score_heads(backend_, heads, passages_.targets());
+    const size_t null = exact_ ? 1 : 0;
+    const double floor = winsorized_kl(scores[null]);
+    // A difference that is this small beside the floor is noise.
+    const auto above_floor = [&](size_t head) {
+      return std::max(winsorized_kl(scores[null + head]) - floor, floor / 16);
+    };
     std::vector<double> kl(probes_.size());
-    for (size_t p = 0; p < kl.size(); ++p) kl[p] = winsorized_kl(scores[p + 1]);
+    for (size_t p = 0; p < kl.size(); ++p) kl[p] = above_floor(p + 1);
+    // GPTQ helps a tied embedding only in its part as the head.
+    if (tied && kl[probe_of_[*tied]] > 0) {
+      gains_[*tied] = 1 - (1 - gains_[*tied]) * std::min(above_floor(kl.size() + 1) / kl[probe_of_[*tied]], 1.0);
+    }
     return kl;
   }
 
@@ -262,6 +305,8 @@ class SensitivityRun {
   std::vector<std::optional<LayerSweep>> probes_;  // none until its first tensor is reached
   ProbeBudget budget_;
   LayerSweep teacher_;
+  // Products in bf16 put one floor under every probe. The teacher in floats shows it, so that it can be taken off.
+  std::optional<LayerSweep> exact_;
   std::optional<CalibrationProbe> calibration_;
   std::vector<double> movements_, gains_;  // for each trial
 };

@@ -172,9 +172,7 @@ class BuildRun {
                  ? costs_.add(writer_.cost(costs_), kCachedBytesPerToken * (tokens_ + proof_.max_tokens.value()))
                  : 0;
     };
-    const auto measuring = [&] {
-      return costs_.add(costs_.measuring(plan_settings(0), tokens_), costs_.folder_bytes(0));
-    };
+    const auto measuring = [&] { return costs_.add(costs_.measuring(plan_settings(0)), costs_.folder_bytes(0)); };
     const auto calibrating = [&] {
       // The bits are not known yet, and a plan may give one layer the most of them.
       const PhaseCost each = costs_.calibrating(widest_blueprint(files(), plan_settings(0)), tokens_);

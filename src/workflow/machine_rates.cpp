@@ -13,7 +13,7 @@ namespace bitsmith {
 namespace {
 
 // For one core of a recent processor, by Unit.
-constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
+constexpr double kUsualRates[] = {4e10, 4e10, 4e10, 8e10, 3e8, 1e8};
 
 RowBuffer random_rows(int64_t rows, int64_t cols) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): any values will do
@@ -59,7 +59,8 @@ double MachineRates::measure(Unit unit) const {
   }
   const AffineMatrix weights = quantize(Method::kRtn);
   const int64_t rows = unit == Unit::kDecode ? kDecodeRows : kRows;
-  const Mode mode = unit == Unit::kDecode ? Mode{Activations::kInt8, Phase::kDecode} : Mode{};
+  const Mode mode = unit == Unit::kDecode ? Mode{Activations::kInt8, Phase::kDecode}
+                                          : Mode{unit == Unit::kBf16Product ? Activations::kBf16 : Activations::kFloat};
   RowBuffer out(rows, kRows);
   ThreadPool alone(1);
   const std::unique_ptr<Backend> backend = make_backend(backend_.name() == "reference" ? "reference" : "cpu", alone);

@@ -10,6 +10,7 @@ namespace bitsmith {
 // The kinds of work that a job's time goes to.
 enum class Unit {
   kProduct,      // multiply-adds of a float product with stored weights
+  kBf16Product,  // the same with Activations::kBf16
   kCalibration,  // those of CalibrationEstimate
   kDecode,       // those of a batch of int8 decode rows on 4-bit weights
   kRound,        // weights quantized by rounding

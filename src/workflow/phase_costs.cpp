@@ -131,24 +131,11 @@ PhaseCost PhaseCosts::writing(const ModelFiles& model, const WritingLoad& load) 
           fmt::format("{}, {} at a time", count_of_tokens(load.tokens), load.batch)};
 }
 
-PhaseCost PhaseCosts::measuring(const PlanSettings& settings, int64_t text_tokens) {
-  const Blueprint widest = widest_blueprint(files(), settings);
-  const double probes = real(std::min<int64_t>(
-      settings.max_probes,
-      std::ranges::count_if(widest.tensors, [](const auto& choice) { return choice.spec.has_value(); })));
-  const bool calibrated = settings.method == Method::kCalibrated;
-  const int64_t tokens = std::min(settings.tokens, calibrated ? text_tokens / 2 : text_tokens);
-  // A probe runs from its first tensor on, which is half of the layers on average.
-  const double probing = (probes + 1) * scoring_work(files(), real(tokens) / 2, real(tokens) * 7 / 8) +
-                         4 * scoring_work(files(), real(tokens), 0);
-  PhaseCost fitting;
-  const int64_t memory = peak_of_phases(
-      {[&] { return estimate_plan_memory(files(), settings, threads_); },
-       [&] { return (fitting = calibrated ? calibrating(widest, text_tokens) : quantizing(widest)).memory_bytes; }});
-  const int64_t rows =
-      kFloatBytes * files().config().row_floats() * (std::llround(probes + 3) * tokens + 3 * text_tokens);
-  return {"measure", fitting.seconds + rates_.seconds(Unit::kProduct, probing), memory, rows,
-          fmt::format("{} probes of {}", probes, count_of_tokens(tokens))};
+PhaseCost PhaseCosts::measuring(const PlanSettings& settings) {
+  const int64_t memory = estimate_plan_memory(files(), settings, threads_);
+  const MeasuringCost cost = estimate_measuring(files(), settings, threads_);
+  return {"measure", rates_.seconds(Unit::kBf16Product, cost.multiply_adds / kProductEfficiency), memory,
+          cost.disk_bytes, fmt::format("{} probes of {}", cost.probes, count_of_tokens(cost.tokens))};
 }
 
 PhaseCost PhaseCosts::quantizing(const Blueprint& blueprint) {

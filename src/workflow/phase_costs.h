@@ -34,8 +34,7 @@ class PhaseCosts {
   PhaseCost getting_text(const CalibrationRequest& request);
   // `model` has the writer's shapes. The memory is left to the caller.
   PhaseCost writing(const ModelFiles& model, const WritingLoad& load);
-  // `text_tokens` are those that the plan is given.
-  PhaseCost measuring(const PlanSettings& settings, int64_t text_tokens);
+  PhaseCost measuring(const PlanSettings& settings);
   // These two are without the model's own disk.
   PhaseCost quantizing(const Blueprint& blueprint);
   PhaseCost calibrating(const Blueprint& blueprint, int64_t tokens);

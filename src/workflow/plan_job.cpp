@@ -39,9 +39,8 @@ Needs plan_needs(const PlanSettings& settings, const Source& source, Backend& ba
   check_plan(source.files(), settings);
   PhaseCosts costs(source, settings.calibration.max_memory, backend);
   const CalibrationRequest text = plan_text_request(settings);
-  const int64_t tokens = text.tokens > 0 ? text.tokens : default_calibration_tokens(source.files().config());
   peak_of_phases({[&] { return costs.start(); }, [&] { return costs.add(costs.getting_text(text)); },
-                  [&] { return costs.add(costs.measuring(settings, tokens)); }});
+                  [&] { return costs.add(costs.measuring(settings)); }});
   return costs.needs();
 }
 

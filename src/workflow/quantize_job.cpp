@@ -45,7 +45,7 @@ class QuantizeRun {
       const PhaseCost phase = costs.getting_text(text);
       return costs.add(phase, phase.disk_bytes);
     };
-    const auto planning = [&] { return plan ? costs.add(costs.measuring(*plan, tokens), costs.folder_bytes(0)) : 0; };
+    const auto planning = [&] { return plan ? costs.add(costs.measuring(*plan), costs.folder_bytes(0)) : 0; };
     const auto writing = [&] {
       // A plan's bits are not known yet, and it may give one layer the most of them.
       PhaseCost phase = calibrates ? costs.calibrating(plan ? widest_blueprint(files(), *plan) : blueprint_, tokens)

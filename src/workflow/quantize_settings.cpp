@@ -86,7 +86,7 @@ QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_fl
                         .type = type,
                         .overrides = overrides,
                         .calibration = calibration};
-    plan->max_probes = job.probes.value_or(plan->max_probes);
+    plan->max_probes = job.probes;
     plan->tokens = job.probe_tokens.value_or(plan->tokens);
   }
 }

@@ -86,13 +86,15 @@ class PlanTest : public ::testing::Test {
     const SweepOptions options{.activations = Activations::kBf16};
     LayerSweep sweep(*backend_, model.outer, passages.inputs(), options);
     for (const Weights& layer : model.layers) sweep.run_layer(layer);
-    const RowStore rows[] = {passages.run(*backend_, source, options, "teacher"),
+    const RowStore rows[] = {passages.run(*backend_, source, {}, "teacher"),
+                             passages.run(*backend_, source, options, "null"),
                              passages.scored_rows(sweep, model.outer, {})};
-    const HeadInput heads[] = {
-        {"teacher", Weights(source, kOutsideLayers).matrix(kHeadSlot), &rows[0], true, options.activations},
-        {"trial", model.outer.matrix(kHeadSlot), &rows[1], false, options.activations}};
+    const MatrixView head = Weights(source, kOutsideLayers).matrix(kHeadSlot);
+    const HeadInput heads[] = {{"teacher", head, &rows[0]},
+                               {"null", head, &rows[1], true, options.activations},
+                               {"trial", model.outer.matrix(kHeadSlot), &rows[2], false, options.activations}};
     const auto scores = score_heads(*backend_, heads, passages.targets());
-    return winsorized_kl(scores[1]);
+    return winsorized_kl(scores[2]) - winsorized_kl(scores[1]);
   }
 
   testing::TempFolder folder_;
