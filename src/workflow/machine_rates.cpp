@@ -16,7 +16,7 @@ namespace {
 constexpr double kUsualRates[] = {4e10, 4e10, 4e10, 8e10, 3e8, 1e8};
 
 RowBuffer random_rows(int64_t rows, int64_t cols) {
-  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): any values will do
+  std::minstd_rand random(1);
   RowBuffer values(rows, cols);
   std::generate_n(values[0], rows * cols, [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
   return values;
