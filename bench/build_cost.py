@@ -1,7 +1,7 @@
 """Runs `bitsmith build`, and sets each phase's processor time, and the peak memory and disk, beside its estimate.
 
 Give a source and the flags of `build`. With --alone, the same calibration is also run by itself, as the baseline.
-With --kill-after, the run is killed that many seconds into calibration and started again; its figures cover both runs.
+With --kill, the run is killed once calibration has saved a layer, and started again; its figures cover both runs.
 Processor time is divided by --threads, and is the time that the run takes on a machine of its own.
 """
 
@@ -48,16 +48,19 @@ class Watch:
     def add(self, phase: str, seconds: float) -> None:
         self.seconds[phase] = self.seconds.get(phase, 0) + seconds
 
-    def sample_disk(self, process: psutil.Process, ended: threading.Event) -> None:
+    def sample(self, process: psutil.Process, ended: threading.Event, kill: bool) -> None:
         while not ended.wait(0.5):
             self.disk = max(self.disk, disk_bytes(self.folder, process))
+            if kill and any(self.folder.rglob("calibration.json")):
+                process.kill()
+                return
 
-    def run(self, command: list[str], kill_after: float | None = None) -> Any:
+    def run(self, command: list[str], kill: bool = False) -> Any:
         environment = os.environ | {"BITSMITH_CACHE": str(self.folder / "cache"), "TMPDIR": str(self.folder)}
         with tempfile.TemporaryFile() as output:
             process = psutil.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True, env=environment)
             ended = threading.Event()
-            threading.Thread(target=self.sample_disk, args=(process, ended), daemon=True).start()
+            threading.Thread(target=self.sample, args=(process, ended, kill), daemon=True).start()
             phase, before = "start", 0.0
             for line in process.stderr:
                 sys.stderr.write(f"{time.strftime('%T')} {line}")
@@ -66,8 +69,6 @@ class Watch:
                 now = sum(process.cpu_times()[:2])
                 self.add(phase, now - before)
                 phase, before = found[1], now
-                if kill_after is not None and found[2] == "calibrate":
-                    threading.Timer(kill_after, process.kill).start()
             _, status, usage = os.wait4(process.pid, 0)
             ended.set()
             self.add(phase, usage.ru_utime + usage.ru_stime - before)
@@ -95,7 +96,7 @@ def main() -> None:
     parser.add_argument("--calibration", nargs="+", default=[])
     parser.add_argument("--calibration-tokens", default="16384")
     parser.add_argument("--alone", action="store_true")
-    parser.add_argument("--kill-after", type=float)
+    parser.add_argument("--kill", action="store_true")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--program", default=str(PROGRAM))
     options, flags = parser.parse_known_args()
@@ -106,8 +107,8 @@ def main() -> None:
     watch = Watch(options.work)
     command = [options.program, "build", *shared, "-o", str(options.work / "build-{}"), *flags, "--json"]
     needs = json.loads(run([*command, "--dry-run"]).output)["needs"]
-    if options.kill_after is not None and watch.run(command, options.kill_after) is not None:
-        sys.exit("the run ended before it was killed; give a smaller --kill-after")
+    if options.kill and watch.run(command, kill=True) is not None:
+        sys.exit("the run ended before it was killed")
     result = watch.run(command) or sys.exit("the build failed")
     print_costs(watch, needs, options.threads)
     for build in result["builds"]:

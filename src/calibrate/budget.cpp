@@ -144,18 +144,4 @@ CalibrationEstimate estimate_calibration(const ModelFiles& source, const Calibra
   return budget_calibration(source, settings, tokens, threads).estimate;
 }
 
-double measure_product_rate(Backend& backend) {
-  constexpr int64_t kSide = 512;
-  const RowBuffer a(kSide, kSide);
-  RowBuffer c(kSide, kSide);
-  const double start = monotonic_seconds();
-  double done = 0;
-  while (monotonic_seconds() - start < 0.03) {
-    // About half of calibration's time goes to products that may be in bf16.
-    for (const bool bf16 : {false, true}) backend.gemm(a, a, c, {.bf16 = bf16});
-    done += 2 * kSide * kSide * kSide;
-  }
-  return done / std::max(monotonic_seconds() - start, 1e-3);
-}
-
 }  // namespace bitsmith

@@ -16,7 +16,4 @@ struct CalibrationBudget {
 CalibrationBudget budget_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
                                      int threads);
 
-// Multiply-adds a second in calibration's products on this machine, measured in a few hundredths of a second.
-double measure_product_rate(Backend& backend);
-
 }  // namespace bitsmith

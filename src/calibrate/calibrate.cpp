@@ -84,11 +84,8 @@ class CalibrationRun {
 
  private:
   void note_estimate() const {
-    // Products of the real shapes, and the work between them, reach about this share of the measured rate.
-    constexpr double kEfficiency = 0.7;
     const CalibrationEstimate& estimate = budget_.estimate;
-    note("Calibrating on {} tokens: about {}, {} of memory and {} of disk for work files", format_count(report_.tokens),
-         format_duration(estimate.multiply_adds / (kEfficiency * measure_product_rate(backend_))),
+    note("Calibrating on {} tokens, with {} of memory and {} of disk for work files", format_count(report_.tokens),
          format_size(estimate.memory_bytes), format_size(estimate.disk_bytes));
   }
 

@@ -1,11 +1,11 @@
 #include "workflow/machine_rates.h"
 
 #include <algorithm>
+#include <ctime>
 #include <random>
 #include <utility>
 
 #include "base/system.h"
-#include "calibrate/budget.h"
 #include "quant/quantizer.h"
 
 namespace bitsmith {
@@ -13,7 +13,7 @@ namespace bitsmith {
 namespace {
 
 // For one core of a recent processor, by Unit.
-constexpr double kUsualRates[] = {4e10, 4e10, 4e10, 8e10, 3e8, 1e8};
+constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
 
 RowBuffer random_rows(int64_t rows, int64_t cols) {
   std::minstd_rand random(1);
@@ -22,13 +22,20 @@ RowBuffer random_rows(int64_t rows, int64_t cols) {
   return values;
 }
 
-// The best of many short trials, since another program may take the core during any of them.
+// The time that other programs take from this thread does not count.
+double thread_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// The best of many short trials, since the first ones find the caches cold.
 double best_rate(int64_t amount, FunctionRef<void()> work) {
-  constexpr double kSecondsOfTrials = 0.04;
-  double least = 1, now = monotonic_seconds();
+  constexpr double kSecondsOfTrials = 0.05;
+  double least = 1, now = thread_seconds();
   for (const double end = now + kSecondsOfTrials; now < end;) {
     work();
-    const double start = std::exchange(now, monotonic_seconds());
+    const double start = std::exchange(now, thread_seconds());
     least = std::min(least, now - start);
   }
   return static_cast<double>(amount) / std::max(least, 1e-7);
@@ -46,9 +53,6 @@ double MachineRates::seconds(Unit unit, double amount) {
 }
 
 double MachineRates::measure(Unit unit) const {
-  if (unit == Unit::kCalibration) {
-    return std::max({measure_product_rate(backend_), measure_product_rate(backend_), measure_product_rate(backend_)});
-  }
   // One thread's, on matrices that add little to the job's memory. Threads past the cores add nothing.
   constexpr int64_t kRows = 256, kCols = 1024, kDecodeRows = 12;
   const int threads = std::min(backend_.pool().size(), usable_cores());

@@ -11,7 +11,6 @@ namespace bitsmith {
 enum class Unit {
   kProduct,      // multiply-adds of a float product with stored weights
   kBf16Product,  // the same with Activations::kBf16
-  kCalibration,  // those of CalibrationEstimate
   kDecode,       // those of a batch of int8 decode rows on 4-bit weights
   kRound,        // weights quantized by rounding
   kSearch,       // weights quantized by the search
