@@ -35,13 +35,10 @@ Evaluation as_published(const BuildResult& result, const BuiltModel& own, const 
 }
 
 std::vector<std::string> chart_series(const BuildResult& result, const Evaluation& evaluation) {
-  std::vector<std::string> series;
-  for (const EvaluatedModel& model : std::span(evaluation.models).subspan(1)) {
+  std::vector<std::string> series(result.builds.size(), "bitsmith");
+  series.resize(evaluation.models.size() - 1 - result.compared, "mlx-lm, plain rounding");
+  for (const EvaluatedModel& model : std::span(evaluation.models).last(result.compared)) {
     series.emplace_back(model.format.starts_with("GGUF") ? "GGUF" : "");
-  }
-  for (const BuiltModel& build : result.builds) {
-    series[build.scores - 1] = "bitsmith";
-    series[build.plain_scores - 1] = "mlx-lm, plain rounding";
   }
   return series;
 }

@@ -133,12 +133,14 @@ class BuildRun {
     if (std::exchange(tokens_, token_count(text_)) != tokens_) estimate();
   }
 
-  // The widths of mlx-lm's builds, each once, with the sizes that they are set beside.
+  // The widths of mlx-lm's builds, each once, with the sizes that they are nearest to.
   std::map<int, std::vector<size_t>> plain_builds() const {
     std::map<int, std::vector<size_t>> plain;
     for (size_t r = 0; r < rungs_.size(); ++r) {
       const int64_t tower = rungs_[r].settings.plan.value().target.other_bytes;
-      plain[nearest_plain_bits(files(), result_.builds[r].budget_bytes - tower)].push_back(r);
+      const std::vector<int> widths = plain_bits_near(files(), result_.builds[r].budget_bytes - tower);
+      plain[widths.front()].push_back(r);
+      plain.try_emplace(widths.back());
     }
     return plain;
   }

@@ -22,9 +22,9 @@ namespace {
 // These cannot be measured ahead, so the docs state them.
 constexpr double kDownloadRate = 50e6, kDiskRate = 1e9, kMemoryRatePerThread = 9e9, kMostMemoryRate = 80e9;
 // Products of the real shapes, and the work between them, reach about these shares of the measured rates.
-constexpr double kProductEfficiency = 0.7, kFittingEfficiency = 0.28, kDecodeEfficiency = 0.8;
-// Of the work in measuring, and in calibration's passes, these shares go at the rate of bf16 products.
-constexpr double kBf16InMeasuring = 0.8, kBf16InCalibration = 0.65;
+constexpr double kProductEfficiency = 0.7, kFittingEfficiency = 0.4, kDecodeEfficiency = 0.8;
+// Of the work in measuring, and in calibration's passes, this share goes at the rate of bf16 products.
+constexpr double kBf16Share = 0.8;
 // Other steps, in the multiply-adds that take as long.
 constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100;
 
@@ -136,7 +136,7 @@ PhaseCost PhaseCosts::writing(const ModelFiles& model, const WritingLoad& load) 
 PhaseCost PhaseCosts::measuring(const PlanSettings& settings) {
   const int64_t memory = estimate_plan_memory(files(), settings, threads_);
   const MeasuringCost cost = estimate_measuring(files(), settings, threads_);
-  return {"measure", mixed_seconds(cost.multiply_adds, kBf16InMeasuring), memory, cost.disk_bytes,
+  return {"measure", mixed_seconds(cost.multiply_adds), memory, cost.disk_bytes,
           fmt::format("{} probes of {}", cost.probes, count_of_tokens(cost.tokens))};
 }
 
@@ -164,18 +164,18 @@ PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens) {
   const CalibrationEstimate estimate = estimate_calibration(files(), settings, tokens, threads_);
   // The search and the factors of Hessians take as long for one token as for many.
   const double fitting = estimate_calibration(files(), settings, 1, threads_).multiply_adds;
-  return {"calibrate",
-          rates_.seconds(Unit::kProduct, fitting / kFittingEfficiency) +
-              mixed_seconds(estimate.multiply_adds - fitting, kBf16InCalibration),
-          std::max(estimate.memory_bytes, quantizing(blueprint).memory_bytes), estimate.disk_bytes,
-          count_of_tokens(tokens)};
+  return {
+      "calibrate",
+      rates_.seconds(Unit::kProduct, fitting / kFittingEfficiency) + mixed_seconds(estimate.multiply_adds - fitting),
+      std::max(estimate.memory_bytes, quantizing(blueprint).memory_bytes), estimate.disk_bytes,
+      count_of_tokens(tokens)};
 }
 
 // Where products may be in bf16, the steps between them and the small ones still go at the pace of floats.
-double PhaseCosts::mixed_seconds(double multiply_adds, double bf16_share) {
+double PhaseCosts::mixed_seconds(double multiply_adds) {
   const double work = multiply_adds / kProductEfficiency;
-  return rates_.seconds(Unit::kBf16Product, bf16_share * work) +
-         rates_.seconds(Unit::kProduct, (1 - bf16_share) * work);
+  return rates_.seconds(Unit::kBf16Product, kBf16Share * work) +
+         rates_.seconds(Unit::kProduct, (1 - kBf16Share) * work);
 }
 
 PhaseCost PhaseCosts::evaluating(const EvalLoad& load, int plain_builds) {

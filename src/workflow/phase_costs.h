@@ -45,7 +45,7 @@ class PhaseCosts {
 
  private:
   const ModelFiles& files() const { return source_.files(); }
-  double mixed_seconds(double multiply_adds, double bf16_share);
+  double mixed_seconds(double multiply_adds);
 
   const Source& source_;
   int64_t max_memory_;

@@ -15,9 +15,13 @@ Recipe plain_recipe(int bits) {
   return recipe;
 }
 
-int nearest_plain_bits(const ModelFiles& source, int64_t bytes) {
-  return std::ranges::min(
-      kAffineBits, {}, [&](int bits) { return std::abs(make_blueprint(plain_recipe(bits), source).bytes() - bytes); });
+std::vector<int> plain_bits_near(const ModelFiles& source, int64_t bytes) {
+  constexpr int64_t kNearShare = 50;
+  const auto size_of = [&](int bits) { return make_blueprint(plain_recipe(bits), source).bytes(); };
+  const int* nearest =
+      std::ranges::min_element(kAffineBits, {}, [&](int bits) { return std::abs(size_of(bits) - bytes); });
+  const bool smaller = size_of(*nearest) < bytes - bytes / kNearShare && nearest + 1 != std::end(kAffineBits);
+  return {nearest, nearest + (smaller ? 2 : 1)};
 }
 
 PlainBuild::PlainBuild(const ModelFiles& source, int bits, Backend& backend)

@@ -11,8 +11,9 @@ namespace bitsmith {
 
 // What `mlx_lm.convert -q --q-bits BITS` writes.
 Recipe plain_recipe(int bits);
-// The width whose plain build is nearest to this size.
-int nearest_plain_bits(const ModelFiles& source, int64_t bytes);
+// The width whose plain build is nearest to this size. If that build is smaller by over 2%, it would flatter ours, so
+// the next width follows.
+std::vector<int> plain_bits_near(const ModelFiles& source, int64_t bytes);
 
 // That build, to be scored and never stored: a layer is quantized when it is asked for. Unlike those of a stored model,
 // a layer's views last only until release().

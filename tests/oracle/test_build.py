@@ -59,6 +59,8 @@ def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_j
     assert [model["kl"] for model in built["builds"] + built["compared"]] == [model["kl"] for model in scores]
     assert tree("rival") == rival
 
+    plain_sizes = [model["bytes"] for model in built["evaluation"]["models"] if model["path"].startswith("mlx-lm")]
+    assert max(plain_sizes) > 0.98 * built["builds"][0]["bytes"]
     plain = built["builds"][1]["plain"]
     bits = re.fullmatch(r"mlx-lm (\d)-bit", plain["path"])[1]
     run("convert", "--hf-path", source, "--mlx-path", "plain", "-q", "--q-bits", bits, "--method", "rtn")
