@@ -114,9 +114,9 @@ std::shared_ptr<const Json> read_tools(Fields& fields) {
   return fields.text("tool_choice") == "none" ? nullptr : std::make_shared<const Json>(*tools);
 }
 
-// Sets enable_thinking if the effort is "none".
-std::optional<int64_t> read_thinking_limit(Fields& fields, const RequestDefaults& defaults, Json& variables) {
-  std::optional<int64_t> limit = defaults.max_thinking_tokens;
+// Sets enable_thinking if the effort is "none". gpt-oss was trained on three efforts, so its template is told which.
+std::optional<int64_t> read_thinking_limit(Fields& fields, const ServedModel& model, Json& variables) {
+  std::optional<int64_t> limit = model.defaults.max_thinking_tokens;
   fields.allow_only("reasoning_effort", R"(["high", "none", "minimal", "low", "medium", "xhigh", "max"])");
   if (const auto effort = fields.text("reasoning_effort")) {
     variables["enable_thinking"] = effort != "none";
@@ -124,6 +124,11 @@ std::optional<int64_t> read_thinking_limit(Fields& fields, const RequestDefaults
     if (effort == "minimal") limit = 128;
     if (effort == "low") limit = 1024;
     if (effort == "medium") limit = 4096;
+    if (model.chat_template &&
+        detect_reply_format(model.chat_template->source(), "").tool_syntax == ToolSyntax::kHarmony) {
+      const bool low = effort == "none" || effort == "minimal" || effort == "low";
+      variables["reasoning_effort"] = low ? "low" : effort == "medium" ? "medium" : "high";
+    }
   }
   for (const char* name : {"thinking_token_budget", "max_thinking_tokens"}) {
     if (const auto tokens = fields.integer(name, 0, INT64_MAX)) limit = tokens;
@@ -162,7 +167,7 @@ void read_chat(Fields& fields, const ServedModel& model, ApiCall& call) {
   call.style.one_tool_call = !fields.boolean("parallel_tool_calls").value_or(true);
 
   Json variables = model.defaults.template_variables ? *model.defaults.template_variables : Json::object();
-  const std::optional<int64_t> thinking_limit = read_thinking_limit(fields, model.defaults, variables);
+  const std::optional<int64_t> thinking_limit = read_thinking_limit(fields, model, variables);
   if (const Json* more = fields.object("chat_template_kwargs")) variables.update(*more);
   const ChatOptions options{call.style.tools.get(), &variables, fields.boolean("add_generation_prompt").value_or(true),
                             fields.boolean("continue_final_message").value_or(false)};

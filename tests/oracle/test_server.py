@@ -198,6 +198,14 @@ def test_a_turn_as_its_template_writes_it_is_read_back(program, tmp_path, templa
         assert chat(client, messages=[*HELLO, message, result], max_tokens=1, **options).choices
 
 
+def test_gpt_oss_is_told_the_effort(program, tmp_path):
+    with serving(program, write_scripted_model(tmp_path / "model", "gptoss")) as client:
+        usual, high = (
+            chat(client, max_tokens=1, **effort).usage.prompt_tokens for effort in ({}, {"reasoning_effort": "max"})
+        )
+        assert usual - high == len("medium") - len("high")
+
+
 def test_the_order_of_a_stream_with_tools_and_usage(scripted):
     options = {"tools": TOOLS, "logit_bias": script_start("count"), "extra_body": NO_THINKING}
     with scripted.chat.completions.with_streaming_response.create(
