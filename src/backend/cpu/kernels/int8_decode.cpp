@@ -7,6 +7,12 @@ namespace bitsmith::BITSMITH_ISA {
 namespace {
 
 constexpr int64_t kCodePrefetchBytes = 512, kScalePrefetchBytes = 128;
+// Into the second cache. Only the fastest kernel outruns the nearer request.
+#if defined(__AVX512VNNI__)
+constexpr int64_t kFarPrefetchBytes = 2048;
+#else
+constexpr int64_t kFarPrefetchBytes = 0;
+#endif
 constexpr int kMostDecodeTokens = kLanes == 16 ? 6 : 3;
 
 // How one group of activations' worth of codes is stored and unpacked.
@@ -120,7 +126,10 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
     VecI lane{};
     for (int64_t group = first; group < end; ++group, lane += 1) {
       BITSMITH_UNROLL
-      for (const uint8_t* row : codes) __builtin_prefetch(row + group * Form::kBytes + kCodePrefetchBytes);
+      for (const uint8_t* row : codes) {
+        __builtin_prefetch(row + group * Form::kBytes + kCodePrefetchBytes);
+        if constexpr (kFarPrefetchBytes > 0) __builtin_prefetch(row + group * Form::kBytes + kFarPrefetchBytes, 0, 2);
+      }
       if constexpr (kAhead) {
         BITSMITH_UNROLL
         for (int p = 0; p < Form::kPieces; ++p) w[p] = next[p];
