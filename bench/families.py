@@ -1,0 +1,147 @@
+#!/usr/bin/env python3
+"""Figures for large models of the newer families, from their real shapes and no real weights.
+
+needs: what a build takes, by --dry-run on a source that is a hole in a file. It needs torch and transformers.
+decode: the rate at which four synthetic layers and the head are read, over the memory bandwidth, in turns with a probe.
+It goes by CPU time, so that other programs matter less; on a busy machine the probe must do so too.
+"""
+
+import argparse
+import json
+import math
+import re
+import statistics
+import struct
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import process
+
+Config = dict[str, Any]
+# What the published configs change in transformers' defaults.
+MODELS: dict[str, Config] = {
+    "Gemma 4 26B-A4B": {
+        "model_type": "gemma4_text",
+        "hidden_size": 2816,
+        "intermediate_size": 2112,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "num_global_key_value_heads": 2,
+        "sliding_window": 1024,
+        "final_logit_softcapping": 30.0,
+        "hidden_size_per_layer_input": 0,
+        "attention_k_eq_v": True,
+        "enable_moe_block": True,
+        "num_experts": 128,
+        "top_k_experts": 8,
+        "moe_intermediate_size": 704,
+    },
+    "GLM-4.7-Flash": {
+        "model_type": "glm4_moe_lite",
+        "vocab_size": 154880,
+        "hidden_size": 2048,
+        "num_hidden_layers": 47,
+        "num_attention_heads": 20,
+        "rope_theta": 1e6,
+    },
+    "DeepSeek-V3": {"model_type": "deepseek_v3", "quantization_config": {"quant_method": "fp8"}},
+}
+FP8_BLOCK = 128
+DECODE_TOKENS = 32
+
+
+def write_hollow_source(settings: Config, folder: Path) -> int:
+    """Returns the bytes of its tensors. The tokenizer comes from a one-layer synthetic model of little width."""
+    import torch
+    import transformers
+
+    fp8 = "quantization_config" in settings
+    config = transformers.AutoConfig.for_model(**{k: v for k, v in settings.items() if k != "quantization_config"})
+    with torch.device("meta"):
+        tensors = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+    header: Config = {}
+    end = 0
+
+    def add(name: str, shape: list[int], dtype: str) -> None:
+        nonlocal end
+        size = math.prod(shape) * (1 if dtype == "F8_E4M3" else 2)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}
+        end += size
+
+    for name, tensor in tensors.items():
+        shape = list(tensor.shape)
+        if fp8 and "_proj" in name:
+            add(name, shape, "F8_E4M3")
+            add(name + "_scale_inv", shape[:-2] + [-(-side // FP8_BLOCK) for side in shape[-2:]], "BF16")
+        elif name != "lm_head.weight" or not config.tie_word_embeddings:
+            add(name, shape, "BF16")
+    narrow = folder.with_suffix(".json")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "num_hidden_layers": 1}
+    narrow.write_text(json.dumps({"model_type": "llama", "vocab_size": config.vocab_size} | sizes))
+    process.run([process.PROGRAM, "synth", narrow, "-o", folder, "--format", "bf16"], quiet=True)
+    (folder / "model.safetensors.index.json").unlink()
+    config.save_pretrained(folder)
+    text = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+    return end
+
+
+def print_needs(options: argparse.Namespace, work: Path) -> None:
+    print("| Model | Source, GB | Method | Build, GB | Hours | Memory, GB | Disk, GB |")
+    for index, (name, settings) in enumerate(MODELS.items()):
+        source = work / f"source-{index}"
+        size = write_hollow_source(settings, source)
+        for method, flags in {"search": [], "calibrated": ["--calibration", __file__]}.items():
+            command = [process.PROGRAM, "quantize", source, "--dry-run", "--json", "--threads", options.threads, *flags]
+            report = json.loads(process.run(command, quiet=True).output)
+            needs = report["needs"]
+            figures = [
+                report["bytes"] / 1e9,
+                needs["seconds"] / 3600,
+                needs["memory_bytes"] / 1e9,
+                needs["disk_bytes"] / 1e9,
+            ]
+            print(f"| {name} | {size / 1e9:.1f} | {method} |", *(f"{figure:.2f} |" for figure in figures), flush=True)
+
+
+def print_decode(options: argparse.Namespace, work: Path) -> None:
+    print("| Model | Tokens/s | GB/s of weights | Bandwidth, GB/s | Ratio | Its range |")
+    for name in list(MODELS)[:2]:
+        (work / "config.json").write_text(json.dumps(MODELS[name]))
+        model = work / "model"
+        synth = ["synth", work / "config.json", "-o", model, "--format", "mlx", "--layers", 4, "--overwrite"]
+        process.run([process.PROGRAM, *synth], quiet=True)
+        rounds = []
+        for _ in range(options.rounds):
+            probe = re.findall(r"bandwidth: ([\d.]+) GB/s", process.run([options.roofline, options.threads]).output)
+            bench = [process.PROGRAM, "bench", "--model", model, "--json", "--threads", options.threads]
+            short, long = (
+                process.run([*bench, "--prompt-tokens", 0, "--decode-tokens", count], quiet=True)
+                for count in (2, 2 + DECODE_TOKENS)
+            )
+            rate = DECODE_TOKENS * options.threads / (long.cpu_seconds - short.cpu_seconds)
+            read, bandwidth = rate * json.loads(long.output)["decode_bytes_per_token"] / 1e9, float(probe[0])
+            rounds.append((rate, read, bandwidth, read / bandwidth))
+        medians = (f"{statistics.median(column):.2f} |" for column in zip(*rounds, strict=True))
+        ratios = sorted(ratio for *_, ratio in rounds)
+        print(f"| {name} |", *medians, f"{ratios[0]:.2f} to {ratios[-1]:.2f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["needs", "decode"])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--roofline", help="for decode: takes the threads, and prints 'bandwidth: 40.0 GB/s'")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if options.what == "decode" and not options.roofline:
+        parser.error("decode needs --roofline")
+    with tempfile.TemporaryDirectory() as work:
+        (print_needs if options.what == "needs" else print_decode)(options, Path(work))
+
+
+if __name__ == "__main__":
+    main()
