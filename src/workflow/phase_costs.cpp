@@ -22,11 +22,11 @@ namespace {
 // These cannot be measured ahead, so the docs state them.
 constexpr double kDownloadRate = 50e6, kDiskRate = 1e9, kMemoryRatePerThread = 9e9, kMostMemoryRate = 80e9;
 // Products of the real shapes, and the work between them, reach about these shares of the measured rates.
-constexpr double kProductEfficiency = 0.7, kFittingEfficiency = 0.4, kDecodeEfficiency = 0.8;
+constexpr double kProductEfficiency = 0.7, kPassEfficiency = 0.7, kDecodeEfficiency = 0.8;
 // Of the work in measuring, and in calibration's passes, this share goes at the rate of bf16 products.
 constexpr double kBf16Share = 0.8;
 // Other steps, in the multiply-adds that take as long.
-constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100;
+constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100, kFitCost = 5000;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -162,13 +162,15 @@ PhaseCost PhaseCosts::quantizing(const Blueprint& blueprint) {
 PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens) {
   const CalibrationSettings settings = calibration_settings(blueprint, max_memory_);
   const CalibrationEstimate estimate = estimate_calibration(files(), settings, tokens, threads_);
-  // The search and the factors of Hessians take as long for one token as for many.
-  const double fitting = estimate_calibration(files(), settings, 1, threads_).multiply_adds;
-  return {
-      "calibrate",
-      rates_.seconds(Unit::kProduct, fitting / kFittingEfficiency) + mixed_seconds(estimate.multiply_adds - fitting),
-      std::max(estimate.memory_bytes, quantizing(blueprint).memory_bytes), estimate.disk_bytes,
-      count_of_tokens(tokens)};
+  // Fitting a weight takes as long for one token as for many, and a little longer in a wide matrix.
+  double fitting = 0;
+  for (const TensorChoice& choice : blueprint.tensors) {
+    if (choice.spec) fitting += real(choice.tensor.parameters()) * (kFitCost + real(choice.tensor.cols) / 2);
+  }
+  const double passes = estimate.multiply_adds - estimate_calibration(files(), settings, 1, threads_).multiply_adds;
+  return {"calibrate", rates_.seconds(Unit::kProduct, fitting) + mixed_seconds(passes / kPassEfficiency),
+          std::max(estimate.memory_bytes, quantizing(blueprint).memory_bytes), estimate.disk_bytes,
+          count_of_tokens(tokens)};
 }
 
 // Where products may be in bf16, the steps between them and the small ones still go at the pace of floats.
