@@ -21,7 +21,7 @@ class Protocol:
 
     def bitsmith(self, *arguments: object) -> Any:
         threads = ["--threads", self.options.threads] if self.options.threads else []
-        return json.loads(run([self.options.program, *arguments, *threads, "--json"]).output)
+        return json.loads(run([self.options.program.resolve(), *arguments, *threads, "--json"]).output)
 
     def quantize(self, name: str, *flags: object) -> None:
         self.models.append(self.options.work / name)
@@ -46,7 +46,7 @@ class Protocol:
         options = self.options
         windows = math.ceil(options.scored_tokens / len(files) / (options.context // 2 - 1))
         flags = ["--text", *files, "--max-tokens", windows * options.context, "--context", options.context]
-        flags += ["--chart", options.work / f"{kind}.svg", "--overwrite"]
+        flags += ["--chart", options.work / f"{kind}.svg", "--overwrite", "--activations", options.activations]
         result = self.bitsmith("eval", *self.models, "--teacher", options.source, *flags)
         (options.work / f"{kind}.json").write_text(json.dumps(result, indent=2))
         if result["scored_tokens"] < options.scored_tokens:
@@ -79,6 +79,7 @@ def main() -> None:
     parser.add_argument("--bits", type=int, nargs="+", default=[], help="add builds of one width, plain and calibrated")
     parser.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' builds: folders or GGUF files")
     parser.add_argument("--context", type=int, default=512)
+    parser.add_argument("--activations", default="float", help="as in eval; bf16 takes a third of the time with AMX")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "chart/kl_chart.h"
 #include "eval/evaluation_report.h"
+#include "text/utf8.h"
 
 namespace bitsmith {
 
@@ -52,9 +53,9 @@ void name_points(std::span<KlPoint> points, std::span<const EvaluatedModel> mode
 
 std::string published_name(const std::string& name) {
   std::error_code absent;
-  if (!fs::exists(name, absent)) return name;
+  if (!fs::exists(name, absent) && !fs::path(name).is_absolute()) return name;
   const fs::path path = fs::absolute(name).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
+  return repair_utf8((path.has_filename() ? path : path.parent_path()).filename().string());
 }
 
 std::string evaluation_chart(const Evaluation& evaluation, std::span<const std::string> series) {

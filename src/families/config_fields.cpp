@@ -79,6 +79,7 @@ std::vector<int> ConfigFields::indices(const char* key) const {
   std::vector<int> result;
   const Json* value = find(key);
   if (!value) return result;
+  if (value->is_object()) refuse(key, "a list of whole numbers");
   for (const Json& item : *value) {
     if (!item.is_number_integer() || item.get<double>() < 0 || item.get<double>() > kMaxVocab) {
       refuse(key, fmt::format("whole numbers from 0 to {}", kMaxVocab));

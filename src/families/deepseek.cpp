@@ -59,8 +59,10 @@ class DeepSeek : public Family {
       add_feed_forward<MixtureOfExperts>(layer, config, "mlp", experts(fields, config));
       layer.tensor("mlp.gate").never_quantized = true;
     }
-    // The layer for multi-token prediction follows the last.
-    config.spare_tensors = {fmt::format("layers.{}.", config.layer_count())};
+    // The layers for multi-token prediction follow the last.
+    for (int extra = 0; extra < fields.size("num_nextn_predict_layers", kMaxLayers, 1, 0); ++extra) {
+      config.spare_tensors.push_back(fmt::format("layers.{}.", config.layer_count() + extra));
+    }
   }
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
@@ -75,6 +77,8 @@ class DeepSeek : public Family {
     json["first_k_dense_replace"] = std::count(sparse.begin(), sparse.end(), false);
     const MixtureOfExperts::Options options = experts(fields, config);
     json["n_routed_experts"] = options.experts;
+    json["n_group"] = fields.size("n_group", kMaxExperts);
+    json["topk_group"] = fields.size("topk_group", kMaxExperts);
     if (options.shared_width == 0) json["n_shared_experts"] = nullptr;
     if (has_latents(config)) return;
     spell_out_sizes(fields, config, json);
@@ -95,7 +99,7 @@ class DeepSeek : public Family {
         std::ranges::all_of(config.layers,
                             [&](const Layer& layer) { return sparse[layer.index] == (layer.index >= dense); }),
         "config.json: first_k_dense_replace disagrees with mlp_layer_types, and mlx-lm goes by the first");
-    if (config.top_k == 1 && fields.flag("norm_topk_prob", true)) {
+    if (config.top_k == 1 && renormalizes(fields)) {
       findings.notes.emplace_back(
           "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than transformers "
           "does");
@@ -114,6 +118,10 @@ class DeepSeek : public Family {
  private:
   static bool has_latents(const ModelConfig& config) { return config.model_type != "glm4_moe"; }
   static bool is_lite(const ModelConfig& config) { return config.model_type == "glm4_moe_lite"; }
+
+  static bool renormalizes(const ConfigFields& fields) {
+    return !fields.is_null("norm_topk_prob") && fields.flag("norm_topk_prob", true);
+  }
 
   static float latent_epsilon(const ModelConfig& config, bool as_mlx_lm) {
     return as_mlx_lm && is_lite(config) ? config.norm.epsilon : 1e-6F;
@@ -182,7 +190,7 @@ class DeepSeek : public Family {
       options.shared_width = options.width * fields.size("n_shared_experts", 16, {}, 0);
     options.shared = "shared_experts";
     options.shared_gate = false;
-    options.renormalize = fields.flag("norm_topk_prob", true) && (options.top_k > 1 || !config.as_mlx_lm);
+    options.renormalize = renormalizes(fields) && (options.top_k > 1 || !config.as_mlx_lm);
     options.sigmoid = {groups, top_groups, static_cast<float>(fields.positive("routed_scaling_factor"))};
     add_numbered_sources(options);
     add_fused_sources(options);

@@ -31,6 +31,7 @@ class Gemma4 : public Family {
     // "vision" concerns only the tokens of images.
     fields.require_text("use_bidirectional_attention", "vision");
     fields.require_flag("attention_bias", false);
+    if (fields.is_null("sliding_window")) fail(ErrorKind::kInput, "config.json: sliding_window is null; give a number");
     config.model_type = config.nested ? "gemma4" : "gemma4_text";
     config.embedding_scale = std::sqrt(static_cast<float>(config.hidden));
     config.logit_cap = static_cast<float>(fields.positive("final_logit_softcapping", 0));
@@ -170,6 +171,9 @@ class Gemma4 : public Family {
     shape.window = full ? 0 : fields.size("sliding_window", kMaxPositions);
     const ConfigFields exceptions = fields.object("per_layer_config");
     for (const auto& item : exceptions.json().items()) {
+      if (item.key().empty() || item.key().find_first_not_of("0123456789") != std::string::npos) {
+        fields.refuse("per_layer_config", "an object whose keys are layer numbers");
+      }
       if (std::strtol(item.key().c_str(), nullptr, 10) != layer) continue;
       const ConfigFields own = exceptions.object(item.key().c_str());
       for (const auto& field : own.json().items()) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "families/decoder.h"
@@ -28,10 +29,11 @@ class Mistral : public Family {
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
     const std::string type = text_type(fields, config);
     if (config.nested) describe_wrapper(config);
-    read_full_attention(fields);
+    const bool by_layer = slides_by_layer(fields, config);
+    const std::vector<bool> full = read_full_attention(fields, by_layer ? "sliding_attention" : "");
     Attention::Options attention = read_attention(fields, config);
     attention.qkv_bias = attention.output_bias = false;
-    attention.shape.window = config.as_mlx_lm ? 0 : read_window(fields, config);
+    const int window = config.as_mlx_lm && !by_layer ? 0 : read_window(fields, config);
     if (type == "ministral3") {
       const RopeConfig rope(fields);
       const Json* growth = rope.settings().find(kGrowth);
@@ -39,6 +41,7 @@ class Mistral : public Family {
       attention.growth_period = rope.settings().size("original_max_position_embeddings", kMaxPositions);
     }
     for (Layer& layer : config.layers) {
+      attention.shape.window = by_layer && full[layer.index] ? 0 : window;
       add_mixer<Attention>(layer, config, "self_attn", attention);
       type == "mixtral" ? add_experts(fields, config, layer)
                         : add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
@@ -81,11 +84,19 @@ class Mistral : public Family {
     findings.require(
         !config.tied_embeddings || fields.flag("tie_word_embeddings", false),
         "config.json: text_config lacks tie_word_embeddings, so loaders look for a head that is not there");
-    note_ignored_window(fields, config, findings);
+    if (!slides_by_layer(fields, config)) return note_ignored_window(fields, config, findings);
+    const std::vector<bool> full = read_full_attention(fields, "sliding_attention");
+    findings.require(std::count(full.begin(), full.end(), true) > 0,
+                     "mlx-lm's llama fails if layer_types has no full_attention");
   }
 
  private:
   static constexpr const char* kGrowth = "llama_4_scaling_beta";
+
+  // As the first Ministral does. Both libraries then give the window only to the layers that are named.
+  static bool slides_by_layer(const ConfigFields& fields, const ModelConfig& config) {
+    return config.model_type == "mistral" && fields.given("layer_types");
+  }
 
   static std::string text_type(const ConfigFields& fields, const ModelConfig& config) {
     if (config.nested != (config.model_type == "mistral3")) {

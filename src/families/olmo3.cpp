@@ -25,8 +25,8 @@ class Olmo3 : public Family {
     full.qkv_bias = full.output_bias = fields.flag("attention_bias", false);
     Attention::Options sliding = full;
     full.rotary = full_rope(fields).rotary(full.shape.head_dim);
-    sliding.rotary = config.as_mlx_lm ? full_rope(fields).unscaled(full.shape.head_dim)
-                                      : sliding_rope(fields).rotary(full.shape.head_dim);
+    sliding.rotary = config.as_mlx_lm || has_one_rope(fields) ? full_rope(fields).unscaled(full.shape.head_dim)
+                                                              : sliding_rope(fields).rotary(full.shape.head_dim);
     sliding.shape.window = fields.size("sliding_window", kMaxPositions);
     config.max_positions = full_rope(fields).context();
     const std::vector<bool> is_full = full_attention(fields);
@@ -57,7 +57,7 @@ class Olmo3 : public Family {
     const std::vector<bool> kinds = full_attention(fields);
     const int64_t count = std::count(kinds.begin(), kinds.end(), true);
     findings.require(count > 0 && count < config.layer_count(), "mlx-lm's olmo3 fails without both kinds of attention");
-    if (sliding.base() != full.base() || sliding.type() != "default") {
+    if (!has_one_rope(fields) && (sliding.base() != full.base() || sliding.type() != "default")) {
       findings.notes.emplace_back(
           "mlx-lm gives the sliding layers the full layers' rotary base, unscaled, so a build "
           "computes other logits than transformers does");
@@ -69,8 +69,15 @@ class Olmo3 : public Family {
     return read_full_attention(fields, "sliding_attention", 4);
   }
 
+  // One flat rope_parameters is the full layers', and gives the sliding ones its base.
+  static bool has_one_rope(const ConfigFields& fields) {
+    const ConfigFields all = fields.object("rope_parameters");
+    return !all.given("full_attention") && (all.given("rope_type") || all.given("rope_theta"));
+  }
+
   static RopeConfig full_rope(const ConfigFields& fields) {
-    return {fields, fields.object("rope_parameters").object("full_attention"), fields.object("rope_scaling"),
+    const ConfigFields all = fields.object("rope_parameters");
+    return {fields, has_one_rope(fields) ? all : all.object("full_attention"), fields.object("rope_scaling"),
             "rope_theta"};
   }
 

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
+#include "base/log.h"
 
 namespace bitsmith {
 
@@ -31,17 +33,23 @@ std::string_view unquoted(std::string_view text) {
 // Follows quotes and brackets, inside which a value may go on at the start of a line.
 class OpenValue {
  public:
+  bool in_comment() const { return in_comment_; }
   bool is_open() const { return quote_ != 0 || depth_ > 0; }
 
-  // Returns false for a character that is quoted.
+  // Returns false for a character that is quoted or in a comment.
   bool read(char letter) {
     const bool outside = quote_ == 0;
+    in_comment_ = letter != '\n' && (in_comment_ || (outside && letter == '#' && (last_ == ' ' || last_ == '\n')));
+    if (in_comment_) return false;
+    // Inside single quotes, two stand for one.
+    const bool doubled = std::exchange(just_closed_, false) && letter == '\'' && last_ == '\'';
     if (escaped_) {
       escaped_ = false;
     } else if (!outside) {
       escaped_ = quote_ == '"' && letter == '\\';
-      if (letter == quote_) quote_ = 0;
-    } else if ((letter == '"' || letter == '\'') && (at_start_ || letter == last_)) {
+      just_closed_ = letter == quote_;
+      if (just_closed_) quote_ = 0;
+    } else if ((letter == '"' || letter == '\'') && (at_start_ || doubled)) {
       quote_ = letter;
     } else if ((letter == '[' || letter == '{') && (at_start_ || depth_ > 0)) {
       ++depth_;
@@ -57,7 +65,7 @@ class OpenValue {
  private:
   char quote_ = 0, last_ = 0;
   int depth_ = 0;
-  bool escaped_ = false, at_start_ = true;
+  bool escaped_ = false, at_start_ = true, just_closed_ = false, in_comment_ = false;
 };
 
 std::vector<YamlEntry> read_front_matter(const fs::path& path) {
@@ -70,8 +78,10 @@ std::vector<YamlEntry> read_front_matter(const fs::path& path) {
   if (!std::getline(lines, line) || trim_blanks(line) != "---") return {};
   std::vector<YamlEntry> entries(1);
   for (OpenValue value; std::getline(lines, line);) {
-    if (line.starts_with("---") && trim_blanks(line) == "---")
-      return value.is_open() ? std::vector<YamlEntry>() : entries;
+    if (line.starts_with("---") && trim_blanks(line) == "---") {
+      if (value.is_open()) break;
+      return entries;
+    }
     const size_t colon = line.find(':');
     const bool starts = !value.is_open() && colon != std::string::npos && line.find_first_of(" \t-#") != 0;
     if (starts) {
@@ -79,38 +89,66 @@ std::vector<YamlEntry> read_front_matter(const fs::path& path) {
       value = {};
     }
     if (starts || value.is_open()) {
-      for (const char letter : line.substr(starts ? colon + 1 : 0)) value.read(letter);
+      for (const char letter : line.substr(starts ? colon + 1 : 0) + "\n") value.read(letter);
     }
     entries.back().lines += line + "\n";
   }
+  warn("{}: its front matter cannot be read; add the licence, the gating and the tags to the new card", path.string());
   return {};
 }
 
-// The items of `[a, b]`, of lines that start with a dash, or a lone value, each as it is written.
-std::vector<std::string> list_items(const YamlEntry& entry) {
-  std::string value;
-  std::istringstream lines(entry.lines.substr(entry.lines.find(':') + 1));
-  for (std::string line; std::getline(lines, line);) {
-    const size_t quote = line.find_last_of("\"'");
-    line = line.substr(0, line.find(" #", quote == std::string::npos ? 0 : quote));
-    if (const std::string_view kept = trim_blanks(line); !kept.starts_with('#')) {
-      value += std::string(kept.starts_with("- ") ? kept.substr(2) : kept) + "\n";
-    }
-  }
-  const bool flow = trim_blanks(value).starts_with('[');
+// A value without its comments, on one line. It ends with its brackets, and a comma between them parts it.
+std::vector<std::string> scalars_in(std::string_view value, bool bracketed) {
   std::vector<std::string> items(1);
   OpenValue open;
   for (const char letter : value) {
-    const bool parts = flow ? open.read(letter) && (letter == '[' || letter == ',' || letter == ']') : letter == '\n';
-    if (parts) {
+    if (open.read(letter) && bracketed && (letter == '[' || letter == ',' || letter == ']')) {
       items.emplace_back();
-    } else {
-      items.back() += letter == '\n' ? ' ' : letter;
+    } else if (letter == '\n' || (letter == ' ' && items.back().ends_with(' '))) {
+      if (!items.back().ends_with(' ')) items.back() += ' ';
+    } else if (!open.in_comment()) {
+      items.back() += letter;
     }
   }
-  for (std::string& item : items) item = std::string(trim_blanks(item));
-  std::erase_if(items, [](const std::string& item) { return item.empty() || item == "null" || item == "~"; });
   return items;
+}
+
+// The items of `[a, b]`, of lines that start with a dash, or a lone value, each as it is written. Only plain and quoted
+// strings are kept.
+std::vector<std::string> list_items(const YamlEntry& entry) {
+  std::vector<std::string> values(1);
+  std::istringstream lines(entry.lines.substr(entry.lines.find(':') + 1));
+  for (std::string line; std::getline(lines, line);) {
+    std::string_view text = trim_blanks(line);
+    if (text == "-" || text.starts_with("- ")) {
+      values.emplace_back();
+      text.remove_prefix(1);
+    } else if (text.starts_with('&')) {
+      text.remove_prefix(std::min(text.find(' '), text.size()));
+    }
+    if (!text.starts_with('#')) values.back() += std::string(text) + "\n";
+  }
+  std::vector<std::string> items;
+  for (const std::string& value : values) {
+    for (const std::string& part : scalars_in(value, trim_blanks(value).starts_with('['))) {
+      const std::string_view item = trim_blanks(part);
+      const bool plain = item.find_first_of("&*|>!{") != 0 && item.find(": ") == std::string_view::npos;
+      if (!item.empty() && item != "null" && item != "~" && (plain || unquoted(item) != item)) items.emplace_back(item);
+    }
+  }
+  return items;
+}
+
+bool is_carried(const std::string& key) {
+  return key.starts_with("license") || key.starts_with("extra_gated_") || key == "language" || key == "datasets";
+}
+
+// Whether it defines an anchor that `text` seems to use.
+bool is_aliased_in(const YamlEntry& entry, const std::string& text) {
+  const size_t mark = entry.lines.find(" &");
+  if (mark == std::string::npos) return false;
+  const std::string name = entry.lines.substr(mark + 2, entry.lines.find_first_of(" \n", mark + 2) - mark - 2);
+  return !name.empty() && text.find("*" + name) != std::string::npos;
 }
 
 }  // namespace
@@ -118,12 +156,16 @@ std::vector<std::string> list_items(const YamlEntry& entry) {
 std::string card_front_matter(const fs::path& source_folder, const std::string& base_model, std::string_view relation) {
   std::vector<std::string> tags = {"mlx", "bitsmith"};
   std::string kept;
-  for (const YamlEntry& entry : read_front_matter(source_folder / "README.md")) {
-    const std::string& key = entry.key;
-    if (key.starts_with("license") || key.starts_with("extra_gated_") || key == "language" || key == "datasets") {
+  const std::vector<YamlEntry> entries = read_front_matter(source_folder / "README.md");
+  std::string carried;
+  for (const YamlEntry& entry : entries) carried += is_carried(entry.key) ? entry.lines : "";
+  for (const YamlEntry& entry : entries) {
+    if (is_carried(entry.key)) {
       kept += entry.lines;
+    } else if (!entry.key.empty() && is_aliased_in(entry, carried)) {
+      kept += dump_json("source_" + entry.key) + entry.lines.substr(entry.lines.find(':'));
     }
-    if (key != "tags") continue;
+    if (entry.key != "tags") continue;
     for (const std::string& tag : list_items(entry)) {
       if (std::ranges::count(tags, unquoted(tag), unquoted) == 0) tags.push_back(tag);
     }

@@ -33,8 +33,9 @@ std::string introduction(const Json& provenance) {
   const std::string base = base_model_of(provenance), source = base.empty() ? text_at(provenance, "source") : base;
   const std::string repo = text_at(provenance, "repo");
   const double bits = report.at("bits_per_weight").get<double>();
-  const std::string title =
-      repo.empty() ? fmt::format("{}, {:.2f} bits per weight", source, bits) : repo.substr(repo.find('/') + 1);
+  const std::string adapter = provenance.contains("adapter") ? " + " + text_at(provenance["adapter"], "name") : "";
+  const std::string title = repo.empty() ? fmt::format("{}{}, {:.2f} bits per weight", source, adapter, bits)
+                                         : repo.substr(repo.find('/') + 1);
   std::string origin = escape_markdown(source);
   if (!base.empty()) origin = fmt::format("[{}](https://huggingface.co/{})", origin, base);
   if (provenance.contains("adapter")) {
@@ -142,6 +143,14 @@ std::string calibration_section(const Json& provenance) {
          (table.size() > 1 ? " of these files.\n\n" + markdown_table(table) + "\n" : " of text from a pipe.\n\n");
 }
 
+std::string other_files(const Json& provenance) {
+  Table table{{"Other input", "SHA-256"}};
+  Json files = provenance.value("text_files", Json::array());
+  if (provenance.contains("adapter")) files.push_back(provenance["adapter"]);
+  for (const Json& file : files) table.push_back({text_at(file, "name"), text_at(file, "sha256")});
+  return files.empty() ? "" : markdown_table(table) + "\n";
+}
+
 std::string evaluation_section(std::string_view markdown) {
   return fmt::format("{}\n## Evaluation\n\n{}\n{}", kEvaluationStart, markdown, kEvaluationEnd);
 }
@@ -157,9 +166,9 @@ std::string how_to_evaluate(const Json& provenance) {
 
 std::string render_model_card(const Json& provenance, const fs::path& source_folder,
                               const std::optional<CardProof>& proof) {
-  // --base-model may name the fine-tune itself.
-  const bool tuned = provenance.contains("adapter") &&
-                     provenance.value("base_model", text_at(provenance, "source")) == text_at(provenance, "source");
+  // Beside a source from the hub, another --base-model names the fine-tune itself.
+  const bool tuned = provenance.contains("adapter") && (!provenance.contains("source_revision") ||
+                                                        base_model_of(provenance) == text_at(provenance, "source"));
   std::string text = card_front_matter(source_folder, base_model_of(provenance), tuned ? "finetune" : "quantized");
   text += "\n" + introduction(provenance) + (proof ? headline(*proof) : "");
   text += usage(text_at(provenance, "repo")) + recipe_section(provenance) + calibration_section(provenance);
@@ -168,7 +177,9 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
       "Any "
       "file or folder that it names must be in the working folder.\n\n{}\n",
       text_at(provenance, "bitsmith"), code_line(provenance.at("command").get<std::vector<std::string>>()));
-  return text + evaluation_section(proof ? proof->tables : how_to_evaluate(provenance)) + "\n";
+  text += other_files(provenance);
+  // The headline rests on the proof, so a later evaluation is added below it and does not replace it.
+  return text + (proof ? "## Proof\n\n" + proof->tables : evaluation_section(how_to_evaluate(provenance))) + "\n";
 }
 
 void write_card_evaluation(const fs::path& folder, std::string_view markdown) {

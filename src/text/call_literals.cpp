@@ -17,7 +17,8 @@ constexpr int kMaxLiteralDepth = 100;
 // After the first thing that it cannot read, it has no text left and `failed` is set.
 class LiteralReader {
  public:
-  explicit LiteralReader(std::string_view text) : rest_(trim_reply_spaces(text)) {}
+  // With `loose`, as Gemma 4 often writes, a member may have = for its colon, and its string may lack quotes.
+  explicit LiteralReader(std::string_view text, bool loose = false) : rest_(trim_reply_spaces(text)), loose_(loose) {}
 
   bool failed() const { return failed_; }
   bool at_end() const { return rest_.empty(); }
@@ -61,8 +62,9 @@ class LiteralReader {
     while (more_before(close, object.empty())) {
       const std::optional<std::string> quoted = string();
       const std::string key = quoted ? *quoted : std::string(take_until("=:,(){}[]"));
-      if (!accept(equals) || object.size() == kMaxJsonKeys) return stop();
-      object[key] = value(depth + 1);
+      if (!(accept(equals) || (loose_ && accept("="))) || object.size() == kMaxJsonKeys) return stop();
+      const std::optional<std::string> bare = loose_ ? bare_string() : std::nullopt;
+      object[key] = bare ? Json(*bare) : value(depth + 1);
     }
     return object;
   }
@@ -74,11 +76,32 @@ class LiteralReader {
     for (const std::string_view brackets : {"[]", "()"}) {
       if (!accept(brackets.substr(0, 1))) continue;
       Json list = Json::array();
-      while (more_before(brackets.substr(1), list.empty())) list.push_back(value(depth + 1));
+      while (more_before(brackets.substr(1), list.empty())) {
+        list.push_back(value(depth + 1));
+        // Without a comma it is no tuple.
+        if (brackets == "()" && list.size() == 1 && accept(")")) return list[0];
+      }
       return list;
     }
-    const std::optional<Json> scalar = read_scalar(take_until(",)]}"));
+    std::string word(take_until(",)]}"));
+    if (const size_t sign = word.starts_with('-') ? 1 : 0; word[sign] == '.') word.insert(sign, "0");
+    const std::optional<Json> scalar = read_scalar(word);
     return scalar ? *scalar : stop();
+  }
+
+  // Text that is no other value. It runs to a lone closing quote, or else to the next member or the closing brace.
+  std::optional<std::string> bare_string() {
+    size_t end = rest_.find_first_of(":<{}[]");
+    if (end == 0 || end == std::string_view::npos || rest_[0] == '"' || rest_[0] == '\'') return {};
+    const bool quoted = rest_.substr(end).starts_with(kGemmaQuote);
+    if (rest_[end] == ':') end = rest_.rfind(',', end);
+    if (end == std::string_view::npos || (!quoted && rest_[end] != ',' && rest_[end] != '}')) return {};
+    const std::string_view text = trim_reply_spaces(rest_.substr(0, end));
+    const bool has_more =
+        text.find('=') != std::string_view::npos || (!quoted && text.find(',') != std::string_view::npos);
+    if (text.empty() || has_more || (!quoted && read_scalar(text))) return {};
+    skip(end + (quoted ? kGemmaQuote.size() : 0));
+    return std::string(text);
   }
 
   std::optional<std::string> string() {
@@ -90,13 +113,17 @@ class LiteralReader {
       return text;
     }
     if (!rest_.starts_with('"') && !rest_.starts_with('\'')) return {};
+    const bool triple = rest_.starts_with(std::string(3, rest_[0]));
+    const std::string_view quote = rest_.substr(0, triple ? 3 : 1);
     std::string text;
-    for (size_t at = 1; at < rest_.size();) {
+    for (size_t at = quote.size(); at < rest_.size();) {
       // Some templates escape nothing, so a quote ends the string only where a string can end.
-      if (rest_[at] == rest_[0] && can_follow_string(at + 1)) {
-        skip(at + 1);
+      if (rest_.substr(at).starts_with(quote) && can_follow_string(at + quote.size())) {
+        skip(at + quote.size());
         return text;
       }
+      // Two strings that Python would join, or quotes inside one.
+      if (!triple && rest_.substr(at).starts_with(std::string{quote[0], ' ', quote[0]})) break;
       if (rest_[at] == '\\' && at + 1 < rest_.size()) {
         at = read_escape(at + 1, text);
       } else {
@@ -123,7 +150,16 @@ class LiteralReader {
   size_t read_escape(size_t at, std::string& text) const {
     constexpr std::string_view kLetters = "\\'\"/bfnrt", kMeanings = "\\'\"/\b\f\n\r\t";
     const char letter = rest_[at];
-    if (const size_t known = kLetters.find(letter); known != std::string_view::npos) {
+    if (letter >= '0' && letter <= '7') {
+      uint32_t number = 0;
+      const std::string_view octal = rest_.substr(at, 3);
+      at += std::from_chars(octal.data(), octal.data() + octal.size(), number, 8).ptr - octal.data();
+      append_utf8(text, number);
+      return at;
+    }
+    // Only JSON escapes a slash, and it has no single quotes.
+    if (const size_t known = kLetters.find(letter);
+        known != std::string_view::npos && (letter != '/' || rest_[0] == '"')) {
       text += kMeanings[known];
       return at + 1;
     }
@@ -145,7 +181,7 @@ class LiteralReader {
   }
 
   std::string_view rest_;
-  bool failed_ = false;
+  bool loose_, failed_ = false;
 };
 
 }  // namespace
@@ -162,7 +198,7 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
 }
 
 std::vector<ToolCall> read_gemma_call(std::string_view text) {
-  LiteralReader reader(text);
+  LiteralReader reader(text, true);
   if (!reader.accept("call:")) return {};
   ToolCall call = reader.call("{", ":", "}");
   if (reader.failed() || !reader.at_end()) return {};

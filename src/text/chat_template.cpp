@@ -97,7 +97,9 @@ Json normalize_message(Json message, const std::string& where, AsSent as_sent) {
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
     if (!message.contains(key)) continue;
     const Json reasoning = message[key];
-    if (!message.contains("thinking")) message["thinking"] = reasoning;
+    // gpt-oss's template takes the text beside a call for its thinking, and refuses a second.
+    const bool speaks_and_calls = message.contains("tool_calls") && !was_null && message["content"] != "";
+    if (!message.contains("thinking") && !speaks_and_calls) message["thinking"] = reasoning;
     message["reasoning_content"] = reasoning;
     break;
   }

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::string_view kHeaderEnd = "<|message|>";
 constexpr std::string_view kMessageEnds[] = {"<|end|>", "<|call|>", "<|return|>"};
+// Other recipients are tools of the model's own training, which nobody here offers.
+constexpr std::string_view kOffered = "functions.";
 // Text that goes on for longer without a body is no header.
 constexpr size_t kLongestHeader = 256;
 
@@ -60,7 +62,9 @@ class HarmonySplitter final : public ReplySplitter {
     header_ += byte;
     if (header_.ends_with(kHeaderEnd)) {
       const bool thinks = header_field(header_, "<|channel|>") == "analysis";
-      part_ = !header_field(header_, "to=").empty() ? Part::kCall : thinks ? Part::kReasoning : Part::kContent;
+      part_ = header_field(header_, "to=").starts_with(kOffered) ? Part::kCall
+              : thinks                                           ? Part::kReasoning
+                                                                 : Part::kContent;
       if (part_ != Part::kCall && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
     } else if (header_.size() > kLongestHeader && incomplete_utf8_suffix(header_) == 0) {
       ready_.content += std::exchange(header_, {});
@@ -75,9 +79,7 @@ class HarmonySplitter final : public ReplySplitter {
 
   void end_message() {
     if (part_ == Part::kCall) {
-      constexpr std::string_view kOffered = "functions.";
-      std::string_view name = header_field(header_, "to=");
-      if (name.starts_with(kOffered)) name.remove_prefix(kOffered.size());
+      const std::string_view name = header_field(header_, "to=").substr(kOffered.size());
       std::optional<ToolCall> call =
           reader_.has_tools() ? ToolCallReader::read_arguments(name, pending_) : std::nullopt;
       if (call) ready_.tool_calls.push_back(std::move(*call));

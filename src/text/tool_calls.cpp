@@ -183,6 +183,8 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
     const std::optional<std::string_view> key = take_between(text, kKey, "</arg_key>", kValue);
     const std::optional<std::string_view> value = take_between(text, kValue, "</arg_value>", kKey);
     if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
+    // One that was never closed has swallowed the next.
+    if (key->find(kKey) != std::string_view::npos || value->find(kValue) != std::string_view::npos) return std::nullopt;
     const std::string parameter(trim_reply_spaces(*key));
     arguments[parameter] = typed_value(*value, types_of(schema != nullptr ? *schema : no_schema, parameter));
   }

@@ -30,7 +30,9 @@ Evaluation as_published(const BuildResult& result, const BuiltModel& own, const 
   }
   for (EvaluatedModel& model : std::span(evaluation.models).last(result.compared))
     model.name = public_model_name(model.name);
-  for (TextResult& text : evaluation.files) text.name = published_name(text.name);
+  for (size_t f = 0; f < record.value("text_files", Json()).size(); ++f) {
+    evaluation.files[f].name = record["text_files"][f]["name"].get<std::string>();
+  }
   return evaluation;
 }
 

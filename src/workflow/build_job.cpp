@@ -103,6 +103,10 @@ class BuildRun {
       }
       return true;
     });
+    // All or none, since a rerun would refuse an output that is there already.
+    for (size_t r = 0; r < rungs_.size(); ++r) {
+      if (!outputs_[r].is_delivered()) check_output(rungs_[r].job.output, inputs_, job_.model.overwrite);
+    }
     for (Staging& output : outputs_) output.deliver();
     return result_;
   }
@@ -119,6 +123,12 @@ class BuildRun {
       names.insert(kCardChartName);
       if (!rung.job.output.empty()) check_output_names(rung.job.output, inputs_, names);
     }
+    // Hashed as they are read, since a file may be replaced in the hours before the card is written.
+    const std::vector<std::string>& calibration = job_.model.calibration;
+    if (!job_.model.dry_run && !calibration.empty())
+      text_files_[kCalibrationFilesKey] = text_files_json(calibration, calibration);
+    if (!job_.model.dry_run && !job_.text.empty())
+      text_files_["text_files"] = text_files_json(job_.text, all_text_files(job_));
     {
       TextReader reader(files().folder());
       begin_token_ = reader.begin_token();
@@ -163,6 +173,11 @@ class BuildRun {
   }
 
   void estimate() {
+    // Half are measured on, and a prediction takes two.
+    if (tokens_ < 4) {
+      fail(ErrorKind::kUsage,
+           "{} tokens are too few to measure on; give more with --calibration or --calibration-tokens", tokens_);
+    }
     const QuantizeSettings& first = rungs_.front().settings;
     const auto fetching = [&] { return costs_.start(compared_.download_bytes() + writer_.download_bytes()); };
     const auto reading = [&] {
@@ -231,12 +246,8 @@ class BuildRun {
     compared_.download();
     writer_.download(inputs_);
     for (size_t r = 0; r < rungs_.size(); ++r) {
-      const Json job = {code_hash(),
-                        source_.identity(),
-                        build_command(job_, rungs_[r], source_),
-                        job_.compare,
-                        calibration_files_json(job_.model.calibration),
-                        calibration_files_json(job_.text)};
+      const Json job = {code_hash(), source_.identity(), build_command(job_, rungs_[r], source_), job_.compare,
+                        text_files_};
       outputs_[r].start(Sha256().add(dump_json(job)).finish());
     }
     const fs::path work = outputs_.front().folder();
@@ -266,7 +277,10 @@ class BuildRun {
   }
 
   Json record(size_t r, const Plan& plan) const {
-    Json json = provenance_record(rungs_[r].job, source_, build_command(job_, rungs_[r], source_));
+    QuantizeJob without_text = rungs_[r].job;
+    without_text.calibration.clear();
+    Json json = provenance_record(without_text, source_, build_command(job_, rungs_[r], source_));
+    json.update(text_files_);
     if (job_.model.calibration.empty()) json["calibration_writer"] = writer_.description();
     json["plan"] = plan_summary_json(plan);
     return json;
@@ -322,6 +336,7 @@ class BuildRun {
   std::optional<Token> begin_token_;
   std::vector<Sequence> text_;
   EvalInput held_out_;
+  Json text_files_ = Json::object();  // as in bitsmith.json
   fs::path cache_folder_;
   size_t next_phase_ = 0;
   BuildResult result_;

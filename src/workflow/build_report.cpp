@@ -26,8 +26,11 @@ std::string repository_for(const std::string& path) {
   return name.empty() ? "model" : name;
 }
 
-std::string upload_command(const BuiltModel& build) {
-  const std::string words[] = {"hf", "upload", build.repo.value_or(repository_for(build.path)),
+std::string upload_command(const BuildResult& result, const BuiltModel& build) {
+  std::string name = repository_for(build.path);
+  const auto repository = [](const BuiltModel& other) { return repository_for(other.path); };
+  if (std::ranges::count(result.builds, name, repository) > 1) name = repository_for(name + "-" + build.target);
+  const std::string words[] = {"hf", "upload", build.repo.value_or(name),
                                build.path.starts_with('-') ? "./" + build.path : build.path, "."};
   return shell_command(words);
 }
@@ -48,7 +51,7 @@ Json build_json(const BuildResult& result) {
     entry.update(evaluation["models"][build.scores - 1]);
     entry.update(report_json(build.report));
     entry["plain"] = evaluation["models"][build.plain_scores - 1];
-    entry["upload"] = upload_command(build);
+    entry["upload"] = upload_command(result, build);
   }
   json["needs"] = needs_json(result.needs);
   if (!result.evaluation) return json;
@@ -69,7 +72,7 @@ std::string build_text(const BuildResult& result) {
   }
   if (!result.evaluation) return text + "\n" + format_needs(result.needs);
   text += evaluation_text(*result.evaluation) + "\nTo publish:\n";
-  for (const BuiltModel& build : result.builds) text += upload_command(build) + "\n";
+  for (const BuiltModel& build : result.builds) text += upload_command(result, build) + "\n";
   return text;
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "eval/evaluation_report.h"
+#include "store/paths.h"
 #include "workflow/provenance.h"
 
 namespace bitsmith {
@@ -54,6 +55,12 @@ void check_text_is_held_out(const BuildJob& job) {
 
 }  // namespace
 
+std::vector<std::string> all_text_files(const BuildJob& job) {
+  std::vector<std::string> files = job.model.calibration;
+  files.insert(files.end(), job.text.begin(), job.text.end());
+  return files;
+}
+
 std::vector<Rung> make_rungs(const BuildJob& job) {
   const std::vector<std::string>& targets = job.target_sizes.empty() ? job.target_bits_per_weight : job.target_sizes;
   check_targets(job, targets.size());
@@ -75,9 +82,19 @@ std::vector<Rung> make_rungs(const BuildJob& job) {
     } else {
       one.target_bytes = parse_size(target, "--target-size");
     }
+    for (const std::string& model : job.compare) {
+      if (one.output.empty() || !fs::is_directory(model) || !lies_in(one.output, model)) continue;
+      fail(ErrorKind::kUsage, "--output {} lies in {}, which is only compared; write somewhere else", one.output,
+           model);
+    }
     rungs.push_back({target, one, QuantizeSettings(one)});
   }
   check_eval_settings(proof_settings(job, 0));
+  for (const std::string& file : all_text_files(job)) {
+    if (!fs::exists(file) || fs::is_regular_file(file) || fs::is_directory(file)) continue;
+    fail(ErrorKind::kUsage, "{} is a pipe, which the card cannot name and a rerun cannot read; save it to a file",
+         file);
+  }
   check_text_is_held_out(job);
   return rungs;
 }
@@ -86,7 +103,9 @@ EvalSettings proof_settings(const BuildJob& job, int64_t calibration_tokens) {
   // Scoring a token costs about as much as calibrating on one, so the proof gets a share of their number.
   constexpr int64_t kShare = 4, kLeast = 2048;
   EvalSettings settings{.text_files = job.text, .max_tokens = job.max_tokens};
-  settings.context = job.context.value_or(std::min(settings.context, job.max_tokens.value_or(settings.context)));
+  constexpr int64_t kShortestWindow = 4;
+  settings.context =
+      job.context.value_or(std::clamp(job.max_tokens.value_or(settings.context), kShortestWindow, settings.context));
   const int64_t in_all = std::clamp(calibration_tokens / kShare, kLeast, kDefaultOwnTextTokens);
   const int64_t each = in_all / std::max<int64_t>(std::ssize(job.text), 1);
   if (!job.max_tokens) settings.max_tokens = std::max(each, settings.context);
@@ -106,9 +125,14 @@ std::vector<std::string> build_command(const BuildJob& job, const Rung& rung, co
   std::vector<std::string> words = quantize_command(flags, source);
   words[1] = "build";
   words.insert(words.end(), {job.target_sizes.empty() ? "--target-bpw" : "--target-size", rung.target});
-  if (job.writer) words.insert(words.end(), {"--writer", public_model_name(*job.writer)});
+  if (job.writer) {
+    const std::string folders[] = {job.model.source, job.model.adapter.value_or("")};
+    const bool local = fs::is_directory(*job.writer) && !hub_snapshot(*job.writer);
+    words.insert(words.end(),
+                 {"--writer", local ? published_path(*job.writer, folders) : public_model_name(*job.writer)});
+  }
   if (!job.text.empty()) words.emplace_back("--text");
-  for (const std::string& file : job.text) words.push_back(fs::path(file).filename().string());
+  for (const std::string& file : job.text) words.push_back(published_path(file, all_text_files(job)));
   if (job.max_tokens) words.insert(words.end(), {"--max-tokens", std::to_string(*job.max_tokens)});
   if (job.context) words.insert(words.end(), {"--context", std::to_string(*job.context)});
   return words;

@@ -12,6 +12,9 @@ struct Rung {
   QuantizeSettings settings;
 };
 
+// Those of --calibration, then those of --text.
+std::vector<std::string> all_text_files(const BuildJob& job);
+
 // Checks the flags against each other, with no model. One for each target, in their order.
 std::vector<Rung> make_rungs(const BuildJob& job);
 

@@ -92,7 +92,9 @@ PhaseCost BuildWriter::cost(PhaseCosts& costs) const {
 }
 
 std::string BuildWriter::description() const {
-  return other_ ? other_->published_name() : "a plain 4-bit build of the model";
+  if (!other_) return "a plain 4-bit build of the model";
+  const std::optional<HubSnapshot> hub = other_->hub_origin();
+  return other_->published_name() + (hub ? " at " + hub->commit : "");
 }
 
 void BuildWriter::download(Inputs& inputs) {

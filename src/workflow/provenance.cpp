@@ -9,6 +9,7 @@
 #include "base/sha256.h"
 #include "base/version.h"
 #include "checkpoint/side_files.h"
+#include "text/utf8.h"
 
 namespace bitsmith {
 
@@ -61,11 +62,26 @@ bool names_calibration_file(const Json& command, const fs::path& file) {
 
 }  // namespace
 
-Json calibration_files_json(std::span<const std::string> files) {
+std::string published_path(const std::string& path, std::span<const std::string> others) {
+  const auto spelled = [](const std::string& name) {
+    const fs::path whole = fs::absolute(name).lexically_normal();
+    return (whole.has_filename() ? whole : whole.parent_path()).generic_string();
+  };
+  const std::string whole = spelled(path);
+  size_t start = whole.rfind('/');
+  for (const std::string& name : others) {
+    const std::string other = name.empty() ? whole : spelled(name);
+    while (other != whole && start > 0 && other.ends_with(whole.substr(start))) start = whole.rfind('/', start - 1);
+  }
+  return repair_utf8(whole.substr(start + 1));
+}
+
+Json text_files_json(std::span<const std::string> files, std::span<const std::string> all) {
   Json list = Json::array();
-  for (const fs::path file : files) {
+  for (const std::string& file : files) {
     if (!fs::is_regular_file(file)) continue;
-    list.push_back({{"name", file.filename().string()}, {"bytes", fs::file_size(file)}, {"sha256", file_sha256(file)}});
+    list.push_back(
+        {{"name", published_path(file, all)}, {"bytes", fs::file_size(file)}, {"sha256", file_sha256(file)}});
   }
   return list;
 }
@@ -78,12 +94,13 @@ Json provenance_record(const QuantizeJob& job, const Source& source, std::span<c
   record["source"] = source.published_name();
   if (const std::optional<HubSnapshot> hub = source.hub_origin()) record["source_revision"] = hub->commit;
   if (const std::optional<Lora>& lora = source.adapter()) {
-    record["adapter"] = {{"name", folder_name(lora->folder())}, {"sha256", file_sha256(lora->weights_path())}};
+    record["adapter"] = {{"name", published_path(job.adapter.value(), {&job.source, 1})},
+                         {"sha256", file_sha256(lora->weights_path())}};
   }
   if (job.repo) record["repo"] = *job.repo;
   if (job.base_model) record["base_model"] = *job.base_model;
   record["command"] = std::vector(command.begin(), command.end());
-  if (!job.calibration.empty()) record[kCalibrationFilesKey] = calibration_files_json(job.calibration);
+  if (!job.calibration.empty()) record[kCalibrationFilesKey] = text_files_json(job.calibration, job.calibration);
   return record;
 }
 

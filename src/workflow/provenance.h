@@ -13,8 +13,11 @@ namespace bitsmith {
 
 inline constexpr const char* kCalibrationFilesKey = "calibration_files";
 
-// The name, size and SHA-256 of each file. Pipes are left out, as they can be read only once.
-Json calibration_files_json(std::span<const std::string> files);
+// The name of a file or folder, with only as many of the folders above it as set it apart from `others`.
+std::string published_path(const std::string& path, std::span<const std::string> others);
+
+// The published path among `all`, size and SHA-256 of each file. Pipes are left out, as they can be read only once.
+Json text_files_json(std::span<const std::string> files, std::span<const std::string> all);
 
 // What bitsmith.json starts with. It may be published, so files and folders go by their names alone.
 Json provenance_record(const QuantizeJob& job, const Source& source, std::span<const std::string> command);

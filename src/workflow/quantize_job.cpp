@@ -113,7 +113,7 @@ class QuantizeRun {
 Report write_merged(const QuantizeJob& job, const QuantizeSettings& settings, Source& source, Staging& staging,
                     Backend& backend) {
   const Json key = {code_hash(), source.identity(), quantize_command(job, source), recipe_json(settings.recipe),
-                    calibration_files_json(job.calibration)};
+                    text_files_json(job.calibration, job.calibration)};
   staging.start(Sha256().add(dump_json(key)).finish());
   source.merge(staging.folder() / "merged", backend);
   Report report = QuantizeRun(job, settings, source, backend).run([&](const ModelOrder& order) {

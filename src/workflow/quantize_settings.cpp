@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/side_files.h"
 #include "hub/repository.h"
+#include "workflow/provenance.h"
 
 namespace bitsmith {
 
@@ -122,10 +123,8 @@ std::vector<std::string> quantize_command(const QuantizeJob& job, const Source& 
   const auto add = [&](const char* flag, const auto& value) {
     if (value) words.insert(words.end(), {flag, fmt::format("{}", *value)});
   };
-  // The words are published with the model, so files go by their names alone.
-  const auto file_name = [](const std::string& path) { return fs::path(path).filename().string(); };
   if (const std::optional<HubSnapshot> hub = source.hub_origin()) add("--revision", &hub->commit);
-  if (job.adapter) add("--adapter", std::optional(folder_name(*job.adapter)));
+  if (job.adapter) add("--adapter", std::optional(published_path(*job.adapter, {&job.source, 1})));
   // A recipe file is not published, but bitsmith.json is, and holds it with the overrides.
   const bool from_file = job.recipe && fs::is_regular_file(*job.recipe);
   add("--recipe", from_file ? std::optional(std::string(kProvenanceName)) : job.recipe);
@@ -139,7 +138,7 @@ std::vector<std::string> quantize_command(const QuantizeJob& job, const Source& 
   for (const std::string& text : job.overrides) add("--set", from_file ? nullptr : &text);
   add("--method", job.method);
   if (!job.calibration.empty()) words.emplace_back("--calibration");
-  for (const std::string& file : job.calibration) words.push_back(file_name(file));
+  for (const std::string& file : job.calibration) words.push_back(published_path(file, job.calibration));
   add("--calibration-tokens", job.calibration_tokens);
   add("--dtype", job.dtype);
   if (job.keep_vision) words.emplace_back("--keep-vision");

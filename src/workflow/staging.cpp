@@ -1,5 +1,6 @@
 #include "workflow/staging.h"
 
+#include "base/log.h"
 #include "base/safe_write.h"
 
 namespace bitsmith {
@@ -27,6 +28,8 @@ bool Staging::has_model(const std::string& key) {
   if (delivered_) return true;
   const fs::path record = folder() / "model-key";
   if (fs::exists(record) && read_file(record, 1 << 20) == key && fs::exists(model() / kConfigName)) return true;
+  if (fs::exists(model() / kConfigName))
+    warn("dropping the weights saved in {}: the job has changed", model().string());
   fs::remove(record);
   fs::remove_all(model());
   write_file(record, key);

@@ -94,6 +94,38 @@ def test_the_card_is_the_hubs_and_its_command_gives_the_same_bytes(run, monkeypa
     assert not list(Path("OUT").glob("*.svg"))
 
 
+@pytest.mark.parametrize(
+    ("yaml", "tags"),
+    [
+        ("extra_gated_prompt: Type \"\" to agree\nheight: 5'' tall\nlicense_name: 'it''s'", []),
+        ("tags: [a, b] # don't remove", ["a", "b"]),
+        ("tags: &t\n- a\n- wrapped\n  tag # note\n-\n- >-\n  folded", ["a", "wrapped tag"]),
+        ("languages: &l [en]\nlanguage: *l", []),
+    ],
+)
+def test_the_licence_and_gating_outlast_any_yaml_beside_them(run, yaml, tags):
+    text = f"---\n{yaml}\nlicense: mit\n---\n"
+    Path("src/README.md").write_text(text)
+    run("quantize", "src", "-o", "out")
+    ours, theirs = ModelCard.load("out/README.md").data.to_dict(), ModelCard(text).data.to_dict()
+    assert ours["tags"] == ["mlx", "bitsmith", *tags]
+    assert all(ours[key] == theirs[key] for key in theirs.keys() - {"tags", "height", "languages"})
+
+
+def test_inputs_and_outputs_of_one_name_stay_apart(run):
+    for folder, source in ("en", "text.txt"), ("de", ROOT / "README.md"), ("held", "held out.txt"):
+        Path(folder).mkdir()
+        shutil.copy(source, f"{folder}/a.txt")
+    files = ["--calibration", "en/a.txt", "de/a.txt", "--text", "held/a.txt"]
+    output = run("build", "src", "-o", "{}/model", "--target-bpw", 5, 6, *files, *SMALL).stdout
+    assert output.endswith("hf upload model-5 5/model .\nhf upload model-6 6/model .\n")
+    card = Path("5/model/README.md").read_text()
+    run(*shlex.split(re.search(r"^    bitsmith (build .*)", card, re.MULTILINE)[1]))
+    assert tree("OUT")["model.safetensors"] == tree("5/model")["model.safetensors"]
+    run("eval", "5/model", "--teacher", "src", "--text", ROOT / "docs/data.md", *SMALL[-4:], "--update-card")
+    assert Path("5/model/README.md").read_text().startswith(card)
+
+
 def test_another_model_can_write_the_text(run, run_json, tiny_model):
     texts = []
     for name, writer in ("own", []), ("other", ["--writer", tiny_model("llama")]):
@@ -133,6 +165,9 @@ def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
         (["--target-bpw", 5, "--repo", "`x`"], "OWNER/NAME"),
         (["--target-bpw", 5, "--calibration", "text.txt", "--text", "copy.txt"], "also calibration text"),
         (["--target-bpw", 5, "--text", "short.txt"], "fewer than one window"),
+        (["--target-bpw", 5, "--calibration-tokens", 1], "too few"),
+        (["--target-bpw", 5, "--calibration", "/dev/null"], "is a pipe"),
+        (["--target-bpw", 5, "--compare", "."], "only compared"),
         (["--target-bpw", 5, "--compare", "other"], "vocabularies differ"),
     ],
 )

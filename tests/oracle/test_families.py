@@ -172,6 +172,26 @@ def test_where_the_libraries_differ_a_source_follows_one_and_a_build_the_other(
     assert any(note in line for line in run_json("report", build)["notes"])
 
 
+FLAT_ROPE = {"rope_parameters": tiny_models.YARN | {"rope_theta": 5e5}}
+
+
+@pytest.mark.parametrize(
+    ("family", "saved", "edit"),
+    [
+        ("mistral", {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}, {}),
+        ("deepseek_v3", {"norm_topk_prob": False}, {"norm_topk_prob": None}),
+        ("olmo3", {}, FLAT_ROPE),
+    ],
+)
+def test_other_spellings_of_a_config_mean_the_same_in_both_libraries(run, tiny_model, family, saved, edit, tmp_path):
+    source, build = tmp_path / "source", tmp_path / "out"
+    tiny_models.rewrite(tiny_model(family, **saved), source, lambda _, config: config.update(edit))
+    run("convert", "--hf-path", source, "--mlx-path", build, "--dtype", "float32")
+    teacher = transformers_logits(tiny_model(family, **saved), IDS)
+    for logits in our_logits(run, source, IDS), our_logits(run, build, IDS), mlx_logits(build, IDS):
+        assert mean_kl(teacher, logits) < MAX_KL
+
+
 def test_an_unknown_model_type_is_refused_with_the_known_ones(run, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "nemotron_h"}')
     message = run("synth", tmp_path / "config.json", "-o", tmp_path / "out", status=1).stderr

@@ -38,6 +38,13 @@ TEST(ChatTemplate, NormalizesWhatClientsSend) {
             R"({"role": "assistant", "content": "", "tool_calls": [{"name": "f", "arguments": {"z": 2, "a": 1.0}}]}])");
 }
 
+TEST(ChatTemplate, ReasoningIsNotAlsoThinkingBesideTextAndACall) {
+  EXPECT_EQ(render_text("{% for m in messages %}{{ m.reasoning_content }}{{ m.thinking }},{% endfor %}", R"([
+      {"role": "assistant", "content": "Looking.", "reasoning": "a", "tool_calls": [{"name": "f"}]},
+      {"role": "assistant", "content": null, "reasoning": "b", "tool_calls": [{"name": "f"}]}])"),
+            "a,bb,");
+}
+
 TEST(ChatTemplate, NamesAMalformedMessage) {
   const auto error_in = [](std::string_view messages) { return testing::error_of([&] { render_text("", messages); }); };
   EXPECT_THAT(error_in("[]"), HasSubstr("at least one"));

@@ -192,9 +192,28 @@ TEST(ReplyParser, ReadsPythonsLiterals) {
   };
   EXPECT_EQ(read(R"(a.b(x='it's', y=True, z=-2e3, u="\ud83d\ude00\q",))"),
             R"(||a.b{"x":"it's","y":true,"z":-2000.0,"u":"😀\\q"})");
-  for (const std::string& unreadable : {std::string("f(1)"), std::string("f(x=y)"), "f(x=" + std::string(5000, '[')}) {
+  EXPECT_EQ(read(R"py(f(a="""x, "y")""", b=(1), c=(1,), d=-.5, e='\101\/', g=""))py"),
+            R"py(||f{"a":"x, \"y\")","b":1,"c":[1],"d":-0.5,"e":"A\\/","g":""})py");
+  for (const std::string& unreadable :
+       {std::string(R"(f(a="x" "y"))"), std::string("f(1)"), std::string("f(x=y)"), "f(x=" + std::string(5000, '[')}) {
     EXPECT_EQ(read(unreadable), "|<function_calls>" + unreadable + "</function_calls>");
   }
+}
+
+TEST(ReplyParser, ReadsGemmasLooseStringsOnlyWhereTheyAreClear) {
+  const auto reply = [](const std::string& members) { return "<|tool_call>call:f{" + members + "}<tool_call|>"; };
+  const auto read = [&](const std::string& members) { return split_reply({ToolSyntax::kGemma}, reply(members)); };
+  EXPECT_EQ(read(R"(n:1,a:Tokyo, Japan<|"|>,b:celsius,c="x",d:true,e:kelvin)"),
+            R"(||f{"n":1,"a":"Tokyo, Japan","b":"celsius","c":"x","d":true,"e":"kelvin"})");
+  for (const std::string unclear : {"a:x,y", "a:x,y,b:1", "a:x,b=1", "a:x:y"})
+    EXPECT_EQ(read(unclear), "|" + reply(unclear));
+}
+
+TEST(ReplyParser, AnUnclosedArgumentDoesNotSwallowTheNextCall) {
+  const std::string text =
+      "<tool_call>f<arg_key>a</arg_key><arg_value>1</tool_call>"
+      "<tool_call>f<arg_key>b</arg_key><arg_value>2</arg_value></tool_call>";
+  EXPECT_EQ(split_reply({ToolSyntax::kArgumentTags}, text), "|" + text);
 }
 
 TEST(ReplyParser, HarmonyStreamsItsBodies) {
@@ -204,6 +223,7 @@ TEST(ReplyParser, HarmonyStreamsItsBodies) {
   EXPECT_EQ(parser.add("nd|><|start|>assistant<|channel|>final<|message|>Yes").content, "Yes");
   EXPECT_EQ(split_reply(detect_reply_format("<|channel|> <|message|>", "<|message|>Well,"), " yes"), "| yes");
   EXPECT_EQ(split_reply(format, "No marks."), "|No marks.");
+  EXPECT_EQ(split_reply(format, "<|channel|>analysis to=browser.search code<|message|>{}<|call|>"), "{}|");
 }
 
 TEST(ReplyParser, TextIsNotHeldLongerThanNeeded) {
