@@ -1,6 +1,8 @@
 #include "calibrate/probe.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
@@ -10,7 +12,7 @@ namespace bitsmith {
 
 namespace {
 
-constexpr int64_t kSampledRows = 64;
+constexpr int64_t kSampledRows = 32;
 
 class ErrorSampler {
  public:
@@ -36,27 +38,35 @@ class ErrorSampler {
     if (!hessian.first_half().informative()) return;
     Backend& backend = work_.backend;
     if (!shrinkage) shrinkage = hessian.best_shrinkage(prior, backend);
-    std::optional<HessianFactor> factor;
+    const RowBuffer estimate =
+        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr);
+    std::map<int, HessianFactor> factors;
     for (const Slot slot : slots) {
-      const std::optional<AffineSpec>& spec = work_.target(slot).spec;
-      if (!spec) continue;
-      if (!factor || factor->group() != spec->group) {
-        factor.emplace(hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr),
-                       spec->group, backend);
-      }
+      const std::optional<AffineSpec>& probed = work_.target(slot).spec;
+      if (!probed) continue;
       const RowBuffer rows = sample_rows(work_.source.stack(slot).subspan(index, 1), kSampledRows, backend);
       const DType type = work_.settings.dtype;
-      calibrated_[slot] += output_error(rows, gptq(rows, spec->bits, type, *factor, backend), hessian);
-      plain_[slot] += output_error(rows, quantize_matrix(rows, *spec, type, Method::kSearch).matrix, hessian);
+      plain_[slot] += output_error(rows, quantize_matrix(rows, *probed, type, Method::kSearch).matrix, hessian);
+      std::vector<SpecError>& errors = calibrated_[slot];
+      if (errors.empty()) {
+        for (const AffineSpec spec : specs_that_fit(rows.cols())) errors.push_back({spec});
+      }
+      for (const SpecError& error : errors) factors.try_emplace(error.spec.group, estimate, error.spec.group, backend);
+      backend.pool().parallel_for(std::ssize(errors), [&](int64_t e, int) {
+        const AffineSpec spec = errors[e].spec;
+        errors[e].ratio += output_error(rows, gptq(rows, spec.bits, type, factors.at(spec.group), backend), hessian);
+      });
     }
   }
 
-  std::vector<double> ratios() const {
-    std::vector<double> ratios(plain_.size(), 1);
-    for (size_t slot = 0; slot < ratios.size(); ++slot) {
-      if (calibrated_[slot] < plain_[slot]) ratios[slot] = calibrated_[slot] / plain_[slot];
+  std::vector<std::vector<SpecError>> take_ratios() {
+    for (size_t slot = 0; slot < plain_.size(); ++slot) {
+      for (SpecError& error : calibrated_[slot]) error.ratio /= plain_[slot];
+      // Weights that are stored exactly, or are not finite, say nothing.
+      const auto is_usable = [](const SpecError& error) { return std::isnormal(error.ratio); };
+      if (!std::ranges::all_of(calibrated_[slot], is_usable)) calibrated_[slot].clear();
     }
-    return ratios;
+    return std::move(calibrated_);
   }
 
  private:
@@ -83,16 +93,28 @@ class ErrorSampler {
   }
 
   LayerWork& work_;
-  std::vector<double> calibrated_, plain_;  // by slot
+  // Sums of squared errors, by slot.
+  std::vector<std::vector<SpecError>> calibrated_;
+  std::vector<double> plain_;
 };
 
 }  // namespace
+
+std::vector<AffineSpec> specs_that_fit(int64_t cols) {
+  std::vector<AffineSpec> specs;
+  for (const int bits : kAffineBits) {
+    for (const int group : kAffineGroups) {
+      if (cols % group == 0) specs.push_back({bits, group});
+    }
+  }
+  return specs;
+}
 
 CalibrationProbe::CalibrationProbe(const ModelFiles& source, std::span<const Sequence> text, Backend& backend,
                                    const SweepOptions& options)
     : backend_(backend), sweep_(backend, Weights(source, kOutsideLayers), text, options) {}
 
-std::vector<double> CalibrationProbe::next(const Weights& weights, const LayerSettings& settings) {
+std::vector<std::vector<SpecError>> CalibrationProbe::next(const Weights& weights, const LayerSettings& settings) {
   Streams streams{sweep_, std::move(sweep_)};
   LayerWork work(weights, settings, streams, backend_);
   ErrorSampler sampler(work);
@@ -109,7 +131,7 @@ std::vector<double> CalibrationProbe::next(const Weights& weights, const LayerSe
                 shrinkage);
   }
   sweep_ = std::move(streams.teacher);
-  return sampler.ratios();
+  return sampler.take_ratios();
 }
 
 }  // namespace bitsmith

@@ -5,19 +5,14 @@
 #include <vector>
 
 #include "base/json.h"
-#include "format/matrix.h"
+#include "calibrate/probe.h"
 
 namespace bitsmith {
 
-struct SpecError {
-  AffineSpec spec;
-  double ratio = 0;  // its squared weight error over the probe's
-};
-
 struct TensorSensitivity {
   std::string name;
-  double kl = 0;  // what quantizing this tensor alone costs at the probe's width
-  std::vector<SpecError> errors;
+  double kl = 0;                  // what quantizing this tensor alone costs at the probe's width
+  std::vector<SpecError> errors;  // over that of the probe's form
 };
 
 // All that planning needs to know of a model, for any size.

@@ -10,6 +10,7 @@
 #include "base/open_files.h"
 #include "base/units.h"
 #include "model/memory_model.h"
+#include "plan/expected_kl.h"
 #include "plan/knapsack.h"
 #include "plan/probe_budget.h"
 #include "plan/probe_groups.h"
@@ -130,11 +131,11 @@ int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, 
 }
 
 // KL grows with the squared error. Nothing for a tensor that is stored unquantized.
-double predicted_kl(const TensorSensitivity* measured, const TensorChoice& choice) {
+double error_ratio(const TensorSensitivity* measured, const TensorChoice& choice) {
   if (measured == nullptr || !choice.spec) return 0;
   const auto error = std::ranges::find(measured->errors, *choice.spec, &SpecError::spec);
   BITSMITH_CHECK(error != measured->errors.end());
-  return measured->kl * error->ratio;
+  return error->ratio;
 }
 
 // The item that chooses for each tensor: its own, or that of an earlier tensor whose format it must share.
@@ -222,10 +223,11 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
             .scored_tokens = measurements.scored_tokens};
   std::map<std::string_view, const TensorSensitivity*> measured;
   for (const TensorSensitivity& tensor : measurements.tensors) measured[tensor.name] = &tensor;
+  std::map<std::string, double> expected = expected_kl(source, measurements);
 
   const auto option_of = [&](const TensorChoice& way) {
     return KnapsackOption{way.bytes(), decode_bytes_of(way, source.config()),
-                          predicted_kl(measured[way.tensor.name], way)};
+                          expected[way.tensor.name] * error_ratio(measured[way.tensor.name], way)};
   };
   const std::vector<size_t> item_of = items_of(candidates);
   std::vector<KnapsackItem> items(std::ranges::max(item_of) + 1);

@@ -15,6 +15,15 @@ namespace {
 // The plain search for one weight, and one logit's part of a softmax, in the multiply-adds that take as long.
 constexpr double kPlainSearchCost = 600, kSoftmaxCost = 60;
 
+// Calibration factors a Hessian for one group size, and its probe for three.
+int64_t other_factors(const ModelFiles& source) {
+  int64_t inputs = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (tensor.is_matrix() && tensor.layer != kOutsideLayers) inputs = std::max<int64_t>(inputs, tensor.cols);
+  }
+  return 2 * kFloatBytes * inputs * inputs;
+}
+
 double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
   const ModelConfig& config = source.config();
   double pass = 0, search = 0;
@@ -26,9 +35,9 @@ double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t f
   // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
   const double passes = 0.6 * load.probes + 5,
                head = static_cast<double>(config.vocab) * (config.hidden + kSoftmaxCost);
-  // Hessians and their factors about double the pass that shows calibration's gain.
+  // Hessians and their factors and the sampled rows about triple the pass that shows calibration's gain.
   return search + static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
-         2 * static_cast<double>(fitted) * pass;
+         3 * static_cast<double>(fitted) * pass;
 }
 
 }  // namespace
@@ -62,7 +71,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
     budget.fitting.chunk_rows = kChunkRows;
     const CalibrationBudget fitting =
         budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
-    used = std::max(used, fitting.least_bytes + probing);
+    used = std::max(used, fitting.least_bytes + other_factors(source) + probing);
     const int64_t spare = load.max_memory > 0 ? load.max_memory - used : int64_t{2} << 30;
     // Both of its sweeps follow every token, and there is a third while one is copied.
     budget.fitting.max_memory = std::max<int64_t>(spare / 4 / 3, 0);

@@ -92,7 +92,8 @@ class SensitivityRun {
                                options.max_memory, backend.pool().size()})),
         teacher_(backend, outer_, passages_.inputs(), budget_.probe),
         movements_(trials.size(), 1.0),
-        gains_(trials.size(), 1.0) {
+        gains_(trials.size(), 1.0),
+        ratios_(trials.size()) {
     if (trials.front().method == Method::kCalibrated)
       calibration_.emplace(source, text.fitted, backend, budget_.fitting);
     if (backend.has_bf16_products()) {
@@ -110,6 +111,7 @@ class SensitivityRun {
     for (const size_t p : record->at("started")) probes_[p] = teacher_;
     record->at("movements").get_to(movements_);
     record->at("gains").get_to(gains_);
+    record->at("ratios").get_to(ratios_);
     if (state_.load_rows(stores())) return record->at("layers").get<int>();
     state_.clear();
     return std::nullopt;
@@ -158,7 +160,7 @@ class SensitivityRun {
   }
 
   void save(int layers) {
-    Json record{{"started", Json::array()}, {"movements", movements_}, {"gains", gains_}};
+    Json record{{"started", Json::array()}, {"movements", movements_}, {"gains", gains_}, {"ratios", ratios_}};
     for (size_t p = 0; p < probes_.size(); ++p) {
       if (probes_[p]) record["started"].push_back(p);
     }
@@ -189,8 +191,14 @@ class SensitivityRun {
     if (!calibration_) return;
     LayerSettings settings{std::vector<TensorTarget>(weights.layer().tensors.size()), trials_.front().type};
     for (const size_t t : trials_in(weights)) settings.targets[trials_[t].tensor.slot].spec = trials_[t].spec;
-    const std::vector<double> gains = calibration_->next(weights, settings);
-    for (const size_t t : trials_in(weights)) gains_[t] = gains[trials_[t].tensor.slot];
+    const auto by_slot = calibration_->next(weights, settings);
+    for (const size_t t : trials_in(weights)) {
+      const std::vector<SpecError>& errors = by_slot[trials_[t].tensor.slot];
+      if (errors.empty()) continue;
+      const double probed = std::ranges::find(errors, trials_[t].spec.value(), &SpecError::spec)->ratio;
+      gains_[t] = std::min(probed, 1.0);
+      for (const SpecError& error : errors) ratios_[t].push_back(error.ratio / probed);
+    }
   }
 
   void start_embedding_probes() {
@@ -288,8 +296,9 @@ class SensitivityRun {
     for (size_t t = 0; t < trials_.size(); ++t) {
       const TensorInfo& tensor = trials_[t].tensor;
       const double share = movements_[t] > 0 ? movements_[t] / totals[probe_of_[t]] : 0;
-      measurements.tensors.push_back({tensor.name, kl[probe_of_[t]] * share * gains_[t],
-                                      measure_error_ratios(source_.matrices(tensor), trials_[t], backend_)});
+      std::vector<SpecError> errors = measure_error_ratios(source_.matrices(tensor), trials_[t], backend_);
+      for (size_t e = 0; e < ratios_[t].size(); ++e) errors[e].ratio = ratios_[t][e];
+      measurements.tensors.push_back({tensor.name, kl[probe_of_[t]] * share * gains_[t], std::move(errors)});
       source_.release();
     }
     return measurements;
@@ -308,7 +317,9 @@ class SensitivityRun {
   // Products in bf16 put one floor under every probe. The teacher in floats shows it, so that it can be taken off.
   std::optional<LayerSweep> exact_;
   std::optional<CalibrationProbe> calibration_;
-  std::vector<double> movements_, gains_;  // for each trial
+  // For each trial. A gain is calibration's error over the search's, and its ratios follow specs_that_fit.
+  std::vector<double> movements_, gains_;
+  std::vector<std::vector<double>> ratios_;
 };
 
 }  // namespace

@@ -58,14 +58,4 @@ std::vector<SpecError> measure_error_ratios(std::span<const MatrixView> matrices
   return errors;
 }
 
-std::vector<AffineSpec> specs_that_fit(int64_t cols) {
-  std::vector<AffineSpec> specs;
-  for (const int bits : kAffineBits) {
-    for (const int group : kAffineGroups) {
-      if (cols % group == 0) specs.push_back({bits, group});
-    }
-  }
-  return specs;
-}
-
 }  // namespace bitsmith

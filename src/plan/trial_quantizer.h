@@ -19,7 +19,4 @@ std::vector<AffineMatrix> quantize_for_trial(std::span<const MatrixView> matrice
 std::vector<SpecError> measure_error_ratios(std::span<const MatrixView> matrices, const TensorChoice& choice,
                                             Backend& backend);
 
-// Those of MLX's widths and groups that fit rows of `cols` values.
-std::vector<AffineSpec> specs_that_fit(int64_t cols);
-
 }  // namespace bitsmith

@@ -91,15 +91,13 @@ class LiteralReader {
 
   // Text that is no other value. It runs to a lone closing quote, or else to the next member or the closing brace.
   std::optional<std::string> bare_string() {
-    size_t end = rest_.find_first_of(":<{}[]");
+    size_t end = rest_.find_first_of(":=<{}[]");
     if (end == 0 || end == std::string_view::npos || rest_[0] == '"' || rest_[0] == '\'') return {};
     const bool quoted = rest_.substr(end).starts_with(kGemmaQuote);
-    if (rest_[end] == ':') end = rest_.rfind(',', end);
+    if (rest_[end] == ':' || rest_[end] == '=') end = rest_.rfind(',', end);
     if (end == std::string_view::npos || (!quoted && rest_[end] != ',' && rest_[end] != '}')) return {};
     const std::string_view text = trim_reply_spaces(rest_.substr(0, end));
-    const bool has_more =
-        text.find('=') != std::string_view::npos || (!quoted && text.find(',') != std::string_view::npos);
-    if (text.empty() || has_more || (!quoted && read_scalar(text))) return {};
+    if (text.empty() || (!quoted && (text.find(',') != std::string_view::npos || read_scalar(text)))) return {};
     skip(end + (quoted ? kGemmaQuote.size() : 0));
     return std::string(text);
   }

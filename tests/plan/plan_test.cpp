@@ -8,6 +8,7 @@
 #include "base/interrupt.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
+#include "plan/expected_kl.h"
 #include "plan/plan_report.h"
 #include "plan/probe_groups.h"
 #include "plan/sensitivity.h"
@@ -181,6 +182,26 @@ TEST_F(PlanTest, AnInterruptedMeasurementResumesToTheSameFigures) {
   fs::remove(std::ranges::max(std::vector(fs::directory_iterator(cache), {}), {},
                               [](const auto& entry) { return entry.file_size(); }));
   EXPECT_EQ(measure(options, {text_, text_}), whole);
+}
+
+TEST_F(PlanTest, SmallDifferencesWithinARoleAreTakenForNoise) {
+  const ModelFiles& source = make_source("llama");
+  const std::string first = tensor(0, "mlp.down_proj").name, second = tensor(1, "mlp.down_proj").name;
+  const auto ratio_for = [&](double kl) {
+    const auto expected = expected_kl(source, {.tensors = {{first, kl}, {second, 1}}});
+    return expected.at(first) / expected.at(second);
+  };
+  EXPECT_NEAR(ratio_for(2), 1, 1e-12);
+  EXPECT_NEAR(ratio_for(9), 4, 1e-12);
+  EXPECT_EQ(ratio_for(0), 0);
+}
+
+TEST_F(PlanTest, EarlyErrorsCostMoreInAMixture) {
+  const ModelFiles& source = make_source("granitemoe");
+  const std::string first = tensor(0, "self_attn.o_proj").name, last = tensor(1, "self_attn.o_proj").name;
+  const auto expected = expected_kl(source, {.tensors = {{first, 1}, {last, 1}}});
+  EXPECT_DOUBLE_EQ(expected.at(first), 1.5);
+  EXPECT_DOUBLE_EQ(expected.at(last), 1.25);
 }
 
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {

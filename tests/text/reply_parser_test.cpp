@@ -205,8 +205,7 @@ TEST(ReplyParser, ReadsGemmasLooseStringsOnlyWhereTheyAreClear) {
   const auto read = [&](const std::string& members) { return split_reply({ToolSyntax::kGemma}, reply(members)); };
   EXPECT_EQ(read(R"(n:1,a:Tokyo, Japan<|"|>,b:celsius,c="x",d:true,e:kelvin)"),
             R"(||f{"n":1,"a":"Tokyo, Japan","b":"celsius","c":"x","d":true,"e":"kelvin"})");
-  for (const std::string unclear : {"a:x,y", "a:x,y,b:1", "a:x,b=1", "a:x:y"})
-    EXPECT_EQ(read(unclear), "|" + reply(unclear));
+  for (const std::string unclear : {"a:x,y", "a:x,y,b:1", "a:x:y"}) EXPECT_EQ(read(unclear), "|" + reply(unclear));
 }
 
 TEST(ReplyParser, AnUnclosedArgumentDoesNotSwallowTheNextCall) {

@@ -1,0 +1,44 @@
+#include "plan/expected_kl.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace bitsmith {
+
+namespace {
+
+// Two halves of the probes' text disagree on a tensor by up to about this factor.
+constexpr double kNoise = 1.5;
+// Free routes add a quarter to a half to Granite's KL. An error can swap experts only in the layers after it.
+constexpr double kSwapShare = 0.5;
+
+double swap_factor(const ModelConfig& config, const TensorInfo& tensor) {
+  if (config.experts == 0 || tensor.tensor_class == TensorClass::kHead) return 1;
+  return 1 + kSwapShare * (config.layer_count() - std::max(tensor.layer, 0)) / config.layer_count();
+}
+
+}  // namespace
+
+std::map<std::string, double> expected_kl(const ModelFiles& source, const Measurements& measurements) {
+  std::map<std::string, double> kl;
+  for (const TensorSensitivity& tensor : measurements.tensors) kl[tensor.name] = tensor.kl;
+  std::map<std::string_view, std::vector<const TensorInfo*>> roles;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (kl.contains(tensor.name) && kl[tensor.name] > 0) roles[tensor.role].push_back(&tensor);
+  }
+  for (const auto& [role, tensors] : roles) {
+    double logs = 0;
+    for (const TensorInfo* tensor : tensors)
+      logs += std::log(kl[tensor->name] / static_cast<double>(tensor->parameters()));
+    for (const TensorInfo* tensor : tensors) {
+      // As near to its role's geometric mean for each weight as the noise allows.
+      const double usual =
+          std::exp(logs / static_cast<double>(tensors.size())) * static_cast<double>(tensor->parameters());
+      double& own = kl[tensor->name];
+      own = std::clamp(usual, own / kNoise, own * kNoise) * swap_factor(source.config(), *tensor);
+    }
+  }
+  return kl;
+}
+
+}  // namespace bitsmith
