@@ -12,7 +12,7 @@ from pathlib import Path
 from process import FLAGSHIP, PROGRAM, Finished, run
 
 # `plan`'s defaults. Beside the probes it runs the teacher, the embedding's probe and each tensor's half layer alone.
-PROBES, PROBE_TOKENS, EXTRA_PASSES = 96, 4096, 6
+PROBES, PROBE_TOKENS, EXTRA_PASSES = 57, 2048, 6
 
 
 def measure(options: argparse.Namespace, *arguments: object) -> Finished:
