@@ -41,6 +41,7 @@ class Olmo3 : public Family {
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
     spell_out_sizes(fields, config, json);
     json["sliding_window"] = fields.size("sliding_window", kMaxPositions);
+    if (has_one_rope(fields)) json.erase("rope_parameters");  // transformers now fails on it
     json["rope_theta"] = full_rope(fields).base();
     json["rope_scaling"] = full_rope(fields).scaling();
   }
