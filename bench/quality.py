@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--bits", type=int, nargs="+", default=[], help="add builds of one width, plain and calibrated")
     parser.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' builds: folders or GGUF files")
     parser.add_argument("--context", type=int, default=512)
-    parser.add_argument("--activations", default="float", help="as in eval; bf16 takes a third of the time with AMX")
+    parser.add_argument("--activations", default="float", help="as in eval; bf16 is faster on some processors")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()

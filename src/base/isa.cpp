@@ -34,7 +34,8 @@ bool enable_amx() {
 #endif
 
 std::string_view isa_name(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "avx512-vnni", "neon", "avx512-amx"};
+  constexpr std::string_view kNames[] = {"portable", "avx2",       "avx512",     "avx512-vnni",
+                                         "neon",     "avx512-amx", "avx512-bf16"};
   return kNames[static_cast<int>(isa)];
 }
 
@@ -48,6 +49,8 @@ bool isa_supported(Isa isa) {
   if (isa == Isa::kAvx512) return has_avx512;
   const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
   if (isa == Isa::kAvx512Vnni) return has_vnni;
+  // On Intel's processors these products are no faster than those of floats.
+  if (isa == Isa::kAvx512Bf16) return has_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
   static const bool has_amx = has_vnni && enable_amx();
   if (isa == Isa::kAvx512Amx) return has_amx;
 #elif defined(__aarch64__) && defined(__linux__)

@@ -4,11 +4,11 @@
 
 namespace bitsmith {
 
-enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kAvx512Amx };
-inline constexpr Isa kAllIsas[] = {Isa::kPortable,   Isa::kAvx2,      Isa::kAvx512,
-                                   Isa::kAvx512Vnni, Isa::kAvx512Amx, Isa::kNeon};
+enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kAvx512Amx, kAvx512Bf16 };
+inline constexpr Isa kAllIsas[] = {Isa::kPortable,   Isa::kAvx2,      Isa::kAvx512, Isa::kAvx512Vnni,
+                                   Isa::kAvx512Bf16, Isa::kAvx512Amx, Isa::kNeon};
 
-// portable, avx2, avx512, avx512-vnni, avx512-amx or neon.
+// portable, avx2, avx512, avx512-vnni, avx512-bf16, avx512-amx or neon.
 std::string_view isa_name(Isa isa);
 // From the processor's feature bits.
 bool isa_supported(Isa isa);
@@ -19,7 +19,7 @@ Isa active_isa();
 
 // Declares `const Table& name()` in the namespace of each instruction set, for a kernel file to define,
 // and defines `name(Isa)` to choose among them. Use it inside namespace bitsmith.
-// VNNI and AMX matter only to some products, so the AVX-512 sets share all else.
+// VNNI, bf16 and AMX matter only to some products, so the AVX-512 sets share all else.
 #define BITSMITH_KERNELS_IN(isa, Table, name) \
   namespace isa {                             \
   const Table& name();                        \

@@ -34,7 +34,8 @@ class EvalCommand : public Command {
         {"--max-items", &settings.max_items, "Items to take from each task file, spread over it"},
         {.names = "--activations",
          .target = &activations_,
-         .help = "The models' activations; int8 is what generate uses, and bf16 is faster than float with AMX",
+         .help = "The models' activations; int8 is what generate uses, and bf16 is faster than float with AMX or on "
+                 "Zen 4 and later",
          .choices = {"float", "int8", "bf16"}},
         {.names = "--chart", .target = &job_.chart, .help = "Write an SVG of KL against size", .value_name = "FILE"},
         {"--overwrite", &job_.overwrite, "Replace the chart if it exists"},

@@ -73,7 +73,7 @@ def test_bench_prints_json(run_json, tiny_model):
     result = run_json("bench", "--model", tiny_model("qwen3_5_moe"), "--prompt-tokens", 16, "--decode-tokens", 4)
     rates = ("prefill_tokens_per_second", "decode_tokens_per_second", "decode_bytes_per_token", "peak_memory_bytes")
     assert all(result[key] > 0 for key in rates)
-    assert result["kernels"] in ("portable", "avx2", "avx512", "avx512-vnni", "avx512-amx", "neon")
+    assert result["kernels"] in ("portable", "avx2", "avx512", "avx512-vnni", "avx512-bf16", "avx512-amx", "neon")
 
 
 def test_threads_change_no_output(run, tiny_model, tmp_path):

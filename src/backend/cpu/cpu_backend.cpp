@@ -10,9 +10,13 @@ namespace {
 CpuKernels kernels_for(Isa isa) {
   CpuKernels kernels = cpu_kernels(isa);
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx512Vnni || isa == Isa::kAvx512Amx) {
+  if (isa == Isa::kAvx512Vnni || isa == Isa::kAvx512Bf16 || isa == Isa::kAvx512Amx) {
     kernels.int8_prompt = avx512_vnni::int8_prompt;
     kernels.int8_decode = avx512_vnni::int8_decode;
+  }
+  if (isa == Isa::kAvx512Bf16) {
+    kernels.bf16_prompt = avx512_bf16::bf16_prompt;
+    kernels.bf16_gemm = avx512_bf16::bf16_gemm;
   }
   if (isa == Isa::kAvx512Amx) {
     kernels.bf16_prompt = avx512_amx::bf16_prompt;
@@ -28,7 +32,7 @@ class CpuBackend final : public Backend {
 
   std::string_view name() const override { return isa_name(isa_); }
   ThreadPool& pool() const override { return cpu_.pool; }
-  bool has_bf16_products() const override { return isa_ == Isa::kAvx512Amx; }
+  bool has_bf16_products() const override { return cpu_.kernels.bf16_gemm != cpu_.kernels.gemm; }
 
   void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
     BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);

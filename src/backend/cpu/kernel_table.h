@@ -151,6 +151,11 @@ void int8_prompt(const ProductBlock& block);
 void int8_decode(const ProductBlock& block);
 }  // namespace avx512_vnni
 
+namespace avx512_bf16 {
+void bf16_prompt(const ProductBlock& block);
+void bf16_gemm(const GemmBlock& block);
+}  // namespace avx512_bf16
+
 namespace avx512_amx {
 void bf16_prompt(const ProductBlock& block);
 void bf16_gemm(const GemmBlock& block);

@@ -1,4 +1,5 @@
-// Products on Intel's matrix unit: both operands are rounded to bf16 and packed into tiles, and sums are float.
+// Products on Intel's matrix unit or AMD's vector one: both operands are rounded to bf16 and packed into tiles, and
+// sums are float.
 #include <immintrin.h>
 
 #include "backend/cpu/kernels/floats.h"
@@ -22,24 +23,6 @@ struct Bf16Panels {
   VecF sums[2 * kSide][2];
 };
 static_assert(sizeof(Bf16Panels) <= kProductScratchBytes && kMaxBlockRows % (2 * kSide) == 0);
-
-// GCC's tile intrinsics do not tell the optimizer that they touch memory.
-BITSMITH_INLINE void memory_barrier() { __asm__ volatile("" ::: "memory"); }
-
-class TileRegisters {
- public:
-  TileRegisters() {
-    alignas(64) static constexpr struct {
-      uint8_t palette = 1, reserved[15] = {};
-      uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-    } kConfig;
-    _tile_loadconfig(&kConfig);
-  }
-  TileRegisters(const TileRegisters&) = delete;
-  TileRegisters& operator=(const TileRegisters&) = delete;
-  ~TileRegisters() { _tile_release(); }
-};
 
 BITSMITH_INLINE VecF load_or_zero(const float* from, int64_t left) { return left > 0 ? load_some(from, left) : VecF{}; }
 
@@ -91,8 +74,29 @@ void pack_columns(const float* from, int64_t stride, int64_t cols, int64_t depth
   });
 }
 
-// Two panels of each side give 32 × 32 sums.
-void multiply_panels(const Panel* left, const Panel* right, int64_t depth, VecF (&sums)[2 * kSide][2]) {
+#if defined(__AMX_BF16__)
+
+// GCC's tile intrinsics do not tell the optimizer that they touch memory.
+BITSMITH_INLINE void memory_barrier() { __asm__ volatile("" ::: "memory"); }
+
+class TileRegisters {
+ public:
+  TileRegisters() {
+    alignas(64) static constexpr struct {
+      uint8_t palette = 1, reserved[15] = {};
+      uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+    } kConfig;
+    _tile_loadconfig(&kConfig);
+  }
+  TileRegisters(const TileRegisters&) = delete;
+  TileRegisters& operator=(const TileRegisters&) = delete;
+  ~TileRegisters() { _tile_release(); }
+};
+
+// Two panels of each side give 32 × 32 sums, of which the first `height` rows are needed.
+void multiply_panels(const Panel* left, const Panel* right, int64_t /*height*/, int64_t depth,
+                     VecF (&sums)[2 * kSide][2]) {
   memory_barrier();
   _tile_zero(0);
   _tile_zero(1);
@@ -115,6 +119,37 @@ void multiply_panels(const Panel* left, const Panel* right, int64_t depth, VecF 
   memory_barrier();
 }
 
+#else
+
+struct TileRegisters {};
+
+void multiply_panels(const Panel* left, const Panel* right, int64_t height, int64_t depth, VecF (&sums)[2 * kSide][2]) {
+  constexpr int kRows = 8;
+  for (int64_t top = 0; top < height; top += kRows) {
+    VecF band[kRows][2] = {};
+    for (int64_t step = 0; step * kTileDepth < depth; ++step) {
+      const auto* rows = reinterpret_cast<const uint8_t*>(&left[top / kSide][step][top % kSide]);
+      for (int pair = 0; pair < kSide; ++pair) {
+        const VecF columns[2] = {right[0][step][pair], right[1][step][pair]};
+        BITSMITH_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const auto value =
+              (__m512bh)_mm512_set1_epi32(load<int32_t>(rows + sizeof(VecF) * r + sizeof(int32_t) * pair));
+          band[r][0] = _mm512_dpbf16_ps(band[r][0], value, (__m512bh)columns[0]);
+          band[r][1] = _mm512_dpbf16_ps(band[r][1], value, (__m512bh)columns[1]);
+        }
+      }
+    }
+    BITSMITH_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      sums[top + r][0] = band[r][0];
+      sums[top + r][1] = band[r][1];
+    }
+  }
+}
+
+#endif
+
 // c = alpha · left · right, or += the same, wherever j ≤ i + diagonal.
 struct TiledProduct {
   Bf16Panels& panels;
@@ -126,7 +161,7 @@ struct TiledProduct {
   // Each packer takes (first row or column, their number, first k, depth, panel).
   template <class PackLeft, class PackRight>
   void run(const PackLeft& pack_left, const PackRight& pack_right) const {
-    const TileRegisters registers;
+    [[maybe_unused]] const TileRegisters registers;
     for (int64_t k = 0; k < depth; k += kDepth) {
       const int64_t part = smaller(kDepth, depth - k);
       for (int64_t i = 0; i < rows; i += kSide) pack_left(i, smaller(kSide, rows - i), k, part, panels.left[i / kSide]);
@@ -150,7 +185,7 @@ struct TiledProduct {
       for (int64_t r = 0; r < height; ++r) {
         for (int half = 0; half < 2; ++half) __builtin_prefetch(row_at<float>(c, top + r) + first + half * kSide, 1, 2);
       }
-      multiply_panels(&panels.left[top / kSide], right, part, panels.sums);
+      multiply_panels(&panels.left[top / kSide], right, height, part, panels.sums);
       for (int64_t r = 0; r < height; ++r) {
         float* out = row_at<float>(c, top + r) + first;
         for (int64_t half = 0, left = cols - first; half < 2 && left > 0; ++half, left -= kSide, out += kSide) {
