@@ -97,13 +97,20 @@ Json normalize_message(Json message, const std::string& where, AsSent as_sent) {
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
     if (!message.contains(key)) continue;
     const Json reasoning = message[key];
-    // gpt-oss's template takes the text beside a call for its thinking, and refuses a second.
-    const bool speaks_and_calls = message.contains("tool_calls") && !was_null && message["content"] != "";
-    if (!message.contains("thinking") && !speaks_and_calls) message["thinking"] = reasoning;
+    if (!message.contains("thinking")) message["thinking"] = reasoning;
     message["reasoning_content"] = reasoning;
     break;
   }
   return message;
+}
+
+// gpt-oss's template takes the text beside a call for its thinking, and refuses a second.
+Json without_thinking_beside_text_and_calls(Json chat) {
+  for (Json& message : chat) {
+    if (message.contains("tool_calls") && message["content"].is_string() && message["content"] != "")
+      message.erase("thinking");
+  }
+  return chat;
 }
 
 bool tests_for_null_content(std::string_view source) {
@@ -214,6 +221,10 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
   const auto run_either_way = [&](const Json& chat, bool null_beside_calls) {
     try {
       return run(chat);
+    } catch (const jinja::Refusal&) {
+      const Json plainer = without_thinking_beside_text_and_calls(chat);
+      if (plainer == chat) throw;
+      return run(plainer);
     } catch (const Error&) {
       const Json with_text = normalize_chat(messages, {null_beside_calls, true});
       if (with_text == chat) throw;

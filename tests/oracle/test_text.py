@@ -288,6 +288,10 @@ def test_prompts_match_transformers_on_released_templates(both, figure):
         source = path.read_text(encoding="utf-8")
         for index, (messages, options) in enumerate(CHATS):
             expected = rendered(theirs, source, messages, options, Exception)
+            if expected is None and path.name == "gptoss.jinja":
+                # It refuses reasoning beside text and a call, which clients send. There the text stands for both.
+                plainer = [{k: v for k, v in m.items() if k != "reasoning_content"} for m in messages]
+                expected = rendered(theirs, source, plainer, options, Exception)
             prompts += expected is not None
             if rendered(ours, source, messages, options, ValueError) != expected:
                 different.append((path.name, index))

@@ -38,10 +38,13 @@ TEST(ChatTemplate, NormalizesWhatClientsSend) {
             R"({"role": "assistant", "content": "", "tool_calls": [{"name": "f", "arguments": {"z": 2, "a": 1.0}}]}])");
 }
 
-TEST(ChatTemplate, ReasoningIsNotAlsoThinkingBesideTextAndACall) {
-  EXPECT_EQ(render_text("{% for m in messages %}{{ m.reasoning_content }}{{ m.thinking }},{% endfor %}", R"([
+TEST(ChatTemplate, ThinkingBesideTextAndACallIsDroppedOnlyIfRefused) {
+  const std::string chat = R"([
       {"role": "assistant", "content": "Looking.", "reasoning": "a", "tool_calls": [{"name": "f"}]},
-      {"role": "assistant", "content": null, "reasoning": "b", "tool_calls": [{"name": "f"}]}])"),
+      {"role": "assistant", "content": null, "reasoning": "b", "tool_calls": [{"name": "f"}]}])";
+  const std::string prints = "{% for m in messages %}{{ m.reasoning_content }}{{ m.thinking }},{% endfor %}";
+  EXPECT_EQ(render_text(prints, chat), "aa,bb,");
+  EXPECT_EQ(render_text("{% if messages[0].thinking %}{{ raise_exception('both') }}{% endif %}" + prints, chat),
             "a,bb,");
 }
 
