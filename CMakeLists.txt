@@ -8,12 +8,14 @@ set(BITSMITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or 
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/XGrammar.cmake)
 include(cmake/Modules.cmake)
 
 # A module may include only what it imports here, and what those import.
 bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 bitsmith_module(format IMPORTS base)
 bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
+bitsmith_module(grammar IMPORTS text LIBRARIES xgrammar)
 bitsmith_module(hub IMPORTS format LIBRARIES CURL::libcurl)
 bitsmith_module(backend IMPORTS format)
 bitsmith_module(store IMPORTS format)
@@ -22,7 +24,7 @@ bitsmith_module(quant IMPORTS backend)
 bitsmith_module(blocks IMPORTS backend)
 bitsmith_module(families IMPORTS blocks)
 bitsmith_module(model IMPORTS families store)
-bitsmith_module(engine IMPORTS model text)
+bitsmith_module(engine IMPORTS model grammar)
 bitsmith_module(corpus IMPORTS engine LIBRARIES ZLIB::ZLIB)
 bitsmith_module(eval IMPORTS corpus chart LIBRARIES Boost::headers)
 bitsmith_module(calibrate IMPORTS corpus quant)

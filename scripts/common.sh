@@ -36,7 +36,7 @@ apt_packages() {
 
 brew_packages() {
   case $1 in
-    build) echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson ;;
+    build) echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson xgrammar ;;
     test) echo googletest python@3.12 ;;
     check) die "scripts/check needs Debian's packages; on macOS run scripts/test" ;;
   esac

@@ -1,5 +1,6 @@
 #include "backend/kv_cache.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -26,12 +27,13 @@ void KvCache::prepare(int64_t first, int64_t end, int64_t block_bytes) {
 }
 
 void KvCache::drop_before(int64_t position) {
+  blocks_.resize(std::max(blocks(), position / kBlockPositions));
   while (dropped_ < position / kBlockPositions) blocks_[dropped_++].reset();
 }
 
-int64_t KvCache::bytes() const {
-  const int64_t held = std::ssize(blocks_) - dropped_;
-  return held == 0 ? 0 : held * static_cast<int64_t>(blocks_.back()->bytes());
+void KvCache::cut_back(int64_t position) {
+  BITSMITH_CHECK(dropped_ == 0);
+  blocks_.resize(std::min(blocks(), ceil_div(position, kBlockPositions)));
 }
 
 }  // namespace bitsmith

@@ -1,9 +1,11 @@
 #include "base/system.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 #include <fstream>
 
 #include "base/cgroup.h"
@@ -55,6 +57,9 @@ int64_t peak_memory_bytes() {
   return static_cast<int64_t>(std::max(usage.ri_lifetime_max_phys_footprint, usage.ri_phys_footprint));
 }
 
+// Darwin does not enforce these limits.
+std::optional<int64_t> claim_address_space() { return std::nullopt; }
+
 void return_freed_memory() { malloc_zone_pressure_relief(nullptr, 0); }
 
 std::string processor_name() {
@@ -71,13 +76,32 @@ int usable_cores() {
   return static_cast<int>(std::max<int64_t>(std::min(cores, read_cgroup_limits().cores.value_or(cores)), 1));
 }
 
-// getrusage would count the peak of the program that started this one.
-int64_t peak_memory_bytes() {
+namespace {
+
+int64_t status_bytes(std::string_view field) {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("VmHWM:")) return std::stoll(line.substr(6)) * 1024;
+    if (line.starts_with(field)) return std::stoll(line.substr(field.size())) * 1024;
   }
   return 0;
+}
+
+}  // namespace
+
+// getrusage would count the peak of the program that started this one.
+int64_t peak_memory_bytes() { return status_bytes("VmHWM:"); }
+
+std::optional<int64_t> claim_address_space() {
+  std::optional<int64_t> left;
+  for (const auto& [resource, field] : {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    left = std::min(left.value_or(INT64_MAX), static_cast<int64_t>(limit.rlim_cur) - status_bytes(field));
+  }
+#ifdef __GLIBC__
+  if (left) mallopt(M_ARENA_MAX, 1);
+#endif
+  return left;
 }
 
 void return_freed_memory() {
@@ -103,6 +127,12 @@ int64_t total_memory_bytes() {
 }
 
 bool is_terminal(int descriptor) { return isatty(descriptor) == 1; }
+
+double thread_cpu_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
 
 double monotonic_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 // What the machine offers and what the process has used.
@@ -10,6 +11,9 @@ namespace bitsmith {
 int usable_cores();
 // Physical memory, or the cgroups' limit if that is lower.
 int64_t total_memory_bytes();
+// What ulimit -v and -d still allow, if either is set. Under such a limit it also makes later threads share one heap,
+// since each heap of glibc's takes 64 MB of addresses.
+std::optional<int64_t> claim_address_space();
 // On Linux the largest resident set so far, mapped files included. On macOS the largest footprint, which omits them.
 int64_t peak_memory_bytes();
 // Hands back the freed pages that malloc would keep, and that would otherwise count toward that peak.
@@ -18,5 +22,7 @@ std::string processor_name();
 bool is_terminal(int descriptor);
 // Seconds on a clock that never goes back.
 double monotonic_seconds();
+// The processor time that this thread has used.
+double thread_cpu_seconds();
 
 }  // namespace bitsmith

@@ -39,6 +39,7 @@ class Attention : public Block {
   bool mixes_tokens() const override { return true; }
   bool reads_carried() const override { return options_.projections == Projections::kQueriesOnly; }
   int64_t state_floats(int64_t positions) const override;
+  int window() const override { return options_.shape.window; }
   int64_t scratch_floats() const override;
 
  private:

@@ -31,6 +31,8 @@ class Block {
   virtual bool reads_carried() const { return false; }
   // The floats that a sequence of this length carries.
   virtual int64_t state_floats(int64_t /*positions*/) const { return 0; }
+  // How many positions its keys and values are kept for; 0 for all.
+  virtual int window() const { return 0; }
   // The floats of scratch for each row of a batch, beside those as wide as the residual.
   virtual int64_t scratch_floats() const = 0;
 

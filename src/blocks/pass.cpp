@@ -14,6 +14,17 @@ int64_t SequenceState::bytes() const {
   return total;
 }
 
+bool SequenceState::can_cut_back() const {
+  return std::ranges::all_of(layers, [](const LayerState& layer) {
+    return layer.cache.dropped() == 0 && layer.conv_tail.empty() && layer.recurrent.empty();
+  });
+}
+
+void SequenceState::cut_back(int64_t position) {
+  BITSMITH_CHECK(can_cut_back());
+  for (LayerState& layer : layers) layer.cache.cut_back(position);
+}
+
 LayerState& Pass::state_of(int layer, size_t slice_index) const {
   if (SequenceState* sequence = batch[slice_index].state) {
     if (std::ssize(sequence->layers) <= layer) sequence->layers.resize(layer + 1);

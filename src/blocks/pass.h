@@ -18,10 +18,15 @@ struct LayerState {
 };
 
 // What a sequence carries from token to token; it starts empty and is filled as layers run. A copy is a snapshot.
-// It cannot be cut back, and stays with the Activations that it began with.
+// It stays with the Activations that it began with.
 struct SequenceState {
   std::vector<LayerState> layers;
+
   int64_t bytes() const;
+  // True if it is only keys and values, and none has left its window.
+  bool can_cut_back() const;
+  // Makes it the state after fewer tokens.
+  void cut_back(int64_t position);
 };
 
 // A batch is the rows of several sequences end to end, with no padding.

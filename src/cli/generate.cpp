@@ -1,10 +1,13 @@
 #include "engine/generate.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/generation_flags.h"
 #include "engine/prompt.h"
+#include "grammar/grammar.h"
 #include "hub/hub.h"
 #include "text/utf8.h"
 
@@ -12,7 +15,7 @@ namespace bitsmith {
 
 namespace {
 
-constexpr int64_t kMaxPromptBytes = 64'000'000;
+constexpr int64_t kMaxPromptBytes = 64'000'000, kMaxSchemaFileBytes = 8'000'000;
 
 std::string replace_in_prompt(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
@@ -33,6 +36,7 @@ class GenerateCommand : public Command {
         {"--prefill-response", &prefill_response_, "The start of the answer"},
         {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
         {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+        {"--json-schema", &json_schema_, "Answer in JSON of this schema, given as JSON or as a file"},
         {"--extra-eos-token", &extra_end_tokens_, "Further tokens that end the answer"},
         {"--stop", &stop_strings_, "Texts that end the answer"},
         {"--prefill-step-size", &options_.batch.chunk_alone, "Prompt tokens in one pass"},
@@ -55,12 +59,15 @@ class GenerateCommand : public Command {
     answer_.check();
     check_flag_range("--prefill-step-size", options_.batch.chunk_alone, 1);
     const auto variables = parse_template_variables(template_config_, "--chat-template-config");
+    const std::optional<Json> schema = read_schema();
     const std::string text = read_prompt();
 
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
     const Tokenizer tokenizer = Tokenizer::load(folder);
-    Request request = make_prompt(folder, tokenizer, text, *variables);
+    ChatRequest chat = make_prompt(folder, tokenizer, text, *variables);
+    Request& request = chat.request;
+    if (schema) request.grammar = GrammarCompiler(tokenizer).compile({.schema = &*schema}, chat.format);
     request.sampling = answer_.sampling;
     request.max_tokens = answer_.token_limit();
     request.stop_strings = stop_strings_;
@@ -73,6 +80,7 @@ class GenerateCommand : public Command {
       return true;
     });
     print_result("\n");
+    if (schema && completion.finish == Finish::kLength) warn("the answer reached --max-tokens, so its JSON may be cut");
     if (verbose_.starts_with('t')) report(completion.usage);
   }
 
@@ -87,21 +95,30 @@ class GenerateCommand : public Command {
     return text;
   }
 
-  Request make_prompt(const fs::path& folder, const Tokenizer& tokenizer, const std::string& text,
-                      const Json& variables) const {
+  std::optional<Json> read_schema() const {
+    if (!json_schema_) return std::nullopt;
+    if (prefill_response_)
+      fail(ErrorKind::kUsage, "--json-schema covers the whole answer; leave --prefill-response out");
+    const size_t first = json_schema_->find_first_not_of(" \t\r\n");
+    if (first != std::string::npos && (*json_schema_)[first] == '{') return parse_json(*json_schema_, "--json-schema");
+    return parse_json(read_file(*json_schema_, kMaxSchemaFileBytes), *json_schema_);
+  }
+
+  ChatRequest make_prompt(const fs::path& folder, const Tokenizer& tokenizer, const std::string& text,
+                          const Json& variables) const {
     const auto chat_template = ignore_chat_template_ ? std::nullopt : ChatTemplate::load(folder);
     if (!chat_template) {
       if (system_prompt_ || prefill_response_ || answer_.max_thinking_tokens) {
         warn("no chat template is used, so --system-prompt, --prefill-response and --max-thinking-tokens do nothing");
       }
-      return {.prompt = tokenizer.encode(text, AddSpecial::kYes)};
+      return {{.prompt = tokenizer.encode(text, AddSpecial::kYes)}};
     }
     std::vector<ChatMessage> messages;
     if (system_prompt_) messages.push_back({"system", *system_prompt_});
     messages.push_back({"user", text});
     if (prefill_response_) messages.push_back({"assistant", *prefill_response_});
     const ChatOptions options{.variables = &variables, .continue_final_message = prefill_response_.has_value()};
-    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens).request;
+    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens);
   }
 
   static Token end_token(const Tokenizer& tokenizer, const std::string& name) {
@@ -122,7 +139,7 @@ class GenerateCommand : public Command {
   }
 
   std::string model_, prompt_ = "hello", template_config_ = "{}", verbose_ = "true", activations_ = "int8";
-  std::optional<std::string> system_prompt_, prefill_response_;
+  std::optional<std::string> system_prompt_, prefill_response_, json_schema_;
   std::vector<std::string> extra_end_tokens_, stop_strings_;
   bool ignore_chat_template_ = false;
   AnswerFlags answer_{.max_tokens = 100};

@@ -2,8 +2,26 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
+
+#include "base/error.h"
 
 namespace bitsmith {
+
+namespace {
+
+void rule_out_rows(std::span<const Token> rows, std::span<float> logits) {
+  for (const Token row : rows) logits[row] = -std::numeric_limits<float>::infinity();
+}
+
+std::vector<TokenLogprob> likeliest_logprobs(std::span<const float> logits, float normalizer, int count,
+                                             Sampler& sampler) {
+  std::vector<TokenLogprob> top;
+  for (const Token token : sampler.likeliest(logits, count)) top.push_back({token, logits[token] - normalizer});
+  return top;
+}
+
+}  // namespace
 
 std::vector<Token> padding_rows(const Vocabulary& vocabulary, int vocab) {
   std::vector<Token> rows;
@@ -24,18 +42,30 @@ Answer::Answer(Request request, const Vocabulary& vocabulary)
     request_.stop_tokens.insert(request_.stop_tokens.end(), vocabulary.stop_tokens.begin(),
                                 vocabulary.stop_tokens.end());
   }
+  if (request_.grammar) matcher_.emplace(*request_.grammar, request_.stop_tokens);
+}
+
+Token Answer::choose(std::span<float> logits, Sampler& sampler) {
+  const Token forced = thinking_ ? thinking_->forced_token().value_or(kNoToken) : kNoToken;
+  const double draw = static_cast<double>(random_() >> 11) * 0x1p-53;
+  if (matcher_) matcher_->mask(logits);
+  // The grammar has the last word: what looked like a think block may be text inside a string.
+  if (forced != kNoToken && (!matcher_ || matcher_->accept(forced))) return forced;
+  const Token token = sampler.sample(logits, request_.sampling, draw);
+  if (matcher_ && !matcher_->accept(token))
+    fail(ErrorKind::kInput, "the grammar refused token {}, which it had allowed", token);
+  return token;
 }
 
 Event Answer::advance(std::span<float> logits, std::span<const Token> padding, Sampler& sampler) {
   const int64_t prompt_length = std::ssize(request_.prompt);
   penalize(request_.sampling, tokens_, prompt_length, logits);
   if (request_.process_logits) request_.process_logits(tokens_, logits);
-  for (const Token row : padding) logits[row] = -std::numeric_limits<float>::infinity();
+  rule_out_rows(padding, logits);
 
   Event event;
-  const std::optional<Token> forced = thinking_ ? thinking_->forced_token() : std::nullopt;
-  const double draw = static_cast<double>(random_() >> 11) * 0x1p-53;
-  event.token = forced ? *forced : sampler.sample(logits, request_.sampling, draw);
+  event.token = choose(logits, sampler);
+  event.prompt_logprobs = std::exchange(prompt_logprobs_, {});
   if (request_.top_logprobs || request_.all_logprobs) report_logprobs(logits, sampler, event);
   tokens_.push_back(event.token);
   if (thinking_) thinking_->add(event.token);
@@ -52,12 +82,20 @@ Event Answer::advance(std::span<float> logits, std::span<const Token> padding, S
   return event;
 }
 
+void Answer::score_prompt(int64_t position, std::span<float> logits, std::span<const Token> padding, Sampler& sampler) {
+  const float normalizer = sampler.log_normalizer(logits), logprob = logits[tokens_[position]] - normalizer;
+  rule_out_rows(padding, logits);
+  prompt_logprobs_.resize(position);  // fewer, if the prompt runs again
+  prompt_logprobs_.back() = {logprob,
+                             likeliest_logprobs(logits, normalizer, request_.top_logprobs.value_or(0), sampler)};
+}
+
+Event Answer::end_unanswered() { return {.finish = Finish::kLength, .prompt_logprobs = std::move(prompt_logprobs_)}; }
+
 void Answer::report_logprobs(std::span<const float> logits, Sampler& sampler, Event& event) const {
   const float normalizer = sampler.log_normalizer(logits);
   event.logprob = logits[event.token] - normalizer;
-  for (const Token token : sampler.likeliest(logits, request_.top_logprobs.value_or(0))) {
-    event.top_logprobs.push_back({token, logits[token] - normalizer});
-  }
+  event.top_logprobs = likeliest_logprobs(logits, normalizer, request_.top_logprobs.value_or(0), sampler);
   if (request_.all_logprobs) {
     event.all_logprobs.assign(logits.begin(), logits.end());
     for (float& value : event.all_logprobs) value -= normalizer;
@@ -69,6 +107,7 @@ void Answer::write_text(Event& event) {
   std::string text = event.is_stop_token ? "" : detokenizer_->add(event.token);
   if (event.finish) text += detokenizer_->finish();
   event.text = stop_strings_.add(text);
+  event.stop_string = stop_strings_.which();
   if (stop_strings_.found()) event.finish = Finish::kStop;
   if (event.finish) event.text += stop_strings_.finish();
 }

@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "engine/sampler.h"
 #include "engine/stop_rules.h"
+#include "grammar/grammar.h"
 #include "text/detokenizer.h"
 
 namespace bitsmith {
@@ -15,7 +16,7 @@ namespace bitsmith {
 // The rows of the head that name no token.
 std::vector<Token> padding_rows(const Vocabulary& vocabulary, int vocab);
 
-// One request's way from rows of logits to events: penalties, sampling, text and stopping. It knows no model.
+// One request's way from rows of logits to events: penalties, grammar, sampling, text and stopping. It knows no model.
 class Answer {
  public:
   // The request has been checked, and has max_tokens.
@@ -27,8 +28,13 @@ class Answer {
 
   // Chooses the next token, which is never one of `padding`. It overwrites the logits.
   Event advance(std::span<float> logits, std::span<const Token> padding, Sampler& sampler);
+  // Takes the logits that predict prompt[position], for the first event. It overwrites them.
+  void score_prompt(int64_t position, std::span<float> logits, std::span<const Token> padding, Sampler& sampler);
+  // The only event of a request for no tokens.
+  Event end_unanswered();
 
  private:
+  Token choose(std::span<float> logits, Sampler& sampler);
   void report_logprobs(std::span<const float> logits, Sampler& sampler, Event& event) const;
   void write_text(Event& event);
 
@@ -38,6 +44,8 @@ class Answer {
   std::optional<Detokenizer> detokenizer_;
   StopStrings stop_strings_;
   std::optional<ThinkingBudget> thinking_;
+  std::optional<GrammarMatcher> matcher_;
+  std::vector<PromptLogprob> prompt_logprobs_;
 };
 
 }  // namespace bitsmith

@@ -1,30 +1,18 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <map>
+#include <new>
+#include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/system.h"
-#include "engine/answer.h"
-#include "engine/prefix_cache.h"
 #include "engine/runner.h"
+#include "engine/sequence_pool.h"
 
 namespace bitsmith {
 
 namespace {
-
-// A start that two prompts share is worth a snapshot, and a split pass, only if it saves this many tokens.
-constexpr int64_t kMinSharedTokens = 32;
-
-struct Sequence {
-  Answer answer;
-  SequenceState state;
-  int64_t position = 0, cached_tokens = 0;
-  std::vector<int64_t> snapshot_points;
-  double started_at = 0, first_token_at = 0;
-
-  int64_t prompt_length() const { return std::ssize(answer.request().prompt); }
-};
 
 void check_token_ids(std::span<const Token> tokens, int vocab, std::string_view name) {
   for (const Token token : tokens) {
@@ -34,128 +22,136 @@ void check_token_ids(std::span<const Token> tokens, int vocab, std::string_view 
   }
 }
 
+std::exception_ptr out_of_memory(const Sequence& sequence) {
+  return std::make_exception_ptr(
+      Error(ErrorKind::kIo,
+            fmt::format("memory ran out at {} tokens; shorten the request, or allow more memory", sequence.length())));
+}
+
 }  // namespace
 
 struct Engine::State {
   State(const Model& model, Vocabulary words, Backend& backend, const EngineOptions& options)
       : vocab(model.config().vocab),
-        context(options.context > 0 ? options.context : model.config().max_positions),
-        caching(options.cache_bytes > 0 && options.cache_entries > 0),
         vocabulary(std::move(words)),
         padding(padding_rows(vocabulary, vocab)),
+        budget(model, backend, options),
         runner(model, backend, options.activations),
-        scheduler(options.batch),
-        cache(options.cache_bytes, options.cache_entries) {}
+        pool(budget, options, state_cuts_back(model.config())) {}
 
-  void start_waiting();
   void run_chunks(std::span<const Chunk> chunks, Phase phase);
-  void emit(RequestId id, Sequence& sequence, Event event);
-  void snapshot(const Sequence& sequence);
-  void remove(RequestId id);
+  void score_prompt(const Chunk& chunk, int64_t first_row, Sequence& sequence);
+  Event next_event(Sequence& sequence, std::span<float> logits);
+  void emit(RequestId id, Event event);
+  void fail_request(RequestId id, std::exception_ptr error) {
+    emit(id, {.finish = Finish::kStop, .error = std::move(error)});
+  }
+
+  // What `work` throws is this request's failure alone.
+  template <class Work>
+  void on_behalf_of(RequestId id, const Work& work) {
+    Sequence* sequence = pool.find(id);
+    try {
+      if (sequence != nullptr) work(*sequence);
+    } catch (const std::bad_alloc&) {
+      if (pool.find(id) != nullptr) fail_request(id, out_of_memory(*sequence));
+    } catch (...) {
+      fail_request(id, std::current_exception());
+    }
+  }
 
   const int vocab;
-  const int64_t context;
-  const bool caching;
   const Vocabulary vocabulary;
   const std::vector<Token> padding;
+  const MemoryBudget budget;
 
   Runner runner;
   Sampler sampler;
-  Scheduler scheduler;
-  PrefixCache cache;
-  std::map<RequestId, Sequence> sequences;
-  RequestId next_id = 1;
+  SequencePool pool;
 
   std::vector<Event> events;
+  std::vector<RequestId> unanswered;  // requests that need no pass
   std::vector<Token> tokens;
   std::vector<Slice> slices;
-  std::vector<int64_t> last_rows;
+  std::vector<int64_t> rows;
 };
-
-void Engine::State::start_waiting() {
-  while (const std::optional<RequestId> id = scheduler.next_to_start()) {
-    Sequence& sequence = sequences.at(*id);
-    const Request& request = sequence.answer.request();
-    sequence.started_at = monotonic_seconds();
-    if (request.max_tokens == 0) {
-      emit(*id, sequence, {.finish = Finish::kLength, .usage = {.prompt_tokens = sequence.prompt_length()}});
-      continue;
-    }
-    if (caching) {
-      // The last token always runs, because its logits are needed.
-      const int64_t most = sequence.prompt_length() - 1;
-      const PrefixCache::Match match = cache.find(std::span(request.prompt).first(most));
-      if (match.state != nullptr) sequence.state = *match.state;
-      sequence.position = sequence.cached_tokens = match.length;
-      sequence.snapshot_points = {std::min(request.reusable_tokens.value_or(most), most)};
-      if (match.shared >= match.length + kMinSharedTokens) sequence.snapshot_points.push_back(match.shared);
-    }
-    scheduler.start_next(sequence.prompt_length(), sequence.position, sequence.snapshot_points);
-  }
-}
 
 void Engine::State::run_chunks(std::span<const Chunk> chunks, Phase phase) {
   if (chunks.empty()) return;
   tokens.clear();
   slices.clear();
-  last_rows.clear();
   for (const Chunk& chunk : chunks) {
-    Sequence& sequence = sequences.at(chunk.id);
-    const auto rows = sequence.answer.tokens().subspan(chunk.position, chunk.length);
-    tokens.insert(tokens.end(), rows.begin(), rows.end());
+    Sequence& sequence = *pool.find(chunk.id);
+    const auto part = sequence.answer.tokens().subspan(chunk.position, chunk.length);
+    tokens.insert(tokens.end(), part.begin(), part.end());
     slices.push_back({&sequence.state, chunk.position, chunk.length});
     sequence.position = chunk.position + chunk.length;
-    if (sequence.position >= sequence.prompt_length()) last_rows.push_back(std::ssize(tokens) - 1);
   }
   runner.run(tokens, slices, phase);
-  const Rows logits = runner.logits(last_rows);
 
-  int64_t row = 0;
-  for (const Chunk& chunk : chunks) {
-    Sequence& sequence = sequences.at(chunk.id);
-    if (sequence.position >= sequence.prompt_length()) {
-      emit(chunk.id, sequence, sequence.answer.advance(logits.row(row++), padding, sampler));
-    } else if (std::ranges::count(sequence.snapshot_points, sequence.position) > 0) {
-      snapshot(sequence);
+  // A sequence that computes its state again has no use for logits until it has caught up.
+  std::vector<RequestId> choosing;
+  rows.clear();
+  for (int64_t row = 0; const Chunk& chunk : chunks) {
+    on_behalf_of(chunk.id, [&](Sequence& sequence) { score_prompt(chunk, row, sequence); });
+    row += chunk.length;
+    const Sequence* sequence = pool.find(chunk.id);
+    if (sequence == nullptr) continue;
+    if (phase == Phase::kPrompt) pool.offer_snapshot(*sequence);
+    if (sequence->position < sequence->length()) continue;
+    choosing.push_back(chunk.id);
+    rows.push_back(row - 1);
+  }
+  const Rows logits = runner.logits(rows);
+  for (int64_t row = 0; const RequestId id : choosing) {
+    on_behalf_of(id, [&](Sequence& sequence) { emit(id, next_event(sequence, logits.row(row))); });
+    ++row;
+  }
+}
+
+void Engine::State::score_prompt(const Chunk& chunk, int64_t first_row, Sequence& sequence) {
+  if (!sequence.request().prompt_logprobs || sequence.has_answered()) return;
+  const int64_t count = std::min(chunk.length, sequence.prompt_length() - 1 - chunk.position);
+  for (int64_t done = 0; done < count; done += kScoredRowsAtOnce) {
+    std::vector<int64_t> scored(std::min(kScoredRowsAtOnce, count - done));
+    std::iota(scored.begin(), scored.end(), first_row + done);
+    const Rows logits = runner.logits(scored);
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      sequence.answer.score_prompt(chunk.position + done + row + 1, logits.row(row), padding, sampler);
     }
   }
 }
 
-void Engine::State::emit(RequestId id, Sequence& sequence, Event event) {
+Event Engine::State::next_event(Sequence& sequence, std::span<float> logits) {
+  const Request& request = sequence.request();
+  const bool snapshot = request.keep_snapshot && !sequence.has_answered();
+  Event event =
+      request.max_tokens == 0 ? sequence.answer.end_unanswered() : sequence.answer.advance(logits, padding, sampler);
+  if (snapshot)
+    event.snapshot = std::make_shared<const SequenceSnapshot>(SequenceSnapshot{request.prompt, sequence.state});
+  return event;
+}
+
+void Engine::State::emit(RequestId id, Event event) {
+  Sequence& sequence = *pool.find(id);
   const double now = monotonic_seconds();
-  if (event.usage.generated_tokens <= 1) sequence.first_token_at = now;
+  if (sequence.started_at == 0) sequence.started_at = now;
+  if (sequence.first_token_at == 0) sequence.first_token_at = now;
   event.id = id;
+  event.usage.prompt_tokens = sequence.prompt_length();
+  event.usage.generated_tokens = sequence.length() - sequence.prompt_length();
   event.usage.cached_tokens = sequence.cached_tokens;
   event.usage.prompt_seconds = sequence.first_token_at - sequence.started_at;
   event.usage.decode_seconds = now - sequence.first_token_at;
-  if (event.finish) remove(id);
-  events.push_back(std::move(event));
-}
-
-// Only for state made by prompt rows. Decode rows sum in another order, so a fresh run would not repeat them.
-void Engine::State::snapshot(const Sequence& sequence) {
-  cache.insert(sequence.answer.tokens().first(sequence.position), sequence.state);
-}
-
-void Engine::State::remove(RequestId id) {
-  scheduler.remove(id);
-  sequences.erase(id);
+  if (events.emplace_back(std::move(event)).finish) pool.remove(id);
 }
 
 Engine::Engine(const Model& model, Vocabulary vocabulary, Backend& backend, const EngineOptions& options)
-    : state_(std::make_unique<State>(model, std::move(vocabulary), backend, options)) {
-  if (std::min<int64_t>({options.batch.max_running, options.batch.chunk_alone, options.batch.chunk_shared}) < 1) {
-    fail(ErrorKind::kUsage, "the batch and prefill step sizes must be 1 or more");
-  }
-  if (context() > model.config().max_positions) {
-    fail(ErrorKind::kUsage, "a context of {} tokens was asked for, but the model's limit is {}", context(),
-         model.config().max_positions);
-  }
-}
+    : state_(std::make_unique<State>(model, std::move(vocabulary), backend, options)) {}
 
 Engine::~Engine() = default;
 
-int64_t Engine::context() const { return state_->context; }
+int64_t Engine::context() const { return state_->budget.context; }
 
 void Engine::check(const Request& request) const {
   if (request.prompt.empty()) fail(ErrorKind::kInput, "the prompt has no tokens; give some text");
@@ -172,6 +168,10 @@ void Engine::check(const Request& request) const {
   if (!request.stop_strings.empty() && state_->vocabulary.tokenizer == nullptr) {
     fail(ErrorKind::kInput, "stop strings need a tokenizer");
   }
+  if (request.grammar && request.stop_tokens.empty() &&
+      (request.ignore_end || state_->vocabulary.stop_tokens.empty())) {
+    fail(ErrorKind::kInput, "a constrained answer needs an end token, so it cannot go with ignore_eos");
+  }
   check_stop_strings(request.stop_strings);
   check_sampling(request.sampling, state_->vocab);
 }
@@ -180,42 +180,38 @@ RequestId Engine::add(Request request) {
   check(request);
   const int64_t room = context() - std::ssize(request.prompt);
   request.max_tokens = std::min(request.max_tokens.value_or(room), room);
-  const RequestId id = state_->next_id++;
-  state_->sequences.emplace(id, Sequence{Answer(std::move(request), state_->vocabulary)});
-  state_->scheduler.add(id);
+  const bool needs_pass = request.max_tokens != 0 || request.prompt_logprobs || request.keep_snapshot;
+  const RequestId id = state_->pool.add(Answer(std::move(request), state_->vocabulary));
+  if (!needs_pass) state_->unanswered.push_back(id);
   return id;
 }
 
-void Engine::cancel(RequestId id) {
-  const auto found = state_->sequences.find(id);
-  if (found == state_->sequences.end()) return;
-  const Sequence sequence = std::move(found->second);
-  state_->remove(id);
-  // A client that gave up on a long prompt tends to send it again.
-  if (state_->caching && sequence.position > sequence.cached_tokens && sequence.position < sequence.prompt_length()) {
-    state_->snapshot(sequence);
-  }
-}
+void Engine::cancel(RequestId id) { state_->pool.cancel(id); }
 
-bool Engine::idle() const { return state_->sequences.empty(); }
+bool Engine::idle() const { return state_->pool.empty(); }
 
 std::span<const Event> Engine::step() {
   State& state = *state_;
   state.events.clear();
   try {
-    state.start_waiting();
-    const StepPlan& plan = state.scheduler.plan_step();
+    for (const RequestId id : std::exchange(state.unanswered, {})) {
+      state.on_behalf_of(id, [&](Sequence& sequence) { state.emit(id, sequence.answer.end_unanswered()); });
+    }
+    const StepPlan& plan = state.pool.plan_step();
     state.run_chunks(plan.decode, Phase::kDecode);
     state.run_chunks(plan.prompt, Phase::kPrompt);
+  } catch (const std::bad_alloc&) {
+    // The budget is an estimate, and other programs want memory too.
+    state.runner.free_scratch();
+    if (const std::optional<RequestId> id = state.pool.recover())
+      state.fail_request(*id, out_of_memory(*state.pool.find(*id)));
   } catch (...) {
-    while (!idle()) state.remove(state.sequences.begin()->first);
+    state.pool.clear();
     throw;
   }
   return state.events;
 }
 
-EngineLoad Engine::load() const {
-  return {state_->scheduler.waiting(), state_->scheduler.running(), state_->cache.bytes(), state_->cache.entries()};
-}
+EngineLoad Engine::load() const { return state_->pool.load(); }
 
 }  // namespace bitsmith

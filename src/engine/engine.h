@@ -24,11 +24,18 @@ struct EngineOptions {
   int64_t cache_bytes = 0;  // for the prefix cache; with 0 no snapshot is taken
   int cache_entries = 256;  // a look-up compares with every entry
   BatchLimits batch;
+  // For the requests' state, scratch and the prefix cache together; 0 is no limit. See engine/memory_budget.h.
+  int64_t memory_bytes = 0;
+  // Memory is reserved for this much of an answer at a time. Most requests name no limit and end soon, and to reserve
+  // the whole context for each would run them one by one.
+  int64_t reserved_answer_tokens = 1024;
 };
 
 struct EngineLoad {
   int64_t waiting = 0, running = 0;
   int64_t cache_bytes = 0, cache_entries = 0;
+  int64_t reserved_bytes = 0;  // for the state of the running requests
+  int64_t restarts = 0;        // how often a request has given up its state for lack of memory, to compute it again
 };
 
 // Turns requests into tokens, many at a time. A request's tokens depend neither on the others nor on the cache.
@@ -42,6 +49,7 @@ class Engine {
 
   // Throws what add() would throw. Safe from any thread.
   void check(const Request& request) const;
+  // The longest sequence that the options, the model and the memory allow.
   int64_t context() const;
 
   RequestId add(Request request);
@@ -49,7 +57,8 @@ class Engine {
   void cancel(RequestId id);
   bool idle() const;
   // One token for each request that is decoding, and a chunk of the prompts. The events last until the next step.
-  // If it throws, every request has been dropped and the engine can be used again.
+  // A request's own failure is an Event::error. If it throws, every request has been dropped and the engine can be used
+  // again.
   std::span<const Event> step();
 
   EngineLoad load() const;

@@ -20,6 +20,7 @@ std::vector<Completion> run_requests(Engine& engine, std::vector<Request> reques
     while (!engine.idle()) {
       check_interrupt();
       for (const Event& event : engine.step()) {
+        if (event.error) std::rethrow_exception(event.error);
         const size_t index = std::ranges::lower_bound(ids, event.id) - ids.begin();
         Completion& completion = completions[index];
         if (event.token != kNoToken) completion.tokens.push_back(event.token);

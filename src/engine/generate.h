@@ -6,7 +6,8 @@
 
 #include "engine/engine.h"
 
-// Loops around an idle engine, for callers that just want answers. They call check_interrupt() between steps.
+// Loops around an idle engine, for callers that just want answers. They call check_interrupt() between steps,
+// and throw the error of any request that fails.
 namespace bitsmith {
 
 struct Completion {

@@ -3,39 +3,39 @@
 #include <cstdint>
 #include <list>
 #include <span>
-#include <vector>
+#include <unordered_map>
 
-#include "model/forward.h"
+#include "engine/snapshot.h"
 
 namespace bitsmith {
 
-// Snapshots of sequence state, each with the tokens that made it. Recurrent state cannot be cut back, so a snapshot
-// serves only prompts that start with all of its tokens. The least recently used go first.
+// Snapshots of earlier prompts. The least recently used go first. Keys and values that several share count once.
 class PrefixCache {
  public:
   struct Match {
-    const SequenceState* state = nullptr;  // valid until the next insert
-    int64_t length = 0;                    // the tokens in `state`
-    int64_t shared = 0;                    // the longest start in common with any entry, usable or not
+    const SequenceSnapshot* snapshot = nullptr;  // valid until the cache changes
+    int64_t length = 0;                          // the tokens that it saves
+    int64_t shared = 0;                          // the longest start in common with any entry, usable or not
   };
 
   PrefixCache(int64_t max_bytes, int max_entries) : max_bytes_(max_bytes), max_entries_(max_entries) {}
 
   Match find(std::span<const Token> tokens);
   void insert(std::span<const Token> tokens, const SequenceState& state);
+  // Drops entries until it holds no more than this, beside what it shares with the states in use.
+  void shrink(int64_t max_bytes, std::span<const SequenceState* const> in_use = {});
 
   int64_t bytes() const { return bytes_; }
   int64_t entries() const { return std::ssize(entries_); }
 
  private:
-  struct Entry {
-    std::vector<Token> tokens;
-    SequenceState state;
-    int64_t bytes;
-  };
+  using Entries = std::list<SequenceSnapshot>;
+  Entries::iterator erase(Entries::iterator entry);
+  int64_t bytes_shared_with(std::span<const SequenceState* const> states) const;
 
   int64_t max_bytes_, max_entries_, bytes_ = 0;
-  std::list<Entry> entries_;  // most recently used first
+  Entries entries_;                                  // most recently used first
+  std::unordered_map<const uint8_t*, int> holders_;  // of each block
 };
 
 }  // namespace bitsmith

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +14,9 @@
 
 // What goes into the engine and what comes out.
 namespace bitsmith {
+
+class Grammar;
+struct SequenceSnapshot;
 
 using RequestId = uint64_t;
 inline constexpr Token kNoToken = -1;
@@ -50,14 +55,22 @@ struct Request {
   std::vector<Token> stop_tokens;  // beside the model's own
   bool ignore_end = false;         // the model's own stop tokens do not stop it
   std::optional<ThinkingLimit> thinking_limit;
+  std::shared_ptr<const Grammar> grammar;  // the answer keeps to it; see grammar/grammar.h
 
   std::optional<int> top_logprobs;  // report each token's log-probability, and this many of the likeliest
   bool all_logprobs = false;        // report the whole distribution as well
+  bool prompt_logprobs = false;     // report the prompt's too. Such a request cannot start from a cached prefix
   // Runs before each sampling, with the prompt and the answer so far. It may change the logits.
   std::function<void(std::span<const Token> tokens, std::span<float> logits)> process_logits;
 
   // How much of the prompt a later one is likely to start with. The prefix cache saves the state there.
   std::optional<int64_t> reusable_tokens;
+  // Where other prompts are likely to part from this one, such as the end of the system turn. In tokens.
+  std::vector<int64_t> shared_prefixes;
+
+  // For callers that keep snapshots themselves: one to start from, as far as it fits the prompt.
+  std::shared_ptr<const SequenceSnapshot> start;
+  bool keep_snapshot = false;  // report the state after the prompt
 };
 
 enum class Finish { kStop, kLength };
@@ -65,6 +78,12 @@ enum class Finish { kStop, kLength };
 struct TokenLogprob {
   Token token = kNoToken;
   float logprob = 0;
+};
+
+// From the model's own distribution, without bias, penalties or grammar.
+struct PromptLogprob {
+  float logprob = 0;
+  std::vector<TokenLogprob> top_logprobs;  // likeliest first
 };
 
 struct Usage {
@@ -78,7 +97,7 @@ struct Usage {
 // One generated token. A request's last event has `finish`.
 struct Event {
   RequestId id = 0;
-  Token token = kNoToken;  // kNoToken only when max_tokens is 0
+  Token token = kNoToken;  // kNoToken only when max_tokens is 0, or with an error
   bool is_stop_token = false;
   // Whole characters that became final with this token. It never holds a stop token or a stop string.
   std::string text;
@@ -86,7 +105,12 @@ struct Event {
   std::vector<TokenLogprob> top_logprobs;  // likeliest first
   std::vector<float> all_logprobs;         // [config.vocab]
   std::optional<Finish> finish;
-  Usage usage;  // so far
+  Usage usage;                                       // so far
+  std::string stop_string;                           // the one that ended the answer, if any did
+  std::vector<PromptLogprob> prompt_logprobs;        // in the first event: [i] is that of prompt[i + 1]
+  std::shared_ptr<const SequenceSnapshot> snapshot;  // in the first event
+  // Why this request, and no other, has failed. The event is its last, and says nothing else.
+  std::exception_ptr error;
 };
 
 }  // namespace bitsmith

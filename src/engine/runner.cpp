@@ -20,6 +20,11 @@ void Runner::run(std::span<const Token> tokens, std::span<const Slice> batch, Ph
   forward(model_, tokens, hidden, {backend_, scratch_, batch, {activations_, phase}, nullptr, profile_});
 }
 
+void Runner::free_scratch() {
+  scratch_ = {};
+  for (RowBuffer* buffer : {&hidden_, &chosen_, &logits_}) *buffer = {};
+}
+
 Rows Runner::logits(std::span<const int64_t> rows) {
   const Rows logits = logits_.resize(std::ssize(rows), model_.config().vocab);
   if (rows.empty()) return logits;

@@ -21,6 +21,7 @@ class Runner {
   // phase was: a head serves a few rows, and one choice keeps the results the same for all callers.
   Rows logits(std::span<const int64_t> rows);
 
+  void free_scratch();
   void record_into(Profile* profile) { profile_ = profile; }
 
  private:

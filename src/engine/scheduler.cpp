@@ -17,14 +17,18 @@ void Scheduler::remove(RequestId id) {
   std::erase_if(running_, [&](const Running& request) { return request.id == id; });
 }
 
-std::optional<RequestId> Scheduler::next_to_start() const {
-  if (waiting_.empty() || running() >= limits_.max_running) return std::nullopt;
-  return waiting_.front();
+void Scheduler::start(RequestId id, int64_t prompt_length, int64_t position, std::vector<int64_t> borders) {
+  running_.push_back({id, prompt_length, position, std::move(borders)});
+  std::erase(waiting_, id);
 }
 
-void Scheduler::start_next(int64_t prompt_length, int64_t position, std::vector<int64_t> borders) {
-  running_.push_back({waiting_.front(), prompt_length, position, std::move(borders)});
-  waiting_.pop_front();
+void Scheduler::add_border(RequestId id, int64_t border) {
+  std::ranges::find(running_, id, &Running::id)->borders.push_back(border);
+}
+
+void Scheduler::put_back(RequestId id) {
+  remove(id);
+  waiting_.push_front(id);
 }
 
 const StepPlan& Scheduler::plan_step() {

@@ -33,10 +33,14 @@ class Scheduler {
   void add(RequestId id) { waiting_.push_back(id); }
   void remove(RequestId id);
 
-  // The request that has waited longest, if there is room for it.
-  std::optional<RequestId> next_to_start() const;
-  // Starts it with `position` rows already done. No chunk will cross any of `borders`.
-  void start_next(int64_t prompt_length, int64_t position, std::vector<int64_t> borders = {});
+  // Those that wait, in the order in which they should start.
+  const std::deque<RequestId>& queue() const { return waiting_; }
+  bool has_room() const { return running() < limits_.max_running; }
+  // Starts a waiting request with `position` rows already done. No chunk will cross any of `borders`.
+  void start(RequestId id, int64_t prompt_length, int64_t position, std::vector<int64_t> borders = {});
+  void add_border(RequestId id, int64_t border);
+  // A running request waits again, ahead of the others.
+  void put_back(RequestId id);
 
   // The next step's rows, which count as done from here on.
   const StepPlan& plan_step();

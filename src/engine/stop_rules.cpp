@@ -20,21 +20,25 @@ void check_stop_strings(const std::vector<std::string>& stops) {
 }
 
 std::string StopStrings::add(std::string_view text) {
-  if (found_) return {};
+  if (found()) return {};
   held_ += text;
   size_t certain = held_.size();
-  for (const std::string& stop : stops_) certain = std::min(certain, held_.find(stop));
-  found_ = certain < held_.size();
+  for (const std::string& stop : stops_) {
+    if (const size_t place = held_.find(stop); place < certain) {
+      certain = place;
+      found_ = stop;
+    }
+  }
   const auto begins_stop = [&](size_t start) {
     const std::string_view tail = std::string_view(held_).substr(start);
     return std::ranges::any_of(stops_, [&](const std::string& stop) { return stop.starts_with(tail); });
   };
-  if (!found_) {
+  if (!found()) {
     certain = 0;
     while (certain < held_.size() && !begins_stop(certain)) ++certain;
   }
   std::string released = held_.substr(0, certain);
-  held_.erase(0, found_ ? held_.size() : certain);
+  held_.erase(0, found() ? held_.size() : certain);
   return released;
 }
 

@@ -20,14 +20,14 @@ class StopStrings {
   explicit StopStrings(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
   std::string add(std::string_view text);
-  bool found() const { return found_; }
+  bool found() const { return !found_.empty(); }
+  const std::string& which() const { return found_; }
   // What was held back.
   std::string finish() { return std::move(held_); }
 
  private:
   std::vector<std::string> stops_;
-  std::string held_;
-  bool found_ = false;
+  std::string held_, found_;
 };
 
 // Follows the answer's tokens, and dictates those that close a think block which has run too long.

@@ -1,10 +1,14 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "engine/benchmark.h"
 #include "engine/generate.h"
+#include "engine/memory_budget.h"
 #include "engine/prefix_cache.h"
+#include "grammar/grammar.h"
 #include "support/errors.h"
 #include "support/served_model.h"
 
@@ -37,6 +41,24 @@ Trace trace_of(Engine& engine, Request request, int64_t* cached_tokens = nullptr
   return trace;
 }
 
+// Runs them together. A request that fails has its error's message in `errors`.
+std::vector<Trace> traces_of(Engine& engine, const std::vector<Request>& requests,
+                             std::map<size_t, std::string>* errors = nullptr,
+                             const std::function<void()>& after_step = {}) {
+  std::map<RequestId, size_t> places;
+  for (size_t place = 0; place < requests.size(); ++place) places[engine.add(requests[place])] = place;
+  std::vector<Trace> traces(requests.size());
+  while (!engine.idle()) {
+    for (const Event& event : engine.step()) {
+      if (event.error && errors != nullptr)
+        (*errors)[places[event.id]] = error_of([&] { std::rethrow_exception(event.error); });
+      traces[places[event.id]].emplace_back(event.token, event.logprob);
+    }
+    if (after_step) after_step();
+  }
+  return traces;
+}
+
 class EngineEquality : public ::testing::TestWithParam<std::pair<const char*, Activations>> {
  protected:
   Engine make_engine(EngineOptions options) const {
@@ -56,10 +78,16 @@ TEST_P(EngineEquality, EachOfEightRequestsGetsWhatItGetsAlone) {
   std::map<RequestId, Request> requests;
   std::map<RequestId, Trace> traces;
   int64_t widest = 0;
+  const Json schema = {{"items", {{"type", "boolean"}}}, {"minItems", 9}};
+  const auto grammar = GrammarCompiler(tiny_.tokenizer).compile({.schema = &schema});
   for (unsigned step = 0; step < 8 || !engine.idle(); ++step) {
     if (step < 8) {
       Request request = request_for(random_digits(1 + step * 29 % 80, step), 14 - step * 5 % 11);
       if (step % 4 == 3) request.sampling = {.temperature = 1, .top_p = 0.9, .seed = step};
+      if (step % 3 == 0) {
+        request.grammar = grammar;
+        request.ignore_end = false;
+      }
       requests[engine.add(request)] = request;
     }
     const auto events = engine.step();
@@ -67,19 +95,58 @@ TEST_P(EngineEquality, EachOfEightRequestsGetsWhatItGetsAlone) {
     widest = std::max<int64_t>(widest, std::ssize(events));
   }
   EXPECT_GE(widest, 3);
-  for (const auto& [id, request] : requests) EXPECT_EQ(traces[id], fresh(request)) << id;
+  for (const auto& [id, request] : requests) {
+    EXPECT_EQ(traces[id], fresh(request)) << id;
+    EXPECT_EQ(traces[id][0].first == '[', request.grammar != nullptr) << id;
+  }
 }
 
 TEST_P(EngineEquality, ACachedPrefixGivesWhatAFreshEngineGives) {
   Engine engine = make_engine({.cache_bytes = kRoomyCache});
   const std::string start = random_digits(70, 1);
-  // The second prompt shows where the two part; the third resumes there; the last two repeat and extend the first.
+  // Keys and values are cut back. With recurrent state, the second prompt shows where the two part and the third
+  // resumes there. The last two repeat and extend the first.
+  const bool cuts = state_cuts_back(tiny_.model.config());
+  EXPECT_EQ(cuts, GetParam().first == std::string("llama"));
   for (const auto& [ending, expected_cached] :
-       {std::pair{"BBBBB", 0}, {"CCC", 0}, {"DDDD", 70}, {"BBBBB", 74}, {"BBBBBEE", 74}}) {
+       {std::pair{"BBBBB", 0}, {"CCC", cuts ? 70 : 0}, {"DDDD", 70}, {"BBBBB", 74}, {"BBBBBEE", cuts ? 75 : 74}}) {
     const Request request = request_for(start + ending);
     int64_t cached = -1;
     EXPECT_EQ(trace_of(engine, request, &cached), fresh(request)) << ending;
     EXPECT_EQ(cached, expected_cached) << ending;
+  }
+}
+
+TEST_P(EngineEquality, AMarkedPrefixServesTheSecondRequest) {
+  Engine engine = make_engine({.cache_bytes = kRoomyCache});
+  for (const auto& [ending, expected_cached] : {std::pair{"BBBBB", 0}, {"CCC", 40}}) {
+    Request request = request_for(random_digits(40, 1) + ending);
+    request.shared_prefixes = {40};
+    int64_t cached = -1;
+    EXPECT_EQ(trace_of(engine, request, &cached), fresh(request));
+    EXPECT_EQ(cached, expected_cached);
+  }
+}
+
+TEST_P(EngineEquality, PromptLogprobsAreThoseOfTheAnswersFirstToken) {
+  Engine engine = make_engine({.cache_bytes = kRoomyCache, .batch = {.chunk_alone = 11}});
+  const std::string text = random_digits(25, 1);
+  std::vector<PromptLogprob> scores;
+  for (const int max_tokens : {1, 0}) {
+    Request request = request_for(text, max_tokens);
+    request.prompt_logprobs = true;
+    request.top_logprobs = 2;
+    generate(engine, request, [&](const Event& event) { return !(scores = event.prompt_logprobs).empty(); });
+    ASSERT_EQ(scores.size(), 24);
+  }
+  for (const int length : {1, 9, 11, 12, 24}) {
+    Request start = request_for(text.substr(0, length), 1);
+    start.all_logprobs = true;
+    generate(engine, start, [&](const Event& event) {
+      EXPECT_EQ(scores[length - 1].logprob, event.all_logprobs[text[length]]) << length;
+      EXPECT_EQ(scores[length - 1].top_logprobs.at(0).token, event.token) << length;
+      return true;
+    });
   }
 }
 
@@ -106,6 +173,75 @@ TEST(Engine, ATurnIsReusedEvenIfTheTemplateDropsItsThinkBlock) {
     EXPECT_EQ(cached, std::ssize(tiny.tokenizer.encode(reused)));
     messages.push_back({"assistant", "yes"});
   }
+}
+
+TEST(Engine, RecurrentStateIsSavedAtIntervalsAndForRequestsThatArriveTogether) {
+  const std::string start = random_digits(1100, 1);
+  Engine engine = tiny_hybrid_model().engine({.cache_bytes = kRoomyCache});
+  const auto together = generate_all(engine, {request_for(start + "A", 1), request_for(start.substr(0, 300) + "B", 1)});
+  EXPECT_EQ(together[1].usage.cached_tokens, 300);
+  EXPECT_EQ(generate(engine, request_for(start.substr(0, 1030) + "C", 1)).usage.cached_tokens, 1024);
+}
+
+TEST(Engine, AWindowIsCutBackOnlyWhileItHoldsTheStart) {
+  const TinyLanguageModel tiny("gemma3_text");
+  Engine engine = tiny.engine({.cache_bytes = kRoomyCache}), fresh = tiny.engine();
+  for (const auto& [length, expected_cached] : {std::pair{40, 20}, {200, 0}}) {
+    const std::string text = static_cast<char>(length / 2) + random_digits(length, 1);
+    trace_of(engine, request_for(text));
+    const Request request = request_for(text.substr(0, 20) + "other");
+    int64_t cached = -1;
+    EXPECT_EQ(trace_of(engine, request, &cached), trace_of(fresh, request));
+    EXPECT_EQ(cached, expected_cached);
+  }
+}
+
+TEST(Engine, RequestsWaitForMemoryAndTheCacheGivesWay) {
+  const TinyLanguageModel tiny("llama");
+  EngineOptions options{
+      .cache_bytes = kRoomyCache, .batch = {.chunk_alone = 32, .chunk_shared = 32}, .memory_bytes = kRoomyCache};
+  const MemoryBudget roomy(tiny.model, *tiny.backend, options);
+  const int64_t state_bytes = roomy.bytes_for(192);
+  options.memory_bytes += state_bytes - roomy.state_bytes;
+  Engine engine = tiny.engine(options), fresh = tiny.engine();
+  EXPECT_EQ(engine.context(), 192);
+
+  std::vector<Request> requests;
+  for (const int length : {100, 5, 5, 150, 60})
+    requests.push_back(request_for(random_digits(length, length + requests.size())));
+  int64_t most_running = 0;
+  const std::vector<Trace> traces = traces_of(engine, requests, nullptr, [&] {
+    most_running = std::max(most_running, engine.load().running);
+    EXPECT_LE(engine.load().reserved_bytes, state_bytes);
+    EXPECT_LE(engine.load().cache_bytes, state_bytes);
+  });
+  EXPECT_EQ(most_running, 2);
+  EXPECT_EQ(traces, traces_of(fresh, requests));
+}
+
+TEST(Engine, AnAnswerThatOutgrowsMemoryIsComputedAgainToTheSameBits) {
+  const TinyLanguageModel& tiny = tiny_hybrid_model();
+  EngineOptions options{
+      .batch = {.chunk_alone = 32, .chunk_shared = 32}, .memory_bytes = kRoomyCache, .reserved_answer_tokens = 4};
+  const MemoryBudget roomy(tiny.model, *tiny.backend, options);
+  options.memory_bytes += 2 * roomy.bytes_for(64) - roomy.state_bytes;
+  Engine engine = tiny.engine(options), fresh = tiny.engine();
+  std::vector<Request> requests = {request_for(random_digits(50, 1), 20), request_for(random_digits(52, 2), 20)};
+  requests[1].sampling = {.temperature = 1, .seed = 1};
+  EXPECT_EQ(traces_of(engine, requests), traces_of(fresh, requests));
+  EXPECT_GE(engine.load().restarts, 1);
+}
+
+TEST(Engine, ARequestsFailureIsItsOwn) {
+  Engine engine = tiny_hybrid_model().engine();
+  Request damaged = request_for("abc"), greedy = request_for("abcd");
+  damaged.process_logits = [](auto tokens, auto logits) { std::ranges::fill(logits, tokens.size() > 4 ? NAN : 0); };
+  greedy.process_logits = [](auto, auto) { throw std::bad_alloc(); };
+  std::map<size_t, std::string> errors;
+  const std::vector<Trace> traces = traces_of(engine, {damaged, request_for("x"), greedy}, &errors);
+  EXPECT_THAT(errors,
+              ::testing::ElementsAre(::testing::Pair(0, HasSubstr("NaN")), ::testing::Pair(2, HasSubstr("memory"))));
+  EXPECT_EQ(traces[1], trace_of(engine, request_for("x")));
 }
 
 TEST(Engine, OneSeedRepeatsItsTextAndAnotherChangesIt) {
@@ -176,7 +312,23 @@ TEST(PrefixCache, StaysWithinItsBytesAndKeepsWhatIsUsed) {
     ASSERT_EQ(cache.find(favourite).length, 2);
   }
   EXPECT_GE(cache.entries(), 9);
-  EXPECT_EQ(cache.find(std::vector<Token>{0, 0}).state, nullptr);
+  EXPECT_EQ(cache.find(std::vector<Token>{0, 0}).snapshot, nullptr);
+}
+
+TEST(PrefixCache, CountsSharedBlocksOnceAndSparesThoseInUse) {
+  SequenceState state;
+  state.layers.emplace_back().recurrent.resize(1);
+  PrefixCache cache(1'000'000, 256);
+  for (const int length : {64, 128, 192}) {
+    state.layers[0].cache.prepare(length - 64, length, 100'000);
+    cache.insert(std::vector<Token>(length), state);
+  }
+  EXPECT_NEAR(cache.bytes(), 300'000, 2000);
+  const SequenceState* in_use = &state;
+  cache.shrink(2000, {&in_use, 1});
+  EXPECT_EQ(cache.entries(), 3);
+  cache.shrink(2000);
+  EXPECT_EQ(cache.bytes(), 0);
 }
 
 TEST(Benchmark, CountsEverySequenceAndLeavesTheContextUntimed) {

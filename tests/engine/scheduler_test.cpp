@@ -13,8 +13,8 @@ using ::testing::IsEmpty;
 
 void start_request(Scheduler& scheduler, RequestId id, int64_t length, std::vector<int64_t> borders = {}) {
   scheduler.add(id);
-  ASSERT_EQ(scheduler.next_to_start(), id);
-  scheduler.start_next(length, 0, std::move(borders));
+  ASSERT_TRUE(scheduler.has_room());
+  scheduler.start(id, length, 0, std::move(borders));
 }
 
 TEST(Scheduler, PrefillsInChunksAndThenDecodes) {
@@ -49,11 +49,14 @@ TEST(Scheduler, StartsInOrderAsPlacesComeFree) {
   Scheduler scheduler({.max_running = 1});
   start_request(scheduler, 1, 5);
   for (const RequestId id : {2, 3, 4}) scheduler.add(id);
-  EXPECT_EQ(scheduler.next_to_start(), std::nullopt);
+  EXPECT_FALSE(scheduler.has_room());
   scheduler.remove(2);
   scheduler.remove(1);
-  EXPECT_EQ(scheduler.next_to_start(), 3);
-  EXPECT_EQ(scheduler.waiting(), 2);
+  EXPECT_TRUE(scheduler.has_room());
+  EXPECT_THAT(scheduler.queue(), ElementsAre(3, 4));
+  scheduler.start(4, 5, 0);
+  scheduler.put_back(4);
+  EXPECT_THAT(scheduler.queue(), ElementsAre(4, 3));
 }
 
 TEST(Scheduler, RunsEveryRowOnceAndInOrderWithinItsLimits) {
@@ -68,8 +71,9 @@ TEST(Scheduler, RunsEveryRowOnceAndInOrderWithinItsLimits) {
     scheduler.add(id);
   }
   while (!requests.empty()) {
-    while (const auto id = scheduler.next_to_start()) {
-      scheduler.start_next(requests[*id].length, 0, {requests[*id].border});
+    while (scheduler.has_room() && scheduler.waiting() > 0) {
+      const RequestId id = scheduler.queue().front();
+      scheduler.start(id, requests[id].length, 0, {requests[id].border});
     }
     ASSERT_LE(scheduler.running(), 4);
     const StepPlan plan = scheduler.plan_step();

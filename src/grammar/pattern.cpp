@@ -1,0 +1,254 @@
+#include "grammar/pattern.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <vector>
+
+#include "text/utf8.h"
+
+namespace bitsmith {
+
+namespace {
+
+constexpr char32_t kLastCharacter = 0x10FFFF;
+constexpr int kMaxGroupDepth = 32;
+
+// Inclusive ranges, in any order.
+using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
+
+CharacterSet united(CharacterSet a, const CharacterSet& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+// Sorted, and without overlaps.
+CharacterSet complement(CharacterSet set) {
+  std::ranges::sort(set);
+  CharacterSet rest;
+  char32_t next = 0;
+  for (const auto& [first, last] : set) {
+    if (first > next) rest.emplace_back(next, first - 1);
+    next = std::max<char32_t>(next, last + 1);
+  }
+  if (next <= kLastCharacter) rest.emplace_back(next, kLastCharacter);
+  return rest;
+}
+
+// What a class matches in every dialect, and in any: \w takes "é" in Python, and not in JavaScript.
+struct CharacterClass {
+  CharacterSet surely, possibly;
+
+  CharacterClass negated() const { return {complement(possibly), complement(surely)}; }
+};
+
+CharacterClass exactly(char32_t first, char32_t last) { return {{{first, last}}, {{first, last}}}; }
+
+CharacterClass shorthand_class(char32_t letter) {
+  if (letter == 's') {
+    const CharacterSet ascii = {{'\t', '\r'}, {' ', ' '}};
+    return {ascii, united(ascii, {{0x1C, 0x1F},
+                                  {0x85, 0x85},
+                                  {0xA0, 0xA0},
+                                  {0x1680, 0x1680},
+                                  {0x2000, 0x200A},
+                                  {0x2028, 0x2029},
+                                  {0x202F, 0x202F},
+                                  {0x205F, 0x205F},
+                                  {0x3000, 0x3000},
+                                  {0xFEFF, 0xFEFF}})};
+  }
+  const CharacterSet ascii =
+      letter == 'd' ? CharacterSet{{'0', '9'}} : CharacterSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+  return {ascii, united(ascii, {{0x80, kLastCharacter}})};
+}
+
+// XGrammar unrolls the repeats of a pattern that is all printable ASCII, and then pays for a mask at each count. The
+// one control character that is written as it is makes it count them instead, wherever a class is broad.
+std::string spell_in_class(char32_t character) {
+  const auto code = static_cast<uint32_t>(character);
+  if (code == 0x1F || (code < 0x80 && std::isalnum(static_cast<int>(code)) != 0)) return {static_cast<char>(code)};
+  std::string text;
+  if (code > 0xFFFF) append_utf8(text, character);
+  return code > 0xFFFF ? text : fmt::format("\\u{:04x}", code);
+}
+
+std::string spell_class(const CharacterSet& wanted, Spelling spelling) {
+  const CharacterSet unwritable = spelling == Spelling::kJson ? CharacterSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}}
+                                                              : CharacterSet{{0, 0x1F}, {'<', '<'}};
+  const CharacterSet allowed = complement(united(complement(wanted), unwritable));
+  if (allowed.empty()) {
+    throw Unenforceable(fmt::format("it asks for a control character or {}",
+                                    spelling == Spelling::kJson ? "one that JSON escapes" : "'<'"));
+  }
+  const bool broad = allowed.back().second == kLastCharacter;
+  std::string text = broad ? "[^" : "[";
+  for (const auto& [first, last] : broad ? complement(allowed) : allowed) {
+    text += spell_in_class(first);
+    if (last > first) text += "-" + spell_in_class(last);
+  }
+  return text + "]";
+}
+
+class PatternReader {
+ public:
+  struct Piece {
+    std::string text;
+    int64_t size = 0;  // in characters to match, with repeats written out
+  };
+
+  PatternReader(std::string_view pattern, Spelling spelling) : rest_(pattern), spelling_(spelling) {}
+
+  std::string read() {
+    const Piece whole = alternatives(0);
+    if (!rest_.empty()) throw Unenforceable("a ')' closes nothing");
+    return "(" + whole.text + ")";
+  }
+
+ private:
+  bool take(std::string_view text) {
+    if (!rest_.starts_with(text)) return false;
+    rest_.remove_prefix(text.size());
+    return true;
+  }
+
+  char32_t take_character() {
+    if (rest_.empty()) throw Unenforceable("it ends too soon");
+    const auto lead = static_cast<unsigned char>(rest_[0]);
+    size_t length = 1;
+    while (length < rest_.size() && is_utf8_continuation(rest_[length])) ++length;
+    char32_t character = length == 1 ? lead : lead & (0x7FU >> length);
+    for (size_t i = 1; i < length; ++i) character = character << 6 | (rest_[i] & 0x3F);
+    rest_.remove_prefix(length);
+    return character;
+  }
+
+  std::optional<uint32_t> take_number(int base, size_t most_digits) {
+    const std::string_view digits = rest_.substr(0, most_digits);
+    uint32_t number = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base);
+    if (error != std::errc() || (base == 16 && end != rest_.data() + most_digits)) return std::nullopt;
+    rest_.remove_prefix(end - digits.data());
+    return number;
+  }
+
+  // XGrammar matches whole strings, so an anchor at either end says nothing more.
+  Piece alternatives(int depth) {
+    if (depth > kMaxGroupDepth) throw Unenforceable(fmt::format("groups are nested over {} deep", kMaxGroupDepth));
+    Piece all;
+    for (bool first = true; first || take("|"); first = false) {
+      if (!first) all.text += "|";
+      for (bool starts = depth == 0; !rest_.empty() && rest_[0] != '|' && rest_[0] != ')'; starts = false) {
+        if ((starts && take("^")) || take_final_anchor(depth)) continue;
+        const Piece piece = repeated(atom(depth));
+        all.text += piece.text;
+        all.size += piece.size;
+        if (all.size > kMaxPatternSize) {
+          throw Unenforceable(fmt::format("its repeats come to over {} characters", kMaxPatternSize));
+        }
+      }
+    }
+    return all;
+  }
+
+  bool take_final_anchor(int depth) { return depth == 0 && (rest_ == "$" || rest_.starts_with("$|")) && take("$"); }
+
+  Piece atom(int depth) {
+    if (take("(")) {
+      if (take("?")) skip_group_name();
+      const Piece inner = alternatives(depth + 1);
+      if (!take(")")) throw Unenforceable("a '(' is not closed");
+      return {"(" + inner.text + ")", inner.size};
+    }
+    if (rest_[0] == '^' || rest_[0] == '$') throw Unenforceable("it has an anchor in the middle or in a group");
+    if (rest_[0] == '*' || rest_[0] == '+' || rest_[0] == '?')
+      throw Unenforceable("a quantifier has nothing to repeat");
+    const CharacterSet set = take("[")   ? bracketed().surely
+                             : take(".") ? complement({{0x2028, 0x2029}})
+                                         : member().surely;
+    return {spell_class(set, spelling_), 1};
+  }
+
+  void skip_group_name() {
+    if (take(":")) return;
+    const bool named = (take("P<") || take("<")) && !rest_.starts_with('=') && !rest_.starts_with('!');
+    if (!named || rest_.find('>') == std::string_view::npos) throw Unenforceable("it has a lookaround or a flag");
+    rest_.remove_prefix(rest_.find('>') + 1);
+  }
+
+  Piece repeated(Piece piece) {
+    const std::string_view before = rest_;
+    if (take("*") || take("+") || take("?")) {
+      piece.text += before[0];
+    } else if (take("{")) {
+      const std::optional<uint32_t> least = take_number(10, 9);
+      const std::optional<uint32_t> most = take(",") ? take_number(10, 9) : least;
+      if (!least || !take("}") || most.value_or(*least) < *least) throw Unenforceable("a '{' starts no count");
+      piece.text += before.substr(0, before.size() - rest_.size());
+      piece.size = std::max<int64_t>(piece.size, 1) * std::max(most.value_or(*least), 1U);
+    } else {
+      return piece;
+    }
+    take("?");  // a lazy quantifier matches the same strings
+    return piece;
+  }
+
+  CharacterClass bracketed() {
+    const bool negated = take("^");
+    if (rest_.starts_with(']')) throw Unenforceable("it has an empty class");
+    CharacterClass all;
+    const auto is_one = [](const CharacterClass& one) {
+      return one.possibly.size() == 1 && one.possibly[0].first == one.possibly[0].second;
+    };
+    while (!take("]")) {
+      CharacterClass part = member();
+      if (is_one(part) && !rest_.starts_with("-]") && take("-")) {
+        const CharacterClass end = member();
+        if (!is_one(end) || end.surely < part.surely) throw Unenforceable("a class has a bad range");
+        part = exactly(part.surely[0].first, end.surely[0].first);
+      }
+      all = {united(all.surely, part.surely), united(all.possibly, part.possibly)};
+    }
+    return negated ? all.negated() : all;
+  }
+
+  // A character, or an escape.
+  CharacterClass member() {
+    const bool escaped = take("\\");
+    char32_t character = take_character();
+    if (!escaped || character >= 0x80 || std::isalnum(static_cast<int>(character)) == 0)
+      return exactly(character, character);
+    const char letter = static_cast<char>(character);
+    if (letter == 'd' || letter == 'w' || letter == 's') return shorthand_class(letter);
+    if (letter == 'D' || letter == 'W' || letter == 'S') return shorthand_class(letter - 'A' + 'a').negated();
+    const size_t control = std::string_view("tnvfr").find(letter);
+    const std::optional<uint32_t> code = control != std::string_view::npos ? std::optional<uint32_t>('\t' + control)
+                                         : letter == 'x'                   ? take_number(16, 2)
+                                         : letter == 'u'                   ? take_number(16, 4)
+                                                                           : std::nullopt;
+    if (!code || *code >> 11 == 0x1B) throw Unenforceable(fmt::format("it has the escape \\{}", letter));
+    return exactly(*code, *code);
+  }
+
+  std::string_view rest_;
+  Spelling spelling_;
+};
+
+}  // namespace
+
+std::string narrow_pattern(std::string_view pattern, Spelling spelling) {
+  if (std::ssize(pattern) > kMaxPatternBytes) throw Unenforceable(fmt::format("it is over {} bytes", kMaxPatternBytes));
+  return PatternReader(pattern, spelling).read();
+}
+
+std::string length_pattern(int64_t least, std::optional<int64_t> most, Spelling spelling) {
+  const std::string plain = spell_class({{0, kLastCharacter}}, spelling);
+  // XGrammar counts quickly only what is one class, so escapes have no place in the counted part.
+  if (most) return fmt::format("{}{{{},{}}}", plain, least, *most);
+  const std::string rest = spelling == Spelling::kJson ? fmt::format(R"({0}*(\\["\\/bfnrt]{0}*)*)", plain) : "[^<]*";
+  return fmt::format("{}{{{}}}{}", plain, least, rest);
+}
+
+}  // namespace bitsmith

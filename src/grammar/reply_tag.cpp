@@ -1,0 +1,176 @@
+#include "grammar/reply_tag.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "grammar/call_arguments.h"
+#include "grammar/schema_merge.h"
+#include "grammar/tags.h"
+
+namespace bitsmith {
+
+namespace {
+
+// A reply's calls are `opening` and then `rest`, once or more.
+struct CallsTag {
+  std::vector<std::string_view> openings;
+  Json rest;
+  bool repeats = false;
+};
+
+struct OfferedTool {
+  std::string name;
+  Json arguments;  // their tag
+};
+
+const Json& function_of(const Json& tool) { return tool.contains("function") ? tool["function"] : tool; }
+bool is_strict(const Json& tool) { return keyword_of(function_of(tool), "strict") == true; }
+
+std::vector<OfferedTool> offered_tools(const OutputRules& rules, ToolSyntax syntax, SchemaAllowance& allowance) {
+  const bool forced = rules.tool_choice == ToolChoice::kRequired;
+  std::vector<OfferedTool> offered;
+  for (const Json& tool : *rules.tools) {
+    const Json& name = keyword_of(function_of(tool), "name");
+    if (!name.is_string()) fail(ErrorKind::kInput, "each of tools needs a name");
+    if (forced && !rules.tool_name.empty() && name != rules.tool_name) continue;
+    // A tool that is not strict is left alone when the model chooses to call it.
+    const Json& parameters =
+        forced || is_strict(tool) ? keyword_of(function_of(tool), "parameters") : any_json_object();
+    const SchemaOptions options{fmt::format("the parameters of the tool {:.100}", dump_json(name)), is_strict(tool)};
+    allowance.bytes -= std::ssize(name.get_ref<const std::string&>());
+    offered.push_back({name.get<std::string>(), arguments_tag(parameters, syntax, options, allowance)});
+  }
+  if (offered.empty())
+    fail(ErrorKind::kInput, "tool_choice names '{:.100}', which is not among the tools", rules.tool_name);
+  return offered;
+}
+
+class CallWriter {
+ public:
+  CallWriter(std::vector<OfferedTool> tools, bool several) : tools_(std::move(tools)), several_(several) {}
+
+  CallsTag calls(ToolSyntax syntax) const {
+    const Json newline = tags::optional(tags::text("\n"));
+    switch (syntax) {
+      case ToolSyntax::kXml:
+        return {{"<tool_call>"}, call("\n<function=", ">\n", "</function>\n</tool_call>"), several_};
+      case ToolSyntax::kTaggedJson:
+        return {{"<tool_call>"},
+                tags::sequence({newline, json_call("arguments"), newline, tags::text("</tool_call>")}),
+                several_};
+      case ToolSyntax::kArgumentTags:
+        return {
+            {"<tool_call>"}, tags::one_of({call("", "", "</tool_call>"), call("", "\n", "</tool_call>")}), several_};
+      case ToolSyntax::kGemma: return {{"<|tool_call>"}, call("call:", "", "<tool_call|>"), several_};
+      case ToolSyntax::kJsonList: return {{"<|tool_call|>", "<tool_call>"}, json_list()};
+      case ToolSyntax::kMistral:
+        return {{"[TOOL_CALLS]"}, tags::one_of({call("", "[ARGS]", ""), json_list()}), several_};
+      case ToolSyntax::kDeepSeek: return {{"<｜tool▁calls▁begin｜>"}, deepseek_list()};
+      case ToolSyntax::kPythonList:
+        return {{"<|tool_call_start|>"}, list("[", call("", "(", ")"), tags::text(", "), "]<|tool_call_end|>")};
+      case ToolSyntax::kPythonLines:
+        return {{"<function_calls>"}, list("", call("", "(", ")"), tags::text("\n"), "</function_calls>")};
+      case ToolSyntax::kBareJson: return {{"", "<|python_tag|>"}, json_call("parameters")};
+      case ToolSyntax::kHarmony:
+        return {{"<|channel|>commentary to=functions."},
+                tags::one_of({call("", " <|constrain|>json<|message|>", ""), call("", " json<|message|>", "")})};
+      case ToolSyntax::kNone: break;
+    }
+    fail(ErrorKind::kInput,
+         "tool_choice and strict tools need a chat template with a known syntax for calls, and this model has none");
+  }
+
+ private:
+  Json call(std::string_view before_name, std::string_view after_name, std::string_view end,
+            bool quoted = false) const {
+    std::vector<Json> options;
+    options.reserve(tools_.size());
+    for (const OfferedTool& tool : tools_) {
+      const std::string name = quoted ? dump_json(tool.name) : tool.name;
+      options.push_back(tags::sequence({tags::text(name + std::string(after_name)), tool.arguments}));
+    }
+    return tags::sequence({tags::text(before_name), tags::one_of(std::move(options)), tags::text(end)});
+  }
+
+  Json json_call(std::string_view key) const {
+    return call(R"({"name": )", fmt::format(R"(, "{}": )", key), "}", true);
+  }
+
+  Json list(std::string_view start, const Json& one, const Json& separator, std::string_view end) const {
+    const Json more = several_ ? tags::any_number_of(tags::sequence({separator, one})) : tags::text("");
+    return tags::sequence({tags::text(start), one, more, tags::text(end)});
+  }
+
+  Json json_list() const {
+    return tags::sequence({tags::optional(tags::text(" ")), list("[", json_call("arguments"), tags::text(", "), "]")});
+  }
+
+  Json deepseek_list() const {
+    const Json either =
+        tags::one_of({call("", "<｜tool▁sep｜>", ""), call("function<｜tool▁sep｜>", "\n```json\n", "\n```")});
+    return list("", tags::sequence({tags::text("<｜tool▁call▁begin｜>"), either, tags::text("<｜tool▁call▁end｜>")}),
+                tags::optional(tags::text("\n")), "<｜tool▁calls▁end｜>");
+  }
+
+  std::vector<OfferedTool> tools_;
+  bool several_;
+};
+
+Json only_calls(const CallsTag& calls) {
+  std::vector<Json> openings;
+  openings.reserve(calls.openings.size());
+  for (const std::string_view opening : calls.openings) openings.push_back(tags::text(opening));
+  const Json once = tags::sequence({tags::one_of(std::move(openings)), calls.rest});
+  if (!calls.repeats) return once;
+  return tags::sequence({once, tags::any_number_of(tags::sequence({tags::optional(tags::text("\n")), once}))});
+}
+
+// The text may hold nothing else that ReplyParser would take for a call.
+Json text_or_calls(const CallsTag& calls, ToolSyntax syntax) {
+  if (syntax == ToolSyntax::kBareJson) {
+    return tags::one_of({only_calls(calls), tags::sequence({tags::regex(R"([^{< \t\r\n])"), tags::any_text()})});
+  }
+  std::vector<std::string_view> excluded;
+  if (syntax == ToolSyntax::kXml || syntax == ToolSyntax::kTaggedJson) excluded.emplace_back("<function=");
+  return tags::text_with(calls.openings, calls.rest, calls.repeats, excluded);
+}
+
+Json thinking_tag(const ReplyFormat& format) {
+  const ThinkTags& think = format.think;
+  const Json after =
+      format.tool_syntax == ToolSyntax::kHarmony ? tags::text("<|start|>assistant") : tags::regex(R"(\n{0,2})");
+  const Json thought = tags::sequence({tags::any_text({think.close}), tags::text(think.close), after});
+  if (format.starts_in_reasoning) return thought;
+  return format.has_reasoning ? tags::optional(tags::sequence({tags::text(think.open), thought})) : tags::text("");
+}
+
+}  // namespace
+
+std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat& format) {
+  const bool forced = rules.tool_choice == ToolChoice::kRequired;
+  const bool may_call = rules.tools != nullptr && !rules.tools->empty() && rules.tool_choice != ToolChoice::kNone;
+  if (forced && !may_call) fail(ErrorKind::kInput, "tool_choice asks for a call, but there are no tools");
+  if (!forced && rules.schema == nullptr && !(may_call && std::ranges::any_of(*rules.tools, is_strict)))
+    return std::nullopt;
+
+  SchemaAllowance allowance;
+  const ToolSyntax syntax = format.tool_syntax;
+  const bool has_channels = syntax == ToolSyntax::kHarmony && format.has_reasoning;
+  std::vector<Json> answers;
+  if (!forced && (rules.schema != nullptr || has_channels)) {
+    const Json content = rules.schema != nullptr
+                             ? tags::value(narrow_schema(*rules.schema, {"the JSON schema"}, allowance))
+                             : tags::any_text({"<|end|>"});
+    answers.push_back(tags::sequence({tags::text(has_channels ? "<|channel|>final<|message|>" : ""), content}));
+  }
+  if (may_call) {
+    const bool several = rules.parallel_calls && (!forced || rules.tool_name.empty());
+    const CallsTag calls = CallWriter(offered_tools(rules, syntax, allowance), several).calls(syntax);
+    answers.push_back(forced || !answers.empty() ? only_calls(calls) : text_or_calls(calls, syntax));
+  }
+  return dump_json({{"type", "structural_tag"},
+                    {"format", tags::sequence({thinking_tag(format), tags::one_of(std::move(answers))})}});
+}
+
+}  // namespace bitsmith

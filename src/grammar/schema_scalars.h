@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/json.h"
+#include "grammar/pattern.h"
+
+// The keywords of strings and numbers, narrowed as grammar/schema.h describes. These throw Unenforceable.
+namespace bitsmith {
+
+// A larger maxLength or maxItems counts as this.
+inline constexpr int kMaxSchemaCount = 100'000;
+
+Json narrow_string(const Json& schema, Spelling spelling);
+Json narrow_integer(const Json& schema);
+Json narrow_number(const Json& schema);
+
+// A keyword such as minItems, if it is there.
+std::optional<int64_t> count_keyword(const Json& schema, const std::string& key);
+
+}  // namespace bitsmith
