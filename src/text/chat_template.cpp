@@ -107,8 +107,8 @@ Json normalize_message(Json message, const std::string& where, AsSent as_sent) {
 // gpt-oss's template takes the text beside a call for its thinking, and refuses a second.
 Json without_thinking_beside_text_and_calls(Json chat) {
   for (Json& message : chat) {
-    if (message.contains("tool_calls") && message["content"].is_string() && message["content"] != "")
-      message.erase("thinking");
+    const auto* text = message["content"].get_ptr<const std::string*>();
+    if (message.contains("tool_calls") && text != nullptr && !text->empty()) message.erase("thinking");
   }
   return chat;
 }
