@@ -84,13 +84,11 @@ class ArgumentList {
     if (is_python()) return tags::sequence({name, tags::text("="), json_value(schema)});
     if (syntax_ == ToolSyntax::kXml) {
       return tags::sequence({tags::text("<parameter="), name, tags::text(">\n"),
-                             raw_value(schema, {"</parameter>", "<parameter=", "</tool_call>"}),
-                             tags::text("\n</parameter>\n")});
+                             raw_value(schema, "\n</parameter>", "<parameter="), tags::text("\n")});
     }
     const Json newline = tags::optional(tags::text("\n"));
     return tags::sequence({tags::text("<arg_key>"), name, tags::text("</arg_key>"), newline, tags::text("<arg_value>"),
-                           raw_value(schema, {"</arg_value>", "<arg_value>", "</tool_call>"}),
-                           tags::text("</arg_value>"), newline});
+                           raw_value(schema, "</arg_value>", "<arg_value>"), newline});
   }
 
   Json json_value(Json schema) const {
@@ -105,16 +103,22 @@ class ArgumentList {
     return tags::value(std::move(schema));
   }
 
-  // A string stands as it is, and anything else as JSON.
-  Json raw_value(const Json& schema, const std::vector<std::string_view>& ends) const {
+  // With its closing tag. A string stands as it is, and anything else as JSON.
+  Json raw_value(const Json& schema, std::string_view close, std::string_view open) const {
+    const auto closed = [&](const Json& value) { return tags::sequence({value, tags::text(close)}); };
     std::vector<Json> options;
-    for (const Json& option : keyword_of(schema, "anyOf")) options.push_back(raw_value(option, ends));
+    for (const Json& option : keyword_of(schema, "anyOf")) options.push_back(raw_value(option, close, open));
+    if (!options.empty()) return tags::one_of(std::move(options));
     for (const Json& listed : keyword_of(schema, "enum")) {
       options.push_back(tags::text(listed.is_string() ? listed.get<std::string>() : dump_json(listed)));
     }
-    if (!options.empty()) return tags::one_of(std::move(options));
-    if (schema.contains("pattern")) return tags::regex(schema["pattern"].get<std::string>());
-    return schema.empty() || keyword_of(schema, "type") == "string" ? tags::any_text(ends) : json_value(schema);
+    if (!options.empty()) return closed(tags::one_of(std::move(options)));
+    if (!schema.empty() && keyword_of(schema, "type") != "string") return closed(json_value(schema));
+    if (schema.contains("pattern")) return closed(tags::regex(schema["pattern"].get<std::string>()));
+    const auto least = schema.value<int64_t>("minLength", 0);
+    if (schema.contains("maxLength")) return tags::counted_text(least, schema["maxLength"].get<int64_t>(), close);
+    const Json rest = tags::any_text({close.substr(close.find('<')), open, "</tool_call>"});
+    return closed(least == 0 ? rest : tags::sequence({tags::regex(fmt::format(R"([^\n]{{{}}})", least)), rest}));
   }
 
   ToolSyntax syntax_;
@@ -126,7 +130,7 @@ class ArgumentList {
 
 Json arguments_tag(const Json& parameters, ToolSyntax syntax, SchemaOptions options, SchemaAllowance& allowance) {
   options.raw_arguments = syntax == ToolSyntax::kXml || syntax == ToolSyntax::kArgumentTags;
-  if (syntax == ToolSyntax::kGemma) options.spelling = Spelling::kRaw;
+  if (syntax == ToolSyntax::kGemma) options.spelling = Spelling::kGemma;
   Json object =
       parameters.is_null() || parameters == Json::object() ? Json{{"properties", Json::object()}} : parameters;
   if (!object.is_object() || (object.contains("type") && object["type"] != "object" && options.exact)) {

@@ -13,12 +13,15 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "grammar/reply_tag.h"
+#include "grammar/tags.h"
+#include "grammar/utf8_guard.h"
 
 namespace bitsmith {
 
 class Grammar {
  public:
   xgrammar::CompiledGrammar compiled;
+  std::shared_ptr<const Utf8Guard> utf8;
   int vocabulary_size;
   // XGrammar knows special tokens by their text, and would let <|im_start|> stand inside a string.
   std::vector<Token> unwanted_tokens;
@@ -59,6 +62,15 @@ std::string_view reason_in(std::string_view message) {
   return message.substr(0, message.find('\n'));
 }
 
+xgrammar::CompiledGrammar compile_tag(xgrammar::GrammarCompiler& compiler, const std::string& tag) {
+  if (tag.find("minLength") == std::string::npos) return compiler.CompileStructuralTag(tag);
+  const auto read = xgrammar::Grammar::FromStructuralTag(tag);
+  if (const auto* errors = std::get_if<xgrammar::StructuralTagError>(&read)) {
+    std::visit([](const auto& error) { throw error; }, *errors);
+  }
+  return compiler.CompileGrammar(tags::mend_counted_strings(std::get<xgrammar::Grammar>(read).ToString()));
+}
+
 void apply_bitmask(std::span<const uint32_t> words, std::span<float> logits) {
   for (size_t first = 0; first < logits.size(); first += 32) {
     const std::span<float> group = logits.subspan(first, std::min<size_t>(32, logits.size() - first));
@@ -86,6 +98,7 @@ struct GrammarCompiler::State {
   std::shared_ptr<const Grammar> find(const std::string& tag) {
     const std::lock_guard lock(mutex);
     if (!compiler) {
+      utf8 = std::make_shared<const Utf8Guard>(tokenizer);
       // One thread, and masks on demand: most states of a large grammar are never reached.
       compiler.emplace(describe_vocabulary(tokenizer), 1, true, kMaskCacheBytes, true);
     }
@@ -105,6 +118,7 @@ struct GrammarCompiler::State {
   const Tokenizer tokenizer;
   std::mutex mutex;
   std::optional<xgrammar::GrammarCompiler> compiler;
+  std::shared_ptr<const Utf8Guard> utf8;
   std::list<Entry> recent;
 };
 
@@ -117,7 +131,7 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const OutputRules& rules
   const Tokenizer& tokenizer = state_->tokenizer;
   try {
     auto grammar =
-        std::make_shared<const Grammar>(Grammar{state_->compiler->CompileStructuralTag(*tag), tokenizer.size(),
+        std::make_shared<const Grammar>(Grammar{compile_tag(*state_->compiler, *tag), state_->utf8, tokenizer.size(),
                                                 special_tokens_outside(*tag, tokenizer, format.tool_syntax)});
     state_->keep(*tag, grammar);
     return grammar;
@@ -128,9 +142,11 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const OutputRules& rules
 
 struct GrammarMatcher::State {
   xgrammar::GrammarMatcher matcher;
+  std::shared_ptr<const Utf8Guard> utf8;
   std::vector<Token> unwanted_tokens, stop_tokens;
   int vocabulary_size;
   std::vector<uint32_t> allowed;  // a bit for each token
+  std::optional<Token> last;
 
   void allow(Token token, bool yes) {
     if (token < 0 || token >= vocabulary_size) return;
@@ -141,6 +157,7 @@ struct GrammarMatcher::State {
 
 GrammarMatcher::GrammarMatcher(const Grammar& grammar, std::span<const Token> stop_tokens)
     : state_(std::make_unique<State>(State{xgrammar::GrammarMatcher(grammar.compiled),
+                                           grammar.utf8,
                                            grammar.unwanted_tokens,
                                            {stop_tokens.begin(), stop_tokens.end()},
                                            grammar.vocabulary_size,
@@ -161,6 +178,7 @@ void GrammarMatcher::mask(std::span<float> logits) {
   }
   if (const int used = state.vocabulary_size % 32; used > 0) state.allowed.back() &= (1U << used) - 1;
   for (const Token token : state.unwanted_tokens) state.allow(token, false);
+  for (const Token token : state.utf8->ruled_out_after(state.last)) state.allow(token, false);
   for (const Token token : state.stop_tokens) state.allow(token, is_whole());
   if (std::ranges::all_of(state.allowed, [](uint32_t word) { return word == 0; })) {
     fail(ErrorKind::kInput, "the schema allows no token here; no value of it can be written with this model's tokens");
@@ -170,7 +188,9 @@ void GrammarMatcher::mask(std::span<float> logits) {
 
 bool GrammarMatcher::accept(Token token) {
   if (std::ranges::count(state_->stop_tokens, token) > 0) return is_whole();
-  return state_->matcher.AcceptToken(token);
+  if (!state_->matcher.AcceptToken(token)) return false;
+  state_->last = token;
+  return true;
 }
 
 bool GrammarMatcher::is_whole() const { return state_->matcher.IsCompleted(); }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <optional>
 #include <vector>
 
 #include "text/utf8.h"
@@ -14,7 +15,7 @@ namespace bitsmith {
 namespace {
 
 constexpr char32_t kLastCharacter = 0x10FFFF;
-constexpr int kMaxGroupDepth = 32;
+constexpr int kMaxGroupDepth = 32, kMaxEmptyRepeats = 16;
 
 // Inclusive ranges, in any order.
 using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
@@ -65,14 +66,10 @@ CharacterClass shorthand_class(char32_t letter) {
   return {ascii, united(ascii, {{0x80, kLastCharacter}})};
 }
 
-// XGrammar unrolls the repeats of a pattern that is all printable ASCII, and then pays for a mask at each count. The
-// one control character that is written as it is makes it count them instead, wherever a class is broad.
 std::string spell_in_class(char32_t character) {
   const auto code = static_cast<uint32_t>(character);
-  if (code == 0x1F || (code < 0x80 && std::isalnum(static_cast<int>(code)) != 0)) return {static_cast<char>(code)};
-  std::string text;
-  if (code > 0xFFFF) append_utf8(text, character);
-  return code > 0xFFFF ? text : fmt::format("\\u{:04x}", code);
+  if (code < 0x80 && std::isalnum(static_cast<int>(code)) != 0) return {static_cast<char>(code)};
+  return code > 0xFFFF ? fmt::format("\\u{{{:x}}}", code) : fmt::format("\\u{:04x}", code);
 }
 
 std::string spell_class(const CharacterSet& wanted, Spelling spelling) {
@@ -94,17 +91,14 @@ std::string spell_class(const CharacterSet& wanted, Spelling spelling) {
 
 class PatternReader {
  public:
-  struct Piece {
-    std::string text;
-    int64_t size = 0;  // in characters to match, with repeats written out
-  };
+  using Piece = NarrowPattern;
 
   PatternReader(std::string_view pattern, Spelling spelling) : rest_(pattern), spelling_(spelling) {}
 
-  std::string read() {
+  NarrowPattern read() {
     const Piece whole = alternatives(0);
     if (!rest_.empty()) throw Unenforceable("a ')' closes nothing");
-    return "(" + whole.text + ")";
+    return {"(" + whole.text + ")", whole.size, whole.may_be_empty};
   }
 
  private:
@@ -140,15 +134,18 @@ class PatternReader {
     Piece all;
     for (bool first = true; first || take("|"); first = false) {
       if (!first) all.text += "|";
+      bool may_be_empty = true;
       for (bool starts = depth == 0; !rest_.empty() && rest_[0] != '|' && rest_[0] != ')'; starts = false) {
         if ((starts && take("^")) || take_final_anchor(depth)) continue;
         const Piece piece = repeated(atom(depth));
         all.text += piece.text;
         all.size += piece.size;
+        may_be_empty = may_be_empty && piece.may_be_empty;
         if (all.size > kMaxPatternSize) {
           throw Unenforceable(fmt::format("its repeats come to over {} characters", kMaxPatternSize));
         }
       }
+      all.may_be_empty = all.may_be_empty || may_be_empty;
     }
     return all;
   }
@@ -160,7 +157,7 @@ class PatternReader {
       if (take("?")) skip_group_name();
       const Piece inner = alternatives(depth + 1);
       if (!take(")")) throw Unenforceable("a '(' is not closed");
-      return {"(" + inner.text + ")", inner.size};
+      return {"(" + inner.text + ")", inner.size, inner.may_be_empty};
     }
     if (rest_[0] == '^' || rest_[0] == '$') throw Unenforceable("it has an anchor in the middle or in a group");
     if (rest_[0] == '*' || rest_[0] == '+' || rest_[0] == '?')
@@ -178,19 +175,31 @@ class PatternReader {
     rest_.remove_prefix(rest_.find('>') + 1);
   }
 
+  // XGrammar 0.2.9 gets ? and {n,} wrong after a group that can end in several ways: (a{1,2}b*)? takes "b".
   Piece repeated(Piece piece) {
-    const std::string_view before = rest_;
-    if (take("*") || take("+") || take("?")) {
-      piece.text += before[0];
+    std::optional<uint32_t> least = 0, most;
+    if (take("+")) {
+      least = 1;
+      piece.text += "+";
+    } else if (take("*")) {
+      piece.text += "*";
+    } else if (take("?")) {
+      piece.text += "{0,1}";
     } else if (take("{")) {
-      const std::optional<uint32_t> least = take_number(10, 9);
-      const std::optional<uint32_t> most = take(",") ? take_number(10, 9) : least;
+      least = take_number(10, 9);
+      most = take(",") ? take_number(10, 9) : least;
       if (!least || !take("}") || most.value_or(*least) < *least) throw Unenforceable("a '{' starts no count");
-      piece.text += before.substr(0, before.size() - rest_.size());
-      piece.size = std::max<int64_t>(piece.size, 1) * std::max(most.value_or(*least), 1U);
+      // All the copies would be tried at once.
+      if (piece.may_be_empty && most.value_or(*least) > kMaxEmptyRepeats) {
+        throw Unenforceable(fmt::format("a group that may be empty is repeated over {} times", kMaxEmptyRepeats));
+      }
+      piece.text = most ? fmt::format("{}{{{},{}}}", piece.text, *least, *most)
+                        : fmt::format("{0}{{{1}}}{0}*", piece.text, *least);
+      piece.size = std::max<int64_t>(piece.size, 1) * std::max(most.value_or(std::max(*least, 1U) + 1), 1U);
     } else {
       return piece;
     }
+    piece.may_be_empty = piece.may_be_empty || least == 0U;
     take("?");  // a lazy quantifier matches the same strings
     return piece;
   }
@@ -238,17 +247,9 @@ class PatternReader {
 
 }  // namespace
 
-std::string narrow_pattern(std::string_view pattern, Spelling spelling) {
+NarrowPattern narrow_pattern(std::string_view pattern, Spelling spelling) {
   if (std::ssize(pattern) > kMaxPatternBytes) throw Unenforceable(fmt::format("it is over {} bytes", kMaxPatternBytes));
   return PatternReader(pattern, spelling).read();
-}
-
-std::string length_pattern(int64_t least, std::optional<int64_t> most, Spelling spelling) {
-  const std::string plain = spell_class({{0, kLastCharacter}}, spelling);
-  // XGrammar counts quickly only what is one class, so escapes have no place in the counted part.
-  if (most) return fmt::format("{}{{{},{}}}", plain, least, *most);
-  const std::string rest = spelling == Spelling::kJson ? fmt::format(R"({0}*(\\["\\/bfnrt]{0}*)*)", plain) : "[^<]*";
-  return fmt::format("{}{{{}}}{}", plain, least, rest);
 }
 
 }  // namespace bitsmith

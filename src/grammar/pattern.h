@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -9,12 +8,13 @@
 // Regular expressions for XGrammar, which matches them against a string's text as it is written.
 namespace bitsmith {
 
-inline constexpr int kMaxPatternBytes = 2000, kMaxPatternSize = 5000;
+inline constexpr int kMaxPatternBytes = 2000, kMaxPatternSize = 2000;
 
 // How a reply spells a string.
 enum class Spelling {
   kJson,
-  kRaw,  // without escapes, up to a tag
+  kRaw,    // without escapes, up to a tag
+  kGemma,  // the same, between its tokens for quotes
 };
 
 // Says what no grammar can hold a model to.
@@ -22,10 +22,13 @@ struct Unenforceable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Matches only strings that the schema's `pattern` accepts, and never a character that would end the string.
-std::string narrow_pattern(std::string_view pattern, Spelling spelling);
+struct NarrowPattern {
+  std::string text;
+  int64_t size = 0;  // in characters to match, with repeats written out
+  bool may_be_empty = false;
+};
 
-// The same for a number of characters.
-std::string length_pattern(int64_t least, std::optional<int64_t> most, Spelling spelling);
+// Matches only strings that the schema's `pattern` accepts, and never a character that would end the string.
+NarrowPattern narrow_pattern(std::string_view pattern, Spelling spelling);
 
 }  // namespace bitsmith

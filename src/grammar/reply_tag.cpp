@@ -32,7 +32,9 @@ std::vector<OfferedTool> offered_tools(const OutputRules& rules, ToolSyntax synt
   std::vector<OfferedTool> offered;
   for (const Json& tool : *rules.tools) {
     const Json& name = keyword_of(function_of(tool), "name");
-    if (!name.is_string()) fail(ErrorKind::kInput, "each of tools needs a name");
+    if (!name.is_string() || std::ssize(name.get_ref<const std::string&>()) > kMaxSchemaTextBytes) {
+      fail(ErrorKind::kInput, "each of tools needs a name, of up to {} bytes", kMaxSchemaTextBytes);
+    }
     if (forced && !rules.tool_name.empty() && name != rules.tool_name) continue;
     // A tool that is not strict is left alone when the model chooses to call it.
     const Json& parameters =

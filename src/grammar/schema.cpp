@@ -79,8 +79,11 @@ class SchemaNarrower {
     std::string path;
     int depth;
     Level level;
+    int64_t options = 1;  // of the choices that this one stands directly in
 
-    Place beside(const std::string& step) const { return {path + "/" + step, depth + 1, level}; }
+    Place beside(const std::string& step, int64_t count) const {
+      return {path + "/" + step, depth + 1, level, options * count};
+    }
     Place inside(const std::string& step) const { return {path + "/" + step, depth + 1, Level::kInner}; }
   };
 
@@ -88,10 +91,15 @@ class SchemaNarrower {
     allowance_.parts -= parts;
     allowance_.bytes -= static_cast<int64_t>(bytes);
     if (allowance_.parts < 0 || allowance_.bytes < 0 || allowance_.copies < 0) {
-      fail(ErrorKind::kInput,
-           "{} is too large; a request's schemas may have {} parts and {} bytes of names, values and patterns",
+      fail(ErrorKind::kInput, "{} is too large; a request's schemas may have {} parts and {} bytes of names and values",
            options_.name, SchemaAllowance::kParts, SchemaAllowance::kBytes);
     }
+  }
+
+  void spend_text(const std::string& text, std::string_view what) {
+    if (std::ssize(text) > kMaxSchemaTextBytes)
+      throw Unenforceable(fmt::format("{} is over {} bytes", what, kMaxSchemaTextBytes));
+    spend(0, text.size());
   }
 
   void check_depth(int depth) const {
@@ -136,7 +144,7 @@ class SchemaNarrower {
     if (is_new) {
       // Flat, so that a cycle of references ends at the depth limit.
       Json definition = narrow(is_bare_reference(target) ? flatten(target, place.depth) : target,
-                               {reference.get<std::string>(), place.depth + 1, Level::kInner});
+                               {reference.get<std::string>(), place.depth + 1, Level::kInner, place.options});
       definitions_[name] = std::move(definition);
     }
     return {{"$ref", "#/$defs/" + name}};
@@ -195,7 +203,8 @@ class SchemaNarrower {
 
   Json narrow_values(const Json& schema, Json values) {
     if (values.empty()) throw Unenforceable("enum or const has no value of an allowed type");
-    spend(std::ssize(values) / 2, dump_json(values).size());
+    spend(std::ssize(values) / 2);
+    for (const Json& value : values) spend_text(dump_json(value), "a value of enum or const");
     for (const auto& [type, keys] : keywords_by_type()) {
       if (std::ranges::none_of(values, [&](const Json& value) { return value.type_name() == type; })) continue;
       for (const std::string& key : keys) {
@@ -208,6 +217,10 @@ class SchemaNarrower {
   Json narrow_choice(const Json& schema, const std::string& keyword, const Place& place) {
     if (!schema[keyword].is_array() || schema[keyword].empty())
       throw Unenforceable(keyword + " is not a list of schemas");
+    if (place.options * std::ssize(schema[keyword]) > kMaxSchemaOptions) {
+      throw Unenforceable(
+          fmt::format("{} may have {} options, with those of choices around it", keyword, kMaxSchemaOptions));
+    }
     Json siblings = schema, options = Json::array(), narrowed = Json::array();
     siblings.erase(keyword);
     for (const Json& option : schema[keyword]) {
@@ -217,7 +230,8 @@ class SchemaNarrower {
     }
     if (keyword == "oneOf") make_exclusive(options, place.depth);
     for (const Json& option : options) {
-      narrowed.push_back(narrow(option, place.beside(fmt::format("{}/{}", keyword, narrowed.size()))));
+      narrowed.push_back(
+          narrow(option, place.beside(fmt::format("{}/{}", keyword, narrowed.size()), std::ssize(options))));
     }
     return {{"anyOf", std::move(narrowed)}};
   }
@@ -270,13 +284,14 @@ class SchemaNarrower {
   Json narrow_type(const Json& schema, const std::string& type, const Place& place) {
     if (type == "object") return narrow_object(schema, place);
     if (type == "array") return narrow_array(schema, place);
-    Json narrow = type == "string"
-                      ? narrow_string(schema, place.level == Level::kArgument ? Spelling::kRaw : options_.spelling)
+    const Spelling spelling = place.level == Level::kArgument ? Spelling::kRaw : options_.spelling;
+    int64_t pattern_size = 0;
+    Json narrow = type == "string"    ? narrow_string(schema, spelling, pattern_size)
                   : type == "integer" ? narrow_integer(schema)
                   : type == "number"  ? narrow_number(schema)
                                       : Json{{"type", type}};
     // Each of these becomes a small grammar of its own.
-    if (narrow.size() > 1) spend(narrow.contains("multipleOf") ? 250 : 10, dump_json(narrow).size());
+    if (narrow.size() > 1) spend((narrow.contains("multipleOf") ? 250 : 10) + pattern_size / 4);
     return narrow;
   }
 
@@ -332,7 +347,7 @@ class SchemaNarrower {
     Json narrow = {{"type", "object"}}, properties = Json::object();
     for (const auto& [name, property] : listed.items()) {
       if (property == false && !required.contains(name)) continue;
-      spend(0, name.size());
+      spend_text(name, "a property's name");
       properties[name] = this->narrow(property, member("properties/" + name));
     }
     // Unless the schema invites more, a model writes only the properties that it lists.
@@ -354,7 +369,7 @@ class SchemaNarrower {
     if (keyword_of(names, "type") == "string") names.erase("type");
     if (patterns.empty() && names.empty()) return;
     const bool bare_keys =
-        options_.spelling == Spelling::kRaw || (place.level == Level::kTop && options_.raw_arguments);
+        options_.spelling == Spelling::kGemma || (place.level == Level::kTop && options_.raw_arguments);
     if (lists_properties || bare_keys ||
         (!patterns.empty() && (!patterns.is_object() || patterns.size() > 1 || !names.empty()))) {
       throw Unenforceable(

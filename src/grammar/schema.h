@@ -11,12 +11,14 @@
 namespace bitsmith {
 
 inline constexpr int kMaxSchemaDepth = 64, kMaxSchemaProperties = 256;
+// XGrammar joins the common starts of texts one byte at a pass, and follows every option of a choice at each token.
+inline constexpr int kMaxSchemaTextBytes = 256, kMaxSchemaOptions = 128;
 
 // What is left for the schemas of one request. It bounds the time to compile them.
 struct SchemaAllowance {
-  static constexpr int64_t kParts = 5000, kBytes = 250'000;
+  static constexpr int64_t kParts = 5000, kBytes = 80'000;
   int64_t parts = kParts;      // subschemas, listed values, and the like
-  int64_t bytes = kBytes;      // of names, values and patterns; descriptions are free
+  int64_t bytes = kBytes;      // of names and values; descriptions are free
   int64_t copies = 1'000'000;  // of values, which $ref and allOf can multiply
 };
 

@@ -82,25 +82,34 @@ std::optional<int64_t> count_keyword(const Json& schema, const std::string& key)
   return static_cast<int64_t>(std::min<double>(count, kMaxSchemaCount));
 }
 
-Json narrow_string(const Json& schema, Spelling spelling) {
+Json narrow_string(const Json& schema, Spelling spelling, int64_t& pattern_size) {
   Json narrow = {{"type", "string"}};
+  const auto match = [&](std::string_view keyword, const std::string& pattern) {
+    try {
+      const NarrowPattern narrowed = narrow_pattern(pattern, spelling);
+      narrow["pattern"] = narrowed.text;
+      pattern_size = narrowed.size;
+    } catch (const Unenforceable& reason) {
+      throw Unenforceable(fmt::format("{}: {}", keyword, reason.what()));
+    }
+  };
   const int64_t least = count_keyword(schema, "minLength").value_or(0);
   const std::optional<int64_t> most = count_keyword(schema, "maxLength");
   if (most && *most < least) throw Unenforceable("minLength is more than maxLength");
   if (const Json& pattern = keyword_of(schema, "pattern"); !pattern.is_null()) {
     if (!pattern.is_string()) throw Unenforceable("pattern is not a string");
     if (least > 0 || most) throw Unenforceable("pattern cannot go with minLength or maxLength; count in the pattern");
-    try {
-      narrow["pattern"] = narrow_pattern(pattern.get<std::string>(), spelling);
-    } catch (const Unenforceable& reason) {
-      throw Unenforceable(fmt::format("pattern: {}", reason.what()));
-    }
+    match("pattern", pattern.get<std::string>());
   } else if (const std::optional<std::string> format = format_pattern(keyword_of(schema, "format"))) {
     if (least > 1 || most) throw Unenforceable("format cannot go with minLength or maxLength");
-    narrow["pattern"] = narrow_pattern(*format, spelling);
-  } else if (least > 0 || most) {
-    // XGrammar's own bounded strings let tabs and other control characters through, which is not JSON.
-    narrow["pattern"] = length_pattern(least, most, spelling);
+    match("format", *format);
+  } else if (spelling == Spelling::kGemma && (least > 0 || most)) {
+    // XGrammar drops lengths in this style.
+    match("minLength or maxLength", fmt::format(".{{{},{}}}", least, most ? std::to_string(*most) : ""));
+  } else if (most || least > 0) {
+    narrow["minLength"] = least;
+    if (most) narrow["maxLength"] = *most;
+    pattern_size = most ? 0 : least;
   }
   return narrow;
 }

@@ -9,7 +9,8 @@ namespace bitsmith {
 // A larger maxLength or maxItems counts as this.
 inline constexpr int kMaxSchemaCount = 100'000;
 
-Json narrow_string(const Json& schema, Spelling spelling);
+// Sets `pattern_size` if the string has places that must each be compiled.
+Json narrow_string(const Json& schema, Spelling spelling, int64_t& pattern_size);
 Json narrow_integer(const Json& schema);
 Json narrow_number(const Json& schema);
 

@@ -23,6 +23,7 @@ const Json& two_tools() {
   static const Json tools = Json::parse(R"([
     {"type": "function", "function": {"name": "move", "strict": true, "parameters": {"type": "object",
       "properties": {"fast": {"type": "boolean"}, "way": {"enum": ["up", "down"]}, "code": {"pattern": "^[a-c]{2}$"},
+                     "mark": {"type": ["string", "null"], "minLength": 1, "maxLength": 2},
                      "steps": {"type": "array", "items": {"$ref": "#/$defs/step"}, "maxItems": 2}},
       "required": ["way", "steps"], "$defs": {"step": {"type": "integer", "minimum": 1, "maximum": 9}}}}},
     {"type": "function", "function": {"name": "rest", "strict": true}}])");
@@ -53,6 +54,9 @@ void expect_valid_call(const ToolCall& call) {
   EXPECT_TRUE(arguments["way"] == "up" || arguments["way"] == "down");
   EXPECT_TRUE(arguments.value("fast", Json(true)).is_boolean());
   EXPECT_THAT(arguments.value("code", "ab"), ::testing::MatchesRegex("[a-c]{2}"));
+  if (arguments["mark"].is_string()) {
+    EXPECT_THAT(arguments["mark"].get<std::string>().size(), ::testing::AllOf(::testing::Ge(1), ::testing::Le(12)));
+  }
   EXPECT_THAT(dump_json(arguments["steps"]), ::testing::MatchesRegex(R"(\[([1-9](, ?[1-9])?)?\])"));
 }
 
@@ -105,7 +109,7 @@ TEST(ReplyGrammar, ToolChoiceDecidesWhatMayBeWritten) {
 }
 
 TEST(ReplyGrammar, OnlyAStrictToolIsRefusedForItsSchema) {
-  Json tools = Json::parse(R"([{"name": "tag", "parameters": {"properties": {"text": {"type": "string"},
+  Json tools = Json::parse(R"([{"name": "tag", "parameters": {"properties": {"text": {"type": "string", "minLength": 1},
       "tags": {"type": "array", "items": {"type": "integer"}, "uniqueItems": true}}, "required": ["tags"]}}])");
   const ReplyFormat xml{ToolSyntax::kXml};
   const OutputRules forced{.tools = &tools, .tool_choice = ToolChoice::kRequired};

@@ -43,6 +43,8 @@ TEST(Schema, KeywordsThatXGrammarWouldPassOverAreEnforced) {
        {"{}", R"({"a":2})"}},
       {R"({"oneOf":[{"properties":{"k":{"const":1}}},{"properties":{"k":{"const":2}}}]})", {R"({"k":2})"}, {"{}"}},
       {R"({"type":"array","items":[{"type":"null"}],"additionalItems":false})", {"[null]"}, {"[1]", "[null,null]"}},
+      {R"({"pattern":"(a{1,2}b*)?c"})", {R"("c")", R"("aabc")"}, {R"("bc")"}},
+      {R"({"maxLength":1})", {R"("")", R"("a")"}, {"\"\t\""}},
       {R"({"type":"array"})", {"[]", "[1,{}]"}, {"1"}},
       {R"({"properties":{"next":{"$ref":"#"},"no":false}})",
        {R"({"next":{"next":{}}})"},
@@ -74,6 +76,9 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByNameAndPlace) {
            {R"({"pattern":"(a)\\1"})", "escape \\1"},
            {R"({"pattern":"((a{99}){99}){99}"})", "repeats"},
            {R"({"pattern":"\""})", "JSON escapes"},
+           {R"({"pattern":"(.?){600}"})", "may be empty"},
+           {dump_json({{"const", std::string(300, 'a')}}), "256 bytes"},
+           {dump_json({{"anyOf", std::vector(2, Json{{"anyOf", std::vector(100, Json::object())}})}}), "128 options"},
            {R"({"$ref":"other.json"})", "other.json"},
            {R"({"$ref":"#"})", "$ref"},
            {R"({"type":"text"})", "\"text\" is not a type"},
@@ -97,6 +102,20 @@ TEST(Schema, SizeAndDepthAreBounded) {
   EXPECT_THAT(testing::error_of([&] { grammar_of(dump_json(doubling)); }),
               ::testing::AnyOf(HasSubstr("too large"), HasSubstr("64 deep")));
   EXPECT_THAT(testing::error_of([&] { grammar_of(dump_json(wide)); }), HasSubstr("too large"));
+}
+
+TEST(Schema, AStringIsAlwaysUtf8) {
+  const auto next_bytes = [](Token lead) {
+    GrammarMatcher matcher = testing::matcher_of(*grammar_of(R"({"maxLength":2})"));
+    EXPECT_TRUE(matcher.accept('"') && (lead == 0 || matcher.accept(lead)));
+    const std::vector<Token> allowed = testing::allowed_tokens(matcher);
+    return std::pair(*std::ranges::lower_bound(allowed, 0x80), allowed.back());
+  };
+  EXPECT_EQ(next_bytes(0), std::pair(0xC2, 0xF4));
+  EXPECT_EQ(next_bytes(0xE0), std::pair(0xA0, 0xBF));
+  EXPECT_EQ(next_bytes(0xED), std::pair(0x80, 0x9F));
+  EXPECT_EQ(next_bytes(0xF0), std::pair(0x90, 0xBF));
+  EXPECT_EQ(next_bytes(0xF4), std::pair(0x80, 0x8F));
 }
 
 TEST(Schema, AnyPatternIsRefusedOrGivesOneThatCompiles) {
