@@ -19,7 +19,7 @@ void bitsmith::fuzz(std::string_view input) {
       BITSMITH_CHECK(is_valid_utf8(part.reasoning) && is_valid_utf8(part.content));
       reply.append(part);
     }
-    reply.append(parser.finish());
+    reply.append(parser.finish(text.size() % 3 == 0 ? Ending::kCut : Ending::kByModel));
     BITSMITH_CHECK(reply.reasoning.size() + reply.content.size() <= text.size());
     for (const ToolCall& call : reply.tool_calls) BITSMITH_CHECK(Json::parse(call.arguments).is_object());
   }

@@ -17,8 +17,14 @@ constexpr int kMaxLiteralDepth = 100;
 // After the first thing that it cannot read, it has no text left and `failed` is set.
 class LiteralReader {
  public:
-  // With `loose`, as Gemma 4 often writes, a member may have = for its colon, and its string may lack quotes.
-  explicit LiteralReader(std::string_view text, bool loose = false) : rest_(trim_reply_spaces(text)), loose_(loose) {}
+  enum class Style {
+    kEscaped,    // a quote always ends its string
+    kUnescaped,  // it does so only where a string can end, since some templates escape nothing
+    kLoose,      // and, as Gemma 4 often writes, a member may have = for its colon, and its string may lack quotes
+  };
+
+  LiteralReader(std::string_view text, Style style)
+      : rest_(trim_reply_spaces(text)), escaped_(style == Style::kEscaped), loose_(style == Style::kLoose) {}
 
   bool failed() const { return failed_; }
   bool at_end() const { return rest_.empty(); }
@@ -35,6 +41,8 @@ class LiteralReader {
     if (name.empty() || name.find(' ') != std::string::npos || !accept(open)) stop();
     return {name, dump_json(members(equals, close, 0))};
   }
+
+  Json container() { return rest_.find_first_of("[({") == 0 ? value(0) : stop(); }
 
  private:
   void skip(size_t count) { rest_ = trim_reply_spaces(rest_.substr(std::min(count, rest_.size()))); }
@@ -115,8 +123,7 @@ class LiteralReader {
     const std::string_view quote = rest_.substr(0, triple ? 3 : 1);
     std::string text;
     for (size_t at = quote.size(); at < rest_.size();) {
-      // Some templates escape nothing, so a quote ends the string only where a string can end.
-      if (rest_.substr(at).starts_with(quote) && can_follow_string(at + quote.size())) {
+      if (rest_.substr(at).starts_with(quote) && (escaped_ || can_follow_string(at + quote.size()))) {
         skip(at + quote.size());
         return text;
       }
@@ -179,13 +186,13 @@ class LiteralReader {
   }
 
   std::string_view rest_;
-  bool loose_, failed_ = false;
+  bool escaped_, loose_, failed_ = false;
 };
 
 }  // namespace
 
 std::vector<ToolCall> read_python_calls(std::string_view text) {
-  LiteralReader reader(text);
+  LiteralReader reader(text, LiteralReader::Style::kUnescaped);
   const bool listed = reader.accept("[");
   std::vector<ToolCall> calls;
   while (!reader.failed() && !(listed ? reader.accept("]") : reader.at_end())) {
@@ -196,11 +203,18 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
 }
 
 std::vector<ToolCall> read_gemma_call(std::string_view text) {
-  LiteralReader reader(text, true);
+  LiteralReader reader(text, LiteralReader::Style::kLoose);
   if (!reader.accept("call:")) return {};
   ToolCall call = reader.call("{", ":", "}");
   if (reader.failed() || !reader.at_end()) return {};
   return {std::move(call)};
+}
+
+std::optional<Json> read_python_container(std::string_view text) {
+  LiteralReader reader(text, LiteralReader::Style::kEscaped);
+  Json value = reader.container();
+  if (reader.failed() || !reader.at_end() || !value.is_structured()) return std::nullopt;
+  return value;
 }
 
 }  // namespace bitsmith

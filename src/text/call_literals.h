@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,5 +14,7 @@ namespace bitsmith {
 std::vector<ToolCall> read_python_calls(std::string_view text);
 // call:NAME{KEY:VALUE,...}, where strings stand between <|"|> marks and are not escaped.
 std::vector<ToolCall> read_gemma_call(std::string_view text);
+// One list, tuple or dict, as Python or as careless JSON writes it. Quotes inside a string must be escaped.
+std::optional<Json> read_python_container(std::string_view text);
 
 }  // namespace bitsmith

@@ -4,10 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/renderer.h"
 #include "text/jinja/strings.h"
+#include "text/marker_guard.h"
 #include "text/tokenizer_config.h"
+#include "text/tool_calls.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
@@ -119,12 +122,6 @@ bool tests_for_null_content(std::string_view source) {
                              [&](std::string_view test) { return source.find(test) != std::string_view::npos; });
 }
 
-int64_t count_of_none(std::string_view prompt) {
-  int64_t count = 0;
-  for (size_t at = 0; (at = prompt.find("None", at)) != std::string_view::npos; ++at) ++count;
-  return count;
-}
-
 // The template cannot say where the last message ends, so a mark is put there and sought in the result.
 constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
@@ -154,6 +151,12 @@ Json normalize_chat(const Json& messages, AsSent as_sent) {
 }  // namespace
 
 Json normalize_messages(const Json& messages) { return normalize_chat(messages, {}); }
+
+std::string message_text(const Json& message) {
+  Json content = message.value("content", Json());
+  normalize_content(content, "a message");
+  return content.get<std::string>();
+}
 
 struct ChatTemplate::State {
   // A template that cannot be parsed fails when it is used: the model still works without it.
@@ -194,22 +197,44 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
   return loaded;
 }
 
+ChatTemplate ChatTemplate::load_instead(const std::filesystem::path& folder, const std::string& text_or_path,
+                                        std::string_view flag) {
+  const bool is_text = text_or_path.find("{{") != std::string::npos || text_or_path.find("{%") != std::string::npos;
+  std::string source = is_text ? text_or_path : read_file(text_or_path, jinja::kMaxTemplateBytes);
+  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
+  const Json named_tokens = read_tokenizer_config(folder).named_tokens;
+  ChatTemplate loaded(source, is_text ? flag : text_or_path, &named_tokens);
+  const State& state = *loaded.state_;
+  if (!state.plain.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state.name, state.plain.failure);
+  return loaded;
+}
+
 std::string ChatTemplate::render(const Json& messages, const ChatOptions& options) const {
   const bool has_tools = options.tools != nullptr && !options.tools->empty();
   if (has_tools && !options.tools->is_array()) fail(ErrorKind::kInput, "tools must be a list");
+  const auto protect = [&](const Json& value) {
+    return options.guard != nullptr ? options.guard->protect(value) : value;
+  };
   Json variables = state_->named_tokens;
   variables["documents"] = nullptr;
   if (options.variables != nullptr && !options.variables->is_null()) {
     if (!options.variables->is_object()) fail(ErrorKind::kInput, "the chat template's variables must be a JSON object");
-    variables.update(*options.variables);
+    if (std::ssize(*options.variables) > kMaxTemplateVariables) {
+      fail(ErrorKind::kInput, "the chat template is given {} variables; the limit is {}", options.variables->size(),
+           kMaxTemplateVariables);
+    }
+    for (const auto& [name, value] : options.variables->items()) {
+      variables[name] = name.ends_with("_token") ? value : protect(value);
+    }
   }
-  variables["tools"] = has_tools ? *options.tools : Json();
+  variables["tools"] = has_tools ? protect(*options.tools) : Json();
   variables["add_generation_prompt"] = options.add_generation_prompt && !options.continue_final_message;
   const State::Variant& variant = state_->variant_for(options);
   const Json usual = normalize_messages(messages);
   if (!variant.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state_->name, variant.failure);
   const auto run = [&](const Json& chat) {
-    Json& last = (variables["messages"] = chat).back();
+    Json& last =
+        (variables["messages"] = options.guard != nullptr ? options.guard->protect_messages(chat) : chat).back();
     if (options.continue_final_message) last["content"].get_ref<std::string&>() += kContinueMark;
     jinja::Budget budget(INT64_MAX);
     const jinja::Value given = to_template_value(variables);
@@ -238,7 +263,7 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
     if (with_null == usual) return {};
     try {
       std::string other = run_either_way(with_null, true);
-      if (count_of_none(other) == count_of_none(prompt)) return other;
+      if (count_of("None", other) == count_of("None", prompt)) return other;
     } catch (const std::runtime_error&) {
       return {};
     }

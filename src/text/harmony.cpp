@@ -46,7 +46,7 @@ class HarmonySplitter final : public ReplySplitter {
     release(waits ? last : pending_.size());
   }
 
-  void finish() override {
+  void finish(Ending) override {
     // A header that was cut says nothing, but text without any mark is an answer.
     if (part_ == Part::kHeader && header_.find("<|") == std::string::npos) ready_.content += header_;
     if (part_ != Part::kHeader) end_message();

@@ -1,44 +1,24 @@
 #include "text/reply_parser.h"
 
+#include <algorithm>
 #include <cctype>
 #include <utility>
 
 #include "text/call_literals.h"
+#include "text/call_recovery.h"
+#include "text/call_tags.h"
 #include "text/reply_splitter.h"
+#include "text/tokenizer.h"
 #include "text/tool_calls.h"
+#include "text/utf8.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kCallListOpen = "<|tool_call|>";
-constexpr std::string_view kPythonTag = "<|python_tag|>";
 // A closing tag may stand inside a value, but a call that this many have failed to end is given up.
 constexpr int kMostClosingTags = 16;
 constexpr size_t kLongestToolName = 256;
-
-// The tags around calls, and how what is between them starts.
-struct CallTags {
-  std::string_view open, close;
-  std::string_view start;   // after any spaces
-  bool name_first = false;  // and after a name
-};
-
-CallTags call_tags(ToolSyntax syntax) {
-  constexpr std::string_view kOpen = "<tool_call>", kClose = "</tool_call>";
-  switch (syntax) {
-    case ToolSyntax::kXml: return {kOpen, kClose, "<function="};
-    case ToolSyntax::kTaggedJson: return {kOpen, kClose, "{"};
-    case ToolSyntax::kJsonList: return {kOpen, {}, "["};
-    case ToolSyntax::kArgumentTags: return {kOpen, kClose, "<", true};
-    case ToolSyntax::kGemma: return {"<|tool_call>", "<tool_call|>", "call:"};
-    case ToolSyntax::kMistral: return {"[TOOL_CALLS]", {}, "[", true};
-    case ToolSyntax::kDeepSeek: return {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", kDeepSeekCallOpen};
-    case ToolSyntax::kPythonList: return {"<|tool_call_start|>", "<|tool_call_end|>", "["};
-    case ToolSyntax::kPythonLines: return {"<function_calls>", "</function_calls>", "(", true};
-    default: return {};
-  }
-}
 
 bool is_reply_space(char byte) { return kReplySpaces.find(byte) != std::string_view::npos; }
 bool is_name_byte(char byte) {
@@ -66,7 +46,7 @@ ToolSyntax detect_tool_syntax(std::string_view source) {
 
 }  // namespace
 
-ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt) {
+ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt, const Tokenizer* tokenizer) {
   const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
   ReplyFormat format{detect_tool_syntax(template_source)};
   prompt = trim_reply_spaces(prompt);
@@ -76,11 +56,18 @@ ReplyFormat detect_reply_format(std::string_view template_source, std::string_vi
     format.has_reasoning = prompt.ends_with("<|start|>assistant");
     return format;
   }
-  if (mentions("<channel|>")) format.think = {"<|channel>thought", "<channel|>", "\n<channel|>"};
-  if (mentions("[THINK]")) format.think = {"[THINK]", "[/THINK]", "[/THINK]"};
-  const ThinkTags& think = format.think;
-  format.has_reasoning = (mentions(think.open) || mentions(think.close)) && !prompt.ends_with(think.close);
-  format.starts_in_reasoning = format.has_reasoning && prompt.ends_with(think.open);
+  static constexpr ThinkTags kKnownTags[] = {
+      {"[THINK]", "[/THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>", "\n<channel|>"}, {}};
+  const ThinkTags* think = std::ranges::find_if(
+      kKnownTags, [&](const ThinkTags& tags) { return mentions(tags.open) || mentions(tags.close); });
+  if (think == std::end(kKnownTags) && tokenizer != nullptr) {
+    think = std::ranges::find_if(kKnownTags,
+                                 [&](const ThinkTags& tags) { return tokenizer->find_token(tags.close).has_value(); });
+  }
+  if (think == std::end(kKnownTags)) return format;
+  format.think = *think;
+  format.has_reasoning = !prompt.ends_with(think->close);
+  format.starts_in_reasoning = prompt.ends_with(think->open);
   return format;
 }
 
@@ -100,6 +87,7 @@ class TagSplitter final : public ReplySplitter {
       : reader_(tools),
         syntax_(reader_.has_tools() ? format.tool_syntax : ToolSyntax::kNone),
         tags_(call_tags(syntax_)),
+        recovery_(reader_, syntax_),
         think_(format.think),
         may_open_reasoning_(format.has_reasoning),
         in_reasoning_(format.starts_in_reasoning),
@@ -113,11 +101,13 @@ class TagSplitter final : public ReplySplitter {
       case Reading::kCallList: return add_to_call_list(byte);
       case Reading::kNamedCall: return add_to_named_call(byte);
       case Reading::kBareCall: return add_to_bare_call(byte);
+      case Reading::kDamagedCall: return pending_.push_back(byte);
     }
   }
 
-  void finish() override {
+  void finish(Ending ending) override {
     if (reading_ == Reading::kBareCall) finish_bare_call();
+    if (reading_ != Reading::kText) finish_open_call(ending);
     // The turn ended with the think block open, so the calls at its end were meant.
     if (!held_calls_.empty()) {
       ready_.tool_calls = std::exchange(held_calls_, {});
@@ -131,15 +121,22 @@ class TagSplitter final : public ReplySplitter {
   bool in_reasoning() const override { return in_reasoning_; }
 
  private:
-  enum class Reading { kText, kCallStart, kCall, kCallList, kNamedCall, kBareCall };
+  enum class Reading { kText, kCallStart, kCall, kCallList, kNamedCall, kBareCall, kDamagedCall };
 
   bool has_tagged_calls() const { return !tags_.open.empty(); }
   bool may_be_bare_call() const { return syntax_ == ToolSyntax::kBareJson && at_start_ && !in_reasoning_; }
+  // Only the end of the turn shows whether a damaged call is one, so it holds up the stream. Thoughts never do.
+  bool may_recover() const { return recovers_ && !in_reasoning_; }
+  bool may_be_untagged_call() const {
+    return may_recover() && recovery_.may_be_opening(pending_) && (pending_[0] == '<' || starts_line());
+  }
+  bool starts_line() const { return at_start_ || after_tag_ || spaces_.ends_with('\n') || released_line_; }
 
   // All that waited is ordinary text after all.
   void release_pending() {
     std::string& section = in_reasoning_ ? ready_.reasoning : ready_.content;
     section.append(held_).append(spaces_).append(pending_);
+    released_line_ = (pending_.empty() ? spaces_ : pending_).ends_with('\n');
     held_.clear();
     held_calls_.clear();
     spaces_.clear();
@@ -153,7 +150,7 @@ class TagSplitter final : public ReplySplitter {
            (may_open_reasoning_ && think_.open.starts_with(pending_)) ||
            (has_tagged_calls() && tags_.open.starts_with(pending_)) ||
            (syntax_ == ToolSyntax::kJsonList && kCallListOpen.starts_with(pending_)) ||
-           (may_be_bare_call() && (kPythonTag.starts_with(pending_) || pending_ == "{"));
+           (may_be_bare_call() && (kPythonTag.starts_with(pending_) || pending_ == "{")) || may_be_untagged_call();
   }
 
   void add_space(char byte) {
@@ -174,18 +171,20 @@ class TagSplitter final : public ReplySplitter {
       reading_ = Reading::kCallStart;
       call_start_.clear();
       body_start_ = pending_.size();
-    } else if (pending_ == kPythonTag || pending_ == "{") {
+    } else if (may_be_bare_call() && (pending_ == kPythonTag || pending_ == "{")) {
       reading_ = Reading::kBareCall;
+    } else if (may_be_untagged_call() && recovery_.is_opening(pending_)) {
+      reading_ = Reading::kDamagedCall;
     }
   }
 
-  // The last byte ended the hope of a tag, and may itself begin another.
+  // The last byte ended the hope of a tag, but another may begin after the first character.
   void reject_last_byte() {
-    if (pending_.size() == 1) return release_pending();
-    const char byte = pending_.back();
-    pending_.pop_back();
+    const std::string rest(std::find_if_not(pending_.begin() + 1, pending_.end(), is_utf8_continuation),
+                           pending_.end());
+    pending_.resize(pending_.size() - rest.size());
     release_pending();
-    add_to_text(byte);
+    for (const char again : rest) add(again);
   }
 
   void switch_section(bool to_reasoning) {
@@ -208,7 +207,11 @@ class TagSplitter final : public ReplySplitter {
     if (start == tags_.start) {
       reading_ = !tags_.close.empty() ? Reading::kCall : name > 0 ? Reading::kNamedCall : Reading::kCallList;
       position_ = {};
-      closing_tags_ = 0;
+      closing_tags_ = quoted_calls_ = 0;
+    } else if (may_recover() && (call_start_ == "{" || call_start_ == "[" || recovery_.is_opening(call_start_))) {
+      reading_ = Reading::kDamagedCall;
+    } else if (may_recover() && recovery_.may_be_opening(call_start_)) {
+      return;
     } else if (!tags_.start.starts_with(start) || call_start_.size() > kLongestToolName) {
       pending_.resize(pending_.size() - call_start_.size());
       release_pending();
@@ -224,14 +227,22 @@ class TagSplitter final : public ReplySplitter {
       release_pending();
       return switch_section(false);
     }
+    // A value quotes a whole call, or this call was never closed.
+    if (may_recover() && syntax_ == ToolSyntax::kXml && pending_.ends_with(tags_.open)) ++quoted_calls_;
     if (!pending_.ends_with(tags_.close)) return;
+    if (quoted_calls_ > 0) {
+      --quoted_calls_;
+      return;
+    }
     // The closing tag may also stand inside a value.
     const std::string_view body = trim_reply_spaces(
         std::string_view(pending_).substr(0, pending_.size() - tags_.close.size()).substr(body_start_));
     if (syntax_ == ToolSyntax::kTaggedJson) {
       if (!position_.in_string()) end_call(ToolCallReader::read_json(body));
     } else if (syntax_ == ToolSyntax::kXml) {
-      if (body.ends_with("</function>") || body.ends_with("</parameter>")) end_call(reader_.read_xml(body));
+      if (!body.ends_with(kFunctionClose) && !body.ends_with(kParameterClose)) return;
+      const std::optional<ToolCall> call = reader_.read_xml(body);
+      if (call || recovers_ || unclosed_parameters(body) <= 0) end_call(call);
     } else if (std::vector<ToolCall> calls = read_calls(body); !calls.empty() || ++closing_tags_ == kMostClosingTags) {
       end_calls(std::move(calls));
     }
@@ -269,6 +280,10 @@ class TagSplitter final : public ReplySplitter {
   void end_call(const std::optional<ToolCall>& call) { end_calls(as_list(call)); }
 
   void end_calls(std::vector<ToolCall> calls) {
+    if (calls.empty() && may_recover()) {
+      reading_ = Reading::kDamagedCall;
+      return;
+    }
     if (calls.empty()) return release_pending();
     for (ToolCall& call : calls) (in_reasoning_ ? held_calls_ : ready_.tool_calls).push_back(std::move(call));
     if (in_reasoning_) held_.append(spaces_).append(pending_);
@@ -277,6 +292,21 @@ class TagSplitter final : public ReplySplitter {
     reading_ = Reading::kText;
     at_start_ = may_open_reasoning_ = false;
     after_tag_ = true;
+  }
+
+  void finish_open_call(Ending ending) {
+    std::optional<Reply> recovered;
+    if (ending == Ending::kByModel) recovered = recovery_.recover(pending_, at_start_);
+    if (recovered) {
+      end_calls(std::move(recovered->tool_calls));
+      ready_.content += recovered->content;
+    } else if (may_recover() && reading_ != Reading::kBareCall &&
+               unclosed_parameters(std::string_view(pending_).substr(0, pending_.find(tags_.open))) <= 0) {
+      // Sound calls may have followed the damaged one, unless they are inside one of its values.
+      recovers_ = false;
+      reading_ = Reading::kText;
+      for (const char again : std::exchange(pending_, {})) add(again);
+    }
   }
 
   // Only the end of the reply shows whether it is a call, but a JSON answer is known by its first key.
@@ -299,18 +329,19 @@ class TagSplitter final : public ReplySplitter {
   ToolCallReader reader_;
   ToolSyntax syntax_;
   CallTags tags_;
+  CallRecovery recovery_;
   ThinkTags think_;
   Reading reading_ = Reading::kText;
   bool may_open_reasoning_, in_reasoning_;
   bool after_tag_;        // no text has come since the last tag
   bool at_start_ = true;  // no text has come in this section
-  bool saw_first_key_ = false;
+  bool saw_first_key_ = false, released_line_ = false, recovers_ = true;
   std::string held_;  // whole calls inside the think block, which are only thoughts if more follows
   std::vector<ToolCall> held_calls_;
   std::string spaces_, pending_, call_start_;
   JsonPosition position_;
   size_t body_start_ = 0;  // in pending_, past the opening tag
-  int closing_tags_ = 0;
+  int closing_tags_ = 0, quoted_calls_ = 0;
 };
 
 }  // namespace
@@ -327,8 +358,8 @@ Reply ReplyParser::add(std::string_view text) {
   return state_->take();
 }
 
-Reply ReplyParser::finish() {
-  state_->finish();
+Reply ReplyParser::finish(Ending ending) {
+  state_->finish(ending);
   return state_->take();
 }
 

@@ -38,8 +38,12 @@ struct ReplyFormat {
   ThinkTags think = {};
 };
 
-// From ChatTemplate::source() and the rendered prompt.
-ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt);
+class Tokenizer;
+
+// From ChatTemplate::source() and the rendered prompt. A model whose tokenizer has the tags of thinking may write
+// them, whatever its template says.
+ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt,
+                                const Tokenizer* tokenizer = nullptr);
 
 struct ToolCall {
   std::string name;
@@ -57,6 +61,9 @@ struct Reply {
   bool operator==(const Reply&) const = default;
 };
 
+// Whether the model wrote its end token, or a limit or a stop string cut it short.
+enum class Ending { kCut, kByModel };
+
 class ReplySplitter;
 
 // Splits generated text into reasoning, content and tool calls. The result does not depend on how the text is cut.
@@ -70,8 +77,9 @@ class ReplyParser {
 
   // Takes valid UTF-8 from a Detokenizer, with SkipSpecial::kNo, and gives what has become certain.
   Reply add(std::string_view text);
-  // The rest. A call that was cut or cannot be read comes back as text, never as a call.
-  Reply finish();
+  // The rest. A call that was cut or cannot be read comes back as text, never as a call. Damaged calls whose meaning
+  // is clear are recovered only if the model ended the turn.
+  Reply finish(Ending ending = Ending::kCut);
 
   // True inside a think block: for a limit on thinking tokens.
   bool in_reasoning() const;

@@ -13,7 +13,7 @@ class ReplySplitter {
   virtual ~ReplySplitter() = default;
 
   virtual void add(char byte) = 0;
-  virtual void finish() = 0;
+  virtual void finish(Ending ending) = 0;
   virtual bool in_reasoning() const = 0;
   // What has become certain since the last call.
   Reply take() { return std::exchange(ready_, {}); }

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "text/detokenizer.h"
+#include "text/guard.h"
 #include "text/tokenizer/state.h"
 #include "text/tokenizer_config.h"
 #include "text/utf8.h"
@@ -87,7 +88,7 @@ Tokenizer Tokenizer::load(const fs::path& folder) {
   return tokenizer;
 }
 
-std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) const {
+std::vector<Token> Tokenizer::encode_text(std::string_view text, AddSpecial add, bool guarded) const {
   if (std::ssize(text) > kMaxEncodeBytes) {
     fail(ErrorKind::kInput, "a text of {} bytes is past the limit of {}; split it", text.size(), kMaxEncodeBytes);
   }
@@ -99,10 +100,26 @@ std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) cons
   WordEncoder encoder(parts.model);
   const auto add_token = [&](Token token) { tokens.push_back(token); };
   const auto add_word = [&](std::string_view word) { encoder.encode(word, tokens); };
+  // A marker may be in the model's own vocabulary too, where merges could reach it.
+  const auto add_plain_word = [&](std::string_view word) {
+    const size_t first = tokens.size();
+    add_word(word);
+    if (std::none_of(tokens.begin() + first, tokens.end(), [&](Token token) { return is_special(token); })) return;
+    tokens.resize(first);
+    for (size_t start = 0, end = 0; end < word.size(); start = end) {
+      next_character(word, end);
+      add_word(word.substr(start, end - start));
+    }
+  };
   const auto add_raw_text = [&](std::string_view raw) {
     const std::string normalized = normalize(parts.normalizer, raw);
     const auto add_piece = [&](std::string_view piece) {
-      each_word(parts.pre_tokenizer, piece, raw.data() == text.data() && piece.data() == normalized.data(), add_word);
+      const bool at_start = raw.data() == text.data() && piece.data() == normalized.data();
+      if (guarded && piece.find(kGuard) != std::string_view::npos) {
+        each_word(parts.pre_tokenizer, remove_guards(piece), at_start, add_plain_word);
+      } else {
+        each_word(parts.pre_tokenizer, piece, at_start, add_word);
+      }
     };
     state_->normalized_finder.split(normalized, add_piece, add_token);
   };
@@ -113,6 +130,14 @@ std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) cons
   }
   tokens.insert(tokens.end(), parts.suffix.begin(), parts.suffix.end());
   return tokens;
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, AddSpecial add) const {
+  return encode_text(text, add, false);
+}
+
+std::vector<Token> Tokenizer::encode_guarded(std::string_view text, AddSpecial add) const {
+  return encode_text(text, add, true);
 }
 
 std::string Tokenizer::decode(std::span<const Token> tokens, SkipSpecial skip) const {
@@ -140,6 +165,18 @@ std::optional<Token> Tokenizer::find_token(std::string_view name) const {
 
 bool Tokenizer::is_special(Token token) const {
   return token >= 0 && token < std::ssize(state_->special) && state_->special[token];
+}
+
+std::vector<Token> Tokenizer::control_tokens(std::string_view template_source) const {
+  std::vector<Token> tokens;
+  for (const AddedToken& added : state_->parts.added_tokens) {
+    if (added.special || is_stop(added.token)) tokens.push_back(added.token);
+  }
+  const std::string source = repair_utf8(template_source);
+  for (const AddedTokenFinder* finder : {&state_->raw_finder, &state_->normalized_finder}) {
+    finder->split(source, [](std::string_view) {}, [&](Token token) { tokens.push_back(token); });
+  }
+  return tokens;
 }
 
 std::optional<Token> Tokenizer::bos_token() const { return state_->bos; }

@@ -35,6 +35,8 @@ class Tokenizer {
 
   // Text that is not UTF-8 is an error.
   std::vector<Token> encode(std::string_view text, AddSpecial add = AddSpecial::kNo) const;
+  // For a prompt that went through a MarkerGuard: a marker with a guard inside is encoded as ordinary text.
+  std::vector<Token> encode_guarded(std::string_view text, AddSpecial add) const;
   // Always valid UTF-8: broken bytes become U+FFFD. Ids without text are left out.
   std::string decode(std::span<const Token> tokens, SkipSpecial skip = SkipSpecial::kNo) const;
 
@@ -48,6 +50,8 @@ class Tokenizer {
   std::string_view token_name(Token token) const;
   std::optional<Token> find_token(std::string_view name) const;
   bool is_special(Token token) const;
+  // The special tokens, and the other added tokens that stand in this template. Some may be repeated.
+  std::vector<Token> control_tokens(std::string_view template_source) const;
 
   std::optional<Token> bos_token() const;
   std::optional<Token> eos_token() const;
@@ -62,6 +66,7 @@ class Tokenizer {
   friend class Detokenizer;
   struct State;
   explicit Tokenizer(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::vector<Token> encode_text(std::string_view text, AddSpecial add, bool guarded) const;
 
   std::shared_ptr<const State> state_;
 };

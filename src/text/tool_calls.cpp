@@ -1,11 +1,14 @@
 #include "text/tool_calls.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "text/call_literals.h"
+#include "text/call_tags.h"
 
 namespace bitsmith {
 
@@ -16,12 +19,10 @@ const Json& member_or_null(const Json& object, const std::string& key) {
   return object.contains(key) ? object[key] : null;
 }
 
-std::optional<Json> try_parse_json(std::string_view text) {
-  try {
-    return parse_json(text, "");
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+// JSON, or else the same with Python's quotes and words, a last comma, or line ends inside a string.
+Json parse_container(std::string_view text) {
+  std::optional<Json> value = try_parse_json(text);
+  return value ? std::move(*value) : read_python_container(text).value_or(Json());
 }
 
 const Json* follow_reference(const Json& root, const Json& reference) {
@@ -47,6 +48,12 @@ std::vector<const Json*> alternatives_of(const Json& root, const Json& schema) {
     }
   }
   return found;
+}
+
+bool declares(const Json& root, const std::string& parameter) {
+  return std::ranges::any_of(alternatives_of(root, root), [&](const Json* object) {
+    return member_or_null(*object, "properties").contains(parameter);
+  });
 }
 
 // JSON Schema's names for the types that the parameter may have. Empty if it is declared without any.
@@ -82,7 +89,8 @@ std::string_view in_json_spelling(std::string_view word) {
 // Text that fits none of the types stays a string.
 Json typed_value(std::string_view text, const std::set<std::string>& types) {
   const std::string_view bare = trim_reply_spaces(text);
-  const std::optional<Json> value = try_parse_json(in_json_spelling(bare));
+  std::optional<Json> value = try_parse_json(in_json_spelling(bare));
+  if (!value && !types.empty() && !types.contains("string")) value = read_python_container(bare);
   if (!value || value->is_string()) return text;
   if (types.empty() || types.contains(value->type_name())) return *value;
   if (value->is_null() && !types.contains("string")) return *value;
@@ -118,10 +126,38 @@ std::optional<std::string_view> take_between(std::string_view& text, std::string
   return take_up_to(text, closing, next);
 }
 
-std::optional<std::string_view> take_parameter_text(std::string_view& text) {
-  std::optional<std::string_view> value = take_up_to(text, "</parameter>", "<parameter=");
-  if (value && value->starts_with('\n')) value->remove_prefix(1);
-  if (value && value->ends_with('\n')) value->remove_suffix(1);
+bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+// A value's text up to its closing tag. An opening tag inside it may be text, part of a call that the value quotes, or
+// the next parameter after a closing tag that the model dropped. Nothing if that is not clear.
+std::optional<std::string_view> take_parameter_text(std::string_view& text, const Json& schema) {
+  const std::string_view whole = text;
+  std::optional<std::string_view> value = take_up_to(text, kParameterClose, kParameterOpen);
+  if (!value) return std::nullopt;
+  int64_t unclosed = unclosed_parameters(*value);
+  if (unclosed <= 0) return value;
+
+  const std::string_view head = value->substr(0, value->find(kParameterOpen));
+  if (holds(head, kFunctionOpen) || holds(head, kFunctionClose) || holds(head, "</tool_call>")) {
+    while (unclosed > 0) {
+      value = take_up_to(text, kParameterClose, kParameterOpen);
+      if (!value) return std::nullopt;
+      unclosed += unclosed_parameters(*value) - 1;
+    }
+    return whole.substr(0, value->data() + value->size() - whole.data());
+  }
+  std::string_view rest = whole.substr(head.size());
+  if (const std::optional<std::string> next = take_named_tag(rest, kParameterOpen); next && declares(schema, *next)) {
+    text = whole.substr(head.size());
+    return head;
+  }
+  const bool only_mentions = !holds(*value, "\n<parameter=") && count_of(kParameterOpen, *value) == 1;
+  return only_mentions ? value : std::nullopt;
+}
+
+std::string_view without_framing_lines(std::string_view value) {
+  if (value.starts_with('\n')) value.remove_prefix(1);
+  if (value.ends_with('\n')) value.remove_suffix(1);
   return value;
 }
 
@@ -129,46 +165,81 @@ bool is_tool_name(std::string_view name) {
   return !name.empty() && name.find_first_of(kReplySpaces) == std::string_view::npos;
 }
 
-std::optional<ToolCall> call_in_json(const Json& call) {
-  const Json& name = member_or_null(call, "name");
-  Json arguments = member_or_null(call, call.contains("arguments") ? "arguments" : "parameters");
-  if (arguments.is_string()) arguments = try_parse_json(arguments.get<std::string>()).value_or(false);
-  if (arguments.is_null()) arguments = Json::object();
-  if (!name.is_string() || !arguments.is_object()) return std::nullopt;
-  return ToolCall{name.get<std::string>(), dump_json(arguments)};
+std::optional<ToolCall> call_in_json(const Json& given) {
+  const Json& call = member_or_null(given, "function").is_object() ? given["function"] : given;
+  if (!member_or_null(call, "name").is_string()) return std::nullopt;
+  Json arguments;
+  for (const auto& [key, value] : call.items()) {
+    if (key == "name" || key == "id" || (key == "type" && value == "function")) continue;
+    // Any other key may be an argument in the wrong place, which must not be lost in silence.
+    if (!arguments.is_null() || (key != "arguments" && key != "parameters" && key != "args")) return std::nullopt;
+    arguments = value.is_string() ? parse_container(value.get_ref<const std::string&>()) : value;
+    if (!arguments.is_object() && !value.is_null()) return std::nullopt;
+  }
+  return ToolCall{call["name"].get<std::string>(), arguments.is_null() ? "{}" : dump_json(arguments)};
 }
 
 }  // namespace
 
 ToolCallReader::ToolCallReader(const Json* tools) {
-  if (tools != nullptr && !tools->empty()) tools_ = std::make_shared<const Json>(*tools);
-}
-
-const Json* ToolCallReader::find_schema(std::string_view name) const {
+  if (tools == nullptr || tools->empty()) return;
+  tools_ = std::make_shared<const Json>(*tools);
   for (const Json& tool : *tools_) {
     const Json& function = tool.contains("function") ? tool["function"] : tool;
-    if (member_or_null(function, "name") == name) return &member_or_null(function, "parameters");
+    if (const Json& name = member_or_null(function, "name"); name.is_string()) {
+      functions_.emplace(name.get<std::string>(), &function);
+    }
   }
-  return nullptr;
 }
 
+std::vector<std::string> ToolCallReader::names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, function] : functions_) names.push_back(name);
+  return names;
+}
+
+const Json& ToolCallReader::member_of(std::string_view name, const std::string& key) const {
+  static const Json no_function;
+  const auto found = functions_.find(name);
+  return member_or_null(found == functions_.end() ? no_function : *found->second, key);
+}
+
+bool ToolCallReader::is_strict(std::string_view name) const { return member_of(name, "strict") == true; }
+
 std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
-  constexpr std::string_view kClosing = "</function>";
   text = trim_reply_spaces(text);
-  const std::optional<std::string> name = take_named_tag(text, "<function=");
+  const std::optional<std::string> name = take_named_tag(text, kFunctionOpen);
   if (!name) return std::nullopt;
-  if (text.ends_with(kClosing)) text.remove_suffix(kClosing.size());
-  const Json* schema = find_schema(*name);
-  const Json no_schema;
+  if (text.ends_with(kFunctionClose)) text.remove_suffix(kFunctionClose.size());
+  text = trim_reply_spaces(text);
+  if (text.starts_with('{')) return read_arguments(*name, text);  // Llama 3.1's other form
+  const Json& schema = member_of(*name, "parameters");
 
   Json arguments = Json::object();
-  for (text = trim_reply_spaces(text); !text.empty();) {
-    const std::optional<std::string> key = take_named_tag(text, "<parameter=");
-    const std::optional<std::string_view> value = key ? take_parameter_text(text) : std::nullopt;
+  while (!text.empty()) {
+    const std::optional<std::string> key = take_named_tag(text, kParameterOpen);
+    const std::optional<std::string_view> value = key ? take_parameter_text(text, schema) : std::nullopt;
     if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
-    arguments[*key] = typed_value(*value, types_of(schema != nullptr ? *schema : no_schema, *key));
+    const Json typed = typed_value(without_framing_lines(*value), types_of(schema, *key));
+    if (arguments.emplace(*key, Json(typed)).first.value() != typed)
+      return std::nullopt;  // given twice, and differently
   }
   return ToolCall{*name, dump_json(arguments)};
+}
+
+std::vector<ToolCall> ToolCallReader::read_xml_list(std::string_view text) const {
+  std::vector<ToolCall> calls;
+  for (text = trim_reply_spaces(text); !text.empty();) {
+    const std::optional<std::string_view> closed = take_up_to(text, kFunctionClose, kFunctionOpen);
+    if (!closed && !text.ends_with(kParameterClose)) return {};
+    const std::string body(closed ? *closed : std::exchange(text, {}));
+    std::optional<ToolCall> call = read_xml(body);
+    if (!call && !trim_reply_spaces(body).ends_with(kParameterClose))
+      call = read_xml(body + std::string(kParameterClose));
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
 }
 
 std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text) const {
@@ -176,8 +247,7 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
   const size_t name_end = std::min(text.find(kKey), text.size());
   const std::string_view name = trim_reply_spaces(text.substr(0, name_end));
   if (!is_tool_name(name)) return std::nullopt;
-  const Json* schema = find_schema(name);
-  const Json no_schema;
+  const Json& schema = member_of(name, "parameters");
   Json arguments = Json::object();
   for (text.remove_prefix(name_end); !text.empty();) {
     const std::optional<std::string_view> key = take_between(text, kKey, "</arg_key>", kValue);
@@ -186,16 +256,16 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
     // One that was never closed has swallowed the next.
     if (key->find(kKey) != std::string_view::npos || value->find(kValue) != std::string_view::npos) return std::nullopt;
     const std::string parameter(trim_reply_spaces(*key));
-    arguments[parameter] = typed_value(*value, types_of(schema != nullptr ? *schema : no_schema, parameter));
+    arguments[parameter] = typed_value(*value, types_of(schema, parameter));
   }
   return ToolCall{std::string(name), dump_json(arguments)};
 }
 
 std::optional<ToolCall> ToolCallReader::read_arguments(std::string_view name, std::string_view text) {
-  const std::optional<Json> arguments = try_parse_json(text);
+  const Json arguments = parse_container(text);
   name = trim_reply_spaces(name);
-  if (!is_tool_name(name) || !arguments || !arguments->is_object()) return std::nullopt;
-  return ToolCall{std::string(name), dump_json(*arguments)};
+  if (!is_tool_name(name) || !arguments.is_object()) return std::nullopt;
+  return ToolCall{std::string(name), dump_json(arguments)};
 }
 
 // V3.1 writes NAME, the separator and JSON. V3 and R1 write "function", the separator, NAME and fenced JSON.
@@ -221,12 +291,11 @@ std::vector<ToolCall> ToolCallReader::read_deepseek(std::string_view text) {
   return calls;
 }
 
-std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) {
-  return call_in_json(try_parse_json(text).value_or(Json()));
-}
+std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) { return call_in_json(parse_container(text)); }
 
 std::vector<ToolCall> ToolCallReader::read_json_list(std::string_view text) {
-  const Json list = try_parse_json(text).value_or(Json());
+  const Json list = parse_container(text);
+  if (!list.is_array()) return {};
   std::vector<ToolCall> calls;
   for (const Json& item : list) {
     std::optional<ToolCall> call = call_in_json(item);
@@ -245,7 +314,7 @@ std::vector<ToolCall> ToolCallReader::read_bare_json(std::string_view text) cons
       position.advance(text[end++]);
     } while (end < text.size() && position.depth() > 0);
     std::optional<ToolCall> call = read_json(text.substr(start, end - start));
-    if (!call || find_schema(call->name) == nullptr) return {};
+    if (!call || !offers(call->name)) return {};
     calls.push_back(std::move(*call));
     start = end;
   }
@@ -259,6 +328,14 @@ void JsonPosition::advance(char byte) {
   if (!in_string_) depth_ += byte == '{' ? 1 : byte == '}' ? -1 : 0;
 }
 
+std::optional<Json> try_parse_json(std::string_view text) {
+  try {
+    return parse_json(text, "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 std::optional<Json> read_scalar(std::string_view text) {
   std::optional<Json> value = try_parse_json(in_json_spelling(text));
   return value && value->is_primitive() ? value : std::nullopt;
@@ -267,6 +344,16 @@ std::optional<Json> read_scalar(std::string_view text) {
 std::string_view trim_reply_spaces(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kReplySpaces), text.size()));
   return text.substr(0, text.find_last_not_of(kReplySpaces) + 1);
+}
+
+int64_t count_of(std::string_view part, std::string_view text) {
+  int64_t count = 0;
+  for (size_t at = 0; (at = text.find(part, at)) != std::string_view::npos; at += part.size()) ++count;
+  return count;
+}
+
+int64_t unclosed_parameters(std::string_view text) {
+  return count_of(kParameterOpen, text) - count_of(kParameterClose, text);
 }
 
 }  // namespace bitsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -16,8 +17,14 @@ class ToolCallReader {
   explicit ToolCallReader(const Json* tools);
 
   bool has_tools() const { return tools_ != nullptr; }
+  std::vector<std::string> names() const;
+  bool offers(std::string_view name) const { return functions_.contains(name); }
+  bool is_strict(std::string_view name) const;
+
   // <function=NAME>...</function>, with values typed by the tool's schema.
   std::optional<ToolCall> read_xml(std::string_view text) const;
+  // Several of those, where the last value of each may lack its closing tag. Empty unless all can be read.
+  std::vector<ToolCall> read_xml_list(std::string_view text) const;
   // NAME<arg_key>KEY</arg_key><arg_value>...</arg_value>..., typed in the same way.
   std::optional<ToolCall> read_argument_tags(std::string_view text) const;
   // A call whose name is known, from a JSON object.
@@ -32,10 +39,11 @@ class ToolCallReader {
   std::vector<ToolCall> read_bare_json(std::string_view text) const;
 
  private:
-  // The tool's "parameters", or null if no tool has this name.
-  const Json* find_schema(std::string_view name) const;
+  // A member of the tool's definition; a JSON null if there is no such tool or member.
+  const Json& member_of(std::string_view name, const std::string& key) const;
 
   std::shared_ptr<const Json> tools_;
+  std::map<std::string, const Json*, std::less<>> functions_;
 };
 
 // Follows JSON one byte at a time, to tell text inside a string from text outside.
@@ -50,12 +58,14 @@ class JsonPosition {
   int64_t depth_ = 0;
 };
 
-inline constexpr std::string_view kDeepSeekCallOpen = "<｜tool▁call▁begin｜>";
-
+std::optional<Json> try_parse_json(std::string_view text);
 // A number, or true, false or null as JSON or Python spells it.
 std::optional<Json> read_scalar(std::string_view text);
 
 inline constexpr std::string_view kReplySpaces = " \t\r\n";
 std::string_view trim_reply_spaces(std::string_view text);
+int64_t count_of(std::string_view part, std::string_view text);
+// How many more <parameter= than </parameter> there are.
+int64_t unclosed_parameters(std::string_view text);
 
 }  // namespace bitsmith

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <bit>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -19,20 +20,26 @@ const Json& offered_tools() {
       "int": {"type": "integer"}, "text": {"type": "string"}, "flag": {"type": "boolean"}, "list": {"type": "array"},
       "any": {"anyOf": [{"type": "integer"}, {"type": "null"}]}, "pick": {"enum": ["1", "2"]},
       "ref": {"$ref": "#/$defs/n"}, "cycle": {"$ref": "#/$defs/c"}},
-      "$defs": {"n": {"type": "integer"}, "c": {"$ref": "#/$defs/c"}}}}}])",
+      "$defs": {"n": {"type": "integer"}, "c": {"$ref": "#/$defs/c"}}}}},
+      {"type": "function", "function": {"name": "exact", "strict": true}}])",
                                        "test");
   return tools;
 }
 
 // As reasoning|content|call|call...
-std::string split_reply(const ReplyFormat& format, std::string_view text, size_t piece = 1 << 20) {
+std::string split_reply(const ReplyFormat& format, std::string_view text, size_t piece = 1 << 20,
+                        Ending ending = Ending::kCut) {
   ReplyParser parser(format, &offered_tools());
   Reply reply;
   for (size_t start = 0; start < text.size(); start += piece) reply.append(parser.add(text.substr(start, piece)));
-  reply.append(parser.finish());
+  reply.append(parser.finish(ending));
   std::string parts = reply.reasoning + "|" + reply.content;
   for (const ToolCall& call : reply.tool_calls) parts += "|" + call.name + call.arguments;
   return parts;
+}
+
+std::string whole_turn(const ReplyFormat& format, std::string_view text) {
+  return split_reply(format, text, 1 << 20, Ending::kByModel);
 }
 
 std::string xml_call(const std::string& key, const std::string& value) {
@@ -66,6 +73,9 @@ TEST(ReplyParser, TypesValuesByTheSchema) {
       {"flag", "True", "true"},
       {"any", "None", "null"},
       {"list", "[1, \"a\"]", "[1,\"a\"]"},
+      {"list", "['a', (True, None), {'k': \"it's\"}]", R"(["a",[true,null],{"k":"it's"}])"},
+      {"list", "['a, 'b']", R"("['a, 'b']")"},
+      {"text", "['a']", R"("['a']")"},
       {"cycle", "1", "1"},
       {"unknown", "1", "\"1\""},
       {"text", "    a\n", R"("    a\n")"},
@@ -215,6 +225,92 @@ TEST(ReplyParser, AnUnclosedArgumentDoesNotSwallowTheNextCall) {
   EXPECT_EQ(split_reply({ToolSyntax::kArgumentTags}, text), "|" + text);
 }
 
+constexpr const char* kFunction = "<function=f>\n<parameter=int>\n1\n</parameter>\n</function>";
+constexpr const char* kJsonCall = R"({"name": "f", "arguments": {"int": 1}})";
+
+TEST(ReplyParser, RecoversCallsWhoseMeaningIsClear) {
+  const std::string function = kFunction, json = kJsonCall, open = "<tool_call>\n", close = "\n</tool_call>";
+  const std::string python = "{'name': 'f', 'arguments': {'int': 1,}}", call = R"(|f{"int":1})";
+  for (const ReplyFormat& format : {kPlainXml, kQwen3Reply, ReplyFormat{ToolSyntax::kArgumentTags}}) {
+    for (const std::string& body : {function, json}) {
+      EXPECT_EQ(whole_turn(format, body), "|" + call);
+      for (const std::string& text : {open + body + close, body + close, open + body}) {
+        EXPECT_EQ(whole_turn(format, "Sure.\n\n" + text), "|Sure." + call) << text;
+      }
+      EXPECT_EQ(whole_turn(format, open + body + "\n" + open + body + close), "|" + call + call);
+      EXPECT_EQ(whole_turn(format, body + close + "\nDone"),
+                format.tool_syntax == ToolSyntax::kArgumentTags ? "|" + body + close + "\nDone" : "|\nDone" + call);
+    }
+    EXPECT_EQ(whole_turn(format, open + python + close), "|" + call);
+  }
+  for (const auto& [syntax, text] : std::vector<std::pair<ToolSyntax, std::string>>{
+           {ToolSyntax::kXml, "<tool_call><function=f><parameter=int>1</function></tool_call>"},
+           {ToolSyntax::kBareJson, R"(<function=f>{"int": 1}</function>)"},
+           {ToolSyntax::kJsonList, "<|tool_call|>" + json},
+           {ToolSyntax::kJsonList, "[" + json + "]"},
+           {ToolSyntax::kArgumentTags, "f\n<arg_key>int</arg_key><arg_value>1</arg_value></tool_call>"},
+           {ToolSyntax::kGemma, "<|tool_call>call:f{int:1}"},
+           {ToolSyntax::kGemma, "call:f{int:1}<tool_call|>"},
+           {ToolSyntax::kMistral, R"(f[ARGS]{"int": 1})"},
+           {ToolSyntax::kDeepSeek, R"(<｜tool▁call▁begin｜>f<｜tool▁sep｜>{"int": 1}<｜tool▁call▁end｜>)"},
+           {ToolSyntax::kPythonList, "[f(int=1)]"},
+           {ToolSyntax::kPythonLines, "<function_calls>f(int=1)"}}) {
+    EXPECT_EQ(whole_turn({syntax}, text), "|" + call) << text;
+    EXPECT_EQ(split_reply({syntax}, text), "|" + text);
+  }
+  EXPECT_EQ(whole_turn(kThinkingXml, "hm\n" + open + function), "hm|" + call);
+}
+
+TEST(ReplyParser, LeavesAsTextWhatOnlyLooksLikeACall) {
+  const std::string function = kFunction, json = kJsonCall;
+  for (const std::string& text :
+       {"Write\n```\n" + function + "\n```", "For example:\n" + json, function + " is the form.",
+        std::string("<function=unknown></function>"), std::string("<function=exact></function>"),
+        std::string(R"(<tool_call>{"name": "f", "int": 1}</tool_call>)"), std::string("<function=f><parameter=int>1"),
+        std::string("<tool_call><function=f><parameter=int>1</parameter><parameter=int>2</parameter></tool_call>"),
+        std::string("<tool_call><function=f><parameter=text>a\n<parameter=other>b</parameter></function></tool_call>"),
+        "<tool_call><function=f><parameter=text>a</tool_call><tool_call>" + function + "</tool_call>"}) {
+    EXPECT_EQ(whole_turn(kPlainXml, text), "|" + text);
+  }
+  EXPECT_EQ(whole_turn(kThinkingXml, function + "</think>No."), function + "|No.");
+  EXPECT_EQ(whole_turn(kQwen3Reply, "<tool_call>{x}</tool_call><tool_call>" + json + "</tool_call>"),
+            R"(|<tool_call>{x}</tool_call>|f{"int":1})");
+}
+
+TEST(ReplyParser, AValueMayQuoteCalls) {
+  for (const std::string& value : {"Like so:\n" + xml_call("int", "1") + "\nor\n" + xml_call("flag", "true"),
+                                   std::string("the <tool_call> tag"), std::string("a <parameter=x> tag")}) {
+    const std::string call = xml_call("text", value);
+    EXPECT_EQ(whole_turn(kPlainXml, call), "||f" + dump_json({{"text", value}}));
+    EXPECT_EQ(split_reply(kPlainXml, call.substr(0, call.size() - 20)), "|" + call.substr(0, call.size() - 20));
+  }
+}
+
+TEST(ReplyParser, DroppingTagsNeverChangesACallsArguments) {
+  const std::vector<std::string> parts = {
+      "<tool_call>\n",  "<function=f>\n", "<parameter=text>\na b\n", "</parameter>\n", "<parameter=list>\n['c']\n",
+      "</parameter>\n", "</function>\n",  "</tool_call>\n"};
+  const std::vector<size_t> droppable = {0, 3, 5, 6, 7, 8, 11, 13, 14, 15};
+  int recovered = 0;
+  for (unsigned dropped = 0; dropped < 1U << droppable.size(); ++dropped) {
+    std::string text;
+    for (size_t i = 0; i < 2 * parts.size(); ++i) {
+      const size_t bit = std::ranges::find(droppable, i) - droppable.begin();
+      if ((dropped >> bit & 1) == 0) text += parts[i % parts.size()];
+    }
+    ReplyParser parser(kPlainXml, &offered_tools());
+    Reply reply = parser.add(text);
+    reply.append(parser.finish(Ending::kByModel));
+    for (const ToolCall& call : reply.tool_calls) ASSERT_EQ(call.arguments, R"({"text":"a b","list":["c"]})") << text;
+    ASSERT_EQ(reply.tool_calls.size() == 2, reply.content.empty()) << text;
+    recovered += reply.tool_calls.size() == 2 ? 1 : 0;
+    if (std::popcount(dropped) == 1) {
+      EXPECT_EQ(reply.tool_calls.size(), 2) << text;
+    }
+  }
+  EXPECT_GT(recovered, 400);
+}
+
 TEST(ReplyParser, HarmonyStreamsItsBodies) {
   const ReplyFormat format = format_of(kDialects[std::size(kDialects) - 1]);
   ReplyParser parser(format);
@@ -243,6 +339,8 @@ TEST(ReplyParser, CutsDoNotMatterAndNoTextIsLost) {
     for (const ReplyFormat& format : {kThinkingXml, kPlainXml, kQwen3Reply, kLlamaReply, kGraniteReply}) {
       const std::string whole = split_reply(format, text);
       ASSERT_EQ(split_reply(format, text, 1 + trial % 5), whole) << text;
+      ASSERT_EQ(split_reply(format, text, 1 + trial % 5, Ending::kByModel), whole_turn(format, text)) << text;
+      ASSERT_EQ(std::ranges::count(whole_turn(format, text), 'Z'), std::ranges::count(text, 'Z')) << text;
       ASSERT_EQ(std::ranges::count(whole, 'Z'), std::ranges::count(text, 'Z')) << text;
     }
   }

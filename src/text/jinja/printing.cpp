@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "text/guard.h"
 #include "text/jinja/budget.h"
 #include "text/utf8.h"
 
@@ -46,7 +47,7 @@ void put_python_string(std::string& out, std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
     const uint32_t character = next_character(text, offset);
     if (put_short_escape(out, character, use_double ? "\\\n\r\t" : "\\\n\r\t'", "\\nrt'")) continue;
-    if (is_printable(character)) {
+    if (is_printable(character) || character == kGuardCharacter) {
       append_utf8(out, character);
     } else if (character < 0x100) {
       put(out, fmt::format("\\x{:02x}", character));
@@ -90,7 +91,7 @@ void put_json_string(std::string& out, std::string_view text, bool ascii_only) {
   for (size_t offset = 0; offset < text.size();) {
     const uint32_t character = next_character(text, offset);
     if (put_short_escape(out, character, "\"\\\n\r\t\b\f", "\"\\nrtbf")) continue;
-    if (character >= 0x20 && (character < 0x7F || !ascii_only)) {
+    if (character >= 0x20 && (character < 0x7F || !ascii_only || character == kGuardCharacter)) {
       append_utf8(out, character);
     } else if (character < 0x10000) {
       put(out, fmt::format("\\u{:04x}", character));
