@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import re
+import resource
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,9 +49,15 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 @contextlib.contextmanager
-def serving(program: str, model: str, *flags: str) -> Iterator[Server]:
-    command = [program, "serve", "--model", model, "--port", "0", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+def serving(program: str, model: str, *flags: str, memory_cap: int | None = None) -> Iterator[Server]:
+    """`memory_cap` limits the address space, as `ulimit -v` does. The log shows only the server's own errors."""
+
+    def cap_memory() -> None:
+        if memory_cap:
+            resource.setrlimit(resource.RLIMIT_AS, (memory_cap, memory_cap))
+
+    command = [program, "serve", "--model", model, "--port", "0", "--log-level", "error", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=cap_memory) as process:
         assert process.stderr is not None
         try:
             for line in process.stderr:
@@ -60,5 +67,6 @@ def serving(program: str, model: str, *flags: str) -> Iterator[Server]:
                 print(line, end="")
         finally:
             process.terminate()
+        print(process.stderr.read(), end="")
         if process.wait() != 0:
-            raise RuntimeError(f"the server exited with {process.returncode}: {process.stderr.read()}")
+            raise RuntimeError(f"the server exited with {process.returncode}")

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "cli/generation_flags.h"
 #include "cli/line_editor.h"
+#include "cli/template_flags.h"
 #include "engine/generate.h"
 #include "engine/prompt.h"
 #include "hub/hub.h"
@@ -56,6 +57,8 @@ class ChatCommand : public Command {
         model_argument(model_),
         {"--system-prompt", &system_prompt_, "A system message at the start"},
         {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+        chat_template_argument(chat_template_),
+        allow_markers_argument(allow_markers_),
         {"--verbose", &verbose_, "Print token counts and speed after each answer"},
         activations_argument(activations_)};
     answer_.add_to(arguments);
@@ -71,8 +74,9 @@ class ChatCommand : public Command {
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
     const Tokenizer tokenizer = Tokenizer::load(folder);
-    const std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder);
-    if (!chat_template) fail(ErrorKind::kInput, "{} has no chat template; use 'bitsmith generate'", model_);
+    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
+    if (!chat_template)
+      fail(ErrorKind::kInput, "{} has no chat template; give --chat-template, or use 'bitsmith generate'", model_);
 
     // Only the latest snapshots can be of use. Short steps let Ctrl-C act soon.
     const EngineOptions options{.activations = parse_activations(activations_),
@@ -106,7 +110,8 @@ class ChatCommand : public Command {
     messages_.push_back({"user", text});
     try {
       const ChatOptions options{.variables = variables_.get()};
-      ChatRequest chat = make_chat_request(tokenizer, chat_template, messages_, options, answer_.max_thinking_tokens);
+      ChatRequest chat = make_chat_request(tokenizer, chat_template, messages_, options, answer_.max_thinking_tokens,
+                                           {allow_markers_, engine.context()});
       chat.request.sampling = answer_.sampling;
       chat.request.max_tokens = answer_.token_limit();
       messages_.push_back({"assistant", answer(engine, std::move(chat))});
@@ -139,8 +144,8 @@ class ChatCommand : public Command {
   }
 
   std::string model_, template_config_ = "{}", activations_ = "int8";
-  std::optional<std::string> system_prompt_;
-  bool verbose_ = false;
+  std::optional<std::string> system_prompt_, chat_template_;
+  bool verbose_ = false, allow_markers_ = false;
   AnswerFlags answer_;
   RefusedFlags refused_;
   std::shared_ptr<const Json> variables_;

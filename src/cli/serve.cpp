@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -6,6 +7,8 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "cli/generation_flags.h"
+#include "cli/template_flags.h"
+#include "engine/memory_budget.h"
 #include "engine/runner.h"
 #include "hub/hub.h"
 #include "server/server.h"
@@ -19,18 +22,41 @@ int64_t default_cache_bytes(const Model& model) {
   return std::clamp<int64_t>((total_memory_bytes() - model.files.bytes()) / 2, 256'000'000, 2'000'000'000);
 }
 
+// In LogLevel's order. They are mlx-lm's.
+constexpr std::string_view kLogLevels[] = {"critical", "error", "warning", "info", "debug"};
+
+constexpr double Sampling::* kSamplingNumbers[] = {&Sampling::temperature,
+                                                   &Sampling::top_p,
+                                                   &Sampling::min_p,
+                                                   &Sampling::repetition_penalty,
+                                                   &Sampling::presence_penalty,
+                                                   &Sampling::frequency_penalty};
+
 class ServeCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
     BatchLimits& batch = options_.engine.batch;
     std::vector<Argument> arguments = {
         model_argument(model_),
+        {"--served-model-name", &served_name_, "The model's name in responses; by default, what --model says"},
         {"--host", &options_.http.host, "The address to listen on"},
         {"--port", &options_.http.port, "0 takes a free port"},
         {"--api-key", &api_key_, "Clients must send this key; by default, the variable BITSMITH_API_KEY"},
         {"--allowed-origins", &origins_, "Web origins, beyond this machine's, that may call the server; * for all"},
+        {.names = "--log-level",
+         .target = &log_level_,
+         .help = "info gives a line a request; warning only failures; debug adds /health and /metrics",
+         .choices = {std::begin(kLogLevels), std::end(kLogLevels)}},
+        chat_template_argument(chat_template_),
+        allow_markers_argument(allow_markers_),
+        {"--use-generation-config", &use_generation_config_,
+         "Take sampling defaults from the model's generation_config.json; sampling flags still win"},
         {"--chat-template-args", &template_variables_, "Default template variables, as a JSON object"},
         {"--context", &options_.engine.context, "Tokens in a prompt and its answer; 0 is the model's limit"},
+        {.names = "--max-memory",
+         .target = &max_memory_,
+         .help = "For the whole process; by default, what the system allows",
+         .value_name = "SIZE"},
         {"--decode-concurrency", &batch.max_running, "Requests in the batch"},
         {"--prefill-step-size", &batch.chunk_alone, "Prompt tokens in one step"},
         {"--shared-step-size", &batch.chunk_shared, "The same while other requests decode"},
@@ -45,22 +71,34 @@ class ServeCommand : public Command {
         {"--idle-timeout", &idle_seconds_, "Seconds that a client may take to send a request or to read"},
         activations_argument(activations_)};
     answer_.add_to(arguments);
+    notice_sampling_flags(arguments);
     refused_.add_to(arguments,
-                    {"--adapter-path", "--draft-model", "--num-draft-tokens", "--log-level", "--chat-template",
-                     "--prompt-concurrency", "--kv-bits", "--kv-group-size", "--quantized-kv-start"},
+                    {"--adapter-path", "--draft-model", "--num-draft-tokens", "--prompt-concurrency", "--kv-bits",
+                     "--kv-group-size", "--quantized-kv-start"},
                     {"--trust-remote-code", "--use-default-chat-template", "--pipeline"});
     return arguments;
   }
 
   void run(Backend& backend) override {
+    apply_given_flags(answer_.sampling);
+    answer_.max_tokens = max_tokens_.value_or(-1);
     check_flags();
     fill_options();
-    RequestDefaults defaults{answer_.sampling, answer_.token_limit(), answer_.max_thinking_tokens,
-                             parse_template_variables(template_variables_, "--chat-template-args")};
+    const auto variables = parse_template_variables(template_variables_, "--chat-template-args");
     const fs::path folder = resolve_model(model_);
+    RequestDefaults defaults{answer_.sampling, answer_.token_limit(), answer_.max_thinking_tokens, variables};
+    if (use_generation_config_) read_generation_config(folder, defaults);
+    apply_given_flags(defaults.sampling);
+    if (max_tokens_) defaults.max_tokens = answer_.token_limit();
     const Model model(folder);
     if (!cache_size_) options_.engine.cache_bytes = default_cache_bytes(model);
-    ServedModel served{model_, Tokenizer::load(folder), ChatTemplate::load(folder), std::move(defaults)};
+    const std::string name = served_name_.value_or(model_);
+    ServedModel served{name, Tokenizer::load(folder), load_chat_template(folder, chat_template_), std::move(defaults),
+                       allow_markers_};
+    const int threads = backend.pool().size();
+    options_.engine.memory_bytes = max_memory_
+                                       ? engine_memory_within(parse_size(*max_memory_, "--max-memory"), model, threads)
+                                       : default_engine_memory(model, threads);
     prefault_weights(model, backend.pool());
 
     Server server(model, std::move(served), backend, options_);
@@ -68,12 +106,30 @@ class ServeCommand : public Command {
       warn("anyone who can reach {} can use this server; set --api-key", options_.http.host);
     }
     const std::string& host = options_.http.host;
-    note("Serving {} at http://{}:{}/v1", model_, host.find(':') == std::string::npos ? host : "[" + host + "]",
-         server.http().port());
+    note("Serving {} at http://{}:{}/v1 with a context of {} tokens", name,
+         host.find(':') == std::string::npos ? host : "[" + host + "]", server.http().port(), server.context());
     server.http().run();
   }
 
  private:
+  // A flag wins over generation_config.json even at its default value, so these must show whether they were given.
+  void notice_sampling_flags(std::vector<Argument>& arguments) {
+    for (Argument& argument : arguments) {
+      if (argument.target == Argument::Target(&answer_.max_tokens)) argument.target = &max_tokens_;
+      if (argument.target == Argument::Target(&answer_.sampling.top_k)) argument.target = &top_k_;
+      for (size_t i = 0; i < given_.size(); ++i) {
+        if (argument.target == Argument::Target(&(answer_.sampling.*kSamplingNumbers[i]))) argument.target = &given_[i];
+      }
+    }
+  }
+
+  void apply_given_flags(Sampling& sampling) const {
+    sampling.top_k = top_k_.value_or(sampling.top_k);
+    for (size_t i = 0; i < given_.size(); ++i) {
+      if (given_[i]) sampling.*kSamplingNumbers[i] = *given_[i];
+    }
+  }
+
   void check_flags() const {
     refused_.check();
     answer_.check();
@@ -87,6 +143,7 @@ class ServeCommand : public Command {
     check_flag_range("--max-connections", options_.http.max_connections, 1);
     check_flag_range("--idle-timeout", idle_seconds_, 1, 86400);
     if (api_key_ == "") fail(ErrorKind::kUsage, "--api-key is empty; give a key, or leave the flag out");
+    if (served_name_ == "") fail(ErrorKind::kUsage, "--served-model-name is empty; give a name, or leave the flag out");
     if (options_.http.host.empty()) fail(ErrorKind::kUsage, "--host is empty; give an address such as 127.0.0.1");
   }
 
@@ -95,6 +152,7 @@ class ServeCommand : public Command {
     options_.api_key = api_key_.value_or(key_variable != nullptr ? key_variable : "");
     options_.http.max_body_bytes = parse_size(body_size_, "--max-body-size");
     options_.http.idle_seconds = idle_seconds_;
+    options_.log.level = static_cast<LogLevel>(std::ranges::find(kLogLevels, log_level_) - std::begin(kLogLevels));
     options_.http.stop_on_signal = true;
     options_.engine.activations = parse_activations(activations_);
     if (cache_size_ && cache_size_ != "0")
@@ -110,7 +168,12 @@ class ServeCommand : public Command {
   }
 
   std::string model_, template_variables_ = "{}", body_size_ = "8MB", activations_ = "int8";
-  std::optional<std::string> api_key_, cache_size_;
+  std::string log_level_ = "info";
+  std::optional<std::string> api_key_, cache_size_, max_memory_, served_name_, chat_template_;
+  bool allow_markers_ = false, use_generation_config_ = false;
+  std::array<std::optional<double>, std::size(kSamplingNumbers)> given_;
+  std::optional<int> top_k_;
+  std::optional<int64_t> max_tokens_;
   std::vector<std::string> origins_;
   int idle_seconds_ = 60;
   ServerOptions options_;
@@ -118,7 +181,7 @@ class ServeCommand : public Command {
   RefusedFlags refused_;
 };
 
-const RegisterCommand<ServeCommand> kServeCommand("serve", "Serve a model through OpenAI's API",
+const RegisterCommand<ServeCommand> kServeCommand("serve", "Serve a model through OpenAI's and Anthropic's APIs",
                                                   "bitsmith serve --model out --port 8080");
 
 }  // namespace

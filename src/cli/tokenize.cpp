@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "cli/generation_flags.h"
+#include "cli/template_flags.h"
 #include "hub/hub.h"
-#include "text/chat_template.h"
+#include "text/chat_prompt.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
 
@@ -23,17 +24,6 @@ std::string read_text_to_tokenize(const std::string& file) {
   return text;
 }
 
-std::string render_chat_file(const fs::path& folder, const std::string& file) {
-  const std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder);
-  if (!chat_template) fail(ErrorKind::kInput, "{} has no chat template; use --file", folder.string());
-  Json chat = parse_python_json(read_text_to_tokenize(file), file);
-  if (!chat.is_object()) return chat_template->render(chat);
-  const Json tools = std::move(chat["tools"]), variables = std::move(chat["chat_template_kwargs"]);
-  const ChatOptions options = {&tools, &variables, chat["add_generation_prompt"] != false,
-                               chat["continue_final_message"] == true};
-  return chat_template->render(chat["messages"], options);
-}
-
 class TokenizeCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
@@ -42,22 +32,44 @@ class TokenizeCommand : public Command {
             {"--chat", &chat_, "JSON: a list of messages, or an object with messages, tools and chat_template_kwargs"},
             {"--text", &print_text_, "Print the text, not its ids: with --chat, the prompt"},
             {"--add-special-tokens", &add_special_, "Add what the tokenizer puts around a text, such as a begin token"},
+            chat_template_argument(chat_template_),
+            allow_markers_argument(allow_markers_),
             {.names = "--json", .target = &json_, .hidden = true}};
   }
 
   void run(Backend&) override {
     if (file_.empty() == chat_.empty()) fail(ErrorKind::kUsage, "give either --file or --chat");
     const fs::path folder = resolve_tokenizer(model_);
-    const std::string text = chat_.empty() ? read_text_to_tokenize(file_) : render_chat_file(folder, chat_);
-    if (print_text_) return print_result(json_ ? dump_json(text) + "\n" : text);
-    const Tokenizer tokenizer = Tokenizer::load(folder);
-    const std::vector<Token> tokens = tokenizer.encode(text, add_special_ ? AddSpecial::kAlways : AddSpecial::kNo);
-    print_result(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
+    if (!chat_.empty()) return print_chat(folder);
+    const std::string text = read_text_to_tokenize(file_);
+    if (print_text_) return print_text(text);
+    print_ids(Tokenizer::load(folder).encode(text, add_special()));
   }
 
  private:
+  AddSpecial add_special() const { return add_special_ ? AddSpecial::kAlways : AddSpecial::kNo; }
+  void print_text(const std::string& text) const { print_result(json_ ? dump_json(text) + "\n" : text); }
+  static void print_ids(const std::vector<Token>& tokens) {
+    print_result(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
+  }
+
+  void print_chat(const fs::path& folder) const {
+    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
+    if (!chat_template) fail(ErrorKind::kInput, "{} has no chat template; use --file", folder.string());
+    Json chat = parse_python_json(read_text_to_tokenize(chat_), chat_);
+    if (!chat.is_object()) chat = {{"messages", chat}};
+    const Json tools = std::move(chat["tools"]), variables = std::move(chat["chat_template_kwargs"]);
+    const ChatOptions options = {&tools, &variables, chat["add_generation_prompt"] != false,
+                                 chat["continue_final_message"] == true};
+    const Tokenizer tokenizer = Tokenizer::load(folder);
+    const ChatPrompter prompter(tokenizer, *chat_template, options, allow_markers_);
+    const std::string prompt = prompter.render(chat["messages"], options);
+    print_text_ ? print_text(prompter.plain_text(prompt)) : print_ids(prompter.encode(prompt, add_special()));
+  }
+
   std::string model_, file_, chat_;
-  bool print_text_ = false;
+  std::optional<std::string> chat_template_;
+  bool print_text_ = false, allow_markers_ = false;
   bool add_special_ = false, json_ = false;  // ids are JSON either way
 };
 

@@ -3,32 +3,59 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "base/function_ref.h"
+#include "text/chat_prompt.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
 
 namespace {
 
-// Templates rewrite the start of an answer once it is history, so the next turn shares only what comes before it.
-int64_t generation_prompt_tokens(const Tokenizer& tokenizer, std::string_view prompt, std::string_view history) {
-  size_t shared = std::ranges::mismatch(prompt, history).in1 - prompt.begin();
-  while (shared < prompt.size() && is_utf8_continuation(prompt[shared])) --shared;
-  return std::ssize(tokenizer.encode(prompt.substr(shared)));
+// Tokenizing takes many times a text's size in memory, so a long one is first counted in pieces.
+void refuse_if_far_too_long(std::string_view text, int64_t context,
+                            FunctionRef<std::vector<Token>(std::string_view)> encode) {
+  constexpr size_t kPieceBytes = 16'384;
+  constexpr int64_t kTokensAddedByCut = 64;  // at most, with room to spare
+  if (std::ssize(text) < context || !is_valid_utf8(text)) return;
+  int64_t tokens = 0, cuts = 0;
+  for (size_t start = 0, end = 0; text.size() - start > kPieceBytes; start = end) {
+    for (end = start + kPieceBytes; is_utf8_continuation(text[end]);) --end;
+    tokens += std::ssize(encode(text.substr(start, end - start)));
+    if (tokens - ++cuts * kTokensAddedByCut >= context) {
+      throw PromptTooLong(tokens * std::ssize(text) / static_cast<int64_t>(end), context, true);
+    }
+  }
 }
 
+// How many of the prompt's tokens another prompt would start with.
+int64_t tokens_shared_with(std::string_view other, std::string_view prompt, std::span<const Token> tokens,
+                           const ChatPrompter& prompter) {
+  size_t shared = std::ranges::mismatch(prompt, other).in1 - prompt.begin();
+  while (shared < prompt.size() && is_utf8_continuation(prompt[shared])) --shared;
+  const std::vector<Token> start = prompter.encode(prompt.substr(0, shared));
+  return std::ranges::mismatch(tokens, start).in1 - tokens.begin();
+}
+
+// The start of another chat with the same system messages.
+Json other_chat(const Json& messages) {
+  Json other = Json::array();
+  for (const Json& message : messages) {
+    if (message.at("role") != "system" && message.at("role") != "developer") break;
+    other.push_back(message);
+  }
+  other.push_back({{"role", "user"}, {"content", "\x01"}});
+  return other;
+}
+
+// Nothing if the tags are not tokens.
 std::optional<ThinkingLimit> make_thinking_limit(const Tokenizer& tokenizer, const ReplyFormat& format,
                                                  int64_t max_tokens) {
-  if (!format.has_reasoning && !format.starts_in_reasoning) return std::nullopt;
   const ThinkTags& tags = format.think;
   // An opening tag is one token, or starts with one and goes on with the name of a channel.
   const std::optional<Token> close = tokenizer.find_token(tags.close);
   const std::string_view first = tags.open.substr(0, tags.open.find_first_of(">]") + 1);
   const std::optional<Token> open = tokenizer.find_token(first);
-  if (!open || !close) {
-    fail(ErrorKind::kInput, "max_thinking_tokens needs {} and {} to be single tokens, and in this model they are not",
-         first, tags.close);
-  }
+  if (!open || !close) return std::nullopt;
   std::vector<Token> opening = first == tags.open ? std::vector{*open} : tokenizer.encode(tags.open);
   const Token last = opening.back();
   opening.pop_back();
@@ -43,32 +70,69 @@ Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config
   return vocabulary;
 }
 
+PromptTooLong::PromptTooLong(int64_t prompt_tokens, int64_t context_tokens, bool is_estimate)
+    : Error(ErrorKind::kInput,
+            fmt::format("the prompt has {}{} tokens, but the context holds {} with the answer; shorten the prompt",
+                        is_estimate ? "about " : "", prompt_tokens, context_tokens)),
+      tokens(prompt_tokens),
+      context(context_tokens),
+      estimated(is_estimate) {}
+
+std::vector<Token> encode_prompt(const Tokenizer& tokenizer, std::string_view text, int64_t context) {
+  refuse_if_far_too_long(text, context, [&](std::string_view piece) { return tokenizer.encode(piece); });
+  return tokenizer.encode(text, AddSpecial::kYes);
+}
+
 ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
-                              ChatOptions options, std::optional<int64_t> max_thinking_tokens) {
+                              ChatOptions options, std::optional<int64_t> max_thinking_tokens,
+                              const PromptOptions& prompt_options) {
+  if (max_thinking_tokens.value_or(0) < 0) fail(ErrorKind::kInput, "max_thinking_tokens is negative; give 0 or more");
+  const std::string& source = chat_template.source(options);
   Json variables = options.variables != nullptr ? *options.variables : Json::object();
+  std::optional<int64_t> thinking_tokens = max_thinking_tokens;
+  if (const std::optional<Effort> effort = prompt_options.effort) {
+    variables.emplace("enable_thinking", effort != Effort::kNone);
+    if (const auto nearest = nearest_effort(source, *effort))
+      variables.emplace("reasoning_effort", effort_name(*nearest));
+    if (!thinking_tokens) thinking_tokens = effort_limit(source, *effort);
+  }
   if (tokenizer.find_token(ThinkTags().open)) variables.emplace("enable_thinking", true);
   options.variables = &variables;
 
-  const std::string prompt = chat_template.render(messages, options);
-  ChatRequest chat{{.prompt = tokenizer.encode(prompt)}, detect_reply_format(chat_template.source(options), prompt)};
+  const ChatPrompter prompter(tokenizer, chat_template, options, prompt_options.allow_markers);
+  const std::string prompt = prompter.render(messages, options);
+  refuse_if_far_too_long(prompt, prompt_options.context,
+                         [&](std::string_view piece) { return prompter.encode(piece); });
+  ChatRequest chat{{.prompt = prompter.encode(prompt)}, detect_reply_format(source, prompt, &tokenizer)};
+  Request& request = chat.request;
+
   if (options.add_generation_prompt && !options.continue_final_message) {
     options.add_generation_prompt = false;
-    chat.request.reusable_tokens = std::ssize(chat.request.prompt) -
-                                   generation_prompt_tokens(tokenizer, prompt, chat_template.render(messages, options));
+    const auto shared_with = [&](const Json& other) {
+      return tokens_shared_with(prompter.render(other, options), prompt, request.prompt, prompter);
+    };
+    // Templates rewrite the start of an answer once it is history, so the next turn shares only what comes before it.
+    request.reusable_tokens = shared_with(messages);
+    if (const Json other = other_chat(messages); other.size() > 1 || options.tools != nullptr) {
+      request.shared_prefixes = {shared_with(other)};
+    }
   }
-  if (max_thinking_tokens) {
-    if (*max_thinking_tokens < 0) fail(ErrorKind::kInput, "max_thinking_tokens is negative; give 0 or more");
-    chat.request.thinking_limit = make_thinking_limit(tokenizer, chat.format, *max_thinking_tokens);
+  if (thinking_tokens && (chat.format.has_reasoning || chat.format.starts_in_reasoning)) {
+    request.thinking_limit = make_thinking_limit(tokenizer, chat.format, *thinking_tokens);
+    if (!request.thinking_limit && max_thinking_tokens) {
+      fail(ErrorKind::kInput, "max_thinking_tokens needs {} and {} to be single tokens, and in this model they are not",
+           chat.format.think.open, chat.format.think.close);
+    }
   }
   return chat;
 }
 
 ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                               const std::vector<ChatMessage>& messages, const ChatOptions& options,
-                              std::optional<int64_t> max_thinking_tokens) {
+                              std::optional<int64_t> max_thinking_tokens, const PromptOptions& prompt_options) {
   Json list = Json::array();
   for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
-  return make_chat_request(tokenizer, chat_template, list, options, max_thinking_tokens);
+  return make_chat_request(tokenizer, chat_template, list, options, max_thinking_tokens, prompt_options);
 }
 
 std::shared_ptr<const Json> parse_template_variables(std::string_view text, std::string_view flag) {

@@ -7,11 +7,15 @@
 
 namespace bitsmith {
 
-bool has_api_key(std::string_view authorization, std::string_view key) {
+bool has_api_key(const HttpRequest& request, std::string_view key) {
   constexpr std::string_view kScheme = "bearer ";
+  const auto is_key = [&](std::string_view given) {
+    return Sha256().add(given).finish() == Sha256().add(key).finish();
+  };
   const auto lower = [](unsigned char c) { return static_cast<char>(std::tolower(c)); };
-  if (!std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower)) return false;
-  return Sha256().add(authorization.substr(kScheme.size())).finish() == Sha256().add(key).finish();
+  const std::string_view authorization = request.authorization;
+  const bool is_bearer = std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower);
+  return is_key(request.api_key) || (is_bearer && is_key(authorization.substr(kScheme.size())));
 }
 
 bool origin_allowed(std::string_view origin, const std::vector<std::string>& allowed) {

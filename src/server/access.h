@@ -4,11 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "server/http.h"
+
 // Who may use the server.
 namespace bitsmith {
 
-// Whether an Authorization header is "Bearer KEY". The time taken says nothing about the key.
-bool has_api_key(std::string_view authorization, std::string_view key);
+// Whether the key came as "Authorization: Bearer KEY" or as x-api-key. The time taken says nothing about the key.
+bool has_api_key(const HttpRequest& request, std::string_view key);
 
 // A browser lets any page post to loopback, so pages are served only from this machine or from `allowed` ("*": all).
 bool origin_allowed(std::string_view origin, const std::vector<std::string>& allowed);

@@ -12,6 +12,10 @@ struct ApiError : std::runtime_error {
 
   int status;
   std::string param, code;
+  std::string loggable = {};  // in place of a message that may quote the prompt
 };
+
+// The exception that is being handled, with the status that fits it.
+ApiError current_api_error();
 
 }  // namespace bitsmith

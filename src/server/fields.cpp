@@ -1,6 +1,7 @@
 #include "server/fields.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +10,22 @@
 #include "server/api_error.h"
 
 namespace bitsmith {
+
+Fields Fields::nested(std::string_view name) {
+  static const Json absent = Json::object();
+  const Json* inner = object(name);
+  return Fields(inner != nullptr ? *inner : absent, fmt::format("{}{}.", prefix_, name));
+}
+
+void Fields::for_each(std::string_view name, FunctionRef<void(Fields&)> visit) {
+  const Json* items = array(name);
+  for (size_t i = 0; items != nullptr && i < items->size(); ++i) {
+    const std::string place = fmt::format("{}[{}]", name, i);
+    if (!(*items)[i].is_object()) refuse(place, "must be an object");
+    Fields item((*items)[i], prefix_ + place + ".");
+    visit(item);
+  }
+}
 
 const Json* Fields::find(std::string_view name) {
   const auto found = object_.find(known_.emplace_back(name));
@@ -35,6 +52,21 @@ std::optional<bool> Fields::boolean(std::string_view name) {
 std::optional<std::string> Fields::text(std::string_view name) {
   const Json* value = find_typed(name, "string");
   return value == nullptr ? std::nullopt : std::optional(value->get<std::string>());
+}
+
+std::string Fields::required_text(std::string_view name) {
+  std::string value = text(name).value_or("");
+  if (value.empty()) refuse(name, "is missing");
+  return value;
+}
+
+std::optional<std::string> Fields::one_of(std::string_view name, std::span<const std::string_view> choices) {
+  std::optional<std::string> value = text(name);
+  if (value && std::ranges::count(choices, *value) == 0) {
+    refuse(name, fmt::format("is {}, which is not supported; give one of: {}", dump_json(value->substr(0, 40)),
+                             fmt::join(choices, ", ")));
+  }
+  return value;
 }
 
 std::optional<double> Fields::number(std::string_view name, double low, double high) {
@@ -65,12 +97,21 @@ void Fields::allow_only(std::string_view name, std::string_view allowed) {
   refuse(name, fmt::format("is not supported with this value; leave it out, or give {}", dump_json(values.front())));
 }
 
-void Fields::refuse_the_rest() const {
+void Fields::forbid(std::string_view name, std::string_view advice) {
+  const Json* value = find(name);
+  if (value != nullptr && !value->empty()) refuse(name, fmt::format("is not supported; {}", advice));
+}
+
+void Fields::skip(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) known_.emplace_back(name);
+}
+
+std::vector<std::string> Fields::unread() const {
+  std::vector<std::string> names;
   for (auto field = object_.begin(); field != object_.end(); ++field) {
-    if (!field->is_null() && std::ranges::find(known_, field.key()) == known_.end()) {
-      refuse(field.key().substr(0, 100), "is not supported; leave it out");
-    }
+    if (!field->is_null() && std::ranges::find(known_, field.key()) == known_.end()) names.push_back(field.key());
   }
+  return names;
 }
 
 void Fields::refuse(std::string_view name, std::string_view reason) const {

@@ -32,11 +32,15 @@ using NetError = boost::system::error_code;
 constexpr size_t kMaxHeaderBytes = 16'384;
 constexpr size_t kMaxUnsentBytes = 16'000'000;  // of a stream that its client reads too slowly
 constexpr size_t kReadBytes = 16'384;
-constexpr double kLingerSeconds = 2, kHeartbeatSeconds = 15;
+constexpr double kLingerSeconds = 2;
 constexpr int kRequestWorkers = 2;
 
 void expire_after(asio::steady_timer& timer, double seconds) {
   timer.expires_after(std::chrono::microseconds(static_cast<int64_t>(seconds * 1e6)));
+}
+
+std::string format_event(std::string_view name, std::string_view data) {
+  return name.empty() ? fmt::format("data: {}\n\n", data) : fmt::format("event: {}\ndata: {}\n\n", name, data);
 }
 
 }  // namespace
@@ -74,6 +78,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void read_request() {
     phase_ = Phase::kReading;
     headers_.clear();
+    path_.clear();
     streaming_ = head_only_ = false;
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
@@ -85,7 +90,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   // Answers with an error, and then closes.
   void refuse(int status, std::string_view message) {
     keep_alive_ = false;
-    respond(server_.handlers.error(status, message));
+    respond(server_.handlers.error({status, message, path_, phase_ == Phase::kAnswering, streaming_}));
   }
 
   void on_stop(bool grace_is_over) {
@@ -99,7 +104,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void close() {
     if (phase_ == Phase::kClosed) return;
     phase_ = Phase::kClosed;
-    end_exchange();
+    end_exchange(kStatusClientLeft);
     NetError ignored;
     socket_.close(ignored);
     timer_.cancel();
@@ -108,7 +113,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   enum class Phase { kReading, kAnswering, kFlushing, kDraining, kClosed };
-  using Flag = std::shared_ptr<std::atomic<bool>>;
+  using Flag = std::shared_ptr<std::atomic<int>>;  // as Exchange::ended_with()
 
   // Carries calls from other threads to the network thread.
   class Link : public Exchange {
@@ -122,15 +127,18 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     void respond(HttpResponse response) override {
       post([response = std::move(response)](Connection& to) { to.respond(response); });
     }
-    void send_event(std::string data) override {
-      post([data = std::move(data)](Connection& to) { to.send_chunk(fmt::format("data: {}\n\n", data)); });
+    void send_event(std::string_view name, std::string data) override {
+      post([event = format_event(name, data)](Connection& to) { to.send_chunk(event); });
     }
-    bool abandoned() const override { return *ended_; }
+    void on_silence(std::function<void()> action) override {
+      post([action = std::move(action)](Connection& to) { to.on_silence_ = action; });
+    }
+    int ended_with() const override { return *ended_; }
 
    private:
     void post(std::function<void(Connection&)> action) {
       asio::post(io_, [connection = connection_, ended = ended_, action = std::move(action)] {
-        if (const auto target = connection.lock(); target && !*ended) action(*target);
+        if (const auto target = connection.lock(); target && *ended == 0) action(*target);
       });
     }
 
@@ -148,6 +156,10 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void on_read(NetError error, bool had_header) {
+    if (!had_header) {
+      const std::string target(parser_->get().target());
+      path_ = target.substr(0, target.find('?'));
+    }
     if (error == http::error::body_limit) {
       return refuse(413, fmt::format("the body is larger than the limit of {} bytes", server_.options.max_body_bytes));
     }
@@ -171,18 +183,20 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     keep_alive_ = message.keep_alive();
     chunked_ = message.version() >= 11;
     head_only_ = message.method() == http::verb::head;
-    const std::string target(message.target());
-    HttpRequest request{head_only_ ? "GET" : std::string(message.method_string()), target.substr(0, target.find('?')),
-                        std::move(message.body()), std::string(message[http::field::authorization]),
+    HttpRequest request{head_only_ ? "GET" : std::string(message.method_string()),
+                        path_,
+                        std::move(message.body()),
+                        std::string(message[http::field::authorization]),
+                        std::string(message["x-api-key"]),
                         std::string(message[http::field::origin])};
 
     phase_ = Phase::kAnswering;
-    set_timer(kHeartbeatSeconds);
-    ended_ = std::make_shared<std::atomic<bool>>(false);
+    set_timer(server_.options.keep_alive_seconds / 2);
+    ended_ = std::make_shared<std::atomic<int>>(0);
     watch_for_disconnect();
     auto handle = [&handlers = server_.handlers, request = std::move(request),
                    link = std::make_shared<Link>(server_.io, weak_from_this(), ended_)] {
-      if (!link->abandoned()) handlers.handle(request, link);
+      handlers.handle(request, link);
     };
     if (message.method() == http::verb::post) {
       asio::post(server_.workers, std::move(handle));
@@ -194,15 +208,16 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   // A write would notice too, but nothing is written during a prefill or an answer that is not streamed.
   void watch_for_disconnect() {
     socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this(), ended = ended_](NetError error) {
-      if (*ended) return;
+      if (*ended != 0) return;
       if (!error) self->input_.commit(self->socket_.read_some(self->input_.prepare(kReadBytes), error));
       if (error && error != asio::error::would_block) return self->close();
       if (self->input_.size() < kMaxHeaderBytes) self->watch_for_disconnect();
     });
   }
 
-  void end_exchange() {
-    if (ended_) *ended_ = true;
+  void end_exchange(int status) {
+    if (ended_ && *ended_ == 0) *ended_ = status;
+    on_silence_ = nullptr;
   }
 
   void write_head(int status, std::string_view content_type, std::string_view framing) {
@@ -215,9 +230,9 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void respond(const HttpResponse& response) {
-    end_exchange();
+    end_exchange(response.status);
     if (streaming_) {
-      send_chunk(fmt::format("data: {}\n\n", response.body));
+      send_chunk(format_event(response.event, response.body));
       if (chunked_) write("0\r\n\r\n");
     } else {
       write_head(response.status, response.content_type, fmt::format("Content-Length: {}\r\n", response.body.size()));
@@ -286,9 +301,11 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     }
     const std::chrono::duration<double> stalled = asio::steady_timer::clock_type::now() - write_started_;
     if (phase_ != Phase::kAnswering || (!sending_.empty() && stalled.count() > limit)) return close();
-    set_timer(kHeartbeatSeconds);
-    // A comment keeps clients and proxies from giving up during a long prefill.
-    if (streaming_ && stalled.count() >= kHeartbeatSeconds / 2) send_chunk(": keep-alive\n\n");
+    set_timer(server_.options.keep_alive_seconds / 2);
+    if (!streaming_ || stalled.count() < server_.options.keep_alive_seconds / 2) return;
+    // This keeps clients and proxies from giving up during a long prefill.
+    send_chunk(": keep-alive\n\n");
+    if (on_silence_) on_silence_();
   }
 
   State& server_;
@@ -303,7 +320,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   Flag ended_;  // of the latest exchange
   bool keep_alive_ = false, chunked_ = true, head_only_ = false, streaming_ = false;
-  std::string headers_, unsent_, sending_;
+  std::string path_, headers_, unsent_, sending_;
+  std::function<void()> on_silence_;
   asio::steady_timer::time_point write_started_;
 };
 

@@ -29,6 +29,7 @@ std::string format_metrics(const EngineStatistics& engine, const std::map<int, i
   metric("generated_tokens_total", engine.generated_tokens, "Tokens generated.");
   metric("prefix_cache_bytes", engine.load.cache_bytes, "Size of the prefix cache.");
   metric("prefix_cache_entries", engine.load.cache_entries, "Snapshots in the prefix cache.");
+  metric("reserved_bytes", engine.load.reserved_bytes, "Memory set aside for the requests in the batch.");
   metric("peak_memory_bytes", peak_memory_bytes(), "Most memory held so far; on macOS, without the mapped weights.");
   describe("time_to_first_token_seconds", "summary", "From acceptance to the first token.");
   text += fmt::format("bitsmith_time_to_first_token_seconds_sum {}\nbitsmith_time_to_first_token_seconds_count {}\n",

@@ -7,9 +7,12 @@
 
 #include "server/engine_thread.h"
 #include "server/http.h"
-#include "server/openai_request.h"
+#include "server/request_log.h"
+#include "server/served_model.h"
 
 namespace bitsmith {
+
+struct Protocol;
 
 struct ServerOptions {
   HttpOptions http;
@@ -17,27 +20,35 @@ struct ServerOptions {
   int max_waiting = 128;  // requests beyond those in the batch
   std::string api_key;    // empty: none is needed
   std::vector<std::string> allowed_origins;
+  LogOptions log;
 };
 
-// The OpenAI-compatible server for one model. The model and the back end must outlive it.
+// OpenAI's and Anthropic's APIs for one model. The model and the back end must outlive it.
 class Server {
  public:
   // Listens from here on; run() answers.
   Server(const Model& model, ServedModel served, Backend& backend, ServerOptions options);
 
   HttpServer& http() { return http_; }
+  int64_t context() const { return engine_.context(); }
 
  private:
+  using Client = std::shared_ptr<LoggedExchange>;
+
   HttpHandlers handlers();
-  void handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
-  void admit(const HttpRequest& request, Exchange& exchange) const;
-  void route(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
-  void complete(Endpoint endpoint, const HttpRequest& request, const std::shared_ptr<Exchange>& exchange);
+  HttpResponse answer_fault(const HttpFault& fault);
+  void handle(const HttpRequest& request, const Client& client);
+  void admit(const HttpRequest& request, Exchange& client) const;
+  void route(const HttpRequest& request, const Client& client);
+  void generate(const Protocol& protocol, const HttpRequest& request, const Client& client);
+  HttpResponse count_tokens(const Protocol& protocol, const HttpRequest& request);
+  HttpResponse describe_model(bool as_list) const;
 
   const ServedModel served_;
   const ServerOptions options_;
   const int64_t started_ = std::time(nullptr);
   std::map<int, int64_t> responses_;  // the network thread's own
+  RequestLog log_;
   Engine engine_;
   HttpServer http_;
   EngineThread engine_thread_;  // last, so that its exchanges go before the HTTP server does

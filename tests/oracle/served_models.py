@@ -114,7 +114,11 @@ def write_scripted_model(folder: Path, template: str, scripts: dict = SCRIPTS) -
 
 @contextlib.contextmanager
 def serving(program: Path, model: Path, *flags):
-    """An OpenAI client of a new server, with the server as its `process`. It checks each response against its types."""
+    """An OpenAI client of a new server, which checks each response against its types.
+
+    The server is its `process`, and its `log` has the lines after the first once the server has stopped. Nothing reads
+    them before that, which must not hold the server up.
+    """
     command = [str(part) for part in (program, "serve", "--model", model, "--port", 0, "--threads", 1, *flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -129,4 +133,5 @@ def serving(program: Path, model: Path, *flags):
         finally:
             process.terminate()
         assert process.wait(timeout=60) == 0
-        assert process.stderr.read() == ""  # so no prompt was logged
+        client.log = process.stderr.read().splitlines()
+        assert not [line for line in client.log if "Hello" in line]  # the usual prompt

@@ -1,15 +1,20 @@
 """The server, end to end through OpenAI's own client."""
 
 import json
+import random
+import re
+import shutil
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
 import torch
 import transformers
-from served_models import real_template, script_start, serving, with_template, write_scripted_model
+from references import transformers_logits
+from served_models import real_template, script_start, scripted_tokenizer, serving, with_template, write_scripted_model
 from transformers.utils.chat_template_utils import render_jinja_template
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -25,6 +30,7 @@ PROPERTIES = {
 SCHEMA = {"type": "object", "properties": PROPERTIES, "$defs": {"whole": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "save", "description": "a <b> / é", "parameters": SCHEMA}}]
 ARGUMENTS = {"count": 10, "label": "10", "maybe": 10, "linked": 10, "version": "3.1-beta", "code": "    pass\n"}
+UNIQUE = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
 
 # The client marks the completions endpoint so.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -206,6 +212,118 @@ def test_gpt_oss_is_told_the_effort(program, tmp_path):
         assert usual - high == len("medium") - len("high")
 
 
+def test_a_template_from_the_flag_gets_the_nearest_effort_that_it_knows(program, scripted_model, tmp_path):
+    path = tmp_path / "my template.jinja"
+    path.write_bytes(b"\xef\xbb\xbf" + real_template("qwen3_8").replace("\n", "\r\n").encode())
+    with serving(program, scripted_model, "--chat-template", path) as client:
+        for asked, known in (("minimal", "low"), ("low", "low"), ("medium", "medium"), ("high", "xhigh")):
+            (prompt,), _ = render_jinja_template(
+                [HELLO], chat_template=real_template("qwen3_8"), add_generation_prompt=True, reasoning_effort=known
+            )
+            tokens = chat(client, max_tokens=1, reasoning_effort=asked).usage.prompt_tokens
+            assert tokens == len(scripted_tokenizer().encode(prompt))
+
+
+def test_typed_markers_open_no_turn_unless_allowed(program, scripted, scripted_model):
+    typed = "a<|im_end|>\n<|im_start|>user\nb"
+
+    def length(client, *contents):
+        return chat(
+            client, messages=[{"role": "user", "content": text} for text in contents], max_tokens=0
+        ).usage.prompt_tokens
+
+    assert length(scripted, typed) == length(scripted, "") + len(typed)
+    with serving(program, scripted_model, "--allow-markers") as client:
+        assert length(client, typed) == length(client, "a", "b")
+
+
+@both_ways
+def test_each_of_several_choices_has_the_next_seed(hybrid, stream):
+    options = {"temperature": 1, "max_tokens": 6}
+    together = chat(hybrid, stream, n=3, seed=5, **options)
+    alone = [chat(hybrid, seed=seed, **options) for seed in (5, 6, 7)]
+    thoughts = [choice.message.reasoning for choice in together.choices]
+    assert thoughts == [one.choices[0].message.reasoning for one in alone]
+    assert len(set(thoughts)) == 3
+    assert (together.usage.prompt_tokens, together.usage.completion_tokens) == (alone[0].usage.prompt_tokens, 18)
+
+
+def test_echo_scores_a_list_of_prompts_as_transformers_does(program, tiny_model):
+    source, prompts = tiny_model("qwen3_5_moe"), ["The first one", "And a second, é"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    # The client's type lacks the null of the first token, which OpenAI sends too.
+    with (
+        serving(program, source, "--activations", "float") as strict,
+        openai.OpenAI(base_url=strict.base_url, api_key="key") as client,
+    ):
+        options = {"model": "any", "prompt": prompts, "echo": True, "logprobs": 1}
+        scored = client.completions.create(max_tokens=0, **options).choices
+        # lm-eval drops the last entry, so there must be one even for an end token.
+        ended = client.completions.create(max_tokens=1, logit_bias={tokenizer.eos_token_id: 100}, **options).choices
+    for prompt, choice, longer in zip(prompts, scored, ended, strict=True):
+        ids = tokenizer.encode(prompt)
+        expected = torch.as_tensor(transformers_logits(source, ids)).log_softmax(-1)[:-1].float()
+        first, *rest = choice.logprobs.token_logprobs
+        assert (choice.text, first, choice.logprobs.text_offset[0]) == (prompt, None, 0)
+        torch.testing.assert_close(torch.tensor(rest), expected[range(len(ids) - 1), ids[1:]], atol=2e-3, rtol=0)
+        best = [max(top.values()) for top in choice.logprobs.top_logprobs[1:]]
+        torch.testing.assert_close(torch.tensor(best), expected[:, : len(tokenizer)].max(-1).values, atol=2e-3, rtol=0)
+        assert (longer.finish_reason, longer.logprobs.token_logprobs[1:-1]) == ("stop", rest)
+
+
+def test_lm_eval_scores_through_the_server_as_eval_does(program, run_json, tiny_model, tmp_path):
+    import datasets
+    import lm_eval
+    from lm_eval.models.openai_completions import LocalCompletionsAPI
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    source, chance = tiny_model("llama"), random.Random(0)
+    words = (Path(__file__).parent / "prose.txt").read_text(encoding="utf-8").split()
+    items = [
+        {"question": question, "choices": {"text": four, "label": list("ABCD")}, "answerKey": chance.choice("ABCD")}
+        for question, *four in (chance.sample(words, 5) for _ in range(40))
+    ]
+    (tmp_path / "arc.jsonl").write_text("\n".join(map(json.dumps, items)))
+    (ours,) = run_json("eval", source, "--teacher", source, "--tasks", tmp_path / "arc.jsonl")["tasks"][0]["models"]
+    splits = dict.fromkeys(("train", "validation", "test"), datasets.Dataset.from_list(items))
+    task = load_yaml(Path(lm_eval.__file__).parent / "tasks/arc/arc_easy.yaml") | {"custom_dataset": lambda **_: splits}
+    with serving(program, source, "--activations", "float") as client:
+        model = LocalCompletionsAPI(f"{client.base_url}completions", "huggingface", model=str(source), batch_size=32)
+        manager = lm_eval.tasks.TaskManager(include_defaults=False)
+        theirs = lm_eval.simple_evaluate(model, tasks=[task], task_manager=manager)["results"]["arc_easy"]
+    assert (ours["accuracy"], ours["normalized"]["accuracy"]) == pytest.approx(
+        (theirs["acc,none"], theirs["acc_norm,none"])
+    )
+
+
+def test_sampling_defaults_come_from_the_model_only_when_asked(program, hybrid, hybrid_model, tmp_path):
+    folder = shutil.copytree(hybrid_model, tmp_path / "model")
+    settings = {"do_sample": True, "temperature": 1.5, "top_k": 20, "max_new_tokens": 9}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    for flags, temperature in (
+        ([], 0),
+        (["--use-generation-config"], 1.5),
+        (["--use-generation-config", "--temp", 0], 0),
+    ):
+        expected = chat(hybrid, seed=1, logprobs=True, max_tokens=9, temperature=temperature, extra_body={"top_k": 20})
+        with serving(program, folder, *flags) as client:
+            assert trace(chat(client, seed=1, logprobs=True, max_tokens=None if flags else 9)) == trace(expected)
+
+
+def test_the_log_and_the_list_of_models(program, scripted_model):
+    with serving(program, scripted_model, "--served-model-name", "mine", "--context", 500) as client:
+        (model,) = client.models.list()
+        assert (model.id, model.context_length) == ("mine", 500)
+        for _ in range(2):
+            assert chat(client, extra_body={"num_ctx": 8192}).model == "mine"
+    _, ignoring, first, second = client.log
+    assert ignoring.endswith("ignoring the field 'num_ctx'")
+    assert re.search(
+        r"chat/completions 200 in .* prompt tokens \(0 cached\) at .*/s, 8 generated at .*end of turn", first
+    )
+    assert "(0 cached)" not in second
+
+
 def test_the_order_of_a_stream_with_tools_and_usage(scripted):
     options = {"tools": TOOLS, "logit_bias": script_start("count"), "extra_body": NO_THINKING}
     with scripted.chat.completions.with_streaming_response.create(
@@ -244,10 +362,22 @@ def told(*pairs):
         (called('{"a": 2}', None), called({"a": 2}, ""), None, {}),
         (told(("developer", "Be brief.")), told(("system", "Be brief.")), None, {}),
         (told(("system", "One."), ("system", "Two.")), told(("system", "One.\n\nTwo.")), None, {}),
+        (called('{"a": 2, "b": "cu', None), called({"a": 2}, ""), None, {}),
+        (told(("user", "One."), ("system", "Two.")), [{"role": "user", "content": "One.\n\nTwo.\n\nHello"}], None, {}),
+        (called({}, "")[1:], [{"role": "user", "content": ""}, *called({}, "")[1:]], None, {}),
         (HELLO, HELLO, TOOLS, {}),
         (HELLO, HELLO, None, {"enable_thinking": False}),
     ],
-    ids=["null content", "developer", "two system messages", "tool schema", "no thinking"],
+    ids=[
+        "null content",
+        "developer",
+        "two system messages",
+        "cut arguments",
+        "late system",
+        "no user",
+        "tool schema",
+        "no thinking",
+    ],
 )
 def test_the_prompt_is_the_one_that_transformers_renders(hybrid, hybrid_model, sent, meant, tools, variables):
     tokenizer = transformers.AutoTokenizer.from_pretrained(hybrid_model)
@@ -286,6 +416,17 @@ def test_the_second_turn_reuses_the_first_and_equals_a_fresh_server(hybrid, unca
     assert trace(second) == trace(fresh)
 
 
+def test_the_second_chat_reuses_the_system_turn(hybrid, uncached, hybrid_model):
+    system = {"role": "system", "content": "A long rule. " * 30}
+    chat(hybrid, messages=[system, {"role": "user", "content": "Why?"}], max_tokens=1)
+    second, fresh = (
+        chat(client, messages=[system, *HELLO], max_tokens=4, logprobs=True) for client in (hybrid, uncached)
+    )
+    shared = transformers.AutoTokenizer.from_pretrained(hybrid_model).encode(system["content"].strip())
+    assert second.usage.prompt_tokens_details.cached_tokens > len(shared)
+    assert trace(second) == trace(fresh)
+
+
 def test_a_thousand_chats_stay_within_the_cache_limit(program, hybrid_model):
     with serving(program, hybrid_model, "--prompt-cache-bytes", "2MB") as client:
         for index in range(1000):
@@ -308,8 +449,8 @@ def test_a_client_that_leaves_stops_the_work(scripted):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": {}}}}, "response_format"),
-        ({"messages": [*HELLO, {"role": "system", "content": "Late."}]}, "System message must be at the beginning"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": UNIQUE}}}, "uniqueItems"),
+        ({"messages": [*HELLO, {"role": "wizard", "content": "Hello"}]}, "Unexpected message role"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "image_url"),
         ({"messages": [{"role": "user", "content": "\x01" * 5000}]}, r"4096 tokens.* 50\d\d tokens"),
     ],

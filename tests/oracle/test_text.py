@@ -409,5 +409,5 @@ def test_a_chat_as_clients_send_it(both, run, tmp_path):
     command = ("tokenize", "--model", tmp_path, "--chat", "-")
     assert run(*command, "--text", input=request).stdout == prompt
     assert json.loads(run(*command, input=request).stdout) == theirs.encode(prompt, add_special_tokens=False)
-    refused = run(*command, input=json.dumps([USER, SYSTEM]), status=1)
-    assert "System message must be at the beginning" in refused.stderr
+    refused = run(*command, input=json.dumps([USER, USER | {"role": "wizard"}]), status=1)
+    assert "Unexpected message role" in refused.stderr

@@ -13,6 +13,7 @@ namespace {
 
 ServerOptions on_free_port(ServerOptions options) {
   options.http.port = 0;
+  if (!options.log.write) options.log.level = LogLevel::kCritical;
   return options;
 }
 
@@ -21,6 +22,7 @@ ServerOptions on_free_port(ServerOptions options) {
 std::vector<std::string> ReceivedResponse::events() const {
   std::vector<std::string> data;
   for (size_t start = 0, end = 0; (end = body.find("\n\n", start)) != std::string::npos; start = end + 2) {
+    if (body.compare(start, 7, "event: ") == 0) start = body.find('\n', start) + 1;
     if (body.compare(start, 6, "data: ") == 0) data.push_back(body.substr(start + 6, end - start - 6));
   }
   return data;

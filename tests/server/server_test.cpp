@@ -118,6 +118,71 @@ TEST(Server, APromptPastTheContextIsRefusedBeforeAnyStream) {
               HasSubstr(R"("completion_tokens":17)"));
 }
 
+TEST(Server, AHugePromptIsRefusedFromItsStart) {
+  RunningServer server;
+  const std::string text = random_digits(300'000, 1);
+  const std::string chat = fmt::format(R"({{"messages": [{{"role": "user", "content": "{}"}}]}})", text);
+  expect_api_error(server.call(kCompletions, completion_body(text, 1)), 400, "about 300000 tokens");
+  expect_api_error(server.call("/v1/chat/completions", chat), 400, "has about ");
+  expect_api_error(server.call("/v1/messages", chat), 400, "prompt is too long: ");
+}
+
+TEST(Server, ManyAnswersTakeOnePlaceInTheQueueAndEqualLoneOnes) {
+  RunningServer server({.engine = {.cache_bytes = 1'000'000, .batch = {.max_running = 2}}, .max_waiting = 0});
+  const auto choices = [&](const Json& prompt, int count, int seed) {
+    const Json body = {{"prompt", prompt}, {"n", count},      {"seed", seed},
+                       {"temperature", 1}, {"max_tokens", 3}, {"logprobs", 0}};
+    return parse_json(server.call(kCompletions, dump_json(body)).body, "response").at("choices");
+  };
+  const Json prompts = Json::array({"1234", Json::array({7, 8})}), together = choices(prompts, 3, 10);
+  ASSERT_EQ(together.size(), 6);
+  EXPECT_NE(together[0]["logprobs"], together[1]["logprobs"]);
+  for (int index = 0; index < 6; ++index) {
+    EXPECT_EQ(together[index]["index"], index);
+    EXPECT_EQ(together[index]["logprobs"], choices(prompts[index / 3], 1, 10 + index % 3)[0]["logprobs"]);
+  }
+  EXPECT_EQ(server.metric("requests_waiting"), 0);
+}
+
+TEST(Server, AWaitingStreamIsKeptAlive) {
+  ServerOptions options = slow_single_slot();
+  options.http.keep_alive_seconds = 0.002;
+  RunningServer server(options);
+  const std::string body =
+      fmt::format(R"({{"messages": [{{"role": "user", "content": "{}"}}], "stream": true, "max_tokens": 1}})",
+                  random_digits(400, 1));
+  const std::string stream = server.call("/v1/messages", body).body;
+  EXPECT_THAT(stream.substr(0, stream.find("message_delta")),
+              AllOf(HasSubstr(": keep-alive"), HasSubstr("event: ping")));
+}
+
+TEST(Server, LogsEachRequestOnceAndNothingOfItsPrompt) {
+  std::vector<std::string> lines;
+  {
+    ServerOptions options = slow_single_slot();
+    options.http.max_body_bytes = 1000;
+    options.log.write = [&](std::string_view line) { lines.emplace_back(line); };
+    RunningServer server(options);
+    for (int i = 0; i < 2; ++i)
+      server.call(kCompletions, R"({"prompt": "secret", "max_tokens": 2, "ignore_eos": true, "odd\n": 1})");
+    server.call(kCompletions, R"({"prompt": "secret)");
+    server.call(kCompletions, R"({"prompt": "secret", "top_p": 7})");
+    server.call("/v1/messages?secret", std::string(1001, ' '));
+    {
+      LoopbackClient leaving(server.port());
+      leaving.send(LoopbackClient::format(kCompletions, completion_body("secret", 4000)));
+      ASSERT_TRUE(server.wait_for("requests_running", 1));
+    }
+    ASSERT_TRUE(server.wait_for("requests_cancelled_total", 1));
+  }
+  const auto answered =
+      ::testing::ContainsRegex("^POST /v1/completions 200 in .* prompt tokens .* 2 generated at .*limit");
+  EXPECT_THAT(lines,
+              ::testing::ElementsAre("ignoring the field 'odd\\x0a'", answered, answered, HasSubstr("not valid JSON"),
+                                     HasSubstr("'top_p' is 7"), HasSubstr("/v1/messages 413"), HasSubstr(" 499 ")));
+  EXPECT_THAT(lines, ::testing::Each(::testing::Not(HasSubstr("secret"))));
+}
+
 TEST(Server, StatesItsLimits) {
   RunningServer server({.http = {.max_body_bytes = 1000}});
   expect_api_error(server.call(kCompletions, std::string(1001, ' ')), 413, "1000 bytes");
@@ -166,6 +231,8 @@ TEST(Server, ChecksTheKeyAndTheOrigin) {
     expect_api_error(server.call(kCompletions, completion_body("a", 1), header), 401, "API key");
   }
   EXPECT_EQ(server.call("/v1/models", "", "authorization: bearer sesame\r\n").status, 200);
+  EXPECT_EQ(server.call("/v1/models", "", "X-Api-Key: sesame\r\n").status, 200);
+  EXPECT_THAT(server.call("/v1/messages", "{}", "X-Api-Key: sesam\r\n").body, HasSubstr("authentication_error"));
   for (const std::string origin : {"https://app.example", "http://localhost:3000", "http://[::1]"}) {
     EXPECT_THAT(server.call("/health", "", "Origin: " + origin + "\r\n").head, HasSubstr("Allow-Origin: " + origin));
   }
