@@ -77,7 +77,8 @@ TEST_F(EvaluationTest, TheSavedPassServesOnlyTheSameTeacherAndText) {
   EXPECT_TRUE(second.teacher_cached);
   EXPECT_EQ(first.files[0].scores[1].window_kl, second.files[0].scores[1].window_kl);
 
-  File(fs::directory_iterator(settings.cache_folder)->path(), File::Open::kUpdate).write_at(40, "damage", 6);
+  for (const fs::path& entry : fs::directory_iterator(settings.cache_folder))
+    File(entry, File::Open::kUpdate).write_at(40, "damage", 6);
   EXPECT_FALSE(run({other}, settings).teacher_cached);
   digits("a.txt", 64);
   EXPECT_FALSE(run({other}, settings).teacher_cached);
