@@ -7,15 +7,15 @@ endif()
 
 # nanobind's own sources are compiled in this folder, and are not written to our warnings.
 add_compile_options(-Wno-shadow -Wno-error)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS core.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS core.cpp generation.cpp text.cpp)
 target_link_libraries(_core PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
 install(TARGETS _core LIBRARY DESTINATION bitsmith COMPONENT python EXCLUDE_FROM_ALL)
 
 # This makes the build folder's python/ importable, so the tests need no second build.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/bitsmith)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/bitsmith bitsmith/*.py)
+file(MAKE_DIRECTORY ${package}/models)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/bitsmith bitsmith/*.py)
 foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/bitsmith/${name} ${package}/${name} SYMBOLIC)
 endforeach()

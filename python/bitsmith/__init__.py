@@ -2,17 +2,19 @@
 
 from . import _core
 from ._jobs import build, convert, evaluate, quantize
-from .generate import GenerationResponse, generate, stream_generate
+from .generate import BatchResponse, GenerationResponse, batch_generate, generate, stream_generate
 from .sample_utils import make_logits_processors, make_sampler
 from .tokenizer_utils import Tokenizer
 from .utils import Model, load
 
 __version__: str = _core.version
 __all__ = [
+    "BatchResponse",
     "GenerationResponse",
     "Model",
     "Tokenizer",
     "__version__",
+    "batch_generate",
     "build",
     "convert",
     "evaluate",

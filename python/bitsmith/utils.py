@@ -2,7 +2,9 @@
 
 import json
 import os
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, overload
 
 from . import _core
@@ -18,6 +20,16 @@ class Model:
             raise ValueError(f"threads is {threads}; give 1 to 1024, or 0 for all cores")
         self.path = path
         self._native = _core.Model(str(path), threads, device)
+
+    @cached_property
+    def args(self) -> SimpleNamespace:
+        """The fields of config.json, and those of its text_config where it lacks them."""
+        config = json.loads((self.path / "config.json").read_bytes())
+        return SimpleNamespace(**(config.get("text_config") or {}) | config)
+
+    @property
+    def model_type(self) -> str:
+        return str(self.args.model_type)
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"

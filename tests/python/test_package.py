@@ -38,7 +38,8 @@ def python(*arguments):
 
 
 @pytest.mark.parametrize(
-    "name", ["load", "generate", "stream_generate", "convert", "make_sampler", "make_logits_processors"]
+    "name",
+    ["load", "generate", "stream_generate", "batch_generate", "convert", "make_sampler", "make_logits_processors"],
 )
 def test_signatures_begin_as_mlx_lms_do(name):
     import mlx_lm.sample_utils

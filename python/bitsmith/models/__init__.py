@@ -1,0 +1,1 @@
+"""Holds `cache`, where mlx-lm has it. The models themselves are native code."""

@@ -1,0 +1,80 @@
+#include <nlohmann/json.hpp>
+
+#include "bindings.h"
+#include "text/chat_template.h"
+#include "text/detokenizer.h"
+#include "text/call_tags.h"
+
+namespace bitsmith {
+
+namespace {
+
+std::string render_chat(const ChatTemplate& chat_template, std::string_view request_json, bool add_generation_prompt,
+                        bool continue_final_message) {
+  Json request = parse_python_json(request_json, "the conversation");
+  const Json messages = std::move(request["messages"]), tools = std::move(request["tools"]);
+  return chat_template.render(messages, {&tools, &request["variables"], add_generation_prompt, continue_final_message});
+}
+
+// The calls in a whole reply, as pairs of a name and JSON.
+std::vector<std::pair<std::string, std::string>> read_calls(std::string_view template_source, std::string_view reply,
+                                                            std::string_view tools_json) {
+  const Json tools = parse_python_json(tools_json, "tools");
+  ReplyParser parser({detect_reply_format(template_source, "").tool_syntax}, &tools);
+  Reply parsed = parser.add(reply);
+  parsed.append(parser.finish(Ending::kByModel));
+  std::vector<std::pair<std::string, std::string>> calls;
+  for (ToolCall& call : parsed.tool_calls) calls.emplace_back(std::move(call.name), std::move(call.arguments));
+  return calls;
+}
+
+}  // namespace
+
+void bind_text(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> no_gil;
+  nb::class_<Tokenizer>(module, "Tokenizer")
+      .def_static(
+          "load", [](const std::string& folder) { return Tokenizer::load(folder); }, no_gil)
+      .def(
+          "encode",
+          [](const Tokenizer& self, std::string_view text, bool add_special) {
+            return self.encode(text, add_special ? AddSpecial::kAlways : AddSpecial::kNo);
+          },
+          no_gil)
+      .def(
+          "decode",
+          [](const Tokenizer& self, const std::vector<Token>& tokens, bool skip_special) {
+            return self.decode(tokens, skip_special ? SkipSpecial::kYes : SkipSpecial::kNo);
+          },
+          no_gil)
+      .def("size", &Tokenizer::size)
+      .def("token_name", &Tokenizer::token_name)
+      .def("find_token", &Tokenizer::find_token)
+      .def("is_special", &Tokenizer::is_special)
+      .def("bos_token", &Tokenizer::bos_token)
+      .def("eos_token", &Tokenizer::eos_token)
+      .def("stop_tokens",
+           [](const Tokenizer& self) { return std::vector(self.stop_tokens().begin(), self.stop_tokens().end()); });
+  nb::class_<ChatTemplate>(module, "ChatTemplate")
+      .def_static(
+          "load", [](const std::string& folder) { return ChatTemplate::load(folder); }, no_gil)
+      .def_static("parse", [](std::string_view source) { return ChatTemplate(source, "chat_template"); })
+      .def("source", [](const ChatTemplate& self) { return self.source(); })
+      .def("source_for_tools",
+           [](const ChatTemplate& self) {
+             const Json tools = Json::array({Json::object()});
+             return self.source({.tools = &tools});
+           })
+      .def("render", &render_chat, no_gil);
+  nb::class_<Detokenizer>(module, "Detokenizer")
+      .def(nb::init<Tokenizer>())
+      .def("add", &Detokenizer::add)
+      .def("finish", &Detokenizer::finish);
+  module.def("read_calls", &read_calls, no_gil);
+  module.def("call_tags", [](std::string_view template_source) {
+    const CallTags tags = call_tags(detect_reply_format(template_source, "").tool_syntax);
+    return std::pair(tags.open, tags.close);
+  });
+}
+
+}  // namespace bitsmith
