@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "bindings.h"
+#include "text/call_tags.h"
 #include "text/chat_template.h"
 #include "text/detokenizer.h"
-#include "text/call_tags.h"
 
 namespace bitsmith {
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/generation_flags.h"
+#include "cli/template_flags.h"
 #include "engine/prompt.h"
 #include "grammar/grammar.h"
 #include "hub/hub.h"
@@ -36,6 +37,8 @@ class GenerateCommand : public Command {
         {"--prefill-response", &prefill_response_, "The start of the answer"},
         {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
         {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+        chat_template_argument(chat_template_),
+        allow_markers_argument(allow_markers_),
         {"--json-schema", &json_schema_, "Answer in JSON of this schema, given as JSON or as a file"},
         {"--extra-eos-token", &extra_end_tokens_, "Further tokens that end the answer"},
         {"--stop", &stop_strings_, "Texts that end the answer"},
@@ -65,7 +68,7 @@ class GenerateCommand : public Command {
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
     const Tokenizer tokenizer = Tokenizer::load(folder);
-    ChatRequest chat = make_prompt(folder, tokenizer, text, *variables);
+    ChatRequest chat = make_prompt(folder, tokenizer, text, *variables, model.config().max_positions);
     Request& request = chat.request;
     if (schema) request.grammar = GrammarCompiler(tokenizer).compile({.schema = &*schema}, chat.format);
     request.sampling = answer_.sampling;
@@ -105,20 +108,21 @@ class GenerateCommand : public Command {
   }
 
   ChatRequest make_prompt(const fs::path& folder, const Tokenizer& tokenizer, const std::string& text,
-                          const Json& variables) const {
-    const auto chat_template = ignore_chat_template_ ? std::nullopt : ChatTemplate::load(folder);
+                          const Json& variables, int64_t context) const {
+    const auto chat_template = ignore_chat_template_ ? std::nullopt : load_chat_template(folder, chat_template_);
     if (!chat_template) {
       if (system_prompt_ || prefill_response_ || answer_.max_thinking_tokens) {
         warn("no chat template is used, so --system-prompt, --prefill-response and --max-thinking-tokens do nothing");
       }
-      return {{.prompt = tokenizer.encode(text, AddSpecial::kYes)}};
+      return {{.prompt = encode_prompt(tokenizer, text, context)}};
     }
     std::vector<ChatMessage> messages;
     if (system_prompt_) messages.push_back({"system", *system_prompt_});
     messages.push_back({"user", text});
     if (prefill_response_) messages.push_back({"assistant", *prefill_response_});
     const ChatOptions options{.variables = &variables, .continue_final_message = prefill_response_.has_value()};
-    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens);
+    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens,
+                             {allow_markers_, context});
   }
 
   static Token end_token(const Tokenizer& tokenizer, const std::string& name) {
@@ -139,9 +143,9 @@ class GenerateCommand : public Command {
   }
 
   std::string model_, prompt_ = "hello", template_config_ = "{}", verbose_ = "true", activations_ = "int8";
-  std::optional<std::string> system_prompt_, prefill_response_, json_schema_;
+  std::optional<std::string> system_prompt_, prefill_response_, json_schema_, chat_template_;
   std::vector<std::string> extra_end_tokens_, stop_strings_;
-  bool ignore_chat_template_ = false;
+  bool ignore_chat_template_ = false, allow_markers_ = false;
   AnswerFlags answer_{.max_tokens = 100};
   RefusedFlags refused_;
   EngineOptions options_;
