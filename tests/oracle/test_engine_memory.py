@@ -12,7 +12,10 @@ from pathlib import Path
 import openai
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space"),
+    pytest.mark.filterwarnings("ignore:deprecated"),  # the client says so of plain completions
+]
 
 # A token's keys and values take 0.4 MB, and next to no arithmetic.
 CONFIG = {

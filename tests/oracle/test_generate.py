@@ -147,7 +147,7 @@ class Terminal:
 
 
 def test_chat_edits_lines_dims_thinking_and_prefills_each_turn_once(program, scripted):
-    opening = len(scripted_tokenizer().encode("<|im_start|>assistant\n<think>\n").ids)
+    opening = len(scripted_tokenizer().encode("<think>\n").ids)  # which the template leaves out of a past turn
     with Terminal(program, scripted) as terminal:
         terminal.await_prompt()
         shown, first, cached = terminal.ask("héllo\n")
