@@ -31,6 +31,10 @@ target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_SOURCE_DIR}/include
                                            PRIVATE ${xgrammar_SOURCE_DIR}/3rdparty/picojson)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
 target_compile_options(xgrammar PRIVATE -w)
+# Checking its own memory would only slow the build. TSan must see its atomics, so that one stays.
+if(BITSMITH_SANITIZE MATCHES "address|undefined")
+  target_compile_options(xgrammar PRIVATE -fno-sanitize=address,undefined -g0)
+endif()
 # One unit compiles in a fraction of the time, and clang-tidy never sees it.
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                           EXPORT_COMPILE_COMMANDS OFF)

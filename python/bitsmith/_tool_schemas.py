@@ -42,7 +42,7 @@ def _hint_schema(hint: Any) -> dict[str, Any]:
     if kind is typing.Union or kind is types.UnionType:
         return _union_schema(members)
     if kind is typing.Literal or isinstance(kind, enum.EnumMeta):
-        values = list(members) or [member.value for member in kind.__members__.values()]
+        values = list(members) or [member.value for member in hint]
         return {"type": _one_or_list(list(dict.fromkeys(_TYPE_NAMES[type(v)] for v in values))), "enum": values}
     schema: dict[str, Any] = {"type": _TYPE_NAMES[kind]}
     if members and (kind is list or members[-1] is ...):

@@ -81,8 +81,9 @@ class Tokenizer:
         self.eos_token = None if self.eos_token_id is None else self._native.token_name(self.eos_token_id)
         self.eos_token_ids = set(self._native.stop_tokens())
         self.pad_token, self.unk_token = self._named_token("pad_token"), self._named_token("unk_token")
-        tags = (pair for pair in _THINK_TAGS if self._has_tags(*pair))
-        self.think_start, self.think_end = next(tags, (None, None))
+        tags = [pair for pair in _THINK_TAGS if self._has_tags(*pair)]
+        self.think_start: str | None = tags[0][0] if tags else None
+        self.think_end: str | None = tags[0][1] if tags else None
 
     def _named_token(self, key: str) -> str | None:
         for name in ("tokenizer_config.json", "special_tokens_map.json"):

@@ -9,8 +9,6 @@ from .. import _core
 from .._arguments import StrPath, refuse_given
 from ..utils import Model
 
-_NOTE_VERSION = 1
-
 
 class PromptCache:
     """The tokens so far, and the model's state after the last prompt. The next prompt computes the rest again.
@@ -83,7 +81,7 @@ def trim_prompt_cache(cache: list[PromptCache], num_tokens: int) -> int:
 
 def save_prompt_cache(file_name: StrPath, cache: list[PromptCache], metadata: dict[str, str] | None = None) -> None:
     part, path = _only_part(cache), os.fspath(file_name)
-    note = {"version": _NOTE_VERSION, "tokens": part._tokens, "made_by": part._made_by, "metadata": metadata or {}}
+    note = {"tokens": part._tokens, "made_by": part._made_by, "metadata": metadata or {}}
     part._snapshot.save(path if path.endswith(".safetensors") else path + ".safetensors", json.dumps(note))
 
 
