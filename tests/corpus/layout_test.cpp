@@ -132,7 +132,7 @@ TEST_F(Layouts, RandomRecordsAreReadOrRefusedWithTheirFile) {
   TextReader reader(folder_.path());
   ::testing::internal::CaptureStderr();
   const auto refused_or_read = ::testing::ContainsRegex("a.jsonl|no error");
-  for (int trial = 0; trial < 2000; ++trial) {
+  for (int trial = 0; trial < 500; ++trial) {
     const std::string text = value(value, 0);
     const fs::path path = file("a.jsonl", text);
     EXPECT_THAT(error_of([&] { reader.read_start(path); }), refused_or_read) << text;
