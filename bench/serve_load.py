@@ -111,7 +111,7 @@ def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("--requests", type=int, default=5000)
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--memory-cap", type=int, default=520, help="MB of address space; macOS does not enforce it")
+    parser.add_argument("--memory-cap", type=int, default=400, help="MB of address space; macOS does not enforce it")
     options = parser.parse_args()
     with serving(options.program, options.model, "--threads", "1", "--prompt-cache-bytes", "0") as fresh:
         expected = [answer_of(fresh, CHAT, good_body(CHAT, index)) for index in range(200)]

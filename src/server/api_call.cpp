@@ -19,13 +19,11 @@ Json tools_for_prompt(Json tools) {
 
 // A template may build its complaint from a message, so the log gets only one that stands in its source.
 ApiError chat_error(const Error& error, std::string_view template_source) {
-  ApiError refusal(400, error.what(), "messages");
   const std::string_view message = error.what();
   const size_t colon = message.find(": ");
-  if (colon != std::string_view::npos && template_source.find(message.substr(colon + 2)) == std::string_view::npos) {
-    refusal.loggable = message.substr(0, colon);
-  }
-  return refusal;
+  const bool quotes =
+      colon != std::string_view::npos && template_source.find(message.substr(colon + 2)) == std::string_view::npos;
+  return ApiError(400, error.what(), "messages").logged_as(quotes ? message.substr(0, colon) : "");
 }
 
 ChatRequest render_chat(const Chat& chat, const ServedModel& model, int64_t context) {

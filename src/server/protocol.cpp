@@ -8,12 +8,9 @@ Json parse_body(std::string_view body) {
   try {
     return parse_json(body, "the request body");
   } catch (const Error& error) {
-    ApiError refusal(400, error.what());
     // The parser quotes the text at which it stopped.
-    if (std::string_view(error.what()).find("not valid JSON") != std::string_view::npos) {
-      refusal.loggable = "the request body is not valid JSON";
-    }
-    throw refusal;
+    const bool quotes = std::string_view(error.what()).find("not valid JSON") != std::string_view::npos;
+    throw ApiError(400, error.what()).logged_as(quotes ? "the request body is not valid JSON" : "");
   }
 }
 

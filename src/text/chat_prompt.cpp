@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "text/guard.h"
@@ -96,6 +97,13 @@ Json alternating(const Json& messages) {
   return turns;
 }
 
+Json with_descriptions(Json tools) {
+  for (Json& tool : tools) {
+    if (tool.contains("function") && tool["function"].is_object()) tool["function"].emplace("description", "");
+  }
+  return tools;
+}
+
 }  // namespace
 
 ChatPrompter::ChatPrompter(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const ChatOptions& options,
@@ -115,19 +123,27 @@ std::string ChatPrompter::render(const Json& messages, ChatOptions options) cons
   }
   options.guard = guard_ ? &*guard_ : nullptr;
   std::exception_ptr first_refusal;
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    if (attempt > 0) {
-      Json plainer = alternating(attempt == 1 ? chat : system_as_user(chat, 0));
-      if (plainer == chat) continue;
-      chat = std::move(plainer);
-    }
+  const auto attempt = [&]() -> std::optional<std::string> {
     try {
       return template_.render(chat, options);
     } catch (const Error&) {
-      if (attempt == 0) first_refusal = std::current_exception();
+      if (!first_refusal) first_refusal = std::current_exception();
+      return std::nullopt;
     }
+  };
+  const auto attempt_with = [&](Json plainer) {
+    return std::exchange(chat, plainer) == plainer ? std::nullopt : attempt();
+  };
+  std::optional<std::string> prompt = attempt();
+  if (!prompt) prompt = attempt_with(alternating(chat));
+  Json tools;
+  if (!prompt && options.tools != nullptr && (tools = with_descriptions(*options.tools)) != *options.tools) {
+    options.tools = &tools;
+    prompt = attempt();
   }
-  std::rethrow_exception(first_refusal);
+  if (!prompt) prompt = attempt_with(alternating(system_as_user(chat, 0)));
+  if (!prompt) std::rethrow_exception(first_refusal);
+  return std::move(*prompt);
 }
 
 std::vector<Token> ChatPrompter::encode(std::string_view prompt, AddSpecial add) const {

@@ -323,6 +323,28 @@ def test_stop_sequences_prefill_and_errors_in_anthropics_terms(scripted, hybrid)
         client.messages.create(model="any", max_tokens=1, messages=[{"role": "user", "content": "\x01" * 5000}])
 
 
+def test_stopping_the_server_ends_each_kind_of_stream_with_its_error(program, tmp_path):
+    endless = {
+        "model": "any",
+        "stream": True,
+        "extra_body": {"logit_bias": {"0": 100}, "ignore_eos": True, "max_tokens": -1},
+    }
+    with (
+        serving(program, write_scripted_model(tmp_path / "model", "qwen3_6"), "--decode-concurrency", 1) as client,
+        claude(client) as other,
+    ):
+        streams = {
+            openai.APIError: client.responses.create(input="Hello", **endless),
+            anthropic.APIStatusError: other.messages.create(messages=HELLO, max_tokens=1, **endless),
+        }
+        client.process.terminate()
+        for error, stream in streams.items():
+            with pytest.raises(error, match="shutting down"):
+                list(stream)
+        client.process.wait(timeout=60)
+    assert sum(" 503 " in line for line in client.log) == 2
+
+
 def test_responses_have_log_probabilities(scripted):
     options = {"model": "any", "top_logprobs": 2}
     part = (

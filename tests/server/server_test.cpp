@@ -148,10 +148,19 @@ TEST(Server, AWaitingStreamIsKeptAlive) {
   ServerOptions options = slow_single_slot();
   options.http.keep_alive_seconds = 0.002;
   RunningServer server(options);
-  const std::string body =
-      fmt::format(R"({{"messages": [{{"role": "user", "content": "{}"}}], "stream": true, "max_tokens": 1}})",
-                  random_digits(400, 1));
-  const std::string stream = server.call("/v1/messages", body).body;
+  std::optional<LoopbackClient> running(server.port());
+  running->send(LoopbackClient::format(kCompletions, completion_body("a", 4000)));
+  ASSERT_TRUE(server.wait_for("requests_running", 1));
+  LoopbackClient waiting(server.port());
+  waiting.send(LoopbackClient::format(
+      "/v1/messages", R"({"messages": [{"role": "user", "content": "a"}], "stream": true, "max_tokens": 1})"));
+  // Each answer shows that the network thread has run since the last pause.
+  for (int pause = 0; pause < 4; ++pause) {
+    ASSERT_TRUE(server.wait_for("requests_waiting", 1));
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  }
+  running.reset();
+  const std::string stream = waiting.receive().body;
   EXPECT_THAT(stream.substr(0, stream.find("message_delta")),
               AllOf(HasSubstr(": keep-alive"), HasSubstr("event: ping")));
 }

@@ -123,6 +123,13 @@ TEST(ChatPrompter, CutArgumentsKeepTheirWholeMembers) {
   }
 }
 
+TEST(ChatPrompter, AToolGetsTheDescriptionThatATemplateNeeds) {
+  const ChatTemplate chat_template("{{ '// ' + tools[0].function.description }}", "test");
+  const Json tools = parse_json(R"([{"function": {"name": "f"}}])", "test");
+  EXPECT_EQ(ChatPrompter(marked_tokenizer(), chat_template, {}, false).render(one_message("user", ""), {&tools}),
+            "// ");
+}
+
 TEST(Effort, ATemplateGetsTheNearestThatItKnows) {
   const std::string_view qwen = "reasoning_effort in ('xhigh', 'medium', 'low')",
                          mistral = R"(reasoning_effort "none" "high")";
