@@ -28,17 +28,21 @@ class Protocol:
         if not self.models[-1].exists():
             self.bitsmith("quantize", self.options.source, "-o", self.models[-1], *flags)
 
+    def calibrate(self, suffix: str, text: list[Any], *recipe: object) -> None:
+        self.quantize(f"calibrated{suffix}", *text, *recipe)
+        if self.options.plan:
+            self.quantize(f"planned{suffix}", *text, "--target-size", self.bitsmith("report", self.models[-1])["bytes"])
+
     def build(self) -> None:
         options = self.options
         text = ["--calibration", *options.calibration] if options.calibration else ["--method", "calibrated"]
         text += ["--calibration-tokens", options.tokens]
         self.quantize("mixed-4bit-clip", "--recipe", "mixed-4bit-clip")
-        self.quantize("calibrated", *text)
-        if options.plan:
-            self.quantize("planned", *text, "--target-size", self.bitsmith("report", self.models[0])["bytes"])
+        if not options.bits:
+            self.calibrate("", text)
         for bits in options.bits:
-            self.quantize(f"rtn-{bits}bit", "--bits", bits, "--method", "rtn")
-            self.quantize(f"calibrated-{bits}bit", "--bits", bits, *text)
+            self.quantize(f"mlx-lm-{bits}bit", "--bits", bits, "--method", "rtn")
+            self.calibrate(f"-{bits}bit", text, "--bits", bits)
         self.models += options.also
 
     def score(self, kind: str, files: list[Path]) -> Any:
@@ -75,8 +79,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="a folder for the builds, the results and the charts")
     parser.add_argument("--tokens", type=int, default=16384, help="to calibrate on")
     parser.add_argument("--scored-tokens", type=int, default=16384, help="the least for each of the two kinds")
-    parser.add_argument("--plan", action="store_true", help="add a build with --target-size at the same bytes")
-    parser.add_argument("--bits", type=int, nargs="+", default=[], help="add builds of one width, plain and calibrated")
+    parser.add_argument("--plan", action="store_true", help="add a planned build in the bytes of each calibrated one")
+    parser.add_argument("--bits", type=int, nargs="+", default=[], help="build these widths, plain and calibrated")
     parser.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' builds: folders or GGUF files")
     parser.add_argument("--context", type=int, default=512)
     parser.add_argument("--activations", default="float", help="as in eval; bf16 is faster on some processors")
