@@ -34,6 +34,21 @@ function(bitsmith_add_code_hash target)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
+# A quarter of a sanitized build's time goes to these headers. The first target of a group precompiles them for the rest.
+# Other builds do without, so that they still find a missing include.
+function(bitsmith_share_headers group target)
+  if(NOT BITSMITH_SANITIZE)
+    return()
+  endif()
+  get_property(owner GLOBAL PROPERTY BITSMITH_HEADERS_${group})
+  if(owner)
+    target_precompile_headers(${target} REUSE_FROM ${owner})
+  else()
+    set_property(GLOBAL PROPERTY BITSMITH_HEADERS_${group} ${target})
+    target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <random> <fmt/format.h> <nlohmann/json.hpp> ${ARGN})
+  endif()
+endfunction()
+
 # Makes bitsmith_NAME from src/NAME. Sources in a folder named kernels are compiled once for each
 # instruction set, with BITSMITH_ISA naming the namespace (see base/simd.h).
 function(bitsmith_module name)
@@ -50,6 +65,8 @@ function(bitsmith_module name)
   target_link_libraries(${target} PUBLIC ${arg_IMPORTS} ${arg_LIBRARIES})
   if(name IN_LIST BITSMITH_HOT_MODULES)
     target_compile_options(${target} PRIVATE ${BITSMITH_HOT_FLAGS})
+  else()
+    bitsmith_share_headers(modules ${target})
   endif()
   if(name STREQUAL "base")
     set_source_files_properties(${BITSMITH_SOURCE_DIR}/base/version.cpp

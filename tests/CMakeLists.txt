@@ -12,11 +12,14 @@ set_source_files_properties(support/files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUS
 
 # One program for each module, from the folder of the same name.
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-foreach(module IN LISTS modules)
+# The first one precompiles headers for all, so it must need little else.
+list(REMOVE_ITEM modules base)
+foreach(module base ${modules})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${module}/*.cpp)
   if(sources AND TARGET bitsmith_${module})
     add_executable(test_${module} ${sources})
     target_link_libraries(test_${module} PRIVATE test_support bitsmith_${module} GTest::gmock_main)
+    bitsmith_share_headers(tests test_${module} <gmock/gmock.h>)
     # Tests of code that runs a model make one with `synth`.
     if(module MATCHES "^(model|engine|corpus|eval|calibrate|checkpoint|plan|server)$")
       target_link_libraries(test_${module} PRIVATE bitsmith_synth)
