@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <latch>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -23,15 +25,37 @@ TEST(ThreadPool, RunsEveryTaskOnceInJobAfterJob) {
   }
 }
 
-TEST(ThreadPool, ALoopInsideATaskRunsInlineAsTheSameWorker) {
+TEST(ThreadPool, LoopsInsideTasksRunOnceAndNoWorkerIsInTwoPlaces) {
+  ThreadPool pool(4);
+  for (int count = 2; count < 60; ++count) {
+    std::vector<int> runs(count % 7 * 5 * 3), tasks_of_worker(pool.size());
+    pool.parallel_for(count % 7, [&](int64_t first, int) {
+      pool.parallel_for(5, [&](int64_t second, int) {
+        pool.parallel_for(3, [&](int64_t third, int worker) {
+          ++runs[(first * 5 + second) * 3 + third];
+          ++tasks_of_worker.at(worker);
+        });
+      });
+    });
+    ASSERT_EQ(runs, std::vector<int>(runs.size(), 1));
+    ASSERT_EQ(std::accumulate(tasks_of_worker.begin(), tasks_of_worker.end(), 0), std::ssize(runs));
+  }
+}
+
+TEST(ThreadPool, IdleWorkersJoinALoopInsideATaskAndItsErrorComesOut) {
   ThreadPool pool(3);
-  std::atomic<int> inline_runs = 0;
-  pool.parallel_for(6, [&](int64_t, int outer) {
-    const auto thread = std::this_thread::get_id();
-    pool.parallel_for(
-        5, [&](int64_t, int inner) { inline_runs += inner == outer && std::this_thread::get_id() == thread ? 1 : 0; });
-  });
-  EXPECT_EQ(inline_runs, 30);
+  // Each waits for the other, so one thread alone would never end.
+  std::latch both(2);
+  const auto outer = [&](int64_t index, int) {
+    if (index == 0) return;
+    EXPECT_EQ(pool.width(), 2);
+    pool.parallel_for(2, [&](int64_t inner, int) {
+      both.arrive_and_wait();
+      if (inner == 1) fail(ErrorKind::kInput, "inner task");
+    });
+  };
+  EXPECT_EQ(error_of([&] { pool.parallel_for(2, outer); }), "inner task");
+  EXPECT_EQ(pool.width(), 3);
 }
 
 TEST(ThreadPool, RethrowsATasksErrorAndKeepsWorking) {
