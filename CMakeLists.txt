@@ -17,7 +17,7 @@ bitsmith_module(format IMPORTS base)
 bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 bitsmith_module(grammar IMPORTS text LIBRARIES xgrammar)
 bitsmith_module(hub IMPORTS format LIBRARIES CURL::libcurl)
-bitsmith_module(backend IMPORTS format)
+bitsmith_module(backend IMPORTS format LIBRARIES ${CMAKE_DL_LIBS})
 bitsmith_module(store IMPORTS format)
 bitsmith_module(chart IMPORTS text)
 bitsmith_module(quant IMPORTS backend)
@@ -38,6 +38,11 @@ bitsmith_module(workflow IMPORTS plan report synth hub adapter)
 bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
 bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
 
+# At -O2, GCC leaves the plain loops of a Cholesky factor and of number formats scalar.
+foreach(target bitsmith_format bitsmith_quant)
+  target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:${BITSMITH_SANITIZE}>>:-ftree-vectorize>)
+endforeach()
+
 # Boost 1.74 fails to see that libc++ has it, and falls back on a trait that C++20 removed.
 target_compile_definitions(bitsmith_server PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT)
 
@@ -46,8 +51,11 @@ add_executable(bitsmith src/main.cpp)
 target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
 install(TARGETS bitsmith)
 
-add_executable(bench_products EXCLUDE_FROM_ALL bench/products.cpp)
-target_link_libraries(bench_products PRIVATE bitsmith_backend ${CMAKE_DL_LIBS})
+foreach(name bandwidth decode_kernels products scaling)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL bench/${name}.cpp)
+  target_link_libraries(bench_${name} PRIVATE bitsmith_workflow)
+endforeach()
+target_compile_options(bench_bandwidth PRIVATE -O3 $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=native>)
 
 if(BITSMITH_PYTHON)
   add_subdirectory(python)

@@ -64,6 +64,7 @@ void bind_conversion_jobs(nb::module_& module) {
       .def_rw("overrides", &QuantizeJob::overrides)
       .def_rw("dtype", &QuantizeJob::dtype)
       .def_rw("max_memory", &QuantizeJob::max_memory)
+      .def_rw("keep_mtp", &QuantizeJob::keep_mtp)
       .def_rw("keep_vision", &QuantizeJob::keep_vision)
       .def_rw("overwrite", &QuantizeJob::overwrite)
       .def_rw("dry_run", &QuantizeJob::dry_run);

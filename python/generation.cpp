@@ -9,6 +9,7 @@
 #include "grammar/grammar.h"
 #include "hub/hub.h"
 #include "store/model_identity.h"
+#include "workflow/engine_settings.h"
 
 namespace bitsmith {
 
@@ -112,6 +113,7 @@ void bind_requests(nb::module_& module) {
       .def_ro("token", &Event::token)
       .def_ro("is_stop_token", &Event::is_stop_token)
       .def_ro("logprob", &Event::logprob)
+      .def_ro("from_draft", &Event::from_draft)
       .def("snapshot",
            [](const Event& self) { return self.snapshot ? std::optional(Snapshot{self.snapshot}) : std::nullopt; })
       .def_ro("text", &Event::text)
@@ -135,7 +137,7 @@ void bind_snapshots(nb::module_& module) {
           "fits",
           [](const Snapshot& self, LoadedModel& loaded) {
             const std::scoped_lock lock(loaded.in_use);
-            return StateLayout(loaded.model, *loaded.backend, EngineOptions().activations)
+            return StateLayout(loaded.model, *loaded.backend, EngineOptions().activations, self.shared->byte_cache)
                 .describes(self.shared->state, std::ssize(self.shared->tokens));
           },
           no_gil)
@@ -166,16 +168,25 @@ void bind_generation(nb::module_& module) {
              without_gil([&] { new (self) LoadedModel(folder, threads, device); });
            })
       .def_ro("identity", &LoadedModel::identity);
+  nb::class_<EngineSettings>(module, "EngineSettings")
+      .def(nb::init<>())
+      .def_rw("draft", &EngineSettings::draft)
+      .def_rw("draft_model", &EngineSettings::draft_model)
+      .def_rw("num_draft_tokens", &EngineSettings::num_draft_tokens)
+      .def_rw("kv_bits", &EngineSettings::kv_bits);
   nb::class_<Generation>(module, "Generation")
       .def(
           "__init__",
           [](Generation* self, LoadedModel& model, const std::optional<Tokenizer>& tokenizer, int batch,
-             std::optional<int> prefill_step) {
+             std::optional<int> prefill_step, const EngineSettings& settings) {
             EngineOptions options{.batch = {.max_running = batch}};
             if (prefill_step) options.batch.chunk_alone = options.batch.chunk_shared = *prefill_step;
-            without_gil([&] { new (self) Generation(model, tokenizer, options); });
+            without_gil([&] {
+              settings.apply(model.model, model.model.files.folder().string(), options);
+              new (self) Generation(model, tokenizer, options);
+            });
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::keep_alive<1, 2>())
       .def("add", &Generation::add)
       .def("next_events", [](Generation& self) { return without_gil([&] { return self.next_events(); }); });
   module.def("resolve_model", [](const std::string& name, const std::string& revision) {

@@ -26,7 +26,7 @@ apt_packages() {
         'libboost-dev|libboost1.81-dev' 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libpcre2-dev \
         libutf8proc-dev libedit-dev zlib1g-dev libsimdjson-dev
       ;;
-    test) echo libgtest-dev libgmock-dev python3-venv python3-dev git ;;
+    test) echo libgtest-dev libgmock-dev python3-venv python3-dev git 'libopenblas0-pthread|libopenblas0-serial' ;;
     check)
       echo clang-22 clang-format-22 clang-tidy-22 libclang-rt-22-dev libc++-22-dev lld-22 llvm-22 \
         shellcheck qemu-user g++-aarch64-linux-gnu googletest

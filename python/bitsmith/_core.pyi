@@ -64,6 +64,7 @@ class Event:
     id: int
     token: int
     is_stop_token: bool
+    from_draft: bool
     logprob: float
     text: str
     usage: Usage
@@ -75,8 +76,16 @@ class Model:
     identity: str
     def __init__(self, folder: str, threads: int, device: str, /) -> None: ...
 
+class EngineSettings:
+    draft: str | None
+    draft_model: str | None
+    num_draft_tokens: int | None
+    kv_bits: int | None
+
 class Generation:
-    def __init__(self, model: Model, tokenizer: Tokenizer | None, batch: int, prefill_step: int | None, /) -> None: ...
+    def __init__(
+        self, model: Model, tokenizer: Tokenizer | None, batch: int, step: int | None, settings: EngineSettings, /
+    ) -> None: ...
     def add(self, request: Request, /) -> int: ...
     def next_events(self) -> list[Event]: ...
 

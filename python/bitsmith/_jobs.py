@@ -24,6 +24,7 @@ _MODEL: _Fields = {
     "probe_tokens": ("probe_tokens", read.integer),
     "set": ("overrides", read.texts),
     "dtype": ("dtype", read.choice("bfloat16", "float16")),
+    "keep_mtp": ("keep_mtp", read.switch),
     "keep_vision": ("keep_vision", read.switch),
     "repo": ("repo", read.text),
     "base_model": ("base_model", read.text),

@@ -1,8 +1,9 @@
 """Generating text."""
 
 import json
+import os
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,8 @@ from .sample_utils import LogitsProcessor, Sampler
 from .tokenizer_utils import Tokenizer
 from .utils import Model
 
-_UNSUPPORTED = ("max_kv_size", "kv_bits", "input_embeddings", "prompt_progress_callback", "stream")
-# These only qualify the ones above, or a draft model.
-_WITHOUT_EFFECT = ("kv_group_size", "quantized_kv_start", "num_draft_tokens")
+_UNSUPPORTED = ("max_kv_size", "input_embeddings", "prompt_progress_callback", "stream")
+_ENGINE_KEYWORDS = ("draft", "mtp_head", "num_draft_tokens", "kv_bits", "kv_group_size", "quantized_kv_start")
 
 
 @dataclass
@@ -102,7 +102,7 @@ def _request(
     **others: Any,
 ) -> _core.Request:
     refuse_given("generate", **{name: others.pop(name, None) for name in _UNSUPPORTED})
-    for name in others.keys() - _WITHOUT_EFFECT:
+    for name in others.keys() - _ENGINE_KEYWORDS:
         raise TypeError(f"generate got an unknown keyword {name!r}; sampling settings go in sampler=make_sampler(...)")
     request = _core.Request()
     request.prompt = prompt
@@ -123,19 +123,36 @@ def _request(
     return request
 
 
+def _engine_settings(options: Mapping[str, Any]) -> _core.EngineSettings:
+    """As in mlx-lm, a keyword that only qualifies another does nothing by itself."""
+    settings = _core.EngineSettings()
+    if options.get("kv_bits") is not None:
+        for name, only in ("kv_bits", 8), ("kv_group_size", 64), ("quantized_kv_start", 0):
+            if options.get(name, only) != only:
+                raise ValueError(f"{name}={options[name]!r} is not supported; give {only}, or leave it out")
+        settings.kv_bits = 8
+    if options.get("draft") is not None:
+        settings.draft = options["draft"]
+        if options.get("num_draft_tokens") is not None:
+            settings.num_draft_tokens = options["num_draft_tokens"]
+    if options.get("mtp_head") is not None:
+        settings.draft_model = os.fspath(options["mtp_head"])
+    return settings
+
+
 def _events(
     model: Model,
     tokenizer: Tokenizer | None,
     jobs: Sequence[tuple[_core.Request, PromptCache | None]],
     prefill_step_size: int | None,
+    options: Mapping[str, Any],
     batch_size: int = 1,
 ) -> Iterator[tuple[int, _core.Event]]:
     """Each event with the index of its job. A cache always holds the tokens that have been yielded."""
     if prefill_step_size is not None and prefill_step_size < 1:
         raise ValueError(f"prefill_step_size is {prefill_step_size}; give at least 1")
-    generation = _core.Generation(
-        model._native, tokenizer._native if tokenizer is not None else None, batch_size, prefill_step_size
-    )
+    native = tokenizer._native if tokenizer is not None else None
+    generation = _core.Generation(model._native, native, batch_size, prefill_step_size, _engine_settings(options))
     indices = {generation.add(request): index for index, (request, _) in enumerate(jobs)}
     while events := generation.next_events():
         for event in events:
@@ -152,7 +169,7 @@ def _response(event: _core.Event, prompt_tokens: int) -> GenerationResponse:
         text=event.text,
         token=event.token,
         logprobs=memoryview(event.logprob_bytes()).cast("f"),
-        from_draft=False,
+        from_draft=event.from_draft,
         prompt_tokens=prompt_tokens,
         prompt_tps=_rate(usage.prompt_tokens - usage.cached_tokens, usage.prompt_seconds),
         generation_tokens=usage.generated_tokens,
@@ -181,7 +198,8 @@ def stream_generate(
     """Yields each token as it is made. No chat template is applied. max_tokens=-1 runs to the end of the context.
 
     The prompt continues what `prompt_cache` holds, and joins it with the answer. `json_schema` is a dict, JSON text or
-    a pydantic model; after any thinking, the answer keeps to it.
+    a pydantic model; after any thinking, the answer keeps to it. `draft` is "lookup" or "mtp", and changes only the
+    speed. `kv_bits=8` halves the memory of keys and values.
     """
     refuse_given("generate", draft_model=draft_model)
     if max_tokens == 0:
@@ -190,7 +208,7 @@ def stream_generate(
     others |= {"sampler": sampler, "logits_processors": logits_processors, "stop": stop, "json_schema": json_schema}
     request = _request(model, tokenizer, tokens, max_tokens, cache, **others)
     request.all_logprobs = bool(logprobs)
-    for _, event in _events(model, tokenizer, [(request, cache)], prefill_step_size):
+    for _, event in _events(model, tokenizer, [(request, cache)], prefill_step_size, others):
         yield _response(event, len(tokens))
 
 
@@ -207,7 +225,7 @@ def generate_step(
     cache = None if prompt_cache is None else _only_part(prompt_cache)
     request = _request(model, None, _prompt_tokens(None, prompt), max_tokens, cache, **options)
     request.all_logprobs = True
-    for _, event in _events(model, None, [(request, cache)], prefill_step_size):
+    for _, event in _events(model, None, [(request, cache)], prefill_step_size, options):
         yield event.token, memoryview(event.logprob_bytes()).cast("f")
 
 
@@ -263,7 +281,7 @@ def batch_generate(
     answers: list[list[_core.Event]] = [[] for _ in prompts]
     started = prompts_ended = time.perf_counter()
     jobs = [(request, cache if return_prompt_caches else None) for request, cache in zip(requests, caches, strict=True)]
-    for index, event in _events(model, tokenizer, jobs, prefill_step_size, completion_batch_size):
+    for index, event in _events(model, tokenizer, jobs, prefill_step_size, options, completion_batch_size):
         answers[index].append(event)
         if len(answers[index]) == 1 and index < completion_batch_size:
             prompts_ended = time.perf_counter()

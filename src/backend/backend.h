@@ -26,6 +26,12 @@ enum class Phase { kPrompt, kDecode };
 struct Mode {
   Activations activations = Activations::kFloat;
   Phase phase = Phase::kPrompt;
+  bool byte_cache = false;  // keys and values take 8 bits
+  // A row's last bits may depend on its batch, though still not on the threads. A BLAS may then do the float products.
+  bool bulk = false;
+
+  // Of a cached key or value. Below 32 they are integers; see kKvStrip.
+  int kv_bits() const { return byte_cache ? 8 : activations == Activations::kInt8 ? 16 : 32; }
 };
 
 // y = x · weightᵀ
@@ -73,10 +79,13 @@ struct AttentionShape {
   int64_t first_visible(int64_t position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
 };
 
+// The last `drafts` rows of a slice are guesses, after which the sequence must be able to go on from an earlier row.
+// They push nothing out of a window, and leave no trace in a tail or a recurrent state.
+
 // `length` consecutive rows of a batch, which continue one sequence from `position`.
 struct AttentionSlice {
   KvCache* cache;
-  int64_t position, length;
+  int64_t position, length, drafts = 0;
 };
 
 // A gated DeltaNet's widths and its small weights.
@@ -93,12 +102,12 @@ struct DeltaNet {
 struct DeltaSlice {
   float* conv_tail;  // [conv_width − 1, channels], the last inputs
   float* state;      // key_dim × value_dim values for each value head, in an order that the back end chooses
-  int64_t length;
+  int64_t length, drafts = 0;
 };
 
 struct ConvolutionSlice {
   float* tail;  // [taps − 1, channels], the last inputs
-  int64_t length;
+  int64_t length, drafts = 0;
 };
 
 struct DeltaInputs {
@@ -106,7 +115,7 @@ struct DeltaInputs {
   ConstRows z, a, b;
 };
 
-// Coarse operations on whole batches. Any of them may be called from inside a pool task, and then runs inline.
+// Coarse operations on whole batches. Any of them may be called from inside a pool task.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -115,6 +124,8 @@ class Backend {
   virtual std::string_view name() const = 0;
   virtual ThreadPool& pool() const = 0;
   virtual bool has_bf16_products() const { return false; }
+  // Into how many parts a caller may cut its calls of gemm, with no result depending on the threads.
+  virtual int cuts_for_gemm() const { return pool().width(); }
 
   // Rows first_row… of a weight as floats, exactly as decode_rows gives them.
   virtual void decode(const MatrixView& weight, int64_t first_row, Rows out) = 0;

@@ -15,6 +15,10 @@ inline constexpr float kGeluLinear = 1.59576912F, kGeluCubic = 0.0713548163F;
 inline constexpr int kLargestInt8Group = 64;
 // A group of activations is rounded to 127 steps of its largest magnitude, which counts as at least this.
 inline constexpr float kSmallestInt8Range = 1e-30F;
+// In an integer cache, this many channels of one key or value share a scale, and the largest becomes ±kv_steps.
+// 4,000 is as much as a sum of products holds in 32 bits.
+inline constexpr int kKvStrip = 64;
+constexpr float kv_steps(int bits) { return bits == 8 ? 127 : 4000; }
 // Added to the sum of squares when a DeltaNet scales its queries and keys to unit length.
 inline constexpr float kDeltaUnitEpsilon = 1e-6F;
 

@@ -7,6 +7,8 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #elif defined(__x86_64__) && defined(__linux__)
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -34,8 +36,8 @@ bool enable_amx() {
 #endif
 
 std::string_view isa_name(Isa isa) {
-  constexpr std::string_view kNames[] = {"portable", "avx2",       "avx512",     "avx512-vnni",
-                                         "neon",     "avx512-amx", "avx512-bf16"};
+  constexpr std::string_view kNames[] = {"portable", "avx2",       "avx512",      "avx512-vnni",
+                                         "neon",     "avx512-amx", "avx512-bf16", "neon-i8mm"};
   return kNames[static_cast<int>(isa)];
 }
 
@@ -47,16 +49,21 @@ bool isa_supported(Isa isa) {
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl");
   if (isa == Isa::kAvx512) return has_avx512;
-  const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
-  if (isa == Isa::kAvx512Vnni) return has_vnni;
+  const bool has_byte_dots = has_avx512 && __builtin_cpu_supports("avx512vnni");
+  if (isa == Isa::kAvx512Vnni) return has_byte_dots;
   // On Intel's processors these products are no faster than those of floats.
-  if (isa == Isa::kAvx512Bf16) return has_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-  static const bool has_amx = has_vnni && enable_amx();
+  if (isa == Isa::kAvx512Bf16) return has_byte_dots && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  static const bool has_amx = has_byte_dots && enable_amx();
   if (isa == Isa::kAvx512Amx) return has_amx;
 #elif defined(__aarch64__) && defined(__linux__)
   if (isa == Isa::kNeon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  if (isa == Isa::kNeonI8mm) return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)
   if (isa == Isa::kNeon) return true;
+  int present = 0;
+  size_t size = sizeof(present);
+  if (isa == Isa::kNeonI8mm)
+    return sysctlbyname("hw.optional.arm.FEAT_I8MM", &present, &size, nullptr, 0) == 0 && present != 0;
 #endif
   return isa == Isa::kPortable;
 }

@@ -115,4 +115,17 @@ BITSMITH_INLINE float max_lane(VecF value) {
 }
 #endif
 
+// Adds the products of each lane's four bytes. Those of `codes` are unsigned on x86, and all others are signed.
+#if defined(__AVX512VNNI__)
+BITSMITH_INLINE VecI dot_bytes(VecI sum, VecI codes, VecI factors) {
+  // GCC 12 copies the sum to another register around the intrinsic, which halves a tile's speed.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(factors));
+  return sum;
+}
+#elif defined(__ARM_FEATURE_DOTPROD)
+BITSMITH_INLINE VecI dot_bytes(VecI sum, VecI codes, VecI factors) {
+  return vdotq_s32(sum, (int8x16_t)codes, (int8x16_t)factors);
+}
+#endif
+
 }  // namespace bitsmith::BITSMITH_ISA

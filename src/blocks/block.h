@@ -17,6 +17,9 @@ class Block {
   // y += block(x)
   virtual void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const = 0;
 
+  // Advances recurrent state over drafts of the last pass. Keys and values need nothing: they lie ready.
+  virtual void accept(const Tensors& /*tensors*/, const AcceptedDrafts& /*drafts*/, const Pass& /*pass*/) const {}
+
   // The matrices whose input is x.
   const std::vector<Slot>& readers() const { return readers_; }
   // The matrices that have some other input, in the order in which they run; an Observer sees it.

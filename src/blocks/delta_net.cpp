@@ -73,24 +73,42 @@ DeltaInputs GatedDeltaNet::project(const Tensors& tensors, ConstRows x, const Pa
           ba.slice_cols(0, heads)};
 }
 
-Rows GatedDeltaNet::recur(const Tensors& tensors, const DeltaInputs& inputs, const Pass& pass) const {
-  const Timed timed(pass.profile, Operation::kDeltaRule);
+DeltaNet GatedDeltaNet::with_weights(const Tensors& tensors) const {
   DeltaNet net = sizes_;
   net.conv = tensors.values(conv_);
   net.a_log = tensors.values(a_log_);
   net.dt_bias = tensors.values(dt_bias_);
   net.norm_gain = tensors.values(norm_);
+  return net;
+}
+
+void GatedDeltaNet::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {
+  const Timed timed(pass.profile, Operation::kDeltaRule);
+  const Rows kept = pass.scratch.drafted[layer_].view().slice_rows(drafts.first, drafts.count);
+  const int64_t channels = sizes_.channels(), heads = sizes_.value_heads;
+  LayerState& state = drafts.state.layers[layer_];
+  const DeltaSlice slice{state.conv_tail.data(), state.recurrent.data(), drafts.count};
+  // The output is not used, so anything serves as its gate.
+  pass.backend.delta_net(with_weights(tensors), {&slice, 1},
+                         {kept.slice_cols(0, channels), kept.slice_cols(0, value_width()),
+                          kept.slice_cols(channels, heads), kept.slice_cols(channels + heads, heads)},
+                         pass.scratch.mixed.resize(drafts.count, value_width()));
+}
+
+Rows GatedDeltaNet::recur(const Tensors& tensors, const DeltaInputs& inputs, const Pass& pass) const {
+  const Timed timed(pass.profile, Operation::kDeltaRule);
+  pass.keep_drafted(layer_, {inputs.qkv, inputs.a, inputs.b});
   std::vector<DeltaSlice>& slices = pass.scratch.delta_slices;
   slices.clear();
   for (const Slice& slice : pass.batch) {
     LayerState& state = pass.state_of(layer_, slices.size());
     state.conv_tail.resize(tail_floats());
     state.recurrent.resize(recurrent_floats());
-    slices.push_back({state.conv_tail.data(), state.recurrent.data(), slice.length});
+    slices.push_back({state.conv_tail.data(), state.recurrent.data(), slice.length, slice.drafts});
     timed.count(recurrent_floats() * int64_t{sizeof(float)}, 3 * recurrent_floats() * slice.length);
   }
   const Rows mixed = pass.scratch.mixed.resize(inputs.z.rows, value_width());
-  pass.backend.delta_net(net, slices, inputs, mixed);
+  pass.backend.delta_net(with_weights(tensors), slices, inputs, mixed);
   return mixed;
 }
 

@@ -15,6 +15,7 @@ class GatedDeltaNet : public Block {
   GatedDeltaNet(Layer& layer, const std::string& path, const Options& options);
 
   void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const override;
+  void accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const override;
   bool mixes_tokens() const override { return true; }
   int64_t state_floats(int64_t /*positions*/) const override { return tail_floats() + recurrent_floats(); }
   int64_t scratch_floats() const override {
@@ -26,6 +27,7 @@ class GatedDeltaNet : public Block {
   int64_t tail_floats() const { return (sizes_.conv_width - 1) * sizes_.channels(); }
   int64_t recurrent_floats() const { return value_width() * sizes_.key_dim; }
   void order_fused_outputs();
+  DeltaNet with_weights(const Tensors& tensors) const;
   DeltaInputs project(const Tensors& tensors, ConstRows x, const Pass& pass) const;
   // Returns the writer's input.
   Rows recur(const Tensors& tensors, const DeltaInputs& inputs, const Pass& pass) const;

@@ -42,8 +42,9 @@ LayerState& Pass::state_of(int layer, size_t slice_index) const {
 void Pass::project(Operation operation, ConstRows x, std::initializer_list<Product> products) const {
   const Timed timed(profile, operation);
   // Rounding a router's input would swap experts, for next to no gain in speed.
-  const Activations activations = operation == Operation::kRouter ? Activations::kFloat : mode.activations;
-  backend.matmul(x, {products.begin(), products.size()}, {activations, mode.phase});
+  Mode used = mode;
+  if (operation == Operation::kRouter) used.activations = Activations::kFloat;
+  backend.matmul(x, {products.begin(), products.size()}, used);
   for (const Product& product : products) timed.count(product.weight->bytes(), x.rows * x.cols * product.y.cols);
 }
 
@@ -66,13 +67,28 @@ void Pass::attend(int layer, const AttentionShape& shape, ConstRows q, ConstRows
   scratch.attention_slices.clear();
   for (const Slice& slice : batch) {
     KvCache& cache = state_of(layer, scratch.attention_slices.size()).cache;
-    scratch.attention_slices.push_back({&cache, slice.position, slice.length});
+    scratch.attention_slices.push_back({&cache, slice.position, slice.length, slice.drafts});
     // Scores and values each cost a multiply-add for every visible position; this counts by the middle row.
     const int64_t unseen = shape.first_visible(slice.position + slice.length / 2);
     timed.count(cache.bytes(),
                 (q.cols + out.cols) * slice.length * (2 * (slice.position - unseen) + slice.length + 1) / 2);
   }
   backend.attention(shape, scratch.attention_slices, q, k, v, out, mode);
+}
+
+void Pass::keep_drafted(int layer, std::initializer_list<ConstRows> parts) const {
+  int64_t drafts = 0, width = 0;
+  for (const Slice& slice : batch) drafts += slice.drafts;
+  if (drafts == 0) return;
+  for (const ConstRows& part : parts) width += part.cols;
+  if (std::ssize(scratch.drafted) <= layer) scratch.drafted.resize(layer + 1);
+  float* next = scratch.drafted[layer].resize(drafts, width).data;
+  for (int64_t end = 0; const Slice& slice : batch) {
+    end += slice.length;
+    for (int64_t row = end - slice.drafts; row < end; ++row) {
+      for (const ConstRows& part : parts) next = std::copy_n(part[row], part.cols, next);
+    }
+  }
 }
 
 void Pass::add_bias(const Tensors& tensors, Slot bias, Rows y) const {

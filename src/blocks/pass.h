@@ -34,17 +34,25 @@ struct SequenceState {
 struct Slice {
   SequenceState* state = nullptr;
   int64_t position = 0, length = 0;
+  int64_t drafts = 0;  // its last rows are guesses, which join the state only through accept_drafts
+};
+
+// The first drafts of one slice, which have turned out right.
+struct AcceptedDrafts {
+  SequenceState& state;
+  int64_t first = 0, count = 0;  // `first` counts among the drafts of the whole batch
 };
 
 // Scratch that is reused from call to call, so that a decode step allocates nothing.
 struct Workspace {
-  RowBuffer normed;              // a block's input
-  RowBuffer wide[2], narrow[2];  // its readers' outputs; blocks share them by size
-  RowBuffer mixed;               // its writer's input
-  RowBuffer written;             // its writer's output
-  RowBuffer branch;              // its own output, where that is normed or scaled before it joins the residual
-  RowBuffer inner[2];            // what lies between its readers and its writer
-  RowBuffer carried;             // see Pass
+  RowBuffer normed;                // a block's input
+  RowBuffer wide[2], narrow[2];    // its readers' outputs; blocks share them by size
+  RowBuffer mixed;                 // its writer's input
+  RowBuffer written;               // its writer's output
+  RowBuffer branch;                // its own output, where that is normed or scaled before it joins the residual
+  RowBuffer inner[2];              // what lies between its readers and its writer
+  RowBuffer carried;               // see Pass
+  std::vector<RowBuffer> drafted;  // by layer: what a recurrent block needs to advance over the last batch's drafts
   std::vector<RotaryTable> rotary_tables;
   Routing routing;
   std::vector<LayerState> transient;
@@ -85,6 +93,8 @@ struct Pass {
   // Adds k and v to each sequence's cache in this layer, and attends.
   void attend(int layer, const AttentionShape& shape, ConstRows q, ConstRows k, ConstRows v, Rows out,
               const Timed& timed) const;
+  // Keeps the drafts' rows of each of `parts`, side by side, in scratch.drafted.
+  void keep_drafted(int layer, std::initializer_list<ConstRows> parts) const;
   // y += the vector in `bias`, unless that is kNoSlot.
   void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
   // y += x · writerᵀ + bias, unless the observer ends the block.

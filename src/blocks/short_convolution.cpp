@@ -28,18 +28,26 @@ void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, cons
     pass.add_bias(tensors, input_bias_, all.y);
     const Rows gated = all.y.slice_cols(0, channels_);
     pass.backend.multiply(all.y.slice_cols(2 * channels_, channels_), gated);
+    pass.keep_drafted(layer_, {gated});
     std::vector<ConvolutionSlice>& slices = pass.scratch.convolution_slices;
     slices.clear();
     for (const Slice& slice : pass.batch) {
       std::vector<float>& tail = pass.state_of(layer_, slices.size()).conv_tail;
       tail.resize(state_floats(0));
-      slices.push_back({tail.data(), slice.length});
+      slices.push_back({tail.data(), slice.length, slice.drafts});
     }
     pass.backend.convolve({tensors.values(conv_).data(), taps_, channels_}, slices, gated, mixed);
     pass.add_bias(tensors, conv_bias_, mixed);
     pass.backend.multiply(all.y.slice_cols(channels_, channels_), mixed);
   }
   pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
+}
+
+void ShortConvolution::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {
+  const ConvolutionSlice slice{drafts.state.layers[layer_].conv_tail.data(), drafts.count};
+  pass.backend.convolve({tensors.values(conv_).data(), taps_, channels_}, {&slice, 1},
+                        pass.scratch.drafted[layer_].view().slice_rows(drafts.first, drafts.count),
+                        pass.scratch.mixed.resize(drafts.count, channels_));
 }
 
 }  // namespace bitsmith

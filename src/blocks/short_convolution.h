@@ -16,6 +16,7 @@ class ShortConvolution : public Block {
   ShortConvolution(Layer& layer, const std::string& path, const Options& options);
 
   void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const override;
+  void accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const override;
   bool mixes_tokens() const override { return true; }
   int64_t state_floats(int64_t /*positions*/) const override { return (taps_ - 1) * channels_; }
   int64_t scratch_floats() const override { return 4 * channels_; }

@@ -33,7 +33,7 @@ class WriterFit : private Observer {
     Workspace scratch;
     RowBuffer residual;
     for_each_batch(sample, [&](const TokenBatch& batch) {
-      add(tensors, gather_rows(work_.streams.student.hidden(), batch.rows, residual), batch,
+      add(tensors, gather_rows(work_.streams.student.hidden(), batch.rows, residual, work_.backend.pool()), batch,
           {work_.backend, scratch, {}, {work_.streams.student.activations()}});
     });
   }
@@ -52,7 +52,7 @@ class WriterFit : private Observer {
 
  private:
   bool on_writer_input(ConstRows x) override {
-    copy_rows(x, inputs_.resize(x.rows, x.cols));
+    work_.backend.copy(x, inputs_.resize(x.rows, x.cols));
     return corrects_drift_;
   }
 
@@ -62,15 +62,15 @@ class WriterFit : private Observer {
     pass.expert = job_.index;
     job_.branch.forward(tensors, residual, pass);
     const Rows x = inputs_.view().slice_rows(0, std::ssize(batch.rows));
-    weigh_rows(x, batch.weights);
+    weigh_rows(x, batch.weights, work_.backend);
     hessian_.add(x, batch.weights, work_.backend);
     if (!corrects_drift_) return;
 
     // What the unrounded writer's output lacks, for the student's residual to equal the teacher's.
-    const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, teacher_);
-    subtract_rows(errors, residual, errors);
+    const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, teacher_, work_.backend.pool());
+    subtract_rows(errors, residual, errors, work_.backend.pool());
     if (job_.branch.scale != 1) work_.backend.scale(errors, 1 / job_.branch.scale);
-    weigh_rows(errors, batch.weights);
+    weigh_rows(errors, batch.weights, work_.backend);
     drift_.add(x, errors, batch.first_half, work_.backend);
   }
 
@@ -123,9 +123,9 @@ SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const Token
   SplitHessian hessian(work.source.config().hidden, cross_validate ? sample.size() : 0);
   RowBuffer buffer;
   for_each_batch(sample, [&](const TokenBatch& batch) {
-    const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, buffer);
+    const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, buffer, work.backend.pool());
     norm.forward(work.student, x, x, work.backend);
-    weigh_rows(x, batch.weights);
+    weigh_rows(x, batch.weights, work.backend);
     hessian.add(x, batch.weights, work.backend);
   });
   return hessian;

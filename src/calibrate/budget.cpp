@@ -49,6 +49,7 @@ struct WorkingSet {
   int64_t shared = 0;  // the largest step that all threads share
   int64_t expert = 0;  // for each expert in hand
   int64_t opening = 0;
+  int64_t further = 0;  // for another model beside this one
 };
 
 WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens, int threads) {
@@ -65,6 +66,7 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   WorkingSet set{
       model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads), 0,
       0, model.opening};
+  set.further = model.layer - MemoryModel(source).layer + 2 * model.scratch(std::min(kChunkRows, tokens), 0);
   int64_t per_layer_embeddings = 0;  // they wait for the head
   for (const TensorInfo& tensor : source.tensors()) {
     if (tensor.layer != kOutsideLayers || !tensor.is_matrix()) continue;
@@ -105,6 +107,14 @@ double multiply_adds(const ModelFiles& source, int64_t tokens) {
   return total;
 }
 
+double teacher_multiply_adds(const ModelFiles& source, int64_t tokens) {
+  int64_t each = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (tensor.is_matrix() && tensor.layer != kOutsideLayers) each += tensor.active * tensor.rows * tensor.cols;
+  }
+  return static_cast<double>(each) * static_cast<double>(teacher_tokens(source.config(), tokens));
+}
+
 }  // namespace
 
 CalibrationBudget budget_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
@@ -131,7 +141,8 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
 
   // Both streams are saved after each layer, beside those of the layer before.
   const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
-  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens)},
+  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens), teacher_multiply_adds(source, tokens),
+           set.further + student + 2 * teacher, limit},
           least,
           for_threads,
           {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder, Activations::kBf16},

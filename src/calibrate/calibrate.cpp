@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -52,43 +53,33 @@ class CalibrationRun {
         backend_(backend),
         outer_(source, kOutsideLayers),
         report_{token_count(text), std::ssize(text), text_fingerprint(text), {}, 0},
-        budget_(budget_calibration(source, settings, report_.tokens, backend.pool().size())) {}
-
-  CalibrationReport run() {
-    note_estimate();
-    const int layers = source_.config().layer_count();
-    const std::span<const Sequence> teacher_text =
-        first_tokens(text_, teacher_tokens(source_.config(), report_.tokens));
-    Streams streams{{backend_, outer_, teacher_text, budget_.teacher}, {backend_, outer_, text_, budget_.student}};
-    const Checkpoint checkpoint(settings_.work_folder);
-    const int finished = checkpoint.restore(streams, report_);
-    if (finished > 0) note("Resuming after layer {} of {}", finished, layers);
-    if (finished == 0) write_embedding(streams);
+        budget_(budget_calibration(source, settings, report_.tokens, backend.pool().size())),
+        streams_{
+            {backend, outer_, first_tokens(text, teacher_tokens(source.config(), report_.tokens)), budget_.teacher},
+            {backend, outer_, text, budget_.student}},
+        checkpoint_(settings.work_folder, backend.pool()),
+        finished_(checkpoint_.restore(streams_, report_)) {
+    if (finished_ > 0) note("Resuming after layer {} of {}", finished_, source.config().layer_count());
+    if (finished_ == 0) write_embedding(streams_);
     outer_.release();
-    {
-      Progress progress("Calibrating", layers + 1, finished);
-      for (int layer = finished; layer < layers; ++layer) {
-        write(layer, calibrate_layer(Weights(source_, layer), layer_settings(layer), streams, backend_));
-        sink_.commit();
-        checkpoint.save(layer + 1, streams, report_);
-        return_freed_memory();
-        progress.advance();
-      }
-      write(kOutsideLayers, calibrate_head(outer_, layer_settings(kOutsideLayers), streams, backend_));
-      sink_.commit();
-      progress.advance();
-    }
-    note_thin_statistics(report_, source_.config());
+  }
+
+  int finished_layers() const { return finished_; }
+  LayerJob next_layer() { return {layer_settings(finished_), streams_}; }
+
+  void finish_layer(const LayerResult& result) {
+    write(finished_, result);
+    sink_.commit();
+    checkpoint_.save(++finished_, streams_, report_);
+  }
+
+  CalibrationReport finish() {
+    write(kOutsideLayers, calibrate_head(outer_, layer_settings(kOutsideLayers), streams_, backend_));
+    sink_.commit();
     return report_;
   }
 
  private:
-  void note_estimate() const {
-    const CalibrationEstimate& estimate = budget_.estimate;
-    note("Calibrating on {} tokens, with {} of memory and {} of disk for work files", format_count(report_.tokens),
-         format_size(estimate.memory_bytes), format_size(estimate.disk_bytes));
-  }
-
   LayerSettings layer_settings(int layer) const {
     LayerSettings settings{.dtype = settings_.dtype, .experts_in_parallel = budget_.experts_in_parallel};
     settings.targets.resize(source_.config().layer(layer).tensors.size());
@@ -142,15 +133,65 @@ class CalibrationRun {
   Weights outer_;
   CalibrationReport report_;
   CalibrationBudget budget_;
+  Streams streams_;
+  Checkpoint checkpoint_;
+  int finished_;
 };
+
+void note_estimate(const ModelFiles& source, std::span<const CalibrationJob> jobs, int64_t tokens, int threads) {
+  int64_t memory = 0, disk = 0;
+  for (const CalibrationJob& job : jobs) {
+    const CalibrationEstimate estimate = estimate_calibration(source, job.settings, tokens, threads);
+    memory += memory == 0 ? estimate.memory_bytes : estimate.further_memory_bytes;
+    disk += estimate.disk_bytes;
+  }
+  note("Calibrating on {} tokens, with {} of memory and {} of disk for work files", format_count(tokens),
+       format_size(memory), format_size(disk));
+}
+
+// After a kill, some may be a layer ahead of the others.
+void run_layer_of(std::deque<CalibrationRun>& runs, const Weights& layer, Backend& backend) {
+  std::vector<CalibrationRun*> due;
+  std::vector<LayerJob> jobs;
+  for (CalibrationRun& run : runs) {
+    if (run.finished_layers() == layer.layer().index) jobs.push_back(due.emplace_back(&run)->next_layer());
+  }
+  const std::vector<LayerResult> results = calibrate_layer(layer, jobs, backend);
+  for (size_t i = 0; i < due.size(); ++i) due[i]->finish_layer(results[i]);
+}
 
 }  // namespace
 
+std::vector<CalibrationReport> calibrate_together(const ModelFiles& source, std::span<const Sequence> text,
+                                                  std::span<const CalibrationJob> jobs, Backend& backend) {
+  BITSMITH_CHECK(token_count(text) > 0 && !jobs.empty());
+  note_estimate(source, jobs, token_count(text), backend.pool().size());
+  const int layers = source.config().layer_count();
+  int finished = layers;
+  std::deque<CalibrationRun> runs;
+  for (const CalibrationJob& job : jobs) {
+    if (!job.settings.work_folder.empty()) fs::create_directories(job.settings.work_folder);
+    finished = std::min(finished, runs.emplace_back(source, text, job.settings, job.sink, backend).finished_layers());
+  }
+  std::vector<CalibrationReport> reports;
+  {
+    Progress progress("Calibrating", layers + 1, finished);
+    for (int layer = finished; layer < layers; ++layer) {
+      run_layer_of(runs, Weights(source, layer), backend);
+      return_freed_memory();
+      progress.advance();
+    }
+    for (CalibrationRun& run : runs) reports.push_back(run.finish());
+    progress.advance();
+  }
+  for (const CalibrationReport& report : reports) note_thin_statistics(report, source.config());
+  return reports;
+}
+
 CalibrationReport calibrate(const ModelFiles& source, std::span<const Sequence> text,
                             const CalibrationSettings& settings, CalibrationSink& sink, Backend& backend) {
-  BITSMITH_CHECK(token_count(text) > 0);
-  if (!settings.work_folder.empty()) fs::create_directories(settings.work_folder);
-  return CalibrationRun(source, text, settings, sink, backend).run();
+  const CalibrationJob job{settings, sink};
+  return calibrate_together(source, text, {&job, 1}, backend).front();
 }
 
 }  // namespace bitsmith

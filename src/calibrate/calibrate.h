@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -34,6 +35,14 @@ class CalibrationSink {
 struct CalibrationEstimate {
   int64_t memory_bytes = 0, disk_bytes = 0;  // the disk is the work folder's, without the output
   double multiply_adds = 0;                  // without any writing of text
+  double teacher_multiply_adds = 0;          // the part of those that several models share
+  int64_t further_memory_bytes = 0;          // for each model beside the first
+  int64_t memory_limit = 0;
+
+  // How many models calibrate_together can take within the limit.
+  int64_t models_at_once() const {
+    return 1 + std::max<int64_t>(memory_limit - memory_bytes, 0) / further_memory_bytes;
+  }
 };
 
 // Reads headers only. It is an error if settings.max_memory is too little.
@@ -61,5 +70,14 @@ Json to_json(const CalibrationReport& report);
 // layer that an earlier run on the same text finished. The bytes depend neither on that, nor on threads or memory.
 CalibrationReport calibrate(const ModelFiles& source, std::span<const Sequence> text,
                             const CalibrationSettings& settings, CalibrationSink& sink, Backend& backend);
+
+struct CalibrationJob {
+  CalibrationSettings settings;
+  CalibrationSink& sink;
+};
+
+// Several models, layer by layer, with one pass of the teacher. Each gets the bytes that it would get alone.
+std::vector<CalibrationReport> calibrate_together(const ModelFiles& source, std::span<const Sequence> text,
+                                                  std::span<const CalibrationJob> jobs, Backend& backend);
 
 }  // namespace bitsmith

@@ -20,15 +20,37 @@ int64_t bytes_of(const LayerSweep& stream) {
   return stream.rows() * (stream.hidden().cols() + stream.carried().cols()) * int64_t{sizeof(float)};
 }
 
-std::string sha256_of(const File& file) {
-  Sha256 hash;
-  std::vector<uint8_t> piece(1 << 20);
-  for (int64_t offset = 0, size = file.size(); offset < size; offset += std::ssize(piece)) {
-    piece.resize(std::min<int64_t>(std::ssize(piece), size - offset));
-    file.read_at(offset, piece.data(), std::ssize(piece));
-    hash.add(piece.data(), piece.size());
+// Calls rows_of(store, first row, rows, offset in the file, buffer) for each piece of the streams, on all threads, and
+// returns one hash of all that it gave.
+template <class RowsOf>
+std::string hash_pieces(const Streams& streams, ThreadPool& pool, const RowsOf& rows_of) {
+  constexpr int64_t kPieceRows = 128;
+  Sha256 all;
+  int64_t offset = 0;
+  for (const RowStore* store :
+       {&streams.teacher.hidden(), &streams.teacher.carried(), &streams.student.hidden(), &streams.student.carried()}) {
+    const int64_t row_bytes = store->cols() * int64_t{sizeof(float)};
+    std::vector<std::string> hashes(row_bytes > 0 ? ceil_div(store->rows(), kPieceRows) : 0);
+    pool.parallel_for(std::ssize(hashes), [&](int64_t piece, int) {
+      const int64_t first = piece * kPieceRows;
+      RowBuffer buffer;
+      const ConstRows rows =
+          rows_of(*store, first, std::min(kPieceRows, store->rows() - first), offset + first * row_bytes, buffer);
+      hashes[piece] = Sha256().add(rows.data, bytes_of(rows)).finish();
+    });
+    for (const std::string& hash : hashes) all.add(hash);
+    offset += store->rows() * row_bytes;
   }
-  return hash.finish();
+  return all.finish();
+}
+
+std::string sha256_of(const File& file, const Streams& streams, ThreadPool& pool) {
+  return hash_pieces(streams, pool,
+                     [&](const RowStore& store, int64_t, int64_t count, int64_t offset, RowBuffer& buffer) {
+                       const Rows rows = buffer.resize(count, store.cols());
+                       file.read_at(offset, rows.data, bytes_of(rows));
+                       return rows;
+                     });
 }
 
 void read_stream(const File& file, int64_t offset, LayerSweep& stream) {
@@ -84,7 +106,7 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
       const int layers = record.at("finished_layers");
       const File file(rows_path(layers), File::Open::kRead);
       if (file.size() == bytes_of(streams.teacher) + bytes_of(streams.student) &&
-          record.at("rows_sha256") == sha256_of(file)) {
+          record.at("rows_sha256") == sha256_of(file, streams, pool_)) {
         report = with_saved_counts(report, record.at("report"));
         finished = layers;
       }
@@ -106,23 +128,17 @@ int Checkpoint::restore(Streams& streams, CalibrationReport& report) const {
 void Checkpoint::save(int finished_layers, const Streams& streams, const CalibrationReport& report) const {
   if (folder_.empty()) return;
   const File file(rows_path(finished_layers), File::Open::kCreate);
-  Sha256 hash;
-  int64_t offset = 0;
-  RowBuffer buffer;
-  for (const RowStore* store :
-       {&streams.teacher.hidden(), &streams.teacher.carried(), &streams.student.hidden(), &streams.student.carried()}) {
-    for (int64_t first = 0; first < store->rows() && store->cols() > 0; first += kChunkRows) {
-      const ConstRows chunk = store->read(first, std::min(kChunkRows, store->rows() - first), buffer);
-      file.write_at(offset, chunk.data, bytes_of(chunk));
-      hash.add(chunk.data, bytes_of(chunk));
-      offset += bytes_of(chunk);
-    }
-  }
+  const std::string hash = hash_pieces(
+      streams, pool_, [&](const RowStore& store, int64_t first, int64_t count, int64_t offset, RowBuffer& buffer) {
+        const ConstRows rows = store.read(first, count, buffer);
+        file.write_at(offset, rows.data, bytes_of(rows));
+        return rows;
+      });
   file.sync();
   write_json(record_path(), {{"version", kCheckpointVersion},
                              {"bitsmith", code_hash()},
                              {"finished_layers", finished_layers},
-                             {"rows_sha256", hash.finish()},
+                             {"rows_sha256", hash},
                              {"report", to_json(report)}});
   fs::remove(rows_path(finished_layers + 1));
 }

@@ -7,7 +7,7 @@ namespace bitsmith {
 // The state between two layers, in a work folder. With an empty folder name it keeps nothing.
 class Checkpoint {
  public:
-  explicit Checkpoint(fs::path folder) : folder_(std::move(folder)) {}
+  Checkpoint(fs::path folder, ThreadPool& pool) : folder_(std::move(folder)), pool_(pool) {}
 
   // Returns the number of finished layers. If that is 0, `streams` and `report` are as they were.
   // State from other text or another version is removed.
@@ -20,6 +20,7 @@ class Checkpoint {
   fs::path rows_path(int finished_layers) const;
 
   fs::path folder_;
+  ThreadPool& pool_;
 };
 
 }  // namespace bitsmith

@@ -60,13 +60,14 @@ ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const Mixt
     }
   });
   // The teacher's rows have passed the experts, so they tell better how much an error there matters.
-  std::vector<float> weights = inverse_row_energies(work.streams.student);
+  std::vector<float> weights = inverse_row_energies(work.streams.student, work.backend.pool());
   std::ranges::copy(teacher_rows.weights, weights.begin());
-  for (Candidates& expert : candidates) {
-    samples.chosen.push_back(std::ssize(expert.chosen));
-    samples.routed.push_back(
-        sample_of(std::move(expert), kEnoughTokensPerInput * work.source.config().hidden, weights));
-  }
+  for (const Candidates& expert : candidates) samples.chosen.push_back(std::ssize(expert.chosen));
+  samples.routed.resize(candidates.size());
+  work.backend.pool().parallel_for(std::ssize(candidates), [&](int64_t expert, int) {
+    samples.routed[expert] =
+        sample_of(std::move(candidates[expert]), kEnoughTokensPerInput * work.source.config().hidden, weights);
+  });
   return samples;
 }
 

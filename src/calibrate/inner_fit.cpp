@@ -24,7 +24,7 @@ class InnerInputs : public Observer {
     const Rows rows = buffer_.resize(std::ssize(batch.rows), x.cols);
     for (int64_t head = 0; head < heads; ++head) {
       copy_rows({x[head], rows.rows, x.cols, x.stride * heads}, rows);
-      weigh_rows(rows, batch.weights);
+      weigh_rows(rows, batch.weights, backend_);
       hessians[head].add(rows, batch.weights, backend_);
     }
     seen_ += rows.rows;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
 
 #include "blocks/mixture.h"
@@ -45,6 +46,8 @@ void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSampl
   std::vector<int64_t> others(samples.routed.size());
   std::iota(others.begin(), others.end(), 0);
   std::erase_if(others, [&](int64_t expert) { return std::ranges::count(pilots, expert) > 0; });
+  // The longest first, so that the threads end together.
+  std::ranges::stable_sort(others, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
   fit_each(others, {geometric_mean(found, &Shrinkages::readers), geometric_mean(found, &Shrinkages::writer)});
 }
 
@@ -70,28 +73,45 @@ void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& 
   if (mixture.shared()) fit_block(work, {{norm, mixture.shared()}, samples.shared, 0, &all_tokens}, own);
 }
 
+// The teacher has passed the branch, and the student does so here.
+void fit_branch(LayerWork& work, int index, const TokenSample& tokens) {
+  const Layer& layer = work.source.layer();
+  const Branch& branch = layer.branches[index];
+  if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
+    fit_mixture(work, branch, *mixture, tokens);
+  } else {
+    Shrinkages shrinkages;
+    fit_block(work, {branch, tokens}, shrinkages);
+  }
+  for (const TensorInfo& tensor : layer.tensors) {
+    if (tensor.branch == index) work.adopt(tensor.slot);
+  }
+  work.streams.student.run_branch(branch, work.student);
+}
+
 }  // namespace
 
-LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
-  LayerWork work(layer, settings, streams, backend);
-  for (int index = 0; const Branch& branch : layer.layer().branches) {
-    streams.teacher.run_branch(branch, layer);
+std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const LayerJob> jobs, Backend& backend) {
+  std::deque<LayerWork> works;
+  for (const LayerJob& job : jobs) works.emplace_back(layer, job.settings, job.streams, backend);
+  LayerSweep& teacher = jobs.front().streams.teacher;
+  for (int index = 0; index < std::ssize(layer.layer().branches); ++index) {
+    teacher.run_branch(layer.layer().branches[index], layer);
     layer.release();
-    const TokenSample tokens = every_token(inverse_row_energies(streams.teacher));
-    if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
-      fit_mixture(work, branch, *mixture, tokens);
-    } else {
-      Shrinkages shrinkages;
-      fit_block(work, {branch, tokens}, shrinkages);
-    }
-    for (const TensorInfo& tensor : layer.layer().tensors) {
-      if (tensor.branch == index) work.adopt(tensor.slot);
-    }
-    ++index;
-    streams.student.run_branch(branch, work.student);
+    for (const LayerJob& job : jobs.subspan(1)) job.streams.teacher = teacher;
+    const TokenSample tokens = every_token(inverse_row_energies(teacher, backend.pool()));
+    for (LayerWork& work : works) fit_branch(work, index, tokens);
   }
   layer.release();
-  return work.finish();
+  std::vector<LayerResult> results;
+  results.reserve(works.size());
+  for (LayerWork& work : works) results.push_back(work.finish());
+  return results;
+}
+
+LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
+  const LayerJob job{settings, streams};
+  return std::move(calibrate_layer(layer, {&job, 1}, backend).front());
 }
 
 Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, DType dtype, Backend& backend) {

@@ -5,7 +5,6 @@
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
 #include "quant/error_sums.h"
-#include "quant/gptq.h"
 
 namespace bitsmith {
 
@@ -42,13 +41,19 @@ DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& s
   const Hessian& hessian = split.whole();
   if (!hessian.informative()) return;
   if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
-  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr);
+  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, &backend.pool());
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
   for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }
 
 const HessianFactor& DampedHessian::factor(int group, Backend& backend) {
   return factors_.try_emplace(group, estimate_, group, backend).first->second;
+}
+
+const ErrorFeedback& DampedHessian::feedback(int group, Backend& backend) {
+  if (!feedbacks_.contains(group)) feedbacks_.try_emplace(group, factor(group, backend), backend);
+  factors_.erase(group);
+  return feedbacks_.at(group);
 }
 
 Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& backend) {
@@ -59,8 +64,7 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
   const auto quantize_band = [&](ConstRows band, int64_t first_row) {
     check_interrupt();
     if (!calibrated) return quantize_uncalibrated(band, job.target.method, first_row, out.matrix, backend);
-    const HessianFactor& factor = hessian.factor(spec.group, backend);
-    out.matrix.set_rows(first_row, gptq(band, spec.bits, job.dtype, factor, backend));
+    out.matrix.set_rows(first_row, gptq(band, spec.bits, job.dtype, hessian.feedback(spec.group, backend), backend));
   };
   if (calibrated && job.wanted.rows > 0) {
     quantize_band(job.wanted, 0);

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "calibrate/layer_job.h"
-#include "quant/hessian_factor.h"
+#include "quant/gptq.h"
 #include "quant/split_hessian.h"
 
 // What the steps of one layer's calibration share.
@@ -21,10 +21,12 @@ class DampedHessian {
 
   bool informative() const { return estimate_.rows() > 0; }
   const HessianFactor& factor(int group, Backend& backend);
+  const ErrorFeedback& feedback(int group, Backend& backend);
 
  private:
   RowBuffer estimate_;
-  std::map<int, HessianFactor> factors_;
+  std::map<int, HessianFactor> factors_;  // each until its feedback is made
+  std::map<int, ErrorFeedback> feedbacks_;
 };
 
 struct MatrixJob {

@@ -20,7 +20,7 @@ class ErrorSampler {
       : work_(work), calibrated_(work.settings.targets.size()), plain_(calibrated_.size()) {}
 
   void add_branch(const Branch& branch) {
-    const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher));
+    const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher, work_.backend.pool()));
     const MixtureOfExperts* mixture = branch.block->as_mixture();
     Shrinkages own, routed;
     if (mixture == nullptr) return add_block({branch, tokens}, own);
@@ -39,8 +39,8 @@ class ErrorSampler {
     Backend& backend = work_.backend;
     if (!shrinkage) shrinkage = hessian.best_shrinkage(prior, backend);
     const RowBuffer estimate =
-        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr);
-    std::map<int, HessianFactor> factors;
+        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr, &backend.pool());
+    std::map<int, ErrorFeedback> feedbacks;
     for (const Slot slot : slots) {
       const std::optional<AffineSpec>& probed = work_.target(slot).spec;
       if (!probed) continue;
@@ -51,10 +51,13 @@ class ErrorSampler {
       if (errors.empty()) {
         for (const AffineSpec spec : specs_that_fit(rows.cols())) errors.push_back({spec});
       }
-      for (const SpecError& error : errors) factors.try_emplace(error.spec.group, estimate, error.spec.group, backend);
+      for (const SpecError& error : errors) {
+        const int group = error.spec.group;
+        if (!feedbacks.contains(group)) feedbacks.try_emplace(group, HessianFactor(estimate, group, backend), backend);
+      }
       backend.pool().parallel_for(std::ssize(errors), [&](int64_t e, int) {
         const AffineSpec spec = errors[e].spec;
-        errors[e].ratio += output_error(rows, gptq(rows, spec.bits, type, factors.at(spec.group), backend), hessian);
+        errors[e].ratio += output_error(rows, gptq(rows, spec.bits, type, feedbacks.at(spec.group), backend), hessian);
       });
     }
   }
@@ -83,7 +86,7 @@ class ErrorSampler {
   double output_error(ConstRows rows, const AffineMatrix& quantized, const SplitHessian& hessian) const {
     RowBuffer errors(rows.rows, rows.cols), outputs(rows.rows, hessian.held_out().cols);
     work_.backend.decode(quantized.view(), 0, errors);
-    subtract_rows(errors, rows, errors);
+    subtract_rows(errors, rows, errors, work_.backend.pool());
     work_.backend.gemm(errors, hessian.held_out(), outputs, {.bf16 = true});
     double sum = 0;
     for (int64_t row = 0; row < rows.rows; ++row) {

@@ -33,37 +33,39 @@ void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch
   }
 }
 
-Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer) {
+Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer, ThreadPool& pool) {
   const Rows out = buffer.resize(std::ssize(rows), store.cols());
-  RowBuffer spilled;
   // Neighbours are read together, which saves system calls when the store is on disk.
-  constexpr int64_t kLongestRun = 64;
-  for (int64_t i = 0, run = 0; i < out.rows; i += run) {
-    for (run = 1; run < std::min(kLongestRun, out.rows - i) && rows[i + run] == rows[i] + run;) ++run;
-    copy_rows(store.read(rows[i], run, spilled), out.slice_rows(i, run));
-  }
+  constexpr int64_t kLongestRun = 32;
+  pool.parallel_for(ceil_div(out.rows, kLongestRun), [&](int64_t task, int) {
+    RowBuffer spilled;
+    const int64_t end = std::min(out.rows, (task + 1) * kLongestRun);
+    for (int64_t i = task * kLongestRun, run = 0; i < end; i += run) {
+      for (run = 1; i + run < end && rows[i + run] == rows[i] + run;) ++run;
+      copy_rows(store.read(rows[i], run, spilled), out.slice_rows(i, run));
+    }
+  });
   return out;
 }
 
-void subtract_rows(ConstRows a, ConstRows b, Rows out) {
-  for (int64_t row = 0; row < out.rows; ++row) std::ranges::transform(a.row(row), b.row(row), out[row], std::minus());
+void subtract_rows(ConstRows a, ConstRows b, Rows out, ThreadPool& pool) {
+  pool.for_each_row(out.rows, out.cols,
+                    [&](int64_t row) { std::ranges::transform(a.row(row), b.row(row), out[row], std::minus()); });
 }
 
-void weigh_rows(Rows values, std::span<const float> weights) {
-  for (int64_t row = 0; row < values.rows; ++row) {
-    const float root = std::sqrt(weights[row]);
-    for (float& value : values.row(row)) value *= root;
-  }
+void weigh_rows(Rows values, std::span<const float> weights, Backend& backend) {
+  backend.pool().for_each_row(values.rows, values.cols,
+                              [&](int64_t row) { backend.scale(values.slice_rows(row, 1), std::sqrt(weights[row])); });
 }
 
-std::vector<float> inverse_row_energies(const LayerSweep& sweep) {
-  std::vector<float> weights;
-  sweep.for_each_chunk([&](int64_t, ConstRows chunk) {
-    for (int64_t row = 0; row < chunk.rows; ++row) {
+std::vector<float> inverse_row_energies(const LayerSweep& sweep, ThreadPool& pool) {
+  std::vector<float> weights(sweep.rows());
+  sweep.for_each_chunk([&](int64_t first, ConstRows chunk) {
+    pool.for_each_row(chunk.rows, chunk.cols, [&](int64_t row) {
       double energy = 0;
       for (const double value : chunk.row(row)) energy += value * value;
-      weights.push_back(static_cast<float>(std::fmin(energy, 1e30)));
-    }
+      weights[first + row] = static_cast<float>(std::fmin(energy, 1e30));
+    });
   });
   // Relative to the median, and capped so that a row near zero cannot swamp the rest in turn.
   constexpr float kLargestWeight = 16;

@@ -27,14 +27,14 @@ TokenSample unweighted_tokens(const LayerSweep& sweep);
 
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
 // Safe from any thread.
-Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer);
+Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer, ThreadPool& pool);
 // out = a − b, where `out` may be either.
-void subtract_rows(ConstRows a, ConstRows b, Rows out);
+void subtract_rows(ConstRows a, ConstRows b, Rows out, ThreadPool& pool);
 // Multiplies each row by the root of its weight.
-void weigh_rows(Rows values, std::span<const float> weights);
+void weigh_rows(Rows values, std::span<const float> weights, Backend& backend);
 
 // Later layers see a row only through a norm, so an error counts relative to the row's size. This gives each row the
 // inverse of its mean square, which also keeps the few huge rows of trained models from swamping the statistics.
-std::vector<float> inverse_row_energies(const LayerSweep& sweep);
+std::vector<float> inverse_row_energies(const LayerSweep& sweep, ThreadPool& pool);
 
 }  // namespace bitsmith

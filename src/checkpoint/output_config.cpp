@@ -72,4 +72,19 @@ Json mlx_config(const Json& source, const Blueprint& blueprint, std::span<const 
   return json;
 }
 
+Json mtp_config(const Json& source, const Blueprint& head) {
+  const Json model = config_for_mlx(dense_config(source, head.type, false));
+  Json json = {{"model_type", "qwen3_5_mtp"},
+               {"text_config", model.at("text_config")},
+               {"block_size", 3},
+               {"tie_word_embeddings", model.at("tie_word_embeddings")}};
+  json["text_config"]["mtp_num_hidden_layers"] = 1;
+  json["text_config"]["tie_word_embeddings"] = json["tie_word_embeddings"];
+  if (const Json quantization = quantization_object(head); !quantization.is_null()) {
+    json["quantization"] = quantization;
+    json["quantization_config"] = quantization;
+  }
+  return json;
+}
+
 }  // namespace bitsmith

@@ -14,4 +14,7 @@ Json mlx_config(const Json& source, const Blueprint& blueprint, std::span<const 
 // The source's config with no trace of quantization, for weights of `type`.
 Json dense_config(const Json& source, DType type, bool keep_vision);
 
+// For the folder of the source's MTP head, as mlx-vlm reads it.
+Json mtp_config(const Json& source, const Blueprint& head);
+
 }  // namespace bitsmith

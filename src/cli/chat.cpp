@@ -62,6 +62,7 @@ class ChatCommand : public Command {
         {"--verbose", &verbose_, "Print token counts and speed after each answer"},
         activations_argument(activations_)};
     answer_.add_to(arguments);
+    add_engine_arguments(engine_, arguments);
     refused_.add_to(arguments, {"--adapter-path", "--xtc-probability", "--xtc-threshold", "--max-kv-size"},
                     {"--trust-remote-code", "--pipeline"});
     return arguments;
@@ -70,6 +71,7 @@ class ChatCommand : public Command {
   void run(Backend& backend) override {
     refused_.check();
     answer_.check();
+    engine_.check();
     variables_ = parse_template_variables(template_config_, "--chat-template-config");
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
@@ -79,10 +81,11 @@ class ChatCommand : public Command {
       fail(ErrorKind::kInput, "{} has no chat template; give --chat-template, or use 'bitsmith generate'", model_);
 
     // Only the latest snapshots can be of use. Short steps let Ctrl-C act soon.
-    const EngineOptions options{.activations = parse_activations(activations_),
-                                .cache_bytes = INT64_MAX / 2,
-                                .cache_entries = 3,
-                                .batch = {.chunk_alone = 256}};
+    EngineOptions options{.activations = parse_activations(activations_),
+                          .cache_bytes = INT64_MAX / 2,
+                          .cache_entries = 3,
+                          .batch = {.chunk_alone = 256}};
+    engine_.apply(model, model_, options);
     Engine engine(model, make_vocabulary(tokenizer, model.config()), backend, options);
     LineEditor editor;
     if (editor.interactive()) note("{}", kChatHelp);
@@ -148,6 +151,7 @@ class ChatCommand : public Command {
   bool verbose_ = false, allow_markers_ = false;
   AnswerFlags answer_;
   RefusedFlags refused_;
+  EngineSettings engine_;
   std::shared_ptr<const Json> variables_;
   std::vector<ChatMessage> messages_;
 };

@@ -49,10 +49,10 @@ class GenerateCommand : public Command {
          .choices = {"true", "false", "t", "f"}},
         activations_argument(activations_)};
     answer_.add_to(arguments);
+    add_engine_arguments(engine_, arguments);
     refused_.add_to(
         arguments,
-        {"--adapter-path", "--image", "--xtc-probability", "--xtc-threshold", "--max-kv-size", "--prompt-cache-file",
-         "--kv-bits", "--kv-group-size", "--quantized-kv-start", "--draft-model", "--num-draft-tokens"},
+        {"--adapter-path", "--image", "--xtc-probability", "--xtc-threshold", "--max-kv-size", "--prompt-cache-file"},
         {"--trust-remote-code", "--use-default-chat-template", "--quantize-activations"});
     return arguments;
   }
@@ -60,6 +60,7 @@ class GenerateCommand : public Command {
   void run(Backend& backend) override {
     refused_.check();
     answer_.check();
+    engine_.check();
     check_flag_range("--prefill-step-size", options_.batch.chunk_alone, 1);
     const auto variables = parse_template_variables(template_config_, "--chat-template-config");
     const std::optional<Json> schema = read_schema();
@@ -77,6 +78,7 @@ class GenerateCommand : public Command {
     for (const std::string& name : extra_end_tokens_) request.stop_tokens.push_back(end_token(tokenizer, name));
 
     options_.activations = parse_activations(activations_);
+    engine_.apply(model, model_, options_);
     Engine engine(model, make_vocabulary(tokenizer, model.config()), backend, options_);
     const Completion completion = generate(engine, std::move(request), [](const Event& event) {
       print_generated_text(event.text);
@@ -139,6 +141,7 @@ class GenerateCommand : public Command {
          rate(usage.prompt_tokens, usage.prompt_seconds));
     note("Generation: {} tokens, {:.3f} tokens-per-sec", usage.generated_tokens,
          rate(usage.generated_tokens - 1, usage.decode_seconds));
+    if (usage.drafted_tokens > 0) note("Drafts: {} of {} accepted", usage.accepted_tokens, usage.drafted_tokens);
     note("Peak memory: {:.3f} GB", static_cast<double>(peak_memory_bytes()) / 1e9);
   }
 
@@ -148,6 +151,7 @@ class GenerateCommand : public Command {
   bool ignore_chat_template_ = false, allow_markers_ = false;
   AnswerFlags answer_{.max_tokens = 100};
   RefusedFlags refused_;
+  EngineSettings engine_;
   EngineOptions options_;
 };
 

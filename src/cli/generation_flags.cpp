@@ -26,6 +26,23 @@ Activations parse_activations(std::string_view activations) {
   return activations == "int8" ? Activations::kInt8 : Activations::kFloat;
 }
 
+void add_engine_arguments(EngineSettings& settings, std::vector<Argument>& arguments) {
+  arguments.insert(arguments.end(),
+                   {{.names = "--draft",
+                     .target = &settings.draft,
+                     .help = "Guess tokens ahead, from the context or by the MTP head; the answer stays the same",
+                     .choices = {"none", "lookup", "mtp"}},
+                    {"--num-draft-tokens", &settings.num_draft_tokens,
+                     "The most guesses in a step; 11 for lookup and 3 for mtp by default"},
+                    {.names = "--draft-model",
+                     .target = &settings.draft_model,
+                     .help = "The MTP head; by default MODEL-mtp",
+                     .value_name = "MODEL"},
+                    {"--kv-bits", &settings.kv_bits, "8 halves the memory of keys and values"},
+                    {.names = "--kv-group-size", .target = &settings.kv_group_size, .hidden = true},
+                    {.names = "--quantized-kv-start", .target = &settings.quantized_kv_start, .hidden = true}});
+}
+
 void check_flag_range(std::string_view flag, int64_t value, int64_t low, int64_t high) {
   if (value >= low && value <= high) return;
   fail(ErrorKind::kUsage, "{} is {}; give {} {}", flag, value, low,

@@ -8,6 +8,7 @@
 
 #include "cli/command.h"
 #include "engine/request.h"
+#include "workflow/engine_settings.h"
 
 // What the commands that run a model have in common.
 namespace bitsmith {
@@ -15,6 +16,8 @@ namespace bitsmith {
 Argument model_argument(std::string& model);
 Argument activations_argument(std::string& activations);
 Activations parse_activations(std::string_view activations);
+
+void add_engine_arguments(EngineSettings& settings, std::vector<Argument>& arguments);
 
 // A usage error unless low ≤ value ≤ high.
 void check_flag_range(std::string_view flag, int64_t value, int64_t low, int64_t high = INT64_MAX);

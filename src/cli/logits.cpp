@@ -15,6 +15,7 @@ class LogitsCommand : public Command {
             {.names = "-o,--output", .target = &output_, .help = "The safetensors file to write", .required = true},
             {"--overwrite", &overwrite_, "Replace an output file that holds something other than logits"},
             activations_argument(activations_),
+            {"--mtp", &mtp_, "Write the MTP head's logits: row i guesses token i + 2"},
             {"--decode-from", &decode_from_, "From this position on, feed one token at a time as generation does"}};
   }
 
@@ -26,6 +27,12 @@ class LogitsCommand : public Command {
     const ModelWatch watch(folder);
     const Model model(folder);
     const std::vector<Token> tokens = read_token_ids(ids_, model.config());
+    if (mtp_) {
+      EngineOptions options;
+      EngineSettings{.draft = "mtp"}.apply(model, model_, options);
+      return write_mtp_logits(model, *options.drafting.head, backend, parse_activations(activations_), tokens, watch,
+                              output);
+    }
     write_logits(model, backend, parse_activations(activations_), tokens, decode_from_.value_or(INT64_MAX), watch,
                  output);
   }
@@ -33,7 +40,7 @@ class LogitsCommand : public Command {
  private:
   std::string model_, ids_, output_, activations_ = "float";
   std::optional<int64_t> decode_from_;
-  bool overwrite_ = false;
+  bool overwrite_ = false, mtp_ = false;
 };
 
 const RegisterCommand<LogitsCommand> kLogitsCommand("logits", "Write a model's logits for given token ids",

@@ -30,6 +30,7 @@ std::vector<Argument> ModelFlags::arguments(QuantizeJob& job, const std::vector<
        .help = "For scales and unquantized tensors; by default the source's",
        .choices = {"bfloat16", "float16"}},
       {"--keep-vision", &job.keep_vision, "Carry the vision tower along, for LM Studio and mlx-vlm"},
+      {"--keep-mtp", &job.keep_mtp, "Also write the multi-token prediction head, to OUT-mtp, for --draft mtp"},
       {.names = "--repo",
        .target = &job.repo,
        .help = "For the card: where the model will be published",

@@ -71,10 +71,9 @@ class ServeCommand : public Command {
         {"--idle-timeout", &idle_seconds_, "Seconds that a client may take to send a request or to read"},
         activations_argument(activations_)};
     answer_.add_to(arguments);
+    add_engine_arguments(engine_, arguments);
     notice_sampling_flags(arguments);
-    refused_.add_to(arguments,
-                    {"--adapter-path", "--draft-model", "--num-draft-tokens", "--prompt-concurrency", "--kv-bits",
-                     "--kv-group-size", "--quantized-kv-start"},
+    refused_.add_to(arguments, {"--adapter-path", "--prompt-concurrency"},
                     {"--trust-remote-code", "--use-default-chat-template", "--pipeline"});
     return arguments;
   }
@@ -91,6 +90,7 @@ class ServeCommand : public Command {
     apply_given_flags(defaults.sampling);
     if (max_tokens_) defaults.max_tokens = answer_.token_limit();
     const Model model(folder);
+    engine_.apply(model, model_, options_.engine);
     if (!cache_size_) options_.engine.cache_bytes = default_cache_bytes(model);
     const std::string name = served_name_.value_or(model_);
     ServedModel served{name, Tokenizer::load(folder), load_chat_template(folder, chat_template_), std::move(defaults),
@@ -133,6 +133,7 @@ class ServeCommand : public Command {
   void check_flags() const {
     refused_.check();
     answer_.check();
+    engine_.check();
     check_flag_range("--port", options_.http.port, 0, 65535);
     check_flag_range("--context", options_.engine.context, 0);
     check_flag_range("--decode-concurrency", options_.engine.batch.max_running, 1, 256);
@@ -176,6 +177,7 @@ class ServeCommand : public Command {
   std::optional<int64_t> max_tokens_;
   std::vector<std::string> origins_;
   int idle_seconds_ = 60;
+  EngineSettings engine_;
   ServerOptions options_;
   AnswerFlags answer_;
   RefusedFlags refused_;

@@ -17,7 +17,10 @@ namespace {
 class RandomFeed {
  public:
   RandomFeed(const Model& model, Backend& backend, const BenchmarkOptions& options)
-      : runner_(model, backend, options.activations), random_(options.seed), vocab_(model.config().vocab) {}
+      : runner_(model, backend, options.activations, options.byte_cache),
+        random_(options.seed),
+        vocab_(model.config().vocab),
+        drafts_(options.drafts) {}
 
   void reset(int batch) {
     states_.assign(batch, {});
@@ -38,10 +41,11 @@ class RandomFeed {
 
   void decode(int64_t steps) {
     std::vector<Slice> slices;
-    for (int64_t step = 0; step < steps; ++step, ++position_) {
+    for (int64_t step = 0; step < steps; ++step, position_ += 1 + drafts_) {
       slices.clear();
-      for (SequenceState& state : states_) slices.push_back({&state, position_, 1});
-      run(slices, std::ssize(slices), Phase::kDecode, std::ssize(slices));
+      for (SequenceState& state : states_) slices.push_back({&state, position_, 1 + drafts_, drafts_});
+      run(slices, std::ssize(slices) * (1 + drafts_), Phase::kDecode, std::ssize(slices) * (1 + drafts_));
+      for (int64_t i = 0; i < std::ssize(states_); ++i) runner_.accept({states_[i], i * drafts_, drafts_});
     }
   }
 
@@ -71,7 +75,7 @@ class RandomFeed {
   Runner runner_;
   Sampler sampler_;
   std::mt19937_64 random_;
-  int vocab_;
+  int vocab_, drafts_;
   std::vector<SequenceState> states_;
   int64_t position_ = 0;
   std::vector<Token> tokens_;

@@ -12,6 +12,8 @@ struct BenchmarkOptions {
   int64_t context = 0;  // tokens in each sequence when decoding starts, if more than the prompt
   Activations activations = Activations::kInt8;
   uint64_t seed = 0;
+  bool byte_cache = false;
+  int drafts = 0;  // verified and accepted in each step of decoding, which still counts as one token
 };
 
 struct BenchmarkPhase {

@@ -33,13 +33,25 @@ std::exception_ptr out_of_memory(const Sequence& sequence) {
 struct Engine::State {
   State(const Model& model, Vocabulary words, Backend& backend, const EngineOptions& options)
       : vocab(model.config().vocab),
+        layers(model.layers.size()),
+        byte_cache(options.byte_cache),
         vocabulary(std::move(words)),
         padding(padding_rows(vocabulary, vocab)),
         budget(model, backend, options),
-        runner(model, backend, options.activations),
-        pool(budget, options, state_cuts_back(model.config())) {}
+        runner(model, backend, options.activations, options.byte_cache),
+        drafter(model, options.drafting, runner),
+        pool(budget, options, state_cuts_back(model.config()) && !options.drafting.head) {}
+
+  // A chunk in the batch. Its drafts follow its own rows.
+  struct Placed {
+    Chunk chunk;
+    int64_t first_row = 0, first_draft = 0, drafts = 0;
+  };
 
   void run_chunks(std::span<const Chunk> chunks, Phase phase);
+  void place(const Chunk& chunk, Phase phase);
+  void choose(const Placed& placed, Rows logits, Sequence& sequence);
+  void follow(Sequence& sequence, int64_t position, int64_t first_row, Phase phase);
   void score_prompt(const Chunk& chunk, int64_t first_row, Sequence& sequence);
   Event next_event(Sequence& sequence, std::span<float> logits);
   void emit(RequestId id, Event event);
@@ -61,11 +73,14 @@ struct Engine::State {
   }
 
   const int vocab;
+  const size_t layers;
+  const bool byte_cache;
   const Vocabulary vocabulary;
   const std::vector<Token> padding;
   const MemoryBudget budget;
 
   Runner runner;
+  Drafter drafter;
   Sampler sampler;
   SequencePool pool;
 
@@ -73,40 +88,90 @@ struct Engine::State {
   std::vector<RequestId> unanswered;  // requests that need no pass
   std::vector<Token> tokens;
   std::vector<Slice> slices;
+  std::vector<Placed> batch;
   std::vector<int64_t> rows;
+  int64_t drafted_tokens = 0, accepted_tokens = 0;
 };
+
+void Engine::State::place(const Chunk& chunk, Phase phase) {
+  Sequence& sequence = *pool.find(chunk.id);
+  const int64_t first_row = std::ssize(tokens),
+                first_draft = batch.empty() ? 0 : batch.back().first_draft + batch.back().drafts;
+  const auto part = sequence.answer.tokens().subspan(chunk.position, chunk.length);
+  tokens.insert(tokens.end(), part.begin(), part.end());
+  sequence.position = chunk.position + chunk.length;
+  if (phase == Phase::kDecode && sequence.position == sequence.length()) {
+    // The reservation ends no later than the answer.
+    const int64_t room = sequence.reserved_positions - sequence.length() - 1;
+    drafter.propose({sequence.answer.tokens(), sequence.prompt_length(), room, sequence.state, sequence.drafts},
+                    tokens);
+  }
+  const int64_t drafts = std::ssize(tokens) - first_row - chunk.length;
+  slices.push_back({&sequence.state, chunk.position, chunk.length + drafts, drafts});
+  batch.push_back({chunk, first_row, first_draft, drafts});
+}
 
 void Engine::State::run_chunks(std::span<const Chunk> chunks, Phase phase) {
   if (chunks.empty()) return;
   tokens.clear();
   slices.clear();
-  for (const Chunk& chunk : chunks) {
-    Sequence& sequence = *pool.find(chunk.id);
-    const auto part = sequence.answer.tokens().subspan(chunk.position, chunk.length);
-    tokens.insert(tokens.end(), part.begin(), part.end());
-    slices.push_back({&sequence.state, chunk.position, chunk.length});
-    sequence.position = chunk.position + chunk.length;
-  }
+  batch.clear();
+  drafter.begin_step(std::ssize(chunks));
+  for (const Chunk& chunk : chunks) place(chunk, phase);
   runner.run(tokens, slices, phase);
 
   // A sequence that computes its state again has no use for logits until it has caught up.
-  std::vector<RequestId> choosing;
+  std::vector<const Placed*> choosing;
   rows.clear();
-  for (int64_t row = 0; const Chunk& chunk : chunks) {
-    on_behalf_of(chunk.id, [&](Sequence& sequence) { score_prompt(chunk, row, sequence); });
-    row += chunk.length;
-    const Sequence* sequence = pool.find(chunk.id);
+  for (const Placed& placed : batch) {
+    const Chunk& chunk = placed.chunk;
+    on_behalf_of(chunk.id, [&](Sequence& sequence) { score_prompt(chunk, placed.first_row, sequence); });
+    Sequence* sequence = pool.find(chunk.id);
     if (sequence == nullptr) continue;
+    follow(*sequence, chunk.position, placed.first_row, phase);
     if (phase == Phase::kPrompt) pool.offer_snapshot(*sequence);
     if (sequence->position < sequence->length()) continue;
-    choosing.push_back(chunk.id);
-    rows.push_back(row - 1);
+    choosing.push_back(&placed);
+    for (int64_t i = 0; i <= placed.drafts; ++i) rows.push_back(placed.first_row + chunk.length - 1 + i);
   }
   const Rows logits = runner.logits(rows);
-  for (int64_t row = 0; const RequestId id : choosing) {
-    on_behalf_of(id, [&](Sequence& sequence) { emit(id, next_event(sequence, logits.row(row))); });
-    ++row;
+  for (int64_t row = 0; const Placed* placed : choosing) {
+    on_behalf_of(placed->chunk.id,
+                 [&](Sequence& sequence) { choose(*placed, logits.slice_rows(row, placed->drafts + 1), sequence); });
+    row += placed->drafts + 1;
   }
+}
+
+// Each token is sampled as it would be without drafts. A draft that equals it only means that the next logits are
+// ready.
+void Engine::State::choose(const Placed& placed, Rows logits, Sequence& sequence) {
+  const int64_t first_draft_row = placed.first_row + placed.chunk.length;
+  int64_t accepted = 0;
+  for (;; ++accepted) {
+    Event event = next_event(sequence, logits.row(accepted));
+    event.from_draft = accepted < placed.drafts && event.token == tokens[first_draft_row + accepted];
+    const bool goes_on = event.from_draft && !event.finish, ends = event.finish.has_value();
+    if (!goes_on) {
+      const int64_t right = accepted + (event.from_draft ? 1 : 0);
+      Drafter::record(sequence.drafts, placed.drafts, right);
+      drafted_tokens += placed.drafts;
+      accepted_tokens += right;
+    }
+    emit(placed.chunk.id, std::move(event));
+    if (ends) return;
+    if (!goes_on) break;
+  }
+  if (accepted == 0) return;
+  runner.accept({sequence.state, placed.first_draft, accepted});
+  pool.advance(placed.chunk.id, accepted);
+  follow(sequence, sequence.position - accepted, first_draft_row, Phase::kDecode);
+}
+
+// The sequence's tokens from `position` on have joined its state, and are the batch's rows from `first_row`.
+void Engine::State::follow(Sequence& sequence, int64_t position, int64_t first_row, Phase phase) {
+  const int64_t count = sequence.position - position;
+  drafter.follow(sequence.state, position, std::span(tokens).subspan(first_row, count),
+                 runner.hidden().slice_rows(first_row, count), phase);
 }
 
 void Engine::State::score_prompt(const Chunk& chunk, int64_t first_row, Sequence& sequence) {
@@ -127,8 +192,12 @@ Event Engine::State::next_event(Sequence& sequence, std::span<float> logits) {
   const bool snapshot = request.keep_snapshot && !sequence.has_answered();
   Event event =
       request.max_tokens == 0 ? sequence.answer.end_unanswered() : sequence.answer.advance(logits, padding, sampler);
-  if (snapshot)
-    event.snapshot = std::make_shared<const SequenceSnapshot>(SequenceSnapshot{request.prompt, sequence.state});
+  if (snapshot) {
+    SequenceSnapshot kept{request.prompt, sequence.state, byte_cache};
+    // Without an MTP head's part, which another engine would not keep up.
+    kept.state.layers.resize(std::min(kept.state.layers.size(), layers));
+    event.snapshot = std::make_shared<const SequenceSnapshot>(std::move(kept));
+  }
   return event;
 }
 
@@ -141,6 +210,8 @@ void Engine::State::emit(RequestId id, Event event) {
   event.usage.prompt_tokens = sequence.prompt_length();
   event.usage.generated_tokens = sequence.length() - sequence.prompt_length();
   event.usage.cached_tokens = sequence.cached_tokens;
+  event.usage.drafted_tokens = sequence.drafts.drafted;
+  event.usage.accepted_tokens = sequence.drafts.accepted;
   event.usage.prompt_seconds = sequence.first_token_at - sequence.started_at;
   event.usage.decode_seconds = now - sequence.first_token_at;
   if (events.emplace_back(std::move(event)).finish) pool.remove(id);
@@ -212,6 +283,11 @@ std::span<const Event> Engine::step() {
   return state.events;
 }
 
-EngineLoad Engine::load() const { return state_->pool.load(); }
+EngineLoad Engine::load() const {
+  EngineLoad load = state_->pool.load();
+  load.drafted_tokens = state_->drafted_tokens;
+  load.accepted_tokens = state_->accepted_tokens;
+  return load;
+}
 
 }  // namespace bitsmith

@@ -11,11 +11,22 @@
 
 namespace bitsmith {
 
+class MtpWeights;
 class Tokenizer;
 
 struct Vocabulary {
   const Tokenizer* tokenizer = nullptr;  // without one, events have no text and any row may be sampled
   std::vector<Token> stop_tokens;
+};
+
+enum class Draft { kNone, kLookup, kMtp };
+inline constexpr int kMaxDraftTokens = 32;  // in one step, over all requests
+
+// Speculation: guessed tokens pass the model beside the real one, and those that it would have chosen are kept.
+struct Drafting {
+  Draft kind = Draft::kNone;
+  std::optional<int> most_tokens = {};          // for one request in one step; by default, what suits the kind
+  std::shared_ptr<const MtpWeights> head = {};  // for kMtp
 };
 
 struct EngineOptions {
@@ -29,6 +40,8 @@ struct EngineOptions {
   // Memory is reserved for this much of an answer at a time. Most requests name no limit and end soon, and to reserve
   // the whole context for each would run them one by one.
   int64_t reserved_answer_tokens = 1024;
+  bool byte_cache = false;  // keys and values take 8 bits
+  Drafting drafting = {};
 };
 
 struct EngineLoad {
@@ -36,10 +49,11 @@ struct EngineLoad {
   int64_t cache_bytes = 0, cache_entries = 0;
   int64_t reserved_bytes = 0;  // for the state of the running requests
   int64_t restarts = 0;        // how often a request has given up its state for lack of memory, to compute it again
+  int64_t drafted_tokens = 0, accepted_tokens = 0;  // so far
 };
 
-// Turns requests into tokens, many at a time. A request's tokens depend neither on the others nor on the cache.
-// It starts no thread, and belongs to one thread at a time. The model, tokenizer and back end must outlive it.
+// Turns requests into tokens, many at a time. A request's tokens depend neither on the others, nor on the cache, nor on
+// drafts. It starts no thread, and belongs to one thread at a time. The model, tokenizer and back end must outlive it.
 class Engine {
  public:
   Engine(const Model& model, Vocabulary vocabulary, Backend& backend, const EngineOptions& options = {});
@@ -56,7 +70,8 @@ class Engine {
   // The request makes no more events. An id that has ended is ignored.
   void cancel(RequestId id);
   bool idle() const;
-  // One token for each request that is decoding, and a chunk of the prompts. The events last until the next step.
+  // One token for each request that is decoding, and with drafts maybe more; then a chunk of the prompts.
+  // The events last until the next step.
   // A request's own failure is an Event::error. If it throws, every request has been dropped and the engine can be used
   // again.
   std::span<const Event> step();

@@ -19,7 +19,10 @@ std::vector<Completion> run_requests(Engine& engine, std::vector<Request> reques
     for (Request& request : requests) ids.push_back(engine.add(std::move(request)));
     while (!engine.idle()) {
       check_interrupt();
+      // With drafts, a step may have more events for a request that has just been stopped.
+      RequestId stopped = 0;
       for (const Event& event : engine.step()) {
+        if (event.id == stopped) continue;
         if (event.error) std::rethrow_exception(event.error);
         const size_t index = std::ranges::lower_bound(ids, event.id) - ids.begin();
         Completion& completion = completions[index];
@@ -27,7 +30,7 @@ std::vector<Completion> run_requests(Engine& engine, std::vector<Request> reques
         completion.text += event.text;
         completion.finish = event.finish;
         completion.usage = event.usage;
-        if (!on_event(index, event)) engine.cancel(event.id);
+        if (!on_event(index, event)) engine.cancel(stopped = event.id);
       }
     }
   } catch (...) {

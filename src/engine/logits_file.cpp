@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/safe_write.h"
-#include "engine/runner.h"
+#include "engine/mtp_runner.h"
 #include "engine/scheduler.h"
 #include "format/safetensors.h"
 
@@ -17,13 +17,18 @@ namespace {
 
 constexpr int64_t kLogitRowsAtOnce = 64;
 
+// Returns its size.
+int64_t write_logits_header(int64_t rows, int vocab, const File& file) {
+  const TensorLayout layout{"logits", DType::kF32, {rows, vocab}};
+  const std::string header = safetensors_header({&layout, 1}, "pt");
+  file.write_at(0, header.data(), std::ssize(header));
+  return std::ssize(header);
+}
+
 void write_logit_rows(const Model& model, Runner& runner, std::span<const Token> tokens, int64_t decode_from,
                       const File& file) {
   const int64_t count = std::ssize(tokens), row_bytes = model.config().vocab * int64_t{sizeof(float)};
-  const TensorLayout layout{"logits", DType::kF32, {count, model.config().vocab}};
-  const std::string header = safetensors_header({&layout, 1}, "pt");
-  file.write_at(0, header.data(), std::ssize(header));
-
+  const int64_t start = write_logits_header(count, model.config().vocab, file);
   Progress progress("Logits", count);
   SequenceState state;
   std::vector<int64_t> rows;
@@ -36,7 +41,7 @@ void write_logit_rows(const Model& model, Runner& runner, std::span<const Token>
       rows.resize(std::min(kLogitRowsAtOnce, length - first));
       std::iota(rows.begin(), rows.end(), first);
       const Rows logits = runner.logits(rows);
-      file.write_at(std::ssize(header) + (position + first) * row_bytes, logits.data, logits.rows * row_bytes);
+      file.write_at(start + (position + first) * row_bytes, logits.data, logits.rows * row_bytes);
       progress.advance(logits.rows);
     }
     position += length;
@@ -82,6 +87,26 @@ void write_logits(const Model& model, Backend& backend, Activations activations,
   Runner runner(model, backend, activations);
   replace_file(path, [&](const File& file) {
     write_logit_rows(model, runner, tokens, decode_from, file);
+    source.check();
+  });
+}
+
+void write_mtp_logits(const Model& model, const MtpWeights& head, Backend& backend, Activations activations,
+                      std::span<const Token> tokens, const ModelWatch& source, const fs::path& path) {
+  Runner runner(model, backend, activations);
+  MtpRunner mtp(model, head, runner);
+  replace_file(path, [&](const File& file) {
+    const int64_t rows = std::ssize(tokens) - 1, row_bytes = model.config().vocab * int64_t{sizeof(float)};
+    const int64_t start = write_logits_header(rows, model.config().vocab, file);
+    Progress progress("Logits", rows);
+    SequenceState state;
+    for (int64_t position = 0; position < rows; ++position, progress.advance()) {
+      const Slice slice{&state, position, 1};
+      runner.run(tokens.subspan(position, 1), {&slice, 1}, Phase::kDecode);
+      mtp.follow(state, position, tokens.subspan(position, 1), runner.hidden(), Phase::kDecode);
+      file.write_at(start + position * row_bytes, mtp.predict(state, position + 1, 0, tokens[position + 1]).data(),
+                    row_bytes);
+    }
     source.check();
   });
 }

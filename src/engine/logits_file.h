@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "model/mtp_weights.h"
 #include "model/weights.h"
 #include "store/model_identity.h"
 
@@ -19,5 +20,9 @@ bool holds_only_logits(const fs::path& path);
 // Tokens before `decode_from` run as a prompt, and the rest one by one through the decode kernels.
 void write_logits(const Model& model, Backend& backend, Activations activations, std::span<const Token> tokens,
                   int64_t decode_from, const ModelWatch& source, const fs::path& path);
+
+// The same for the model's MTP head, [tokens − 1, vocabulary]: row i guesses token i + 2 from those up to i + 1.
+void write_mtp_logits(const Model& model, const MtpWeights& head, Backend& backend, Activations activations,
+                      std::span<const Token> tokens, const ModelWatch& source, const fs::path& path);
 
 }  // namespace bitsmith

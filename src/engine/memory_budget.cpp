@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "model/memory_model.h"
+#include "model/mtp_weights.h"
 
 namespace bitsmith {
 
@@ -40,8 +41,17 @@ int64_t engine_memory_within(int64_t max_memory, const Model& model, int threads
   return std::min(engine_share(max_memory - beside), default_engine_memory(model, threads));
 }
 
+int64_t MemoryBudget::bytes_for(int64_t positions) const {
+  if (!layout) return 0;
+  constexpr int64_t kSlack = 2 * KvCache::kBlockPositions;
+  return layout->bytes(positions) +
+         (mtp != nullptr ? kFloatBytes * mtp->layer.branches.front().block->state_floats(positions + kSlack) : 0);
+}
+
 MemoryBudget::MemoryBudget(const Model& model, Backend& backend, const EngineOptions& options)
-    : context(options.context > 0 ? options.context : model.config().max_positions), batch(options.batch) {
+    : mtp(options.drafting.head ? &options.drafting.head->head() : nullptr),
+      context(options.context > 0 ? options.context : model.config().max_positions),
+      batch(options.batch) {
   if (std::min<int64_t>({batch.max_running, batch.chunk_alone, batch.chunk_shared}) < 1) {
     fail(ErrorKind::kUsage, "the batch and prefill step sizes must be 1 or more");
   }
@@ -52,16 +62,22 @@ MemoryBudget::MemoryBudget(const Model& model, Backend& backend, const EngineOpt
   if (options.memory_bytes == 0) return;
 
   const MemoryModel memory(model.files);
+  // Each draft has logits, and recurrent layers keep its inputs.
+  const int64_t drafts = options.drafting.kind == Draft::kNone ? 0 : kMaxDraftTokens;
+  const int64_t drafting =
+      drafts * (kFloatBytes * model.config().vocab +
+                memory.scratch_per_row * (state_cuts_back(model.config()) ? 1 : model.config().layer_count())) +
+      (mtp != nullptr ? options.drafting.head->bytes() : 0);
   const auto scratch = [&] {
-    return memory.scratch(std::max<int64_t>({batch.chunk_alone, batch.chunk_shared, batch.max_running}), 0) +
+    return drafting + memory.scratch(std::max<int64_t>({batch.chunk_alone, batch.chunk_shared, batch.max_running}), 0) +
            std::max<int64_t>(batch.max_running, kScoredRowsAtOnce) * kFloatBytes * model.config().vocab;
   };
-  while (scratch() > options.memory_bytes / 4 && batch.chunk_alone > kShortestChunk) {
+  while (scratch() - drafting > options.memory_bytes / 4 && batch.chunk_alone > kShortestChunk) {
     batch.chunk_alone /= 2;
     batch.chunk_shared = std::min(batch.chunk_shared, batch.chunk_alone);
   }
   state_bytes = options.memory_bytes - scratch();
-  layout.emplace(model, backend, options.activations);
+  layout.emplace(model, backend, options.activations, options.byte_cache);
   if (const int64_t least = bytes_for(std::min(context, kShortestContext)); least > state_bytes) {
     fail(ErrorKind::kIo, "{} of memory is left for requests, but one needs {}; allow more, or use a smaller model",
          format_size(options.memory_bytes), format_size(least + scratch()));

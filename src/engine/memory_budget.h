@@ -21,9 +21,10 @@ struct MemoryBudget {
   MemoryBudget(const Model& model, Backend& backend, const EngineOptions& options);
 
   // The state of a sequence of this length; 0 if there is no limit to keep to.
-  int64_t bytes_for(int64_t positions) const { return layout ? layout->bytes(positions) : 0; }
+  int64_t bytes_for(int64_t positions) const;
 
   std::optional<StateLayout> layout;
+  const MtpHead* mtp;                   // if it runs
   int64_t state_bytes = INT64_MAX / 2;  // for the running requests and the prefix cache together
   int64_t context;
   BatchLimits batch;

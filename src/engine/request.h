@@ -92,6 +92,7 @@ struct Usage {
   int64_t generated_tokens = 0;  // a stop token counts
   double prompt_seconds = 0;     // from the start of the work to the first token
   double decode_seconds = 0;     // from the first token on
+  int64_t drafted_tokens = 0, accepted_tokens = 0;
 };
 
 // One generated token. A request's last event has `finish`.
@@ -111,6 +112,7 @@ struct Event {
   std::shared_ptr<const SequenceSnapshot> snapshot;  // in the first event
   // Why this request, and no other, has failed. The event is its last, and says nothing else.
   std::exception_ptr error;
+  bool from_draft = false;
 };
 
 }  // namespace bitsmith

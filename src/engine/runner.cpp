@@ -17,8 +17,10 @@ void prefault_weights(const Model& model, ThreadPool& pool) {
 
 void Runner::run(std::span<const Token> tokens, std::span<const Slice> batch, Phase phase) {
   const Rows hidden = hidden_.resize(std::ssize(tokens), model_.config().hidden);
-  forward(model_, tokens, hidden, {backend_, scratch_, batch, {activations_, phase}, nullptr, profile_});
+  forward(model_, tokens, hidden, pass(batch, phase));
 }
+
+void Runner::accept(const AcceptedDrafts& drafts) { accept_drafts(model_, drafts, pass({}, Phase::kDecode)); }
 
 void Runner::free_scratch() {
   scratch_ = {};
@@ -30,7 +32,7 @@ Rows Runner::logits(std::span<const int64_t> rows) {
   if (rows.empty()) return logits;
   const Rows chosen = chosen_.resize(std::ssize(rows), hidden_.cols());
   for (int64_t i = 0; i < chosen.rows; ++i) std::copy_n(hidden_[rows[i]], chosen.cols, chosen[i]);
-  head(model_.outer, chosen, logits, {backend_, scratch_, {}, {activations_, Phase::kDecode}, nullptr, profile_});
+  head(model_.outer, chosen, logits, pass({}, Phase::kDecode));
   return logits;
 }
 

@@ -26,6 +26,8 @@ void Scheduler::add_border(RequestId id, int64_t border) {
   std::ranges::find(running_, id, &Running::id)->borders.push_back(border);
 }
 
+void Scheduler::advance(RequestId id, int64_t rows) { std::ranges::find(running_, id, &Running::id)->position += rows; }
+
 void Scheduler::put_back(RequestId id) {
   remove(id);
   waiting_.push_front(id);

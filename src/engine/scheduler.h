@@ -39,6 +39,8 @@ class Scheduler {
   // Starts a waiting request with `position` rows already done. No chunk will cross any of `borders`.
   void start(RequestId id, int64_t prompt_length, int64_t position, std::vector<int64_t> borders = {});
   void add_border(RequestId id, int64_t border);
+  // Its accepted drafts count as done too.
+  void advance(RequestId id, int64_t rows);
   // A running request waits again, ahead of the others.
   void put_back(RequestId id);
 

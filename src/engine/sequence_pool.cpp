@@ -17,6 +17,7 @@ SequencePool::SequencePool(const MemoryBudget& budget, const EngineOptions& opti
     : budget_(budget),
       caching_(options.cache_bytes > 0 && options.cache_entries > 0),
       state_cuts_back_(state_cuts_back),
+      byte_cache_(options.byte_cache),
       reserved_answer_tokens_(options.reserved_answer_tokens),
       scheduler_(budget.batch),
       cache_(options.cache_bytes, options.cache_entries) {}
@@ -58,6 +59,11 @@ const StepPlan& SequencePool::plan_step() {
   start_waiting();
   fit_cache();
   return scheduler_.plan_step();
+}
+
+void SequencePool::advance(RequestId id, int64_t rows) {
+  sequences_.at(id).position += rows;
+  scheduler_.advance(id, rows);
 }
 
 void SequencePool::offer_snapshot(const Sequence& sequence) {
@@ -146,7 +152,7 @@ void SequencePool::start(RequestId id, Sequence& sequence) {
   const bool scored = request.prompt_logprobs && !sequence.has_answered();
   const auto skippable = std::span(request.prompt).first(scored ? 0 : request.prompt.size() - 1);
   PrefixCache::Match match = is_cached(sequence) ? cache_.find(skippable) : PrefixCache::Match();
-  if (const SequenceSnapshot* own = request.start.get()) {
+  if (const SequenceSnapshot* own = request.start.get(); own != nullptr && own->byte_cache == byte_cache_) {
     const int64_t length = own->usable_length(shared_length(skippable, own->tokens));
     if (length > match.length) match = {own, length, match.shared};
   }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/answer.h"
+#include "engine/drafter.h"
 #include "engine/memory_budget.h"
 #include "engine/prefix_cache.h"
 #include "engine/scheduler.h"
@@ -20,6 +21,7 @@ struct Sequence {
   int64_t reserved_positions = 0;  // 0 while it waits
   bool runs_alone = false;         // memory ran out while it had company
   std::vector<int64_t> snapshot_points;
+  DraftHistory drafts;
 
   const Request& request() const { return answer.request(); }
   int64_t prompt_length() const { return std::ssize(request().prompt); }
@@ -46,6 +48,8 @@ class SequencePool {
 
   // Makes room for the next step, and gives its rows.
   const StepPlan& plan_step();
+  // Moves a sequence past drafts that it has accepted.
+  void advance(RequestId id, int64_t rows);
   // After a chunk of its prompt has run.
   void offer_snapshot(const Sequence& sequence);
   // After a step has run out of memory: drops the cache and all state, and has the requests that ran try one at a time.
@@ -66,7 +70,7 @@ class SequencePool {
   bool is_cached(const Sequence& sequence) const { return caching_ && !sequence.runs_alone; }
 
   const MemoryBudget& budget_;
-  const bool caching_, state_cuts_back_;
+  const bool caching_, state_cuts_back_, byte_cache_;
   const int64_t reserved_answer_tokens_;
   Scheduler scheduler_;
   PrefixCache cache_;

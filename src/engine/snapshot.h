@@ -18,6 +18,7 @@ int64_t shared_length(std::span<const Token> a, std::span<const Token> b);
 struct SequenceSnapshot {
   std::vector<Token> tokens;
   SequenceState state;
+  bool byte_cache = false;  // as in the engine that made it; no other can start from it
 
   // How many tokens it saves a sequence whose first `shared` are the same. Recurrent state serves whole or not at all.
   int64_t usable_length(int64_t shared) const {

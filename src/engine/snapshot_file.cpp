@@ -31,6 +31,7 @@ void write_snapshot(const fs::path& path, const SequenceSnapshot& snapshot, std:
   std::vector<TensorLayout> tensors = {{"note", DType::kU8, {std::ssize(note)}},
                                        {"tokens", DType::kU32, {std::ssize(snapshot.tokens)}}};
   std::vector<Bytes> pieces = {snapshot_bytes(note), snapshot_bytes(snapshot.tokens)};
+  if (snapshot.byte_cache) tensors.push_back({"byte_cache", DType::kU8, {0}});
   for (int index = 0; const auto& [cache, conv_tail, recurrent] : snapshot.state.layers) {
     tensors.push_back({fmt::format("{}.conv_tail", index), DType::kF32, {std::ssize(conv_tail)}});
     tensors.push_back({fmt::format("{}.recurrent", index), DType::kF32, {std::ssize(recurrent)}});
@@ -67,6 +68,7 @@ SavedSnapshot read_snapshot(const fs::path& path) {
 
   const Bytes note = tensor("note").data;
   SavedSnapshot saved{{snapshot_values<Token>(tensor("tokens").data)}, {note.begin(), note.end()}};
+  saved.snapshot.byte_cache = by_name.contains("byte_cache");
   constexpr int64_t kBlock = KvCache::kBlockPositions;
   const int64_t all_blocks = ceil_div(std::ssize(saved.snapshot.tokens), kBlock);
   for (int index = 0; by_name.contains(fmt::format("{}.blocks", index)); ++index) {

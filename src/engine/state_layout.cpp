@@ -14,11 +14,11 @@ bool state_cuts_back(const ModelConfig& config) {
   });
 }
 
-StateLayout::StateLayout(const Model& model, Backend& backend, Activations activations) {
+StateLayout::StateLayout(const Model& model, Backend& backend, Activations activations, bool byte_cache) {
   SequenceState state;
   const Token token = 0;
   const Slice slice{&state, 0, 1};
-  Runner(model, backend, activations).run({&token, 1}, {&slice, 1}, Phase::kDecode);
+  Runner(model, backend, activations, byte_cache).run({&token, 1}, {&slice, 1}, Phase::kDecode);
   for (const LayerState& layer : state.layers) {
     int window = 0;
     for (const Branch& branch : model.config().layers[layers_.size()].branches)

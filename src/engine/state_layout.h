@@ -12,7 +12,7 @@ bool state_cuts_back(const ModelConfig& config);
 // The sizes of a sequence's state. They are the back end's choice, so they are measured by running one token.
 class StateLayout {
  public:
-  StateLayout(const Model& model, Backend& backend, Activations activations);
+  StateLayout(const Model& model, Backend& backend, Activations activations, bool byte_cache = false);
 
   // The most that a sequence holds between passes, up to this length.
   int64_t bytes(int64_t positions) const;

@@ -104,7 +104,8 @@ class BlockScorer {
  private:
   Rows make_logits(size_t model, int64_t first, int64_t count, RowBuffer& buffer) {
     const Rows logits = buffer.resize(inputs_[model].rows, count);
-    backend_.matmul(models_[model].head.slice_rows(first, count), inputs_[model], logits, {models_[model].activations});
+    backend_.matmul(models_[model].head.slice_rows(first, count), inputs_[model], logits,
+                    {.activations = models_[model].activations, .bulk = true});
     if (models_[model].cap != 0) backend_.soft_cap(logits, models_[model].cap);
     return logits;
   }

@@ -7,6 +7,7 @@
 
 #include "base/types.h"
 #include "blocks/layer_embedding.h"
+#include "blocks/mtp_head.h"
 #include "families/gguf_layout.h"
 
 namespace bitsmith {
@@ -51,6 +52,7 @@ struct ModelConfig {
   std::vector<Layer> layers;
   NamePrefixes mlx_prefixes, source_prefixes;
   std::optional<VisionTower> vision;
+  std::optional<MtpHead> mtp;              // the files may or may not have it
   std::vector<std::string> spare_tensors;  // parts of the names of tensors that a source may hold and nothing runs
   GgufLayout gguf;
 

@@ -37,8 +37,8 @@ class Qwen35 : public Family {
     attention.output_gate = true;
     const DeltaNet net = read_delta_net(fields, config);
     const std::vector<bool> full = full_attention(fields);
-    for (Layer& layer : config.layers) {
-      if (full[layer.index]) {
+    const auto add_branches = [&](Layer& layer, bool attends) {
+      if (attends) {
         add_mixer<Attention>(layer, config, "self_attn", attention);
       } else {
         add_mixer<GatedDeltaNet>(layer, config, "linear_attn", {net});
@@ -48,7 +48,9 @@ class Qwen35 : public Family {
       } else {
         add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
       }
-    }
+    };
+    for (Layer& layer : config.layers) add_branches(layer, full[layer.index]);
+    add_branches(config.mtp.emplace(config.hidden, config.layer_count(), config.norm).layer, true);
     config.gguf = {sparse(config.model_type) ? "qwen35moe" : "qwen35", attention.shape, RopeConfig(fields).base()};
     add_gguf_modules(net, config.gguf);
   }

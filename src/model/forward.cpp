@@ -8,10 +8,10 @@ void embed(const Weights& outer, std::span<const Token> tokens, Rows hidden, con
   {
     const Timed timed(pass.profile, Operation::kOther);
     const MatrixView& table = outer.matrix(kEmbeddingSlot);
-    for (int64_t row = 0; const Token token : tokens) {
-      BITSMITH_CHECK(token >= 0 && token < table.rows);
-      pass.backend.decode(table, token, hidden.slice_rows(row++, 1));
-    }
+    pass.backend.pool().for_each_row(std::ssize(tokens), hidden.cols, [&](int64_t row) {
+      BITSMITH_CHECK(tokens[row] >= 0 && tokens[row] < table.rows);
+      pass.backend.decode(table, tokens[row], hidden.slice_rows(row, 1));
+    });
     if (const float scale = outer.config().embedding_scale; scale != 1) pass.backend.scale(hidden, scale);
   }
   if (const auto& per_layer = outer.config().layer_embeddings) per_layer->forward(outer, tokens, hidden, pass);
@@ -33,6 +33,13 @@ void head(const Weights& outer, ConstRows hidden, Rows logits, const Pass& pass)
   pass.project(Operation::kHead, x, {{&outer.matrix(kHeadSlot), logits}});
   const Timed timed(pass.profile, Operation::kHead);
   if (const float cap = outer.config().logit_cap; cap != 0) pass.backend.soft_cap(logits, cap);
+}
+
+void accept_drafts(const Model& model, const AcceptedDrafts& drafts, const Pass& pass) {
+  if (drafts.count == 0) return;
+  for (const Weights& layer : model.layers) {
+    for (const Branch& branch : layer.layer().branches) branch.block->accept(layer, drafts, pass);
+  }
 }
 
 void forward(const Model& model, std::span<const Token> tokens, Rows hidden, const Pass& pass) {

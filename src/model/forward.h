@@ -16,6 +16,9 @@ void head_input(const Weights& outer, ConstRows hidden, Rows normed, const Pass&
 // [rows, config.vocab] logits.
 void head(const Weights& outer, ConstRows hidden, Rows logits, const Pass& pass);
 
+// After a pass whose slices had drafts, and before the next with the same scratch.
+void accept_drafts(const Model& model, const AcceptedDrafts& drafts, const Pass& pass);
+
 // The embedding and every layer. It finds room for pass.carried itself.
 void forward(const Model& model, std::span<const Token> tokens, Rows hidden, const Pass& pass);
 

@@ -69,7 +69,7 @@ void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const
     if (part.position == 0) state = {};
     part.state = &state;
     const std::span<const Slice> batch = chunk.partial ? std::span<const Slice>(&part, 1) : chunk.slices;
-    step(chunk, Pass{*backend_, scratch_->workspace, batch, Mode{options_.activations}});
+    step(chunk, Pass{*backend_, scratch_->workspace, batch, Mode{.activations = options_.activations, .bulk = true}});
   }
 }
 
@@ -84,9 +84,11 @@ void LayerSweep::update(FunctionRef<void(Rows, const Pass&)> step) {
 }
 
 void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
+  RowBuffer copy;
   for_each_pass([&](const Chunk& chunk, Pass pass) {
     if (chunk.first_row >= end_row) return;
-    RowBuffer copy(hidden_.read(chunk.first_row, chunk.rows, scratch_->spilled));
+    backend_->copy(hidden_.read(chunk.first_row, chunk.rows, scratch_->spilled),
+                   copy.resize(chunk.rows, hidden_.cols()));
     RowBuffer carried(carried_.read(chunk.first_row, chunk.rows, scratch_->carried));
     pass.carried = carried;
     visit(chunk.first_row, copy, pass);

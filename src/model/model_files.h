@@ -61,7 +61,7 @@ class ModelFiles final : public TensorSource {
   std::unique_ptr<Contents> contents_;
 };
 
-// A head for multi-token prediction, which is never run.
+// Of a head for multi-token prediction; see model/mtp_weights.h.
 bool is_mtp_tensor(std::string_view stored_name);
 
 }  // namespace bitsmith

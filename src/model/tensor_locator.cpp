@@ -83,10 +83,13 @@ Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source) {
 }
 
 TensorLocator::TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config)
+    : TensorLocator(folder, shards, config, find_prefixes(folder, shards)) {}
+
+TensorLocator::TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config, NamePrefixes prefixes)
     : folder_(folder.string()),
       shards_(shards),
       config_(config),
-      prefixes_(find_prefixes(folder, shards)),
+      prefixes_(std::move(prefixes)),
       block_sizes_(fp8_block_sizes(config)) {}
 
 void TensorLocator::refuse_quantized(const std::string& evidence) const {

@@ -21,6 +21,7 @@ class TensorLocator {
  public:
   // Refuses unknown name prefixes. `shards` and `config` must outlive it.
   TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config);
+  TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config, NamePrefixes prefixes);
 
   const NamePrefixes& prefixes() const { return prefixes_; }
   // Whether the tensor is stored under its MLX name.

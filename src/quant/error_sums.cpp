@@ -5,15 +5,25 @@
 namespace bitsmith {
 
 ErrorSums compare_rows(ConstRows original, ConstRows changed) {
-  ErrorSums sums;
+  // Several sums side by side, since each waits on itself.
+  constexpr int kSums = 8;
+  double errors[kSums] = {}, energies[kSums] = {};
   for (int64_t r = 0; r < original.rows; ++r) {
     const float *before = original[r], *after = changed[r];
-    for (int64_t c = 0; c < original.cols; ++c) {
+    const auto add = [&](int64_t c, int64_t sum) {
       const double value = before[c], difference = value - after[c];
-      sums.error += difference * difference;
-      sums.energy += value * value;
+      errors[sum] += difference * difference;
+      energies[sum] += value * value;
+    };
+    int64_t c = 0;
+    for (; c + kSums <= original.cols; c += kSums) {
+#pragma GCC unroll 8
+      for (int sum = 0; sum < kSums; ++sum) add(c + sum, sum);
     }
+    for (; c < original.cols; ++c) add(c, 0);
   }
+  ErrorSums sums;
+  for (int sum = 0; sum < kSums; ++sum) sums += {errors[sum], energies[sum]};
   return sums;
 }
 

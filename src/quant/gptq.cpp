@@ -1,6 +1,8 @@
 #include "quant/gptq.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "base/error.h"
 #include "quant/group_tile.h"
@@ -11,12 +13,7 @@ namespace {
 
 constexpr int64_t kPanelRows = 128;
 
-// One group's part of the factor, as the kernel takes it.
-struct GptqGroup {
-  std::vector<float> importance, coupling;
-  std::vector<int> slots;  // the place of each column inside the group
-  RowBuffer carry;         // [group, later places]: how their errors move this group's best weights
-};
+using GptqGroup = ErrorFeedback::Group;
 
 RowBuffer carry_from_later(const HessianFactor& factor, int64_t first, Backend& backend) {
   const int size = factor.group();
@@ -27,28 +24,33 @@ RowBuffer carry_from_later(const HessianFactor& factor, int64_t first, Backend& 
   return carry;
 }
 
+// The search then minimizes a slightly different error, which costs next to nothing near the minimum.
+void round_coupling(const float* row, int j, int size, GptqGroup& group) {
+  float largest = std::numeric_limits<float>::min() * 128;
+  for (int k = j + 1; k < size; ++k) largest = std::max(largest, std::abs(row[k] / row[j]));
+  const float step = group.coupling_steps[j] = largest / 127;
+  for (int k = j + 1; k < size; ++k) {
+    const auto byte = static_cast<int8_t>(std::lrint(row[k] / row[j] / step));
+    group.coupling_bytes[j * size + k] = byte;
+    group.coupling[j * size + k] = step * static_cast<float>(byte);
+  }
+}
+
 GptqGroup gptq_group(const HessianFactor& factor, int64_t first, Backend& backend) {
   const int size = factor.group();
+  const size_t square = size_t{1} * size * size;
   const ConstRows rows = factor.upper().slice_rows(first, size);
-  GptqGroup group{std::vector<float>(size), std::vector<float>(size_t{1} * size * size), std::vector<int>(size), {}};
+  GptqGroup group{std::vector<float>(size),    std::vector<float>(square), std::vector<float>(size),
+                  std::vector<int8_t>(square), std::vector<int>(size),     carry_from_later(factor, first, backend)};
   for (int j = 0; j < size; ++j) {
     const float* row = rows[j] + first;
     group.importance[j] = row[j] * row[j];
-    for (int k = j + 1; k < size; ++k) group.coupling[j * size + k] = row[k] / row[j];
+    round_coupling(row, j, size, group);
     group.slots[factor.order()[first + j] % size] = j;
   }
   const float largest = std::ranges::max(group.importance);
   for (float& importance : group.importance) importance /= largest;
-  group.carry = carry_from_later(factor, first, backend);
   return group;
-}
-
-std::vector<GptqGroup> gptq_groups(const HessianFactor& factor, Backend& backend) {
-  std::vector<GptqGroup> groups(factor.inputs() / factor.group());
-  backend.pool().parallel_for(std::ssize(groups), [&](int64_t index, int) {
-    groups[index] = gptq_group(factor, index * factor.group(), backend);
-  });
-  return groups;
 }
 
 struct GptqJob {
@@ -83,7 +85,13 @@ struct GptqJob {
       backend.gemm(group.carry, errors.slice_rows((index + 1) * size, group.carry.cols()), best,
                    {.accumulate = true, .bf16 = true});
     }
-    const GroupProblem problem{size, out.spec.bits, out.scale_type, group.importance.data(), group.coupling.data()};
+    const GroupProblem problem{size,
+                               out.spec.bits,
+                               out.scale_type,
+                               group.importance.data(),
+                               group.coupling.data(),
+                               group.coupling_bytes.data(),
+                               group.coupling_steps.data()};
     GroupTile tile;
     for (int64_t row = 0; row < rows; row += kTileRows) {
       for (int j = 0; j < size; ++j) std::copy_n(best[j] + row, kTileRows, tile.weights[j]);
@@ -102,15 +110,21 @@ struct GptqJob {
 
 }  // namespace
 
-AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const HessianFactor& factor, Backend& backend,
+ErrorFeedback::ErrorFeedback(const HessianFactor& factor, Backend& backend)
+    : order_(factor.order().begin(), factor.order().end()), groups_(factor.inputs() / factor.group()) {
+  backend.pool().parallel_for(std::ssize(groups_), [&](int64_t index, int) {
+    groups_[index] = gptq_group(factor, index * factor.group(), backend);
+  });
+}
+
+AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const ErrorFeedback& feedback, Backend& backend,
                   Isa isa) {
-  BITSMITH_CHECK(weights.cols == factor.inputs());
-  const std::vector<GptqGroup> groups = gptq_groups(factor, backend);
-  AffineMatrix out(weights.rows, weights.cols, {bits, factor.group()}, scale_type);
-  const GptqJob job{factor.order(), groups, group_kernels(isa).search, backend, out};
-  backend.pool().parallel_for(ceil_div(weights.rows, kPanelRows), [&](int64_t panel, int) {
-    const int64_t first = panel * kPanelRows;
-    job.run_panel(weights.slice_rows(first, std::min(kPanelRows, weights.rows - first)), first);
+  BITSMITH_CHECK(weights.cols == std::ssize(feedback.order()));
+  AffineMatrix out(weights.rows, weights.cols, {bits, feedback.group()}, scale_type);
+  const GptqJob job{feedback.order(), feedback.groups(), group_kernels(isa).search, backend, out};
+  const int64_t rows = std::clamp<int64_t>(weights.rows / backend.cuts_for_gemm() / 32 * 32, 32, kPanelRows);
+  backend.pool().parallel_for(ceil_div(weights.rows, rows), [&](int64_t panel, int) {
+    job.run_panel(weights.slice_rows(panel * rows, std::min(rows, weights.rows - panel * rows)), panel * rows);
   });
   return out;
 }

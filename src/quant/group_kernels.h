@@ -26,6 +26,10 @@ struct GroupProblem {
   DType scale_type = DType::kBf16;
   const float* importance = nullptr;  // [size]; null for all ones
   const float* coupling = nullptr;    // [size, size]; null for none. It needs `importance`.
+  // With it come the same numbers as bytes, for processors that multiply those four at a time:
+  // coupling[j][k] = coupling_steps[j] · coupling_bytes[j][k], which is 0 for k ≤ j.
+  const int8_t* coupling_bytes = nullptr;
+  const float* coupling_steps = nullptr;
 };
 
 struct GroupKernels {
@@ -33,6 +37,6 @@ struct GroupKernels {
   Kernel round, clip, search;
 };
 
-BITSMITH_DECLARE_KERNELS(GroupKernels, group_kernels)
+BITSMITH_DECLARE_VNNI_KERNELS(GroupKernels, group_kernels)
 
 }  // namespace bitsmith

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace bitsmith {
 
@@ -17,6 +18,7 @@ constexpr float kRoundingMargin = 1.001F;
 }  // namespace
 
 void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
+  if (!std::exchange(cleared_, true)) backend.fill(sum_, 0);
   backend.gemm(x, x, sum_, {.transpose_a = true, .accumulate = true, .lower_only = true, .bf16 = true});
   for (const double weight : weights) {
     weight_ += weight;
@@ -26,7 +28,7 @@ void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend)
 
 double Hessian::mean_energy() const {
   double trace = 0;
-  for (int64_t i = 0; i < inputs(); ++i) trace += sum_[i][i];
+  for (int64_t i = 0; i < inputs() && cleared_; ++i) trace += sum_[i][i];
   return trace / static_cast<double>(inputs());
 }
 
@@ -35,15 +37,16 @@ bool Hessian::informative() const {
   return energy > 1e-25 && energy < 1e30;
 }
 
-Hessian Hessian::copy() const {
+Hessian Hessian::copy(Backend& backend) const {
   Hessian result(0);
-  result.sum_ = RowBuffer(sum());
+  backend.copy(sum_, result.sum_.resize(inputs(), inputs()));
+  result.cleared_ = cleared_;
   result.weight_ = weight_;
   result.squared_weight_ = squared_weight_;
   return result;
 }
 
-RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior) const {
+RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* pool) const {
   const auto width = static_cast<double>(inputs());
   const double energy = mean_energy();
   double tokens = effective_tokens();
@@ -56,14 +59,18 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior) const {
     prior_share = static_cast<float>(share * energy / prior->mean_energy());
     tokens = 1 / ((1 - share) * (1 - share) / tokens + share * share / prior->effective_tokens());
   }
-  RowBuffer result(inputs(), inputs());
+  RowBuffer result;
+  result.resize(inputs(), inputs());
   std::vector<float> diagonal(inputs());
-  for (int64_t i = 0; i < inputs(); ++i) {
-    for (int64_t j = 0; j <= i; ++j) {
-      result[i][j] = own_share * sum_[i][j] + (prior != nullptr ? prior_share * prior->sum_[i][j] : 0);
-    }
-    diagonal[i] = result[i][i];
-  }
+  const auto blend_row = [&](int64_t i) {
+    const float *own = sum_[i], *other = prior != nullptr ? prior->sum_[i] : own;
+    float* row = result[i];
+    for (int64_t j = 0; j <= i; ++j) row[j] = own_share * own[j] + prior_share * other[j];
+    std::fill(row + i + 1, row + inputs(), 0);
+    diagonal[i] = row[i];
+  };
+  if (pool != nullptr) pool->for_each_row(inputs(), inputs(), blend_row);
+  for (int64_t i = 0; i < inputs() && pool == nullptr; ++i) blend_row(i);
   // The median, unlike the mean, ignores the few huge channels that trained models have.
   std::ranges::nth_element(diagonal, diagonal.begin() + inputs() / 2);
   const double typical = std::max<double>(diagonal[inputs() / 2], energy * 1e-3);

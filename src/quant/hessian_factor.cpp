@@ -33,10 +33,31 @@ bool factor_smallest_first(Rows block, std::span<int> taken) {
     const float root = std::sqrt(block[j][j]);
     for (int64_t k = 0; k < size; ++k) block[j][k] = k < j ? 0 : block[j][k] / root;
     for (int64_t i = j + 1; i < size; ++i) {
-      for (int64_t k = j + 1; k < size; ++k) block[i][k] -= block[j][i] * block[j][k];
+      const float factor = block[j][i];
+      for (int64_t k = j + 1; k < size; ++k) block[i][k] -= factor * block[j][k];
     }
   }
   return true;
+}
+
+void invert_block(ConstRows upper, Rows inverse) {
+  fill_rows(inverse, 0);
+  for (int64_t i = upper.rows - 1; i >= 0; --i) {
+    float* row = inverse[i];
+    row[i] = 1;
+    for (int64_t k = i + 1; k < upper.rows; ++k) {
+      const float factor = upper[i][k], *later = inverse[k];
+      for (int64_t j = k; j < upper.rows; ++j) row[j] -= factor * later[j];
+    }
+    for (int64_t j = i; j < upper.rows; ++j) row[j] /= upper[i][i];
+  }
+}
+
+// The columns of a triangular solve are independent. It calls solve(first column, their number).
+void for_each_strip(int64_t cols, Backend& backend, FunctionRef<void(int64_t, int64_t)> solve) {
+  const int64_t width = round_up(ceil_div(std::max<int64_t>(cols, 1), backend.cuts_for_gemm()), 64);
+  backend.pool().parallel_for(ceil_div(cols, width),
+                              [&](int64_t strip, int) { solve(strip * width, std::min(width, cols - strip * width)); });
 }
 
 template <class T>
@@ -57,17 +78,20 @@ HessianFactor::HessianFactor(ConstRows hessian, int group, Backend& backend) : g
 bool HessianFactor::factor(ConstRows hessian, float damping, Backend& backend) {
   const int64_t size = hessian.rows;
   order_ = groups_by_rising_energy(hessian, group_);
-  upper_ = RowBuffer(size, size);
+  const Rows upper = upper_.resize(size, size);
   // Block by block, so that reading across the diagonal stays in the cache.
-  for (int64_t top = 0; top < size; top += group_) {
+  backend.pool().parallel_for(size / group_, [&](int64_t band, int) {
+    const int64_t top = band * group_;
+    fill_rows(upper.slice_rows(top, group_).slice_cols(0, top), 0);
     for (int64_t left = top; left < size; left += group_) {
       for (int64_t i = top; i < top + group_; ++i) {
         for (int64_t j = left; j < left + group_; ++j) {
-          upper_[i][j] = hessian[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
+          upper[i][j] = hessian[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
         }
       }
     }
-  }
+  });
+  block_inverses_.resize(size, group_);
   for (int64_t i = 0; i < size; ++i) upper_[i][i] *= 1 + damping;
   for (int64_t first = 0; first < size; first += group_) {
     if (!factor_block(first, backend)) return false;
@@ -85,9 +109,12 @@ bool HessianFactor::factor_block(int64_t first, Backend& backend) {
 
   std::vector<int> taken(group_), spare_order;
   if (!factor_smallest_first(panel.slice_cols(0, group_), taken)) return false;
-  std::vector<float> spare_row;
   reorder(&order_[first], taken, spare_order);
-  for (int64_t i = 0; i < first; ++i) reorder(done[i], taken, spare_row);
+  backend.pool().parallel_for(first / group_, [&](int64_t band, int) {
+    std::vector<float> spare_row;
+    for (int64_t i = 0; i < group_; ++i) reorder(done[band * group_ + i], taken, spare_row);
+  });
+  invert_block(panel.slice_cols(0, group_), block_inverses_.view().slice_rows(first, group_));
   if (width == group_) return true;
 
   const Rows rest = panel.slice_cols(group_, width - group_);
@@ -97,46 +124,39 @@ bool HessianFactor::factor_block(int64_t first, Backend& backend) {
   return true;
 }
 
-RowBuffer HessianFactor::block_inverse(int64_t first) const {
-  const ConstRows block = upper().slice_rows(first, group_).slice_cols(first, group_);
-  RowBuffer inverse(group_, group_);
-  for (int i = group_ - 1; i >= 0; --i) {
-    float* row = inverse[i];
-    row[i] = 1;
-    for (int k = i + 1; k < group_; ++k) {
-      for (int j = k; j < group_; ++j) row[j] -= block[i][k] * inverse[k][j];
-    }
-    for (int j = i; j < group_; ++j) row[j] /= block[i][i];
-  }
-  return inverse;
-}
-
 RowBuffer HessianFactor::whiten(ConstRows values, Backend& backend) const {
-  RowBuffer result(inputs(), values.cols), block(group_, values.cols);
-  for (int64_t first = 0; first < inputs(); first += group_) {
-    for (int i = 0; i < group_; ++i) std::ranges::copy(values.row(order_[first + i]), block[i]);
-    if (first > 0) {
-      backend.gemm(upper().slice_rows(0, first).slice_cols(first, group_), result.view().slice_rows(0, first), block,
+  RowBuffer whitened;
+  whitened.resize(inputs(), values.cols);
+  for_each_strip(values.cols, backend, [&](int64_t left, int64_t width) {
+    const Rows result = whitened.view().slice_cols(left, width);
+    RowBuffer block(group_, width);
+    for (int64_t first = 0; first < inputs(); first += group_) {
+      for (int i = 0; i < group_; ++i) std::copy_n(values[order_[first + i]] + left, width, block[i]);
+      backend.gemm(upper().slice_rows(0, first).slice_cols(first, group_), result.slice_rows(0, first), block,
                    {.transpose_a = true, .alpha = -1, .accumulate = true});
+      backend.gemm(block_inverse(first), block, result.slice_rows(first, group_), {.transpose_a = true});
     }
-    backend.gemm(block_inverse(first), block, result.view().slice_rows(first, group_), {.transpose_a = true});
-  }
-  return result;
+  });
+  return whitened;
 }
 
 RowBuffer HessianFactor::unwhiten(RowBuffer values, Backend& backend) const {
-  RowBuffer result(inputs(), values.cols());
-  for (int64_t end = inputs(); end > 0; end -= group_) {
-    const int64_t first = end - group_;
-    const Rows solved = values.view().slice_rows(first, group_);
-    RowBuffer block{ConstRows(solved)};
-    if (end < inputs()) {
-      backend.gemm(upper().slice_rows(first, group_).slice_cols(end, inputs() - end),
-                   values.view().slice_rows(end, inputs() - end), block, {.alpha = -1, .accumulate = true});
+  RowBuffer result;
+  result.resize(inputs(), values.cols());
+  for_each_strip(values.cols(), backend, [&](int64_t left, int64_t width) {
+    const Rows strip = values.view().slice_cols(left, width);
+    for (int64_t end = inputs(); end > 0; end -= group_) {
+      const int64_t first = end - group_;
+      const Rows solved = strip.slice_rows(first, group_);
+      RowBuffer block{ConstRows(solved)};
+      if (end < inputs()) {
+        backend.gemm(upper().slice_rows(first, group_).slice_cols(end, inputs() - end),
+                     strip.slice_rows(end, inputs() - end), block, {.alpha = -1, .accumulate = true});
+      }
+      backend.gemm(block_inverse(first), block, solved, {});
+      for (int i = 0; i < group_; ++i) std::copy_n(solved[i], width, result[order_[first + i]] + left);
     }
-    backend.gemm(block_inverse(first), block, solved, {});
-    for (int i = 0; i < group_; ++i) std::ranges::copy(solved.row(i), result[order_[first + i]]);
-  }
+  });
   return result;
 }
 

@@ -21,7 +21,7 @@ class HessianFactor {
   std::span<const int> order() const { return order_; }
   ConstRows upper() const { return upper_; }
   // The inverse of U's diagonal block at the group that starts at place `first`.
-  RowBuffer block_inverse(int64_t first) const;
+  ConstRows block_inverse(int64_t first) const { return block_inverses_.view().slice_rows(first, group_); }
 
   // U⁻ᵀ · values. The rows of `values` are by input, and those of the result by place.
   RowBuffer whiten(ConstRows values, Backend& backend) const;
@@ -34,7 +34,7 @@ class HessianFactor {
 
   int group_;
   std::vector<int> order_;
-  RowBuffer upper_;
+  RowBuffer upper_, block_inverses_;
 };
 
 }  // namespace bitsmith

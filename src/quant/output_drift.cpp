@@ -2,10 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 namespace bitsmith {
 
 void OutputDrift::add(ConstRows x, ConstRows errors, int64_t first_half, Backend& backend) {
+  if (!std::exchange(cleared_, true)) {
+    for (RowBuffer& sum : halves_) backend.fill(sum, 0);
+  }
   const auto add_rows = [&](RowBuffer& sum, int64_t first, int64_t count) {
     if (count == 0) return;
     backend.gemm(x.slice_rows(first, count), errors.slice_rows(first, count), sum,
@@ -19,20 +24,25 @@ double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& 
   RowBuffer sum = factor.whiten(halves_[0], backend);
   const RowBuffer second = factor.whiten(halves_[1], backend);
   // Each half is half the signal plus noise of its own, so their product measures the signal alone.
-  double signal = 0, total = 0;
-  for (int64_t i = 0; i < sum.rows(); ++i) {
+  std::vector<double> signals(sum.rows()), totals(sum.rows());
+  backend.pool().for_each_row(sum.rows(), sum.cols(), [&](int64_t i) {
+    double row_signal = 0, row_total = 0;
     for (int64_t j = 0; j < sum.cols(); ++j) {
-      signal += 4.0 * sum[i][j] * second[i][j];
+      row_signal += 4.0 * sum[i][j] * second[i][j];
       sum[i][j] += second[i][j];
-      total += double{sum[i][j]} * sum[i][j];
+      row_total += double{sum[i][j]} * sum[i][j];
     }
-  }
+    signals[i] = row_signal;
+    totals[i] = row_total;
+  });
+  const double signal = std::accumulate(signals.begin(), signals.end(), 0.0);
+  const double total = std::accumulate(totals.begin(), totals.end(), 0.0);
   if (!(signal > 0) || !std::isfinite(total)) return 0;
   const auto share = static_cast<float>(signal / total);
   const RowBuffer change = factor.unwhiten(std::move(sum), backend);
-  for (int64_t row = 0; row < weights.rows; ++row) {
+  backend.pool().for_each_row(weights.rows, weights.cols, [&](int64_t row) {
     for (int64_t j = 0; j < weights.cols; ++j) weights[row][j] += share * change[j][row];
-  }
+  });
   return share;
 }
 

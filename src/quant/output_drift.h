@@ -10,7 +10,9 @@ namespace bitsmith {
 // This finds the change of weights that takes back the part of that error which the inputs predict.
 class OutputDrift {
  public:
-  OutputDrift(int64_t inputs, int64_t outputs) : halves_{RowBuffer(inputs, outputs), RowBuffer(inputs, outputs)} {}
+  OutputDrift(int64_t inputs, int64_t outputs) {
+    for (RowBuffer& sum : halves_) sum.resize(inputs, outputs);
+  }
 
   // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian.
   // The first `first_half` rows count toward one half of the text, and the rest toward the other.
@@ -22,6 +24,7 @@ class OutputDrift {
 
  private:
   std::array<RowBuffer, 2> halves_;  // Σ x errorᵀ
+  bool cleared_ = false;             // by the first add, which has threads to do it
 };
 
 }  // namespace bitsmith

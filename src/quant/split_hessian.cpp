@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "format/affine.h"
 #include "quant/hessian_factor.h"
@@ -14,32 +15,37 @@ namespace {
 // costs |diag(U) · U⁻ᵀ x|² times δ's variance.
 double gptq_loss(const HessianFactor& factor, ConstRows inputs, Backend& backend) {
   const RowBuffer whitened = factor.whiten(inputs, backend);
-  double loss = 0;
-  for (int64_t place = 0; place < whitened.rows(); ++place) {
+  std::vector<double> losses(whitened.rows());
+  backend.pool().for_each_row(whitened.rows(), whitened.cols(), [&](int64_t place) {
     const double pivot = factor.upper()[place][place];
-    for (const double value : whitened.view().row(place)) loss += pivot * pivot * value * value;
-  }
-  return loss;
+    double squares = 0;
+    for (const double value : whitened.view().row(place)) squares += value * value;
+    losses[place] = pivot * pivot * squares;
+  });
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 }  // namespace
 
 SplitHessian::SplitHessian(int64_t inputs, int64_t rows)
-    : whole_(inputs),
-      half_(rows / 2),
-      stride_(std::max<int64_t>(ceil_div(rows - half_, kHeldOutRows), 1)),
-      held_out_(inputs, ceil_div(rows - half_, stride_)) {}
+    : whole_(inputs), half_(rows / 2), stride_(std::max<int64_t>(ceil_div(rows - half_, kHeldOutRows), 1)) {
+  held_out_.resize(inputs, ceil_div(rows - half_, stride_));
+}
 
 void SplitHessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
+  if (added_ == 0) backend.fill(held_out_, 0);
   const int64_t early = std::clamp<int64_t>(half_ - added_, 0, x.rows), late = x.rows - early;
   if (early > 0) whole_.add(x.slice_rows(0, early), weights.first(early), backend);
-  if (early > 0 && added_ + early == half_) first_half_ = whole_.copy();
+  if (early > 0 && added_ + early == half_) first_half_ = whole_.copy(backend);
   if (late > 0) whole_.add(x.slice_rows(early, late), weights.last(late), backend);
-  for (int64_t row = early; row < x.rows && held_ < held_out_.cols(); ++row) {
-    if ((added_ + row - half_) % stride_ != 0) continue;
-    for (int64_t input = 0; input < x.cols; ++input) held_out_[input][held_] = x[row][input];
-    ++held_;
+  std::vector<int32_t> kept;
+  for (int64_t row = early; row < x.rows && held_ + std::ssize(kept) < held_out_.cols(); ++row) {
+    if ((added_ + row - half_) % stride_ == 0) kept.push_back(static_cast<int32_t>(row));
   }
+  backend.pool().for_each_row(x.cols, 4 * std::ssize(kept), [&](int64_t input) {
+    std::ranges::transform(kept, held_out_[input] + held_, [&](int32_t row) { return x[row][input]; });
+  });
+  held_ += std::ssize(kept);
   added_ += x.rows;
 }
 
@@ -49,8 +55,9 @@ double SplitHessian::best_shrinkage(const SplitHessian* prior, Backend& backend)
   const int group = whole_.inputs() % 64 == 0 ? 64 : kAffineGroups[0];
   const auto loss_at = [&](double shrinkage) {
     return gptq_loss(
-        {first_half_.estimate(shrinkage, prior != nullptr ? &prior->first_half_ : nullptr), group, backend}, held_out_,
-        backend);
+        {first_half_.estimate(shrinkage, prior != nullptr ? &prior->first_half_ : nullptr, &backend.pool()), group,
+         backend},
+        held_out_, backend);
   };
   // The loss has one valley, so this walks down it.
   double best = kStart, least_loss = loss_at(best);

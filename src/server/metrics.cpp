@@ -27,6 +27,8 @@ std::string format_metrics(const EngineStatistics& engine, const std::map<int, i
   metric("prompt_tokens_total", engine.prompt_tokens, "Prompt tokens, cached ones included.");
   metric("cached_tokens_total", engine.cached_tokens, "Prompt tokens that came from the prefix cache.");
   metric("generated_tokens_total", engine.generated_tokens, "Tokens generated.");
+  metric("drafted_tokens_total", engine.load.drafted_tokens, "Guessed tokens that were verified.");
+  metric("accepted_tokens_total", engine.load.accepted_tokens, "Those of them that were right.");
   metric("prefix_cache_bytes", engine.load.cache_bytes, "Size of the prefix cache.");
   metric("prefix_cache_entries", engine.load.cache_entries, "Snapshots in the prefix cache.");
   metric("reserved_bytes", engine.load.reserved_bytes, "Memory set aside for the requests in the batch.");

@@ -1,5 +1,6 @@
 #include "workflow/build_job.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include "base/sha256.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "checkpoint/mtp_folder.h"
 #include "checkpoint/side_files.h"
 #include "model/memory_model.h"
 #include "plan/plan_report.h"
@@ -51,6 +53,20 @@ std::deque<Staging> open_outputs(std::span<const Rung> rungs, const Inputs& inpu
   return outputs;
 }
 
+std::deque<MtpFolder> open_mtp_folders(std::span<const Rung> rungs, const Inputs& inputs) {
+  std::deque<MtpFolder> folders;
+  for (const Rung& rung : rungs) {
+    const QuantizeJob& job = rung.job;
+    if (!job.keep_mtp || job.output.empty()) continue;
+    if (job.dry_run) {
+      MtpFolder::check(job.output, inputs, job.overwrite);
+    } else {
+      folders.emplace_back(job.output, inputs, job.overwrite);
+    }
+  }
+  return folders;
+}
+
 // A dry run should be quick, and files this large surely hold all the tokens that are wanted.
 bool is_quick_to_read(std::span<const std::string> files) {
   uintmax_t bytes = 0;
@@ -75,6 +91,7 @@ class BuildRun {
         rungs_(make_rungs(job)),
         inputs_(build_inputs(job)),
         outputs_(open_outputs(rungs_, inputs_)),
+        mtp_folders_(open_mtp_folders(rungs_, inputs_)),
         source_(job.model.source, job.model.revision, job.model.adapter),
         compared_(job.compare),
         tokens_(job.model.calibration_tokens.value_or(default_calibration_tokens(files().config()))),
@@ -93,9 +110,11 @@ class BuildRun {
     note_needs(result_.needs);
     fetch();
     inputs_.watching([&] {
+      announce("mtp");
+      for (MtpFolder& folder : mtp_folders_) folder.write(files(), stored_type(), backend_);
       write_text();
       const std::vector<Plan> plans = measure();
-      for (size_t r = 0; r < rungs_.size(); ++r) calibrate(r, plans[r]);
+      for (size_t first = 0; first < rungs_.size(); first += at_once_) calibrate(first, plans);
       prove();
       for (size_t r = 0; r < rungs_.size(); ++r) {
         if (outputs_[r].is_delivered()) continue;
@@ -108,11 +127,14 @@ class BuildRun {
       if (!outputs_[r].is_delivered()) check_output(rungs_[r].job.output, inputs_, job_.model.overwrite);
     }
     for (Staging& output : outputs_) output.deliver();
+    for (MtpFolder& folder : mtp_folders_) folder.deliver();
     return result_;
   }
 
  private:
   const ModelFiles& files() const { return source_.files(); }
+
+  DType stored_type() const { return make_blueprint({}, files(), rungs_.front().settings.type).type; }
 
   // All that can be checked and counted from headers.
   void prepare() {
@@ -180,6 +202,9 @@ class BuildRun {
     }
     const QuantizeSettings& first = rungs_.front().settings;
     const auto fetching = [&] { return costs_.start(compared_.download_bytes() + writer_.download_bytes()); };
+    const auto drafting = [&] {
+      return job_.model.keep_mtp ? costs_.add_mtp_heads(stored_type(), std::ssize(rungs_)) : 0;
+    };
     const auto reading = [&] {
       return first.calibration.files.empty() ? 0 : estimate_text_memory(files(), first.calibration);
     };
@@ -192,19 +217,28 @@ class BuildRun {
     const auto measuring = [&] { return costs_.add(costs_.measuring(plan_settings(0)), costs_.folder_bytes(0)); };
     const auto calibrating = [&] {
       // The bits are not known yet, and a plan may give one layer the most of them.
-      const PhaseCost each = costs_.calibrating(widest_blueprint(files(), plan_settings(0)), tokens_);
-      for (const BuiltModel& build : result_.builds) {
-        const int64_t folder = costs_.folder_bytes(build.budget_bytes);
-        costs_.add({each.name, each.seconds, each.memory_bytes, each.disk_bytes + folder,
-                    fmt::format("{} on {}", format_size(build.budget_bytes), each.detail)},
-                   folder);
+      const Blueprint widest = widest_blueprint(files(), plan_settings(0));
+      at_once_ = costs_.calibrated_at_once(widest, tokens_);
+      int64_t memory = 0;
+      for (size_t r = 0; r < rungs_.size(); r += at_once_) {
+        const auto builds = std::span(result_.builds).subspan(r, std::min(at_once_, rungs_.size() - r));
+        PhaseCost phase = costs_.calibrating(widest, tokens_, std::ssize(builds));
+        int64_t folders = 0;
+        std::vector<std::string> sizes;
+        for (const BuiltModel& build : builds) {
+          folders += costs_.folder_bytes(build.budget_bytes);
+          sizes.push_back(format_size(build.budget_bytes));
+        }
+        phase.disk_bytes += folders;
+        phase.detail = fmt::format("{} on {}", fmt::join(sizes, ", "), phase.detail);
+        memory = std::max(memory, costs_.add(phase, folders));
       }
-      return each.memory_bytes;
+      return memory;
     };
     const auto evaluating = [&] {
       return costs_.add(costs_.evaluating(proof_load(), static_cast<int>(plain_builds().size())));
     };
-    const int64_t peak = peak_of_phases({fetching, reading, writing, measuring, calibrating, evaluating});
+    const int64_t peak = peak_of_phases({fetching, drafting, reading, writing, measuring, calibrating, evaluating});
     result_.needs = costs_.needs();
     // Files are read before the first phase.
     if (peak > result_.needs.memory_bytes()) result_.needs.phases.front().memory_bytes = peak;
@@ -286,14 +320,23 @@ class BuildRun {
     return json;
   }
 
-  void calibrate(size_t r, const Plan& plan) {
+  // The sizes from `first` on that go together.
+  void calibrate(size_t first, std::span<const Plan> plans) {
     announce("calibrate");
-    Staging& output = outputs_[r];
-    const Blueprint blueprint = make_blueprint(plan.recipe, files(), rungs_[r].settings.type);
-    const Json start = record(r, plan);
-    const ModelOrder order{plan.recipe, blueprint, job_.model.keep_vision, text_, max_memory_, start};
+    std::deque<Blueprint> blueprints;
+    std::deque<Json> records;
+    std::vector<ModelOrder> orders;
+    std::vector<Staging*> outputs;
+    for (size_t r = first; r < std::min(first + at_once_, rungs_.size()); ++r) {
+      blueprints.push_back(make_blueprint(plans[r].recipe, files(), rungs_[r].settings.type));
+      records.push_back(record(r, plans[r]));
+      orders.push_back(
+          {plans[r].recipe, blueprints.back(), job_.model.keep_vision, text_, max_memory_, records.back()});
+      outputs.push_back(&outputs_[r]);
+    }
     outputs_.front().keep();
-    result_.builds[r].report = write_staged_model(files(), order, output, backend_);
+    for (Report& report : write_staged_models(files(), orders, outputs, backend_))
+      result_.builds[first++].report = std::move(report);
   }
 
   void prove() {
@@ -326,6 +369,7 @@ class BuildRun {
   std::vector<Rung> rungs_;
   Inputs inputs_;
   std::deque<Staging> outputs_;  // none in a dry run. The first one's work folder holds what all share
+  std::deque<MtpFolder> mtp_folders_;
   Source source_;
   ScoredModels compared_;
   int64_t tokens_;  // to calibrate on
@@ -338,6 +382,7 @@ class BuildRun {
   EvalInput held_out_;
   Json text_files_ = Json::object();  // as in bitsmith.json
   fs::path cache_folder_;
+  size_t at_once_ = 1;  // sizes that are calibrated together
   size_t next_phase_ = 0;
   BuildResult result_;
 };

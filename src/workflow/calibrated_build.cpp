@@ -1,5 +1,7 @@
 #include "workflow/calibrated_build.h"
 
+#include <deque>
+
 #include "checkpoint/stream.h"
 
 namespace bitsmith {
@@ -11,8 +13,8 @@ class WriterSink : public CalibrationSink {
   WriterSink(ModelWriter& writer, Backend& backend) : writer_(writer), backend_(backend) {}
 
   void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) override {
-    for (int64_t expert = 0; expert < std::ssize(matrices); ++expert)
-      writer_.write(tensor, expert, 0, matrices[expert]);
+    backend_.pool().parallel_for(std::ssize(matrices),
+                                 [&](int64_t expert, int) { writer_.write(tensor, expert, 0, matrices[expert]); });
   }
 
   void write_unchanged(const TensorInfo& tensor) override {
@@ -36,14 +38,15 @@ CalibrationSettings calibration_settings(const Blueprint& blueprint, int64_t max
   return {.target_of = target_of, .dtype = blueprint.type, .max_memory = max_memory};
 }
 
-CalibrationReport write_calibrated(ModelWriter& writer, std::span<const Sequence> text, int64_t max_memory,
-                                   Backend& backend) {
-  CalibrationSettings settings = calibration_settings(writer.blueprint(), max_memory);
-  settings.work_folder = writer.scratch_folder();
-  WriterSink sink(writer, backend);
-  CalibrationReport report = calibrate(writer.source(), text, settings, sink, backend);
-  writer.commit();
-  return report;
+std::vector<CalibrationReport> write_calibrated(std::span<ModelWriter* const> writers, std::span<const Sequence> text,
+                                                int64_t max_memory, Backend& backend) {
+  std::deque<WriterSink> sinks;
+  std::vector<CalibrationJob> jobs;
+  for (ModelWriter* writer : writers) {
+    jobs.push_back({calibration_settings(writer->blueprint(), max_memory), sinks.emplace_back(*writer, backend)});
+    jobs.back().settings.work_folder = writer->scratch_folder();
+  }
+  return calibrate_together(writers.front()->source(), text, jobs, backend);
 }
 
 }  // namespace bitsmith

@@ -9,8 +9,8 @@ namespace bitsmith {
 // The blueprint must outlive the result.
 CalibrationSettings calibration_settings(const Blueprint& blueprint, int64_t max_memory);
 
-// Writes and commits every tensor.
-CalibrationReport write_calibrated(ModelWriter& writer, std::span<const Sequence> text, int64_t max_memory,
-                                   Backend& backend);
+// Writes and commits every tensor of each. All have one source.
+std::vector<CalibrationReport> write_calibrated(std::span<ModelWriter* const> writers, std::span<const Sequence> text,
+                                                int64_t max_memory, Backend& backend);
 
 }  // namespace bitsmith

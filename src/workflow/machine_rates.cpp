@@ -1,7 +1,6 @@
 #include "workflow/machine_rates.h"
 
 #include <algorithm>
-#include <ctime>
 #include <random>
 #include <utility>
 
@@ -22,20 +21,13 @@ RowBuffer random_rows(int64_t rows, int64_t cols) {
   return values;
 }
 
-// The time that other programs take from this thread does not count.
-double thread_seconds() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
-}
-
 // The best of many short trials, since the first ones find the caches cold.
 double best_rate(int64_t amount, FunctionRef<void()> work) {
   constexpr double kSecondsOfTrials = 0.05;
-  double least = 1, now = thread_seconds();
+  double least = 1, now = thread_cpu_seconds();
   for (const double end = now + kSecondsOfTrials; now < end;) {
     work();
-    const double start = std::exchange(now, thread_seconds());
+    const double start = std::exchange(now, thread_cpu_seconds());
     least = std::min(least, now - start);
   }
   return static_cast<double>(amount) / std::max(least, 1e-7);

@@ -24,6 +24,10 @@ Report write_ordered_model(const ModelFiles& source, const ModelOrder& order, Ou
 // The same as staging.model(), which is not delivered yet. A finished one from an earlier run is kept.
 Report write_staged_model(const ModelFiles& source, const ModelOrder& order, Staging& staging, Backend& backend);
 
+// Several at once, which have the same text and share the teacher's passes over it.
+std::vector<Report> write_staged_models(const ModelFiles& source, std::span<const ModelOrder> orders,
+                                        std::span<Staging* const> stagings, Backend& backend);
+
 // The files that such a model holds beside its shards.
 FileSet ordered_model_names(const fs::path& source, bool keep_vision);
 

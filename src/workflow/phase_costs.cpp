@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "checkpoint/model_names.h"
+#include "checkpoint/mtp_folder.h"
 #include "checkpoint/stream.h"
 #include "corpus/writing_budget.h"
 #include "hub/settings.h"
@@ -26,7 +27,7 @@ constexpr double kProductEfficiency = 0.7, kPassEfficiency = 0.7, kDecodeEfficie
 // Of the work in measuring, and in calibration's passes, this share goes at the rate of bf16 products.
 constexpr double kBf16Share = 0.8;
 // Other steps, in the multiply-adds that take as long.
-constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100, kFitCost = 5000;
+constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100, kFitCost = 2200;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -159,7 +160,18 @@ PhaseCost PhaseCosts::quantizing(const Blueprint& blueprint) {
           memory};
 }
 
-PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens) {
+int64_t PhaseCosts::add_mtp_heads(DType type, int64_t copies) {
+  const Blueprint head = mtp_blueprint(files(), type);
+  const PhaseCost each = quantizing(head);
+  const int64_t disk = copies * folder_bytes(head.bytes());
+  return add({"mtp", real(copies) * each.seconds, each.memory_bytes, disk, format_size(head.bytes())}, disk);
+}
+
+int64_t PhaseCosts::calibrated_at_once(const Blueprint& blueprint, int64_t tokens) const {
+  return estimate_calibration(files(), calibration_settings(blueprint, max_memory_), tokens, threads_).models_at_once();
+}
+
+PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens, int64_t models) {
   const CalibrationSettings settings = calibration_settings(blueprint, max_memory_);
   const CalibrationEstimate estimate = estimate_calibration(files(), settings, tokens, threads_);
   // Fitting a weight takes as long for one token as for many, and a little longer in a wide matrix.
@@ -168,9 +180,11 @@ PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens) {
     if (choice.spec) fitting += real(choice.tensor.parameters()) * (kFitCost + real(choice.tensor.cols) / 2);
   }
   const double passes = estimate.multiply_adds - estimate_calibration(files(), settings, 1, threads_).multiply_adds;
-  return {"calibrate", rates_.seconds(Unit::kProduct, fitting) + mixed_seconds(passes / kPassEfficiency),
-          std::max(estimate.memory_bytes, quantizing(blueprint).memory_bytes), estimate.disk_bytes,
-          count_of_tokens(tokens)};
+  const double all_passes = real(models) * passes - real(models - 1) * estimate.teacher_multiply_adds;
+  const int64_t memory = estimate.memory_bytes + (models - 1) * estimate.further_memory_bytes;
+  return {"calibrate",
+          rates_.seconds(Unit::kProduct, real(models) * fitting) + mixed_seconds(all_passes / kPassEfficiency),
+          std::max(memory, quantizing(blueprint).memory_bytes), models * estimate.disk_bytes, count_of_tokens(tokens)};
 }
 
 // Where products may be in bf16, the steps between them and the small ones still go at the pace of floats.

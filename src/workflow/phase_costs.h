@@ -37,7 +37,11 @@ class PhaseCosts {
   PhaseCost measuring(const PlanSettings& settings);
   // These two are without the model's own disk.
   PhaseCost quantizing(const Blueprint& blueprint);
-  PhaseCost calibrating(const Blueprint& blueprint, int64_t tokens);
+  PhaseCost calibrating(const Blueprint& blueprint, int64_t tokens, int64_t models = 1);
+  // How many such models fit in memory to be calibrated together.
+  int64_t calibrated_at_once(const Blueprint& blueprint, int64_t tokens) const;
+  // Adds the phase that writes this many copies of the MTP head.
+  int64_t add_mtp_heads(DType type, int64_t copies);
   // `plain_builds` of the models are quantized as they run.
   PhaseCost evaluating(const EvalLoad& load, int plain_builds);
   // A model's folder, for tensors of this size.

@@ -8,6 +8,7 @@
 #include "base/sha256.h"
 #include "base/units.h"
 #include "checkpoint/dequantize.h"
+#include "checkpoint/mtp_folder.h"
 #include "model/memory_model.h"
 #include "plan/plan_report.h"
 #include "plan/saved_sensitivity.h"
@@ -40,6 +41,7 @@ class QuantizeRun {
     const CalibrationRequest text = plan ? plan_text_request(*plan) : settings_.calibration;
     const int64_t tokens = text.tokens > 0 ? text.tokens : default_calibration_tokens(files().config());
     const auto fetching = [&] { return costs.start(); };
+    const auto drafting = [&] { return job_.keep_mtp ? costs.add_mtp_heads(blueprint_.type, 1) : 0; };
     const auto reading = [&] {
       if (!calibrates && !plan) return int64_t{0};
       const PhaseCost phase = costs.getting_text(text);
@@ -53,9 +55,11 @@ class QuantizeRun {
       phase.disk_bytes += costs.folder_bytes(budget_);
       return costs.add(phase);
     };
-    peak_of_phases({fetching, reading, planning, writing});
+    peak_of_phases({fetching, drafting, reading, planning, writing});
     return costs.needs();
   }
+
+  DType type() const { return blueprint_.type; }
 
   Report dry_run() const {
     warn_before_writing(files(), blueprint_, job_.keep_vision);
@@ -127,14 +131,20 @@ Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty,
   const QuantizeSettings settings(job);
   Staging staging(job.output, quantize_inputs(job), job.overwrite, advice_if_not_empty);
   OutputFolder& output = staging.output();
+  std::optional<MtpFolder> head;
+  if (job.keep_mtp) head.emplace(job.output, quantize_inputs(job), job.overwrite);
   try {
     Source source(job.source, job.revision, job.adapter);
     QuantizeRun(job, settings, source, backend).check(output);
     source.download(output.inputs());
-    if (job.adapter) return write_merged(job, settings, source, staging, backend);
-    return QuantizeRun(job, settings, source, backend).run([&](const ModelOrder& order) {
+    if (head) head->write(source.files(), QuantizeRun(job, settings, source, backend).type(), backend);
+    const auto write = [&](const ModelOrder& order) {
       return write_ordered_model(source.files(), order, output, backend);
-    });
+    };
+    Report report = job.adapter ? write_merged(job, settings, source, staging, backend)
+                                : QuantizeRun(job, settings, source, backend).run(write);
+    if (head) head->deliver();
+    return report;
   } catch (const Error&) {
     // A source that changed is the likely cause of whatever else went wrong.
     output.inputs().check_unchanged();
@@ -149,6 +159,7 @@ Report run_quantize(const QuantizeJob& job, Backend& backend) {
   const QuantizeSettings settings(job);
   const Inputs inputs = quantize_inputs(job);
   if (!job.output.empty()) check_output(job.output, inputs, job.overwrite);
+  if (!job.output.empty() && job.keep_mtp) MtpFolder::check(job.output, inputs, job.overwrite);
   const Source source(job.source, job.revision, job.adapter);
   if (!job.output.empty()) {
     check_output_names(job.output, inputs, ordered_model_names(source.files().folder(), job.keep_vision));

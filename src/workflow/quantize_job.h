@@ -29,6 +29,7 @@ struct QuantizeJob {
   std::optional<int64_t> max_memory;
   bool keep_vision = false, overwrite = false, dry_run = false;
   bool protect_as_mlx_lm = false;  // for `convert`; see uniform_recipe
+  bool keep_mtp = false;
 };
 
 // report_json and format_report present the result.

@@ -142,6 +142,7 @@ std::vector<std::string> quantize_command(const QuantizeJob& job, const Source& 
   add("--calibration-tokens", job.calibration_tokens);
   add("--dtype", job.dtype);
   if (job.keep_vision) words.emplace_back("--keep-vision");
+  if (job.keep_mtp) words.emplace_back("--keep-mtp");
   add("--repo", job.repo);
   add("--base-model", job.base_model);
   return words;

@@ -18,15 +18,20 @@ RowBuffer attend_in_pieces(Backend& backend, const AttentionShape& shape, ConstR
   return out;
 }
 
+constexpr Mode kCacheModes[] = {{Activations::kFloat}, {Activations::kInt8}, {.byte_cache = true}};
+
+// The reference rounds the cache as the kernels do, but not the queries and the shares.
+float tolerance_of(Mode mode) { return mode.kv_bits() == 32 ? 1e-5F : 5e-4F; }
+
 TEST_P(Kernels, AttentionMatchesHoweverTheSequenceIsCut) {
   for (const AttentionShape shape :
        {AttentionShape{6, 2, 22, 0.2F}, AttentionShape{2, 1, 80, 0.11F}, AttentionShape{1, 1, 64, 0.125F}}) {
     const int64_t width = int64_t{shape.kv_heads} * shape.head_dim;
     const RowBuffer q = random_rows(70, int64_t{shape.heads} * shape.head_dim, 3), k = random_rows(70, width),
                     v = random_rows(70, width);
-    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+    for (const Mode mode : kCacheModes) {
       const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {70});
-      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), 1e-5F))
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), tolerance_of(mode)))
           << describe(mode);
       EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 63, 64, 65, 70}), whole, 0));
     }
@@ -37,9 +42,11 @@ TEST_P(Kernels, WindowedAttentionMatchesHoweverTheSequenceIsCut) {
   const RowBuffer q = random_rows(200, 32, 3), k = random_rows(200, 16), v = random_rows(200, 16);
   for (const int window : {1, 7, 64, 65}) {
     const AttentionShape shape{2, 1, 16, 0.25F, window};
-    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+    for (const Mode mode : kCacheModes) {
       const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {200});
-      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {150, 200}), 1e-5F)) << window;
+      EXPECT_TRUE(
+          rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {150, 200}), tolerance_of(mode)))
+          << window;
       EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 127, 128, 129, 200}), whole, 0));
     }
   }
@@ -52,12 +59,32 @@ TEST_P(Kernels, AttentionWithSinksOrNarrowValuesMatches) {
     const RowBuffer q = random_rows(70, int64_t{shape.heads} * shape.head_dim, 3);
     const RowBuffer k = random_rows(70, int64_t{shape.kv_heads} * shape.head_dim),
                     v = random_rows(70, shape.kv_heads * shape.value_size());
-    for (const Mode mode : {Mode{Activations::kFloat}, Mode{Activations::kInt8}}) {
+    for (const Mode mode : kCacheModes) {
       const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {70});
-      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), 1e-5F));
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), tolerance_of(mode)));
       EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 65, 70}), whole, 0));
     }
   }
+}
+
+TEST_P(Kernels, SharingLongKeysAmongThreadsChangesNoBit) {
+  const RowBuffer q = random_rows(530, 14, 2), k = random_rows(530, 7), v = random_rows(530, 7);
+  for (const int window : {0, 300}) {
+    const AttentionShape shape{2, 1, 7, 0.3F, window};
+    for (const Mode mode : std::span(kCacheModes).subspan(1)) {
+      const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {530});
+      EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {530}), tolerance_of(mode)));
+      EXPECT_TRUE(
+          rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {255, 256, 257, 510, 514, 529, 530}), whole, 0));
+    }
+  }
+}
+
+TEST_P(Kernels, EqualSharesOfEqualValuesDoNotOverflow) {
+  RowBuffer ones(256, 64);
+  fill_rows(ones, 1);
+  EXPECT_TRUE(
+      rows_match(attend_in_pieces(*tuned_, {1, 1, 64, 1}, ones, ones, ones, {Activations::kInt8}, {256}), ones, 5e-4F));
 }
 
 TEST_P(Kernels, ConvolutionMatchesHoweverTheSequenceIsCut) {

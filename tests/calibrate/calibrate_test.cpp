@@ -194,6 +194,15 @@ class CalibrateStopped : public Calibrate {
 
 TEST_F(CalibrateStopped, ResumesAfterItsLastLayerWithTheSameBytes) { EXPECT_EQ(resume_and_compare(), 1); }
 
+TEST_F(CalibrateStopped, JoinsAnotherSizeThatIsBehindItAndBothGetTheirOwnBytes) {
+  MemorySink other;
+  const CalibrationJob jobs[] = {{uniform(3), other}, {settings_, sink_}};
+  calibrate_together(*source_, text_, jobs, *backend_);
+  EXPECT_EQ(sink_.writes.at({0, "self_attn.q_proj"}), 1);
+  EXPECT_TRUE(sink_.same_as(run(uniform(4), text_)));
+  EXPECT_TRUE(other.same_as(run(uniform(3), text_)));
+}
+
 TEST_F(CalibrateStopped, StartsAgainOnOtherText) {
   text_ = random_text(12, 32, 2);
   EXPECT_EQ(resume_and_compare(), 2);

@@ -14,7 +14,7 @@ add_compile_definitions(FMT_HEADER_ONLY)
 
 bitsmith_module(base LIBRARIES Threads::Threads)
 bitsmith_module(format IMPORTS base)
-bitsmith_module(backend IMPORTS format)
+bitsmith_module(backend IMPORTS format LIBRARIES ${CMAKE_DL_LIBS})
 bitsmith_module(quant IMPORTS backend)
 # No kernel needs these, and they need OpenSSL or are slow to compile.
 set(unused base/sha256.cpp base/json.cpp format/safetensors.cpp format/shard_set.cpp format/shard_writer.cpp)
@@ -37,3 +37,6 @@ foreach(module backend quant)
   add_test(NAME ${module}_haswell
            COMMAND qemu-x86_64 -cpu Haswell ${BITSMITH_NATIVE_TESTS}/test_${module} --gtest_brief=1)
 endforeach()
+add_test(NAME backend_i8mm COMMAND qemu-aarch64 -cpu max,sve=off -L /usr/aarch64-linux-gnu $<TARGET_FILE:test_backend>
+                                   --gtest_brief=1 --gtest_filter=*i8mm)
+set_tests_properties(backend_i8mm PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;[^0-9]0 tests")

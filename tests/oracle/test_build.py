@@ -140,10 +140,7 @@ def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
     run("quantize", "src", "-o", "model")
     before = tree()
     for command, phases in (
-        (
-            ["build", "src", "-o", "o{}", "--target-bpw", 4, 5],
-            ["write", "measure", "calibrate", "calibrate", "evaluate"],
-        ),
+        (["build", "src", "-o", "o{}", "--target-bpw", 4, 5], ["write", "measure", "calibrate", "evaluate"]),
         (["quantize", "src", "--target-bpw", 5, *FILES[:2]], ["read", "measure", "calibrate"]),
         (["plan", "src", "--target-bpw", 5, "-o", "recipe.json"], ["write", "measure"]),
         (["eval", "model", "--teacher", "src", "--text", "text.txt"], ["evaluate"]),
@@ -194,16 +191,31 @@ def test_the_least_memory_is_named_and_is_enough(run, run_json):
     assert peak * 1e6 <= needs["memory_bytes"] <= float(least[:-2]) * 1e6
 
 
-def test_a_killed_ladder_leaves_no_output_and_keeps_its_finished_weights(run, program):
+@pytest.mark.parametrize(
+    ("moment", "notice"),
+    [("calibration.json", "Resuming after layer"), ("model/config.json", "resuming with the finished weights")],
+)
+def test_a_killed_ladder_leaves_no_output_and_keeps_its_work(run, program, moment, notice):
     run("synth", "tiny.json", "-o", "src", "--layers", 8, "--overwrite")
     command = ["build", "src", "--target-bpw", 5, 6, *SMALL, "-o"]
+    staged = Path("out-5.partial-bitsmith/scratch/staged")
     with start(program, *command, "out-{}") as process:
-        while not Path("out-6.partial-bitsmith/scratch/staged/model-key").exists():
+        while not (staged / moment).exists() and not (staged / "model.partial-bitsmith/scratch" / moment).exists():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.001)
         process.send_signal(signal.SIGKILL)
     assert not Path("out-5").exists()
-    assert "resuming with the finished weights" in run(*command, "out-{}").stderr
+    assert notice in run(*command, "out-{}").stderr
     run(*command, "whole-{}", env={"BITSMITH_CACHE": "other cache"})
     assert [tree(f"out-{bits}") for bits in (5, 6)] == [tree(f"whole-{bits}") for bits in (5, 6)]
     assert not list(Path().glob("*.partial-bitsmith"))
+
+
+def test_sizes_that_do_not_fit_in_memory_together_go_in_turn_to_the_same_bytes(run, run_json):
+    command = ["build", "src", "--target-bpw", 5, 6, *SMALL, *FILES, "-o"]
+    least = re.search(r"needs ([\d.]+ MB)", run(*command, "x-{}", "--max-memory", "1MB", status=2).stderr)[1]
+    for name, flags, rounds in (("apart", ["--max-memory", least], 2), ("together", [], 1)):
+        phases = run_json(*command, name + "-{}", *flags)["needs"]["phases"]
+        assert [phase["name"] for phase in phases].count("calibrate") == rounds
+    for bits in 5, 6:
+        assert len({Path(f"{name}-{bits}/model.safetensors").read_bytes() for name in ("apart", "together")}) == 1

@@ -60,7 +60,11 @@ def test_greedy_text_is_that_of_transformers(run, tiny_model):
     "flags",
     [
         "--kv-bits 4",
+        "--kv-group-size 32",
+        "--quantized-kv-start 5000",
         "--draft-model other",
+        "--num-draft-tokens 3",
+        "--num-draft-tokens 33 --draft lookup",
         "--adapter-path folder",
         "--trust-remote-code",
         "--temp -1",

@@ -234,3 +234,25 @@ def test_a_real_model_fills_in_a_schema(real, real_model, run, tmp_path):
     command = ("generate", "--model", real_model, "--prompt", question, "--json-schema")
     assert run(*command, file).stdout == text + "\n"
     assert "uniqueItems" in run(*command, '{"uniqueItems": true}', status=1).stderr
+
+
+def test_lookup_copies_with_the_same_tokens_and_logprobs(real):
+    prompt = "def mean(values):\n    total = sum(values)\n    return total / len(values)\n\n" * 2 + "def mean(values):"
+    plain, drafted = (list(stream_generate(*real, prompt, 16, **options)) for options in ({}, {"draft": "lookup"}))
+    assert [(r.token, r.logprobs[r.token]) for r in drafted] == [(r.token, r.logprobs[r.token]) for r in plain]
+    assert sum(r.from_draft for r in drafted) >= 8
+    assert not any(r.from_draft for r in plain)
+
+
+def test_a_cache_of_8_bits_is_half_as_large_close_and_never_mixed_with_another(real, tmp_path):
+    prompt = (Path(__file__).parents[1] / "oracle" / "prose.txt").read_text()[:600]
+    wide, narrow = make_prompt_cache(real[0]), make_prompt_cache(real[0])
+    exact, rounded = answer(real, prompt, prompt_cache=wide), answer(real, prompt, prompt_cache=narrow, kv_bits=8)
+    assert narrow[0].nbytes == pytest.approx(wide[0].nbytes / 2, rel=0.05)
+    assert rounded != exact
+    assert rounded[0] == (exact[0][0], pytest.approx(exact[0][1], abs=0.2))
+    save_prompt_cache(tmp_path / "cache", narrow)
+    for options in {"kv_bits": 8}, {}:
+        loaded = load_prompt_cache(tmp_path / "cache")
+        history = [*real[1].encode(prompt), *(token for token, _ in rounded), 7]
+        assert answer(real, [7], prompt_cache=loaded, **options) == answer(real, history, **options)

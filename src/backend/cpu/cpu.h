@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/backend.h"
+#include "backend/cpu/blas.h"
 #include "backend/cpu/kernel_table.h"
 
 // The operations of the CPU back end: each cuts its work into blocks for the kernels.
@@ -12,16 +13,18 @@ namespace bitsmith {
 struct Cpu {
   CpuKernels kernels;
   ThreadPool& pool;
+  Sgemm blas = nullptr;
 
-  // Calls body(row) for every row, on the pool if there is enough work to pay for the hand-off.
-  template <class Body>
-  void for_each_row(int64_t rows, int64_t cols, const Body& body) const {
-    const int64_t run = std::max<int64_t>(1, 32'768 / std::max<int64_t>(cols, 1));
-    pool.parallel_for(ceil_div(rows, run), [&](int64_t task, int) {
-      for (int64_t row = task * run; row < std::min(rows, (task + 1) * run); ++row) body(row);
-    });
+  bool uses_blas(bool bf16) const { return blas != nullptr && (!bf16 || kernels.bf16_gemm == kernels.gemm); }
+  bool uses_blas(Mode mode) const {
+    return mode.bulk && mode.activations != Activations::kInt8 && uses_blas(mode.activations == Activations::kBf16);
   }
+  // The threads to cut a product up for.
+  int64_t cuts_for(Mode mode) const { return uses_blas(mode) ? kCutsForBlas : pool.width(); }
 };
+
+// This thread's, for attention and the DeltaNet.
+float* mixer_scratch(int64_t floats);
 
 KernelWeight flatten(const MatrixView& matrix);
 

@@ -10,9 +10,10 @@ namespace {
 CpuKernels kernels_for(Isa isa) {
   CpuKernels kernels = cpu_kernels(isa);
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx512Vnni || isa == Isa::kAvx512Bf16 || isa == Isa::kAvx512Amx) {
+  if (has_vnni(isa)) {
     kernels.int8_prompt = avx512_vnni::int8_prompt;
     kernels.int8_decode = avx512_vnni::int8_decode;
+    kernels.attend_integers = avx512_vnni::attend_integers;
   }
   if (isa == Isa::kAvx512Bf16) {
     kernels.bf16_prompt = avx512_bf16::bf16_prompt;
@@ -22,24 +23,27 @@ CpuKernels kernels_for(Isa isa) {
     kernels.bf16_prompt = avx512_amx::bf16_prompt;
     kernels.bf16_gemm = avx512_amx::bf16_gemm;
   }
+#elif defined(__aarch64__)
+  if (isa == Isa::kNeonI8mm) kernels.int8_prompt = neon_i8mm::int8_prompt;
 #endif
   return kernels;
 }
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Isa isa, ThreadPool& pool) : isa_(isa), cpu_{kernels_for(isa), pool} {}
+  CpuBackend(Isa isa, ThreadPool& pool, Sgemm blas) : isa_(isa), cpu_{kernels_for(isa), pool, blas} {}
 
   std::string_view name() const override { return isa_name(isa_); }
   ThreadPool& pool() const override { return cpu_.pool; }
   bool has_bf16_products() const override { return cpu_.kernels.bf16_gemm != cpu_.kernels.gemm; }
+  int cuts_for_gemm() const override { return cpu_.blas != nullptr ? kCutsForBlas : pool().width(); }
 
   void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
     BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
     if (weight.is_foreign()) {
       // In bands, since a transposed matrix is read whole for any number of rows.
       constexpr int64_t kBand = 128;
-      return cpu_.for_each_row(ceil_div(out.rows, kBand), kBand * out.cols, [&](int64_t band) {
+      return cpu_.pool.for_each_row(ceil_div(out.rows, kBand), kBand * out.cols, [&](int64_t band) {
         const int64_t first = band * kBand;
         decode_rows(weight, first_row + first, out.slice_rows(first, std::min(kBand, out.rows - first)));
       });
@@ -110,7 +114,9 @@ class CpuBackend final : public Backend {
     for_each_row(x, [&](int64_t r) { cpu_.kernels.scale(x[r], factor, x.cols); });
   }
 
-  void fill(Rows x, float value) override { fill_rows(x, value); }
+  void fill(Rows x, float value) override {
+    for_each_row(x, [&](int64_t r) { fill_rows(x.slice_rows(r, 1), value); });
+  }
 
   void rope(Rows x, int head_dim, ConstRows turns) override {
     for_each_row(x, [&](int64_t r) {
@@ -134,7 +140,7 @@ class CpuBackend final : public Backend {
 
  private:
   void for_each_row(ConstRows shape, FunctionRef<void(int64_t)> body) const {
-    cpu_.for_each_row(shape.rows, shape.cols, body);
+    cpu_.pool.for_each_row(shape.rows, shape.cols, body);
   }
 
   Isa isa_;
@@ -143,9 +149,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(Isa isa, ThreadPool& pool) {
+std::unique_ptr<Backend> make_cpu_backend(Isa isa, ThreadPool& pool, Sgemm blas) {
   BITSMITH_CHECK(isa_supported(isa));
-  return std::make_unique<CpuBackend>(isa, pool);
+  return std::make_unique<CpuBackend>(isa, pool, blas);
 }
 
 }  // namespace bitsmith

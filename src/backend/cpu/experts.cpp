@@ -134,7 +134,7 @@ void cpu_route_by_sigmoid(const Cpu& cpu, ConstRows logits, int top_k, const Sig
   routing.top_k = top_k;
   routing.experts.resize(logits.rows * top_k);
   routing.weights.resize(routing.experts.size());
-  cpu.for_each_row(logits.rows, 8 * logits.cols, [&](int64_t row) {
+  cpu.pool.for_each_row(logits.rows, 8 * logits.cols, [&](int64_t row) {
     route_row_by_sigmoid(logits.row(row), top_k, choice, &routing.experts[row * top_k], &routing.weights[row * top_k]);
   });
 }
@@ -143,7 +143,7 @@ void cpu_route(const Cpu& cpu, ConstRows logits, int top_k, bool renormalize, Ro
   routing.top_k = top_k;
   routing.experts.resize(logits.rows * top_k);
   routing.weights.resize(routing.experts.size());
-  cpu.for_each_row(logits.rows, 4 * logits.cols, [&](int64_t row) {
+  cpu.pool.for_each_row(logits.rows, 4 * logits.cols, [&](int64_t row) {
     route_row(logits.row(row), top_k, renormalize, &routing.experts[row * top_k], &routing.weights[row * top_k]);
   });
 }
@@ -157,12 +157,11 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
   work.gate_input = &work.inputs.for_weight(cpu, experts.gate[0], mode);
   work.up_input = &work.inputs.for_weight(cpu, experts.up[0], mode);
   const int64_t width = experts.gate[0].rows;
-  const int group = int8_group(experts.down[0], mode);
-  work.hidden.layout = group == 0 ? Int8Layout{} : int8_layout(width, group);
-  const int64_t stride = group == 0 ? width * int64_t{sizeof(float)} : work.hidden.layout.row_bytes;
+  const Int8Layout& layout = work.hidden.layout = int8_layout(experts.down[0], mode);
+  const int64_t stride = layout.group == 0 ? width * int64_t{sizeof(float)} : layout.row_bytes;
   work.hidden.rows = {work.hidden_storage.reserve<uint8_t>(std::ssize(work.picks.rows) * stride), stride};
 
-  const int64_t threads = cpu.pool.size(), runs = std::ssize(work.picks.runs);
+  const int64_t threads = cpu.cuts_for(mode), runs = std::ssize(work.picks.runs);
   const int64_t channels = round_up(ceil_div(width, ceil_div(4 * threads, runs)), 64),
                 parts = ceil_div(width, channels);
   cpu.pool.parallel_for(runs * parts, [&](int64_t task, int) {
@@ -171,7 +170,8 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
   });
 
   // A task owns columns of y and adds the experts to them in rising order, so no sum depends on the threads.
-  const int64_t columns = round_up(ceil_div(y.cols, (mode.phase == Phase::kDecode ? 1 : 2) * threads), 64);
+  const int64_t columns =
+      round_up(ceil_div(y.cols, (mode.phase == Phase::kDecode ? 1 : 2) * threads), layout.group == 0 ? 64 : 32);
   cpu.pool.parallel_for(ceil_div(y.cols, columns), [&](int64_t task, int) {
     const int64_t first = task * columns, count = std::min(columns, y.cols - first);
     RowSet out = row_set(y.slice_cols(first, count));

@@ -40,6 +40,7 @@ struct RowSet {
 struct Int8Layout {
   int64_t cols = 0;
   int group = 0;
+  bool by_nibbles = false;  // each 32 of z hold the even columns and then the odd ones, as 4-bit codes unpack
   int64_t scales_offset = 0, sums_offset = 0, row_bytes = 0;
 };
 
@@ -71,14 +72,25 @@ inline constexpr int64_t kMaxBlockRows = 288;
 // A product's scratch, to which float decoding adds four floats for each column.
 inline constexpr int64_t kProductScratchBytes = 512 * 1024;
 
-// In a cache block, one head holds keys as [head_dim, 64 positions], then values as [64 positions, value_stride].
+// One head's part of each cache block. In floats it holds keys as [head_dim, 64 positions], then values as
+// [64 positions, value_stride]. In integers, neighbours along the depth of each product lie side by side: keys are
+// [head_dim / 2, 64 positions, 2], each strip of values is [32, 64 channels, 2], and then come 64 float scales for each
+// strip of the keys and of the values.
 inline constexpr int64_t kKvPositions = 64;
 struct KvHead {
   uint8_t* const* blocks;
   int64_t offset;  // of the head inside each block, in bytes
   int64_t head_dim, value_dim, value_stride;
-  bool half;  // 16-bit entries
+  int bits;
+  int64_t values_offset, scales_offset;  // from `offset`
 };
+
+// An integer cache is attended to in segments of this many positions, whose results are merged in order. Threads can
+// therefore share the keys of one row without changing its result.
+inline constexpr int64_t kKvSegment = 4 * kKvPositions;
+// One row's result over some segments is value_stride weighted sums, and in this many floats more, the largest score
+// and the sum of the shares.
+inline constexpr int64_t kPartialTail = 16;
 
 // `positions` consecutive query rows, of `heads` adjacent heads each, over one head of the cache.
 struct AttentionBlock {
@@ -90,13 +102,18 @@ struct AttentionBlock {
   int64_t window;                            // 0 for none
   float scale;
   const float* sinks;  // of these heads, or null
+  // For each of positions · heads rows: score_stride floats, and twice head_dim rounded up to 64.
   int64_t score_stride;
-  float* scratch;  // positions · heads rows of score_stride floats, and twice head_dim rounded up to 64
+  float* scratch;
+  // For an integer cache. With `partials`, [segment, row], the results go there and not to `out`.
+  int64_t first_segment = 0, end_segment = 0;
+  float* partials = nullptr;
 };
 
 // One key head of a DeltaNet with its value heads, over `length` rows of one sequence.
 struct DeltaBlock {
   int64_t key_dim, value_dim, value_heads, conv_width, channels, length;
+  int64_t drafts;  // at most kDeltaRun
   int64_t q_channel, k_channel, v_channel;
   float norm_epsilon;
   const float *conv, *norm_gain;
@@ -108,9 +125,9 @@ struct DeltaBlock {
   int64_t a_stride, b_stride, z_stride;
   float *state, *out;
   int64_t out_stride;
-  float* scratch;  // kDeltaRun rows of 2 · key_dim + (value_heads + 1) · value_dim + 2 floats
+  float* scratch;  // kDeltaRun rows of 2 · key_dim + (value_heads + 1) · value_dim + 2 floats, and a strip
 };
-inline constexpr int64_t kDeltaRun = 64;
+inline constexpr int64_t kDeltaRun = 64, kWidestDeltaStrip = 32;
 
 struct CpuKernels {
   // Columns first_col… of one row. For affine weights both numbers are multiples of 32.
@@ -129,6 +146,10 @@ struct CpuKernels {
 
   void (*append_kv)(const KvHead& cache, int64_t position, const float* key, const float* value);
   void (*attend)(const AttentionBlock&);
+  void (*append_integer_kv)(const KvHead& cache, int64_t position, const float* key, const float* value);
+  void (*attend_integers)(const AttentionBlock&);
+  // From `partials` to `out`.
+  void (*merge_segments)(const AttentionBlock&);
   void (*delta_net)(const DeltaBlock&);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);
@@ -149,7 +170,12 @@ BITSMITH_DECLARE_KERNELS(CpuKernels, cpu_kernels)
 namespace avx512_vnni {
 void int8_prompt(const ProductBlock& block);
 void int8_decode(const ProductBlock& block);
+void attend_integers(const AttentionBlock& block);
 }  // namespace avx512_vnni
+
+namespace neon_i8mm {
+void int8_prompt(const ProductBlock& block);
+}  // namespace neon_i8mm
 
 namespace avx512_bf16 {
 void bf16_prompt(const ProductBlock& block);

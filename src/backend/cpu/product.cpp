@@ -8,6 +8,9 @@ namespace bitsmith {
 
 namespace {
 
+// With fewer, copying the operands for a BLAS costs more than it saves.
+constexpr int64_t kLeastBlasRows = 16;
+
 void* product_scratch(int64_t cols) {
   thread_local AlignedBuffer scratch;
   return scratch.reserve<uint8_t>(kProductScratchBytes + 4 * cols * int64_t{sizeof(float)});
@@ -31,6 +34,19 @@ struct MatmulTask {
 int64_t next_decode_rows(int64_t bytes_left, int64_t row_bytes, int threads) {
   constexpr int64_t kLeastBytes = 48'000;
   return round_up(ceil_div(std::max(kLeastBytes, bytes_left * 2 / (3 * threads)), row_bytes), 16);
+}
+
+struct GemmTile {
+  int64_t rows, cols;
+};
+
+// Large tiles copy their operands least often. They are halved until the threads have a few each.
+GemmTile gemm_tile(ConstRows c, const GemmOptions& options, int64_t threads) {
+  const int64_t row_step = options.bf16 ? 32 : 48, wanted = (threads - 1) * (options.lower_only ? 6 : 3);
+  for (GemmTile most{kMaxBlockRows, 1024};; most.cols > most.rows ? most.cols /= 2 : most.rows /= 3) {
+    const GemmTile tile{even_part(c.rows, most.rows, row_step), even_part(c.cols, most.cols, 64)};
+    if (ceil_div(c.rows, tile.rows) * ceil_div(c.cols, tile.cols) >= wanted || most.cols == 64) return tile;
+  }
 }
 
 }  // namespace
@@ -75,17 +91,14 @@ KernelWeight flatten(const MatrixView& matrix) {
   return weight;
 }
 
-int int8_group(const MatrixView& weight, Mode mode) {
-  if (weight.is_mxfp4() && mode.activations == Activations::kInt8) return kMxfp4->group;
+Int8Layout int8_layout(const MatrixView& weight, Mode mode) {
   const auto* affine = std::get_if<Affine>(&weight.data);
-  return affine != nullptr && mode.activations == Activations::kInt8 ? std::min(affine->spec.group, kLargestInt8Group)
-                                                                     : 0;
-}
-
-Int8Layout int8_layout(int64_t cols, int group) {
-  const int64_t codes = round_up(cols, 64), floats = round_up(cols / group * int64_t{sizeof(float)}, 64);
+  if (mode.activations != Activations::kInt8 || (affine == nullptr && !weight.is_mxfp4())) return {};
+  const int group = affine != nullptr ? std::min(affine->spec.group, kLargestInt8Group) : kMxfp4->group;
+  const int64_t codes = round_up(weight.cols, 64), floats = round_up(weight.cols / group * int64_t{sizeof(float)}, 64);
   // An odd number of lines spreads a tile's rows over the cache sets.
-  return {cols, group, codes, codes + floats, (codes + 2 * floats) | 64};
+  return {weight.cols, group,          affine == nullptr || affine->spec.bits == 4,
+          codes,       codes + floats, (codes + 2 * floats) | 64};
 }
 
 RowSet row_set(ConstRows rows) {
@@ -99,18 +112,18 @@ RowSet skip_rows(const RowSet& rows, int64_t first) {
 
 void Operands::reset(ConstRows x) {
   x_ = x;
-  forms_[0] = {row_set(x), {}};
-  forms_[1] = forms_[2] = {};
+  std::ranges::fill(forms_, Operand{});
+  forms_[0].rows = row_set(x);
 }
 
 const Operand& Operands::for_weight(const Cpu& cpu, const MatrixView& weight, Mode mode) {
   BITSMITH_CHECK(weight.cols == x_.cols);
-  const int group = int8_group(weight, mode);
-  Operand& form = forms_[group / 32];
-  if (form.layout.group == group) return form;
-  form.layout = int8_layout(x_.cols, group);
-  form.rows = {storage_[group / 32].reserve<uint8_t>(x_.rows * form.layout.row_bytes), form.layout.row_bytes};
-  cpu.for_each_row(x_.rows, x_.cols, [&](int64_t row) {
+  const Int8Layout layout = int8_layout(weight, mode);
+  const int index = layout.group / 32 + (layout.by_nibbles ? 2 : 0);
+  Operand& form = forms_[index];
+  if (form.layout.group == layout.group) return form;
+  form = {{storage_[index].reserve<uint8_t>(x_.rows * layout.row_bytes), layout.row_bytes}, layout};
+  cpu.pool.for_each_row(x_.rows, x_.cols, [&](int64_t row) {
     cpu.kernels.quantize(x_[row], 0, x_.cols, form.layout, form.rows.base + row * form.rows.stride);
   });
   return form;
@@ -137,8 +150,20 @@ void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int
                                                    : (int8 ? kernels.int8_prompt : float_prompt);
   const int64_t part = even_part(tokens, kMaxBlockRows, token_step(mode));
   for (int64_t t = 0; t < tokens; t += part) {
-    kernel({&flat, first, count, skip_rows(x.rows, t), skip_rows(y, t), std::min(part, tokens - t), accumulate,
-            x.layout, product_scratch(flat.cols)});
+    const ProductBlock block{&flat,
+                             first,
+                             count,
+                             skip_rows(x.rows, t),
+                             skip_rows(y, t),
+                             std::min(part, tokens - t),
+                             accumulate,
+                             x.layout,
+                             product_scratch(flat.cols)};
+    if (cpu.uses_blas(mode) && block.tokens >= kLeastBlasRows) {
+      blas_product(cpu.blas, kernels, block);
+    } else {
+      kernel(block);
+    }
   }
 }
 
@@ -157,7 +182,7 @@ void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, 
   }
   const bool decode = mode.phase == Phase::kDecode;
   const int64_t tokens = decode ? x.rows : even_part(x.rows, kMaxBlockRows, token_step(mode));
-  const int64_t wanted_tasks = 4 * int64_t{cpu.pool.size()};
+  const int64_t wanted_tasks = 4 * cpu.cuts_for(mode);
   const int64_t prompt_rows = std::clamp<int64_t>(all_rows * ceil_div(x.rows, tokens) / wanted_tasks / 64, 1, 8) * 64;
   for (int64_t t = 0; t < x.rows; t += tokens) {
     for (const Product& product : products) {
@@ -166,7 +191,7 @@ void cpu_matmul(const Cpu& cpu, ConstRows x, std::span<const Product> products, 
       const int64_t row_bytes = weight.rows == 0 ? 0 : weight.bytes() / weight.rows;
       for (int64_t first = 0, count = 0; first < weight.rows; first += count) {
         count = std::min(weight.rows - first,
-                         decode ? next_decode_rows(bytes_left, row_bytes, cpu.pool.size()) : prompt_rows);
+                         decode ? next_decode_rows(bytes_left, row_bytes, cpu.pool.width()) : prompt_rows);
         bytes_left -= count * row_bytes;
         tasks.push_back({&product, &operand, first, count, t, std::min(tokens, x.rows - t)});
       }
@@ -202,18 +227,33 @@ void cpu_gemm(const Cpu& cpu, ConstRows a, ConstRows b, Rows c, const GemmOption
   BITSMITH_CHECK(depth == (options.transpose_b ? b.cols : b.rows));
   if (c.rows == 0 || c.cols == 0) return;
   if (depth == 0 && !options.accumulate) fill_rows(c, 0);
-  const int64_t rows = even_part(c.rows, kMaxBlockRows, options.bf16 ? 32 : 48), row_parts = ceil_div(c.rows, rows);
-  const int64_t cols = even_part(c.cols, row_parts >= 2 * int64_t{cpu.pool.size()} ? 1024 : 512, 64);
-  const int64_t col_parts = ceil_div(c.cols, cols);
+  if (depth == 0) return;
+  const bool by_blas = cpu.uses_blas(options.bf16);
+  const GemmTile tile = gemm_tile(c, options, by_blas ? kCutsForBlas : cpu.pool.width());
+  const int64_t rows = tile.rows, cols = tile.cols;
+  const int64_t row_parts = ceil_div(c.rows, rows), col_parts = ceil_div(c.cols, cols);
   const auto kernel = options.bf16 ? cpu.kernels.bf16_gemm : cpu.kernels.gemm;
   cpu.pool.parallel_for(row_parts * col_parts, [&](int64_t task, int) {
     // From the bottom up, since the last rows of a triangle are the longest.
     const int64_t i = (row_parts - 1 - task / col_parts) * rows, j = task % col_parts * cols;
     const int64_t height = std::min(rows, c.rows - i);
     if (options.lower_only && j >= i + height) return;
-    kernel({options.transpose_a ? a.data + i : a[i], options.transpose_b ? b[j] : b.data + j, c[i] + j, a.stride,
-            b.stride, c.stride, height, std::min(cols, c.cols - j), depth, options.transpose_a, options.transpose_b,
-            options.accumulate, options.alpha, options.lower_only ? i - j : c.cols, product_scratch(0)});
+    const GemmBlock block{options.transpose_a ? a.data + i : a[i],
+                          options.transpose_b ? b[j] : b.data + j,
+                          c[i] + j,
+                          a.stride,
+                          b.stride,
+                          c.stride,
+                          height,
+                          std::min(cols, c.cols - j),
+                          depth,
+                          options.transpose_a,
+                          options.transpose_b,
+                          options.accumulate,
+                          options.alpha,
+                          options.lower_only ? i - j : c.cols,
+                          product_scratch(0)};
+    by_blas ? blas_gemm(cpu.blas, block) : kernel(block);
   });
 }
 

@@ -11,9 +11,8 @@ struct Operand {
   Int8Layout layout;
 };
 
-// The group in which activations are rounded for this weight, or 0 if they stay float.
-int int8_group(const MatrixView& weight, Mode mode);
-Int8Layout int8_layout(int64_t cols, int group);
+// How activations are rounded for this weight. The group is 0 if they stay float.
+Int8Layout int8_layout(const MatrixView& weight, Mode mode);
 RowSet row_set(ConstRows rows);
 // Rows first… of a set.
 RowSet skip_rows(const RowSet& rows, int64_t first);
@@ -26,8 +25,8 @@ class Operands {
 
  private:
   ConstRows x_;
-  Operand forms_[3];  // float, groups of 32, groups of 64
-  AlignedBuffer storage_[3];
+  Operand forms_[5];  // float; groups of 32 and of 64; the same by nibbles
+  AlignedBuffer storage_[5];
 };
 
 // y[t][i] = x[t] · weight[first + i], or += the same, on this thread.

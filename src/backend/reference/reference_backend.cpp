@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "backend/constants.h"
-#include "base/scalar.h"
 #include "format/float_modes.h"
 
 namespace bitsmith {
@@ -27,15 +26,22 @@ void plain_softmax(std::vector<double>& values) {
   for (double& value : values) value /= sum;
 }
 
-void round_to_int8_grid(Rows x, int group) {
+void round_to_grid(Rows x, int64_t group, float steps) {
   for (int64_t r = 0; r < x.rows; ++r) {
     for (int64_t first = 0; first < x.cols; first += group) {
-      const std::span<float> values = x.row(r).subspan(first, group);
+      const std::span<float> values = x.row(r).subspan(first, std::min(group, x.cols - first));
       float largest = kSmallestInt8Range;
       for (const float value : values) largest = std::max(largest, std::abs(value));
-      for (float& value : values) value = std::nearbyint(value * (127 / largest)) * (largest / 127);
+      for (float& value : values) value = std::nearbyint(value * (steps / largest)) * (largest / steps);
     }
   }
+}
+
+// From the first draft on, `state` points to a copy.
+void divert_drafts(int64_t row, int64_t first_draft, int64_t floats, float*& state, std::vector<float>& copy) {
+  if (row != first_draft) return;
+  copy.assign(state, state + floats);
+  state = copy.data();
 }
 
 class ReferenceBackend final : public Backend {
@@ -54,7 +60,7 @@ class ReferenceBackend final : public Backend {
       RowBuffer input(x);
       const auto* affine = std::get_if<Affine>(&product.weight->data);
       if ((affine != nullptr || product.weight->is_mxfp4()) && mode.activations == Activations::kInt8)
-        round_to_int8_grid(input, affine != nullptr ? std::min(affine->spec.group, kLargestInt8Group) : kMxfp4->group);
+        round_to_grid(input, affine != nullptr ? std::min(affine->spec.group, kLargestInt8Group) : kMxfp4->group, 127);
       pool_.parallel_for(product.weight->rows, [&](int64_t out, int) {
         RowBuffer weights(1, x.cols);
         decode_rows(*product.weight, out, weights);
@@ -210,9 +216,10 @@ class ReferenceBackend final : public Backend {
                  ConstRows v, Rows out, Mode mode) override {
     constexpr int64_t kBlock = KvCache::kBlockPositions;
     const int64_t width = k.cols, dim = shape.head_dim, values = shape.value_size();
-    const auto stored = [&](float value) {
-      return mode.activations == Activations::kInt8 ? f16_to_float(float_to_f16(std::clamp(value, -65504.F, 65504.F)))
-                                                    : value;
+    const auto store = [&](std::span<const float> heads, float* to) {
+      std::ranges::copy(heads, to);
+      if (mode.kv_bits() == 32) return;
+      round_to_grid({to, shape.kv_heads, std::ssize(heads) / shape.kv_heads}, kKvStrip, kv_steps(mode.kv_bits()));
     };
     int64_t row = 0;
     for (const AttentionSlice& slice : slices) {
@@ -223,8 +230,8 @@ class ReferenceBackend final : public Backend {
         return reinterpret_cast<float*>(slice.cache->block(position / kBlock)) + position % kBlock * 2 * width;
       };
       for (int64_t position = slice.position; position < end; ++position, ++row) {
-        std::transform(k[row], k[row] + width, entry(position), stored);
-        std::transform(v[row], v[row] + v.cols, entry(position) + width, stored);
+        store(k.row(row), entry(position));
+        store(v.row(row), entry(position) + width);
         const int64_t first = shape.first_visible(position);
         for (int64_t head = 0; head < shape.heads; ++head) {
           const int64_t kv_head = head / (shape.heads / shape.kv_heads);
@@ -242,14 +249,16 @@ class ReferenceBackend final : public Backend {
           }
         }
       }
-      slice.cache->drop_before(shape.first_visible(end));
+      slice.cache->drop_before(shape.first_visible(end - slice.drafts));
     }
   }
 
   void convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) override {
     int64_t row = 0;
-    for (const ConvolutionSlice& slice : slices) {
+    std::vector<float> tail;
+    for (ConvolutionSlice slice : slices) {
       for (int64_t t = 0; t < slice.length; ++t, ++row) {
+        divert_drafts(t, slice.length - slice.drafts, (taps.rows - 1) * x.cols, slice.tail, tail);
         for (int64_t c = 0; c < x.cols; ++c) out[row][c] = static_cast<float>(slide(taps, slice.tail, c, x[row][c]));
       }
     }
@@ -258,8 +267,11 @@ class ReferenceBackend final : public Backend {
   void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                  Rows out) override {
     int64_t row = 0;
-    for (const DeltaSlice& slice : slices) {
+    std::vector<float> tail, states;
+    for (DeltaSlice slice : slices) {
       for (int64_t t = 0; t < slice.length; ++t, ++row) {
+        divert_drafts(t, slice.length - slice.drafts, (net.conv_width - 1) * net.channels(), slice.conv_tail, tail);
+        divert_drafts(t, slice.length - slice.drafts, out.cols * net.key_dim, slice.state, states);
         for (int64_t c = 0; c < net.channels(); ++c) {
           float& value = inputs.qkv[row][c];
           const double sum = slide({net.conv.data(), net.conv_width, net.channels()}, slice.conv_tail, c, value);

@@ -121,6 +121,72 @@ void clip_lanes(const Lanes& lanes) {
   finish_stock(lanes, best);
 }
 
+// For each of kCount tries, Σₖ coupling[j][k] · code[k] over the codes chosen so far, which are those after j.
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+template <int kCount>
+class CoupledCodes {
+ public:
+  explicit CoupledCodes(const GroupProblem& problem) : problem_(problem) {}
+
+  // `ones` is 1 + Σₖ coupling[j][k].
+  BITSMITH_INLINE void carry_to(int j, float ones, VecF (&carried)[kCount]) const {
+    const int8_t* row = problem_.coupling_bytes + j * problem_.size;
+    VecI sums[kCount] = {};
+    for (int quad = problem_.size / 4 - 1; quad > j / 4; --quad) add_products(quads_[quad], row + 4 * quad, sums);
+    // The latest codes come last, since the next ones wait for them.
+    add_products(open_, row + j / 4 * 4, sums);
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) {
+      carried[i] = to_float(sums[i]) * problem_.coupling_steps[j];
+      if constexpr (kCentre != 0) carried[i] += kCentre * (ones - 1);
+    }
+  }
+
+  BITSMITH_INLINE void set(int j, int i, VecF code) {
+    const VecU byte = (VecU)round_to_int(code) ^ kCentre;
+    open_[i] = (j % 4 == 3 ? VecU{} : open_[i]) | byte << (j % 4 * 8);
+    quads_[j / 4][i] = open_[i];
+  }
+
+ private:
+#if defined(__AVX512VNNI__)
+  static constexpr unsigned kCentre = 0;
+#else
+  static constexpr unsigned kCentre = 128;  // Arm's bytes are signed
+#endif
+
+  static BITSMITH_INLINE void add_products(const VecU (&codes)[kCount], const int8_t* four, VecI (&sums)[kCount]) {
+    const VecI couplings = VecI{} + load<int32_t>(four);
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) sums[i] = dot_bytes(sums[i], (VecI)codes[i], couplings);
+  }
+
+  const GroupProblem& problem_;
+  VecU open_[kCount] = {};
+  VecU quads_[kMaxGroup / 4][kCount];
+};
+#else
+template <int kCount>
+class CoupledCodes {
+ public:
+  explicit CoupledCodes(const GroupProblem& problem) : problem_(problem) {}
+
+  BITSMITH_INLINE void carry_to(int j, float /*ones*/, VecF (&carried)[kCount]) const {
+    for (int k = problem_.size - 1; k > j; --k) {
+      const VecF coupling = splat(problem_.coupling[j * problem_.size + k]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kCount; ++i) carried[i] = fma(coupling, codes_[k][i], carried[i]);
+    }
+  }
+
+  BITSMITH_INLINE void set(int j, int i, VecF code) { codes_[j][i] = code; }
+
+ private:
+  const GroupProblem& problem_;
+  VecF codes_[kMaxGroup][kCount];
+};
+#endif
+
 enum class Metric { kPlain, kWeighted, kCoupled };
 
 // Tries many grids. Each try chooses codes, then moves the grid to the least-squares line through them.
@@ -133,12 +199,9 @@ class Search {
     for (int j = 0; j < problem_.size; ++j) {
       targets_[j] = lanes.weight(j);
       ones_[j] = 1;
-      if constexpr (kCoupled) {
-        for (int k = j + 1; k < problem_.size; ++k) {
-          targets_[j] = fma(splat(coupling(j, k)), lanes.weight(k), targets_[j]);
-          ones_[j] += coupling(j, k);
-        }
-      }
+    }
+    if constexpr (kCoupled) couple_targets();
+    for (int j = 0; j < problem_.size; ++j) {
       one_one_ += (kMetric == Metric::kPlain ? 1 : problem_.importance[j]) * ones_[j] * ones_[j];
     }
   }
@@ -158,10 +221,10 @@ class Search {
     }
     for (int refit = 0; refit < kRefits; ++refit) try_grid(best_);
 
-    VecF codes[kMaxGroup][1];
+    VecF codes[kMaxGroup];
     Sums unused[1];
-    choose_codes<1>(kCoupled ? &coded_on_ : &best_, codes, unused);
-    lanes_.finish(best_, [&](int j) { return codes[j][0]; });
+    choose_codes<1>(kCoupled ? &coded_on_ : &best_, unused, [&](int j, VecF code) { codes[j] = code; });
+    lanes_.finish(best_, [&](int j) { return codes[j]; });
   }
 
  private:
@@ -174,7 +237,27 @@ class Search {
     VecF miss_miss{}, miss_code{}, miss_one{}, code_code{}, code_one{};
   };
 
-  BITSMITH_INLINE float coupling(int j, int k) const { return problem_.coupling[j * problem_.size + k]; }
+  // Several at a time, since each sum waits on itself.
+  void couple_targets() {
+    constexpr int kTogether = 8;
+    for (int first = 0; first < problem_.size; first += kTogether) {
+      VecF sums[kTogether] = {};
+      float ones[kTogether] = {};
+      for (int k = first + 1; k < problem_.size; ++k) {
+#pragma GCC unroll 8
+        for (int j = 0; j < kTogether; ++j) {
+          const float coupling = problem_.coupling[(first + j) * problem_.size + k];
+          sums[j] = fma(splat(coupling), lanes_.weight(k), sums[j]);
+          ones[j] += coupling;
+        }
+      }
+#pragma GCC unroll 8
+      for (int j = 0; j < kTogether; ++j) {
+        targets_[first + j] += sums[j];
+        ones_[first + j] += ones[j];
+      }
+    }
+  }
 
   BITSMITH_INLINE void add(Sums& sums, int j, VecF miss, VecF code) const {
     const VecF weighted_miss = kMetric == Metric::kPlain ? miss : miss * problem_.importance[j];
@@ -186,24 +269,24 @@ class Search {
     sums.code_one = kCoupled ? fma(weighted_code, splat(ones_[j]), sums.code_one) : sums.code_one + weighted_code;
   }
 
-  template <int kCount>
-  BITSMITH_INLINE void choose_codes(const Grid* grids, VecF (*codes)[kCount], Sums* totals) const {
+  template <int kCount, class KeepCode>
+  BITSMITH_INLINE void choose_codes(const Grid* grids, Sums* totals, const KeepCode& keep_code) const {
     Sums sums[kCount];
     VecF inverse[kCount];
     for (int i = 0; i < kCount; ++i) inverse[i] = grids[i].scale != 0 ? 1 / grids[i].scale : VecF{};
+    CoupledCodes<kCount> chosen(problem_);
     for (int j = problem_.size - 1; j >= 0; --j) {
       VecF carried[kCount] = {};
-      if constexpr (kCoupled) {
-        for (int k = problem_.size - 1; k > j; --k) {
-#pragma GCC unroll 8
-          for (int i = 0; i < kCount; ++i) carried[i] = fma(splat(coupling(j, k)), codes[k][i], carried[i]);
-        }
-      }
+      if constexpr (kCoupled) chosen.carry_to(j, ones_[j], carried);
 #pragma GCC unroll 8
       for (int i = 0; i < kCount; ++i) {
         const VecF target = kCoupled ? fma(grids[i].bias, splat(-ones_[j]), targets_[j]) : targets_[j] - grids[i].bias;
-        codes[j][i] = nearest_code(kCoupled ? fma(target, inverse[i], -carried[i]) : target * inverse[i], top_code_);
-        const VecF code = kCoupled ? codes[j][i] + carried[i] : codes[j][i];
+        VecF code = nearest_code(kCoupled ? fma(target, inverse[i], -carried[i]) : target * inverse[i], top_code_);
+        keep_code(j, code);
+        if constexpr (kCoupled) {
+          chosen.set(j, i, code);
+          code += carried[i];
+        }
         add(sums[i], j, fma(-grids[i].scale, code, target), code);
       }
     }
@@ -237,9 +320,8 @@ class Search {
   void try_grids(const Grid* grids) {
     // Coupled tries wait on each code in turn, so they run side by side. Plain ones would only run out of registers.
     constexpr int kTogether = kCoupled ? kCount : 1;
-    VecF codes[kMaxGroup][kTogether];
     Sums sums[kCount];
-    for (int i = 0; i < kCount; i += kTogether) choose_codes<kTogether>(grids + i, codes, sums + i);
+    for (int i = 0; i < kCount; i += kTogether) choose_codes<kTogether>(grids + i, sums + i, [](int, VecF) {});
     for (int i = 0; i < kCount; ++i) refit(grids[i], sums[i]);
   }
   void try_grid(Grid grid) { try_grids<1>(&grid); }

@@ -1,3 +1,4 @@
+// Attention over a cache of floats, for evaluation and calibration.
 #include "backend/cpu/kernels/float_tile.h"
 
 namespace bitsmith::BITSMITH_ISA {
@@ -20,9 +21,10 @@ float exponentiate(float* scores, int64_t first, int64_t end, int64_t padded, co
   return sum_lanes(sum) + (sink == nullptr ? 0 : exp(splat(*sink - largest))[0]);
 }
 
-template <DType kType>
-void attend_as(const AttentionBlock& block) {
-  constexpr int64_t kSize = size_of(kType);
+}  // namespace
+
+void attend(const AttentionBlock& block) {
+  constexpr int64_t kSize = sizeof(float);
   const KvHead& cache = block.cache;
   const int64_t rows = block.positions * block.heads, dim = cache.head_dim, stride = (dim + 63) / 64 * 64;
   const int64_t blocks = (block.first_position + block.positions + kKvPositions - 1) / kKvPositions;
@@ -42,7 +44,7 @@ void attend_as(const AttentionBlock& block) {
     for (int64_t first = 0; first < kKvPositions; first += kTileCols) {
       tile.b = cache.blocks[b] + cache.offset + first * kSize;
       tile.first_col = b * kKvPositions + first;
-      multiply_tiles<kType>(tile, 0, rows, next + key_bytes);
+      multiply_tiles(tile, 0, rows, next + key_bytes);
     }
   }
   // The queries are done with, so each row's first holds its sum of shares.
@@ -67,7 +69,7 @@ void attend_as(const AttentionBlock& block) {
                    next};
     for (; tile.first_col < cache.value_dim; tile.first_col += kTileCols) {
       tile.b = cache.blocks[b] + cache.offset + key_bytes + tile.first_col * kSize;
-      multiply_tiles<kType>(tile, 0, rows, next + value_bytes);
+      multiply_tiles(tile, 0, rows, next + value_bytes);
     }
   }
   for (int64_t r = 0; r < rows; ++r) {
@@ -76,32 +78,11 @@ void attend_as(const AttentionBlock& block) {
   }
 }
 
-template <class Entry, class Narrow>
-BITSMITH_INLINE void append_as(const KvHead& cache, int64_t position, const float* key, const float* value,
-                               const Narrow& narrow) {
-  auto* head = reinterpret_cast<Entry*>(cache.blocks[position / kKvPositions] + cache.offset);
-  Entry* keys = head + position % kKvPositions;
-  Entry* values = head + cache.head_dim * kKvPositions + position % kKvPositions * cache.value_stride;
-  for_each_vector(cache.value_dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-    store(values + i, narrow(load_some(value + i, left)));
-  });
-  for_each_vector(cache.head_dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-    Entry narrowed[kLanes];
-    store(narrowed, narrow(load_some(key + i, left)));
-    for (int64_t lane = 0; lane < left; ++lane) keys[(i + lane) * kKvPositions] = narrowed[lane];
-  });
-}
-
-}  // namespace
-
 void append_kv(const KvHead& cache, int64_t position, const float* key, const float* value) {
-  if (cache.half) return append_as<uint16_t>(cache, position, key, value, [](VecF x) { return to_f16(x); });
-  append_as<float>(cache, position, key, value, [](VecF x) { return x; });
-}
-
-void attend(const AttentionBlock& block) {
-  if (block.cache.half) return attend_as<DType::kF16>(block);
-  attend_as<DType::kF32>(block);
+  auto* keys = reinterpret_cast<float*>(cache.blocks[position / kKvPositions] + cache.offset);
+  for (int64_t i = 0; i < cache.head_dim; ++i) keys[i * kKvPositions + position % kKvPositions] = key[i];
+  copy_scaled(value, 1, cache.value_dim,
+              keys + cache.head_dim * kKvPositions + position % kKvPositions * cache.value_stride);
 }
 
 }  // namespace bitsmith::BITSMITH_ISA

@@ -66,12 +66,8 @@ constexpr int dot_run(int) { return 0; }
 
 template <bool kCentred>
 BITSMITH_INLINE VecI dot(VecI sum, VecI codes, VecI z) {
-#if defined(__AVX512VNNI__)
-  // GCC 12 copies the sum to another register around the intrinsic, which halves a tile's speed.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(z));
-  return sum;
-#elif defined(__ARM_FEATURE_DOTPROD)
-  return vdotq_s32(sum, (int8x16_t)codes, (int8x16_t)z);
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+  return dot_bytes(sum, codes, z);
 #else
   // A code times an activation fits in 16 bits.
   using Shorts = int16_t __attribute__((vector_size(16)));

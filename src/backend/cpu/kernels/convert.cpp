@@ -20,10 +20,18 @@ void decode_dense(const uint8_t* from, int64_t count, float* out) {
   if (i < count) store_first(out + i, load_short(kType, from + i * kSize, (count - i) * kSize), count - i);
 }
 
+// With its exponent one bit wider, a code is a 16-bit float of 1/256 its value. Only NaN needs more.
 BITSMITH_INLINE VecF fp8_values(const uint8_t* from) {
-  const VecI codes = load_bytes(from), magnitude = codes & 0x7F;
-  const VecI normal = magnitude == 0x7F ? VecI{} + 0x7FC00000 : (magnitude << 20) + (120 << 23);
-  return (VecF)((VecU)(magnitude < 8 ? to_float(magnitude) * 0x1p-9F : (VecF)normal) | (VecU)(codes & 0x80) << 24);
+#if defined(__AVX512F__)
+  const auto codes = (VecHalf)_mm256_cvtepi8_epi16(load<__m128i>(from));
+#elif defined(__AVX2__)
+  const auto codes = (VecHalf)_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load<int64_t>(from)));
+#else
+  using Codes = int8_t __attribute__((vector_size(kLanes)));
+  const auto codes = __builtin_convertvector(load<Codes>(from), VecHalf);
+#endif
+  const VecHalf shifted = codes << 7 & 0xBF80, halves = shifted | (((shifted & 0x3F80) + 0x80) & 0x4000);
+  return load_as<DType::kF16>(&halves) * 256;
 }
 
 void decode_fp8(const KernelWeight& weight, int64_t row, int64_t first_col, int64_t count, float* out) {
@@ -62,6 +70,7 @@ void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, i
     for (int q = 0; q < kQuads; ++q) runs[q] = codes + smaller(col + 32 * q, end - 32) / 8 * stored_bits(kBits);
     VecI pieces[2];
     unpack<kBits>(runs, 0, pieces);
+    if constexpr (stored_bits(kBits) == 4) interleave_pieces(pieces[0], pieces[1]);
     const auto* bytes = reinterpret_cast<const uint8_t*>(pieces);
     for (int q = 0; q < kQuads && col < end; ++q, col += 32, out += 32) {
       const auto [scale, bias] = splat_group<kBits>(weight, row, col >> group_shift);
@@ -83,6 +92,13 @@ BITSMITH_INLINE void store_as_bytes(uint8_t* to, VecI values) {
 #else
   for (int i = 0; i < kLanes; ++i) to[i] = static_cast<uint8_t>(values[i]);
 #endif
+}
+
+BITSMITH_INLINE void order_by_nibbles(uint8_t* z) {
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  const auto a = load<Bytes>(z), b = load<Bytes>(z + 16);
+  store(z, __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30));
+  store(z + 16, __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31));
 }
 
 }  // namespace
@@ -116,6 +132,7 @@ void quantize(const float* x, int64_t first_col, int64_t count, const Int8Layout
     scales[group] = scale;
     sums[group] = scale * sum_lanes(sum);
   }
+  for (int64_t i = 0; i < count && layout.by_nibbles; i += 32) order_by_nibbles(row + first_col + i);
   if (first_col + count < layout.cols) return;
   for (; group % 16 != 0; ++group) scales[group] = sums[group] = 0;
 }

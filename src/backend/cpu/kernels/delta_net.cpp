@@ -8,20 +8,9 @@ namespace {
 
 // A run's rows after the convolution, and one value head's gates and outputs.
 struct DeltaRun {
-  int64_t length;
+  int64_t length, first_draft;
   float *q, *k, *v, *out, *decays, *betas;
-};
-
-// A decaying state reaches subnormal values, which some x86 processors multiply a hundred times more slowly.
-class FlushSubnormals {
-#if defined(__AVX2__)
- public:
-  FlushSubnormals() { _mm_setcsr(saved_ | 0x8040); }
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
-
- private:
-  unsigned saved_ = _mm_getcsr();
-#endif
+  float* spare_strip;  // where drafts advance the state
 };
 
 // The input of row t; negative rows are in the tail.
@@ -45,7 +34,7 @@ void convolve(const DeltaBlock& block, int64_t t, int64_t channel, int64_t count
 void keep_tail(const DeltaBlock& block, int64_t channel, int64_t count) {
   const int64_t kept = block.conv_width - 1;
   for (int64_t row = 0; row < kept; ++row) {
-    copy_scaled(conv_input(block, block.length - kept + row) + channel, 1, count,
+    copy_scaled(conv_input(block, block.length - block.drafts - kept + row) + channel, 1, count,
                 block.conv_tail + row * block.channels + channel);
   }
 }
@@ -57,10 +46,11 @@ void scale_to_length(float* x, int64_t count, float length) {
 // Columns of the state are independent, so a strip of them, [key_dim, width], stays in the first cache for the run.
 // One pass over it updates it, reads the output and recalls the next key.
 template <int kVectors, bool kRagged>
-void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* values, float* out, float* state,
+void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* values, float* out, float* strip,
                    int64_t ragged_width) {
   const int64_t width = kRagged ? ragged_width : kVectors * kLanes, left = kRagged ? ragged_width : kLanes;
   const int64_t keys = block.key_dim;
+  const float* state = strip;
   VecF recalled[kVectors] = {};
   for (int64_t i = 0; i < keys; ++i) {
     BITSMITH_UNROLL
@@ -71,7 +61,8 @@ void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* va
   for (int64_t t = 0; t < run.length; ++t, values += block.value_heads * block.value_dim, out += block.value_dim) {
     const float *q = run.q + t * keys, *k = run.k + t * keys, *next_k = t + 1 < run.length ? k + keys : k;
     // The last pass of a run has time to fetch the next strip.
-    const int64_t ahead = t + 1 < run.length ? 0 : keys * width;
+    const float* ahead = t + 1 < run.length ? nullptr : strip + keys * width;
+    float* updated_state = t < run.first_draft ? strip : run.spare_strip;
     const VecF decay = splat(run.decays[t]);
     VecF correction[kVectors], result[kVectors] = {};
     BITSMITH_UNROLL
@@ -83,14 +74,15 @@ void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* va
       const VecF key = splat(k[i]), query = splat(q[i]), next_key = splat(next_k[i]);
       BITSMITH_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        float* cell = state + i * width + v * kLanes;
-        if (ahead != 0 && v * kLanes % 16 == 0) __builtin_prefetch(cell + ahead, 0, 2);
-        const VecF updated = fma(key, correction[v], decay * load_some(cell, left));
-        store_some(cell, updated, left);
+        const int64_t cell = i * width + v * kLanes;
+        if (ahead != nullptr && v * kLanes % 16 == 0) __builtin_prefetch(ahead + cell, 0, 2);
+        const VecF updated = fma(key, correction[v], decay * load_some(state + cell, left));
+        store_some(updated_state + cell, updated, left);
         result[v] = fma(updated, query, result[v]);
         recalled[v] = fma(updated, next_key, recalled[v]);
       }
     }
+    state = updated_state;
     BITSMITH_UNROLL
     for (int v = 0; v < kVectors; ++v) store_some(out + v * kLanes, result[v], left);
   }
@@ -106,7 +98,8 @@ void advance_head(const DeltaBlock& block, const DeltaRun& run, int64_t first_ro
     run.betas[t] = 1 / (1 + __builtin_expf(-block.b[row * block.b_stride + head]));
     for (int64_t i = 0; i < dim; i += 16) __builtin_prefetch(block.z + row * block.z_stride + head * dim + i, 0, 2);
   }
-  constexpr int kVectors = kManyRegisters ? 4 : 2;
+  // At most 32 columns, so that a strip of 128 keys takes half of a small first cache.
+  constexpr int kVectors = kManyRegisters && kLanes < 16 ? 4 : 2;
   for (int64_t col = 0, width = 0; col < dim; col += width) {
     float* strip = block.state + (head * dim + col) * block.key_dim;
     const float* values = run.v + head * dim + col;
@@ -141,8 +134,11 @@ void delta_net(const DeltaBlock& block) {
   run.out = run.v + kDeltaRun * values;
   run.decays = run.out + kDeltaRun * block.value_dim;
   run.betas = run.decays + kDeltaRun;
-  for (int64_t first = 0; first < block.length; first += kDeltaRun) {
-    run.length = smaller(kDeltaRun, block.length - first);
+  run.spare_strip = run.betas + kDeltaRun;
+  // The first run is the short one, so that all drafts are in the last.
+  for (int64_t first = 0; first < block.length; first += run.length) {
+    run.length = (block.length - first - 1) % kDeltaRun + 1;
+    run.first_draft = block.length - block.drafts - first;
     for (int64_t t = 0; t < run.length; ++t) {
       convolve(block, first + t, block.q_channel, keys, run.q + t * keys);
       convolve(block, first + t, block.k_channel, keys, run.k + t * keys);

@@ -69,7 +69,7 @@ void float_prompt(const ProductBlock& block) {
         copy_transposed(panels.decoded, kPaddedDepth, rows, depth, 1, panels.b + i, kTileCols);
       }
       FloatTile tile = tile_of(panels, depth, block.y, first, cols, block.accumulate || k > 0);
-      multiply_tiles<DType::kF32>(tile, 0, block.tokens);
+      multiply_tiles(tile, 0, block.tokens);
     }
   }
 }
@@ -100,7 +100,7 @@ void gemm(const GemmBlock& block) {
         }
       }
       FloatTile tile = tile_of(panels, depth, c, first, cols, block.accumulate || k > 0);
-      multiply_tiles<DType::kF32>(tile, first > block.diagonal ? first - block.diagonal : 0, block.rows);
+      multiply_tiles(tile, first > block.diagonal ? first - block.diagonal : 0, block.rows);
     }
   }
 }

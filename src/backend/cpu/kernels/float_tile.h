@@ -20,7 +20,7 @@ struct FloatTile {
   const uint8_t* upcoming = nullptr;  // if set, one cache line from here on is requested for each step of depth
 };
 
-template <DType kType, int kRows>
+template <int kRows>
 __attribute__((noinline)) void multiply_tile(const FloatTile& tile, int64_t first_row) {
   VecF sums[kRows][kTileVectors] = {};
   float* c[kRows];
@@ -38,7 +38,7 @@ __attribute__((noinline)) void multiply_tile(const FloatTile& tile, int64_t firs
     __builtin_prefetch(upcoming, 0, 2);
     VecF columns[kTileVectors];
     BITSMITH_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) columns[v] = load_as<kType>(b + v * kLanes * size_of(kType));
+    for (int v = 0; v < kTileVectors; ++v) columns[v] = load(b + v * sizeof(VecF));
     BITSMITH_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const VecF value = splat(a[r * tile.a_stride + k]);
@@ -61,11 +61,10 @@ __attribute__((noinline)) void multiply_tile(const FloatTile& tile, int64_t firs
 }
 
 // Rows [begin, end) of a and c. Requests from tile.upcoming stop at `upcoming_end`.
-template <DType kType>
 inline void multiply_tiles(FloatTile& tile, int64_t begin, int64_t end, const uint8_t* upcoming_end = nullptr) {
   for (int64_t row = begin, rows = 0; row < end; row += rows) {
     rows = next_tile(end - row, kTileRows);
-    with_constant<kTileRows>(rows, [&](auto count) { multiply_tile<kType, count.value>(tile, row); });
+    with_constant<kTileRows>(rows, [&](auto count) { multiply_tile<count.value>(tile, row); });
     if (tile.upcoming != nullptr) {
       tile.upcoming = upcoming_end - tile.upcoming > 64 * tile.depth ? tile.upcoming + 64 * tile.depth : nullptr;
     }

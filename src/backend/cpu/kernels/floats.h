@@ -58,23 +58,6 @@ __attribute__((noinline)) inline VecF load_short(DType type, const void* from, i
   return load_as(type, &padded);
 }
 
-// Values past the 16-bit range become its ends.
-BITSMITH_INLINE VecHalf to_f16(VecF value) {
-  value = max(min(value, splat(65504.F)), splat(-65504.F));
-#if defined(__AVX512F__)
-  return (VecHalf)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
-#elif defined(__AVX2__)
-  return (VecHalf)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
-#elif defined(__ARM_FEATURE_DOTPROD)
-  return (VecHalf)vcvt_f16_f32(value);
-#else
-  const VecU magnitude = (VecU)abs(value);
-  const VecU normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
-  const VecU bits = magnitude < 0x38800000 ? (VecU)(abs(value) + 0.5F) & 0x7FF : normal;
-  return __builtin_convertvector(bits | ((VecU)value >> 16 & 0x8000), VecHalf);
-#endif
-}
-
 // These two handle `left` values, or a whole vector if there are more.
 BITSMITH_INLINE VecF load_some(const float* from, int64_t left) {
   return left >= kLanes ? load(from) : load_first(from, left);
@@ -111,6 +94,18 @@ BITSMITH_INLINE VecF double_lanes(VecF v) {
   return __builtin_shufflevector(v, v, 0, 0, 1, 1);
 #endif
 }
+
+// Some x86 processors multiply subnormal values a hundred times more slowly.
+class FlushSubnormals {
+#if defined(__AVX2__)
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | 0x8040); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
 
 BITSMITH_INLINE VecF sigmoid(VecF x) { return 1.F / (1.F + exp(-x)); }
 BITSMITH_INLINE VecF silu(VecF x) { return x / (1.F + exp(-x)); }

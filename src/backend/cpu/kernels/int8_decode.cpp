@@ -89,7 +89,8 @@ BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&
   }
   BITSMITH_UNROLL
   for (int t = 0; t < kTokens; ++t) {
-    sums[t] = fma(to_float(dots[t]), scales * load<float>(x[t] + scales_offset + 4 * group), sums[t]);
+    const VecF both = kTokens == 1 ? scales : scales * load<float>(x[t] + scales_offset + 4 * group);
+    sums[t] = fma(to_float(dots[t]), both, sums[t]);
   }
 }
 
@@ -121,6 +122,9 @@ BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&
       for (int t = 0; t < kTokens; ++t) {
         sums[t] = fma(stored.biases[q], (VecF)broadcast_quad(x[t] + layout.sums_offset + 4 * first + 16 * q), sums[t]);
       }
+      // A lone token's scales join the weights' here, four groups at a time.
+      if constexpr (kTokens == 1)
+        stored.scales[q] *= (VecF)broadcast_quad(x[0] + layout.scales_offset + 4 * first + 16 * q);
     }
     const int64_t end = smaller(first + kLanes, groups);
     VecI lane{};

@@ -31,7 +31,16 @@ BITSMITH_INLINE void pack_pieces(const uint8_t* const (&rows)[4][kQuads], int64_
   BITSMITH_UNROLL
   for (int p = 0; p < kPieces; ++p) {
     VecF four[4] = {(VecF)pieces[0][p], (VecF)pieces[1][p], (VecF)pieces[2][p], (VecF)pieces[3][p]};
+#if defined(BITSMITH_I8MM)
+    // Eight inputs of two rows in each vector: rows 0 and 1, then 2 and 3, and the same for the next eight inputs.
+    const VecF row0 = four[0], row2 = four[2];
+    four[0] = (VecF)vzip1q_s64((int64x2_t)row0, (int64x2_t)four[1]);
+    four[2] = (VecF)vzip2q_s64((int64x2_t)row0, (int64x2_t)four[1]);
+    four[1] = (VecF)vzip1q_s64((int64x2_t)row2, (int64x2_t)four[3]);
+    four[3] = (VecF)vzip2q_s64((int64x2_t)row2, (int64x2_t)four[3]);
+#else
     transpose_in_quads(four);
+#endif
     BITSMITH_UNROLL
     for (int i = 0; i < 4; ++i) to[(4 * p + i) * kInt8Vectors] = (VecI)four[i];
   }
@@ -74,6 +83,40 @@ void pack_scales(const ProductBlock& block, const PanelPlace& place, Int8Panel& 
   }
 }
 
+#if defined(BITSMITH_I8MM)
+
+// One instruction multiplies two tokens by two rows, over eight inputs. An odd token is paired with itself.
+template <bool kCentred, int kRun, int kTokens>
+BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
+                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
+  constexpr int kPairs = (kTokens + 1) / 2;
+  int32x4_t sums[kPairs][kInt8Vectors][2] = {};
+  for (int64_t col = first_col; col < first_col + width; col += 16, codes += 4) {
+    BITSMITH_UNROLL
+    for (int pair = 0; pair < kPairs; ++pair) {
+      const auto first = load<int64x2_t>(x[2 * pair] + col),
+                 second = load<int64x2_t>(x[smaller(2 * pair + 1, kTokens - 1)] + col);
+      const int8x16_t z[2] = {(int8x16_t)vzip1q_s64(first, second), (int8x16_t)vzip2q_s64(first, second)};
+      BITSMITH_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        BITSMITH_UNROLL
+        for (int v = 0; v < kInt8Vectors; ++v)
+          sums[pair][v][i % 2] = vmmlaq_s32(sums[pair][v][i % 2], z[i / 2], (int8x16_t)codes[i][v]);
+      }
+    }
+  }
+  BITSMITH_UNROLL
+  for (int t = 0; t < kTokens; ++t) {
+    BITSMITH_UNROLL
+    for (int v = 0; v < kInt8Vectors; ++v) {
+      const auto low = (int64x2_t)sums[t / 2][v][0], high = (int64x2_t)sums[t / 2][v][1];
+      dots[t][v] = (VecI)(t % 2 == 0 ? vzip1q_s64(low, high) : vzip2q_s64(low, high));
+    }
+  }
+}
+
+#else
+
 // Each step takes four inputs.
 template <bool kCentred, int kSteps, int kTokens>
 BITSMITH_INLINE void dot_steps(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t col,
@@ -107,6 +150,8 @@ BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t*
     }
   }
 }
+
+#endif
 
 // The weights of the next panel, requested a few lines at a time while this one is multiplied.
 struct Lookahead {

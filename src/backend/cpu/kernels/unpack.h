@@ -34,6 +34,16 @@ template <int kPieceBytes, int kPieces>
 BITSMITH_INLINE void gather_pieces(const uint8_t* const* rows, int64_t offset, VecI (&windows)[kPieces]) {
   static constexpr WindowWords<kPieceBytes> kWords;
   constexpr int kBytes = kPieceBytes * kPieces;
+  if constexpr (kPieceBytes == 16 && kPieces == 2) {
+    const auto two_rows = [&](int r) BITSMITH_INLINE_LAMBDA {
+      return _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(rows[r] + offset)),
+                                load<__m256i>(rows[r + 1] + offset), 1);
+    };
+    const __m512i low = two_rows(0), high = two_rows(2);
+    windows[0] = (VecI)_mm512_shuffle_i32x4(low, high, 0x88);
+    windows[1] = (VecI)_mm512_shuffle_i32x4(low, high, 0xDD);
+    return;
+  }
   __m512i packed[kQuads];
   BITSMITH_UNROLL
   for (int r = 0; r < kQuads; ++r) {
@@ -121,8 +131,9 @@ BITSMITH_INLINE VecI spread_codes(VecI window, int piece) {
 #endif
 }
 
-BITSMITH_INLINE void split_nibbles(VecI packed, VecI& first, VecI& second) {
-  const VecI even = packed & 0x0F0F0F0F, odd = (VecI)((VecU)packed >> 4) & 0x0F0F0F0F;
+// From the even and the odd codes of 32 to the first and the second 16.
+BITSMITH_INLINE void interleave_pieces(VecI& first, VecI& second) {
+  const VecI even = first, odd = second;
 #if defined(__AVX512F__)
   first = (VecI)_mm512_unpacklo_epi8((__m512i)even, (__m512i)odd);
   second = (VecI)_mm512_unpackhi_epi8((__m512i)even, (__m512i)odd);
@@ -158,6 +169,7 @@ BITSMITH_INLINE VecI look_up_e2m1(VecI codes) {
 constexpr int stored_bits(int bits) { return bits == kE2m1Codes ? 4 : bits; }
 
 // Two or four pieces of each row, starting `offset` bytes into it. It reads no byte outside them.
+// Codes of 4 bits come as Int8Layout::by_nibbles has the activations.
 template <int kBits, int kPieces>
 BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t offset, VecI (&pieces)[kPieces]) {
   if constexpr (kBits == kE2m1Codes) {
@@ -168,7 +180,10 @@ BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t offset, VecI (&p
     VecI doubles[kPieces / 2];
     gather_pieces<16>(rows, offset, doubles);
     BITSMITH_UNROLL
-    for (int p = 0; p < kPieces; p += 2) split_nibbles(doubles[p / 2], pieces[p], pieces[p + 1]);
+    for (int p = 0; p < kPieces; p += 2) {
+      pieces[p] = doubles[p / 2] & 0x0F0F0F0F;
+      pieces[p + 1] = (VecI)((VecU)doubles[p / 2] >> 4) & 0x0F0F0F0F;
+    }
   } else {
     gather_pieces<2 * kBits>(rows, offset, pieces);
     if constexpr (kBits < 8) {

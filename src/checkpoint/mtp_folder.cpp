@@ -1,0 +1,82 @@
+#include "checkpoint/mtp_folder.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/code_hash.h"
+#include "base/log.h"
+#include "base/safe_write.h"
+#include "checkpoint/layouts.h"
+#include "checkpoint/output_config.h"
+#include "checkpoint/tiles.h"
+#include "format/shard_set.h"
+#include "model/mtp_weights.h"
+#include "store/model_identity.h"
+
+namespace bitsmith {
+
+namespace {
+
+void write_head_tensor(const TensorChoice& choice, const MtpWeights& weights, const ShardWriter& shards,
+                       Backend& backend) {
+  const TensorInfo& tensor = choice.tensor;
+  const Tensors& holder = weights.holder_of(tensor);
+  const auto write_dense = [&](int64_t row, ConstRows values) {
+    if (!write_dense_rows(shards, mlx_stored_name(tensor), row, values, choice.type))
+      refuse_non_finite("mtp." + tensor.name, choice.type);
+  };
+  if (!tensor.is_matrix()) return write_dense(0, {holder.values(tensor.slot).data(), 1, tensor.cols});
+  for_each_tile(tensor, backend.pool(), nullptr, [&](const Tile& tile, int) {
+    RowBuffer values;
+    decode_and_release(holder.stack(tensor.slot)[tile.expert], tile, values.resize(tile.rows, tensor.cols), backend);
+    const int64_t row = tile.expert * tensor.rows + tile.first_row;
+    if (!choice.spec) return write_dense(row, values);
+    const Quantized quantized = quantize_matrix(values, *choice.spec, choice.type, choice.method);
+    if (!quantized.sums.finite()) refuse_non_finite("mtp." + tensor.name, choice.type);
+    write_affine_rows(shards, tensor, row, quantized.matrix);
+  });
+}
+
+}  // namespace
+
+// Its errors cost only speed, and all but the MLP or the experts is small.
+Blueprint mtp_blueprint(const ModelFiles& source, DType type) {
+  Blueprint blueprint{type};
+  for (const TensorInfo& tensor : MtpWeights(source).head().tensors()) {
+    const bool bulk = tensor.tensor_class == TensorClass::kRoutedExperts || tensor.tensor_class == TensorClass::kMlp;
+    const bool kept = tensor.tensor_class == TensorClass::kUnquantized;
+    blueprint.tensors.push_back(
+        {tensor, kept ? std::nullopt : fit_group({bulk ? 4 : 8, 64}, tensor.cols), Method::kSearch, type});
+  }
+  return blueprint;
+}
+
+MtpFolder::MtpFolder(const fs::path& model_output, Inputs inputs, bool overwrite)
+    : folder_(mtp_folder_of(model_output), std::move(inputs), overwrite) {}
+
+void MtpFolder::check(const fs::path& model_output, const Inputs& inputs, bool overwrite) {
+  check_output(mtp_folder_of(model_output), inputs, overwrite);
+}
+
+void MtpFolder::write(const ModelFiles& source, DType type, Backend& backend) {
+  delivered_ = folder_.finish_earlier_run(
+      fmt::format("{} {} {}", code_hash(), model_identity(source.folder()), dtype_name(type)));
+  if (delivered_) return;
+  folder_.clear();
+  folder_.check_names({kConfigName, std::string(kShardIndexName)});
+  const MtpWeights weights(source);
+  const Blueprint blueprint = mtp_blueprint(source, type);
+  folder_.require_space(blueprint.bytes());
+  const ShardWriter shards(folder_.work(), mlx_layout(blueprint), {});
+  for (const TensorChoice& choice : blueprint.tensors) write_head_tensor(choice, weights, shards, backend);
+  source.release();
+  shards.sync();
+  shards.write_index(blueprint.parameters());
+  write_json(folder_.work() / kConfigName, mtp_config(source.config_json(), blueprint));
+}
+
+void MtpFolder::deliver() {
+  if (!std::exchange(delivered_, true)) folder_.commit();
+  note("wrote the MTP head to {}", folder_.path().string());
+}
+
+}  // namespace bitsmith
