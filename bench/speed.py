@@ -1,36 +1,20 @@
 #!/usr/bin/env python3
-"""Run bitsmith, ik_llama.cpp and a bandwidth probe in turns, and print medians and ratios.
+"""Runs bitsmith, ik_llama.cpp and a bandwidth probe in turns, and prints the medians of their ratios.
 
-Both engines get the same threads, prefill the same number of tokens in one batch with logits for the last
-token only, and decode from an empty context. Each model is read into the page cache before its turn, so two
-models that do not fit in memory together can still be compared.
+Both engines get the same threads, prefill the same number of tokens in one batch with logits for the last token only,
+and decode from an empty context. Each model is read into the page cache before its turn, so two models that do not fit
+in memory together can still be compared. peer_gguf.py makes the peer's file.
 """
 
 import argparse
-import json
 import os
 import re
-import statistics
-import sys
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
-import process
+from process import PROGRAM, run
+from rounds import PROBE, Round, bandwidth, bench, print_ratios
 
-Figures = dict[str, float]
 STREAMS = 6
-
-
-def run(command: Iterable[object], isa: str | None = None) -> process.Finished:
-    return process.run(command, {"BITSMITH_ISA": isa} if isa else None, quiet=True)
-
-
-def drop_from_cache(paths: Iterable[Path]) -> None:
-    if sys.platform == "linux":
-        for path in paths:
-            with path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def read_into_cache(path: Path) -> None:
@@ -40,75 +24,57 @@ def read_into_cache(path: Path) -> None:
             pass
 
 
-def measure_bandwidth(options: argparse.Namespace) -> Figures:
-    found = re.search(r"bandwidth: ([\d.]+) GB/s", run([options.roofline, options.threads]).output)
-    if found is None:
-        sys.exit(f"{options.roofline} printed no line like 'bandwidth: 40.0 GB/s'")
-    return {"bandwidth": float(found[1]) * 1e9}
+class Comparison:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.rounds = 0
 
-
-def measure_bitsmith(options: argparse.Namespace, context: int) -> Figures:
-    common = ["--model", options.model, "--threads", options.threads]
-
-    def bench(prompt: int, decode: int, *flags: object) -> Figures:
-        tokens = ["--prompt-tokens", prompt, "--decode-tokens", decode]
-        result: Figures = json.loads(
-            run([options.bitsmith, "bench", "--json", *common, *tokens, *flags], options.isa).output
+    def decode_rate(self, tokens: int, *flags: object) -> float:
+        options = self.options
+        return float(
+            bench(options.bitsmith, options.model, options.threads, 0, tokens, *flags)["decode_tokens_per_second"]
         )
-        return result
 
-    first_token = [options.bitsmith, "generate", *common, "--prompt", "a", "--ignore-chat-template", "--max-tokens", 1]
-    short = bench(0, options.decode_tokens)  # this also reads the model into the page cache
-    figures = {
-        "decode": short["decode_tokens_per_second"],
-        "memory": short["peak_memory_bytes"],
-        "token bytes": short["decode_bytes_per_token"],
-        "streams": bench(0, options.decode_tokens // 2, "--batch", STREAMS)["decode_tokens_per_second"],
-        "first token": run(first_token, options.isa).seconds,
-    }
-    long = bench(options.prompt_tokens, options.decode_tokens if context else 0, "--context", context)
-    figures["prefill"] = long["prefill_tokens_per_second"]
-    if context:
-        # Minutes have passed, so the short context is timed again.
-        figures["late decode"] = long["decode_tokens_per_second"]
-        figures["early decode"] = bench(0, options.decode_tokens)["decode_tokens_per_second"]
-    return figures
+    def peer(self, *flags: object) -> list[object]:
+        options = self.options
+        return [options.peer, "-m", options.gguf, "-t", options.threads, "-rtr", 1, "-r", 1, "-o", "json", *flags]
 
+    def once(self) -> Round:
+        """What varies too little, or takes too long, for every round."""
+        options = self.options
+        command = [options.bitsmith, "generate", "--model", options.model, "--threads", options.threads]
+        ours = run([*command, "--prompt", "a", "--ignore-chat-template", "--max-tokens", 1], quiet=True)
+        theirs = run(self.peer("-p", 0, "-n", 1, "-w", 0), quiet=True)
+        memory = bench(options.bitsmith, options.model, options.threads, 0, 1)["peak_memory_bytes"]
+        figures = {
+            "Start to first token, s; the peer's": (ours.seconds, theirs.seconds),
+            "Peak memory, GB; the peer's": (memory / 1e9, theirs.peak_bytes / 1e9),
+        }
+        if options.context:
+            late = self.decode_rate(options.decode_tokens, "--context", options.context)
+            figures[f"Decode after {options.context:,}; at the start"] = (late, self.decode_rate(options.decode_tokens))
+        return figures
 
-def measure_peer(options: argparse.Namespace) -> Figures:
-    common = [options.peer, "-m", options.gguf, "-t", options.threads, "-rtr", 1, "-r", 1, "-o", "json"]
-    first = run([*common, "-p", 0, "-n", 1, "-w", 0])
-    prompt = options.prompt_tokens
-    output = run([*common, "-p", prompt, "-n", options.decode_tokens, "-b", prompt, "-ub", options.peer_batch]).output
-    prefill, decode = (float(rate) for rate in re.findall(r'"avg_ts": ([\d.]+)', output))
-    return {
-        "peer prefill": prefill,
-        "peer decode": decode,
-        "peer first token": first.seconds,
-        "peer memory": first.peak_bytes,
-    }
-
-
-def print_table(median: Figures, options: argparse.Namespace) -> None:
-    def row(name: str, ours: float, other_name: str, other: float) -> None:
-        print(f"| {name} | {ours:.2f} | {other_name} | {other:.2f} | {ours / other:.2f} |")
-
-    print("| Measure | bitsmith | Against | Its figure | Ratio |\n| --- | ---: | --- | ---: | ---: |")
-    row("Decode, tokens/s", median["decode"], "peer", median["peer decode"])
-    row(
-        "Decode, GB/s of weights",
-        median["decode"] * median["token bytes"] / 1e9,
-        "bandwidth",
-        median["bandwidth"] / 1e9,
-    )
-    row(f"Prefill of {options.prompt_tokens:,}, tokens/s", median["prefill"], "peer", median["peer prefill"])
-    row(f"{STREAMS} streams, tokens/s", median["streams"], "one stream", median["decode"])
-    if options.context:
-        row(
-            f"Decode after {options.context:,}, tokens/s", median["late decode"], "at the start", median["early decode"]
+    def round(self) -> Round:
+        options, tokens = self.options, self.options.decode_tokens
+        prefill = bench(options.bitsmith, options.model, options.threads, options.prompt_tokens, 0)
+        streams = self.decode_rate(tokens // 4, "--batch", STREAMS)
+        verifying = self.decode_rate(tokens // 2, "--num-draft-tokens", 2)
+        decode = self.decode_rate(tokens)
+        limit = bandwidth(options.roofline, options.threads)
+        read_into_cache(options.gguf)
+        batch = ["-p", options.prompt_tokens, "-n", tokens, "-b", options.prompt_tokens, "-ub", options.peer_batch]
+        peer_prefill, peer_decode = map(
+            float, re.findall(r'"avg_ts": ([\d.]+)', run(self.peer(*batch), quiet=True).output)
         )
-    row("Peak memory, GB", median["memory"] / 1e9, "peer", median["peer memory"] / 1e9)
-    row("Start to first token, s", median["first token"], "peer", median["peer first token"])
+        self.rounds += 1
+        return {
+            "Decode, tokens/s; the peer's": (decode, peer_decode),
+            "Decode, GB/s of weights; the bandwidth": (decode * prefill["decode_bytes_per_token"] / 1e9, limit),
+            "Prefill, tokens/s; the peer's": (prefill["prefill_tokens_per_second"], peer_prefill),
+            f"{STREAMS} streams, tokens/s; one stream's": (streams, decode),
+            "A step that verifies two drafts, ms; a plain one": (1000 / verifying, 1000 / decode),
+        } | (self.once() if self.rounds == 1 else {})
 
 
 def main() -> None:
@@ -116,32 +82,19 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="an MLX folder")
     parser.add_argument("--gguf", type=Path, required=True, help="the peer's model, of the same shapes and bits")
     parser.add_argument("--peer", required=True, help="ik_llama.cpp's llama-bench")
-    parser.add_argument("--roofline", required=True, help="takes THREADS, prints 'bandwidth: N GB/s'")
-    parser.add_argument("--bitsmith", default=process.PROGRAM)
+    parser.add_argument("--roofline", type=Path, default=PROBE, help="takes THREADS, prints 'bandwidth: N GB/s'")
+    parser.add_argument("--bitsmith", type=Path, default=PROGRAM)
     parser.add_argument("--isa", help="bitsmith's kernels, such as avx2; give a peer built for the same")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--prompt-tokens", type=int, default=2048)
     parser.add_argument("--decode-tokens", type=int, default=128)
     parser.add_argument("--context", type=int, default=8192, help="to decode after, in the first round; 0 skips it")
     parser.add_argument("--peer-batch", type=int, default=2048, help="the peer's -ub")
     options = parser.parse_args()
-
-    shards = sorted(options.model.glob("*.safetensors"))
-    samples: dict[str, list[float]] = defaultdict(list)
-    for number in range(options.rounds):
-        figures = measure_bandwidth(options)
-        drop_from_cache([options.gguf, *shards])
-        figures |= measure_bitsmith(options, options.context if number == 0 else 0)
-        drop_from_cache(shards)
-        read_into_cache(options.gguf)
-        figures |= measure_peer(options)
-        print(
-            f"round {number + 1}:", ", ".join(f"{name} {value:.4g}" for name, value in figures.items()), file=sys.stderr
-        )
-        for name, value in figures.items():
-            samples[name].append(value)
-    print_table({name: statistics.median(values) for name, values in samples.items()}, options)
+    if options.isa:
+        os.environ["BITSMITH_ISA"] = options.isa
+    print_ratios(Comparison(options).round, options.rounds)
 
 
 if __name__ == "__main__":

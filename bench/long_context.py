@@ -1,0 +1,36 @@
+"""Decode against the memory bandwidth, keys and values included, and prefill, at a short and a long context."""
+
+import argparse
+import os
+from pathlib import Path
+
+from process import PROGRAM
+from rounds import PROBE, Round, bandwidth, bench, print_ratios
+
+
+def measure(options: argparse.Namespace) -> Round:
+    figures, prefill = {}, []
+    for context in options.contexts:
+        result = bench(options.program, options.model, options.threads, context, options.decode_tokens)
+        total = result["decode"]["total"]
+        rate = total["bytes"] / total["seconds"] / 1e9
+        figures[f"Decode at {context:,}, GB/s; the bandwidth"] = (rate, bandwidth(PROBE, options.threads))
+        prefill.append(result["prefill_tokens_per_second"])
+    short, long = options.contexts
+    return figures | {f"Prefill of {long:,}, tokens/s; of {short:,}": (prefill[1], prefill[0])}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--contexts", type=int, nargs=2, default=[512, 4096])
+    parser.add_argument("--decode-tokens", type=int, default=64)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--program", type=Path, default=PROGRAM)
+    options = parser.parse_args()
+    print_ratios(lambda: measure(options), options.rounds)
+
+
+if __name__ == "__main__":
+    main()
