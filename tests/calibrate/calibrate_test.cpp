@@ -57,7 +57,7 @@ class Calibrate : public ::testing::Test {
 
   RowBuffer logits(const MemorySink& model) {
     const Weights outer = model.weights(*source_, kOutsideLayers);
-    LayerSweep sweep(*backend_, outer, random_text(4, 32, 99));
+    LayerSweep sweep(*backend_, outer, random_text(32, 32, 99));
     for (int layer = 0; layer < source_->config().layer_count(); ++layer)
       sweep.run_layer(model.weights(*source_, layer));
     sweep.run_head_input(outer);

@@ -212,7 +212,10 @@ def test_a_killed_ladder_leaves_no_output_and_keeps_its_work(run, program, momen
 
 
 def test_sizes_that_do_not_fit_in_memory_together_go_in_turn_to_the_same_bytes(run, run_json):
-    command = ["build", "src", "--target-bpw", 5, 6, *SMALL, *FILES, "-o"]
+    # With long rows and few logits, calibration is the phase that needs the most memory.
+    Path("wide.json").write_text(json.dumps(CONFIG | {"hidden_size": 1024, "num_hidden_layers": 1}))
+    run("synth", "wide.json", "-o", "wide")
+    command = ["build", "wide", "--target-bpw", 5, 6, *SMALL, *FILES, "-o"]
     least = re.search(r"needs ([\d.]+ MB)", run(*command, "x-{}", "--max-memory", "1MB", status=2).stderr)[1]
     for name, flags, rounds in (("apart", ["--max-memory", least], 2), ("together", [], 1)):
         phases = run_json(*command, name + "-{}", *flags)["needs"]["phases"]

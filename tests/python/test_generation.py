@@ -253,6 +253,6 @@ def test_a_cache_of_8_bits_is_half_as_large_close_and_never_mixed_with_another(r
     assert rounded[0] == (exact[0][0], pytest.approx(exact[0][1], abs=0.2))
     save_prompt_cache(tmp_path / "cache", narrow)
     for options in {"kv_bits": 8}, {}:
-        loaded = load_prompt_cache(tmp_path / "cache")
+        loaded = load_prompt_cache(tmp_path / "cache.safetensors")
         history = [*real[1].encode(prompt), *(token for token, _ in rounded), 7]
         assert answer(real, [7], prompt_cache=loaded, **options) == answer(real, history, **options)
