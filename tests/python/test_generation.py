@@ -237,7 +237,7 @@ def test_a_real_model_fills_in_a_schema(real, real_model, run, tmp_path):
 
 
 def test_lookup_copies_with_the_same_tokens_and_logprobs(real):
-    prompt = "def mean(values):\n    total = sum(values)\n    return total / len(values)\n\n" * 2 + "def mean(values):"
+    prompt = "The keeper climbed the stairs, lit the lamp and wrote the weather in his book. " * 3 + "The keeper"
     plain, drafted = (list(stream_generate(*real, prompt, 16, **options)) for options in ({}, {"draft": "lookup"}))
     assert [(r.token, r.logprobs[r.token]) for r in drafted] == [(r.token, r.logprobs[r.token]) for r in plain]
     assert sum(r.from_draft for r in drafted) >= 8
