@@ -212,10 +212,11 @@ def test_a_killed_ladder_leaves_no_output_and_keeps_its_work(run, program, momen
 
 
 def test_sizes_that_do_not_fit_in_memory_together_go_in_turn_to_the_same_bytes(run, run_json):
-    # With long rows and few logits, calibration is the phase that needs the most memory.
-    Path("wide.json").write_text(json.dumps(CONFIG | {"hidden_size": 1024, "num_hidden_layers": 1}))
+    # Long rows and many tokens make each size's streams larger than what the other phases leave spare.
+    Path("wide.json").write_text(json.dumps(CONFIG | {"hidden_size": 256, "num_hidden_layers": 1}))
+    Path("text.txt").write_text(Path("text.txt").read_text() * 8)
     run("synth", "wide.json", "-o", "wide")
-    command = ["build", "wide", "--target-bpw", 5, 6, *SMALL, *FILES, "-o"]
+    command = ["build", "wide", "--target-bpw", 5, 6, "--calibration-tokens", 8192, *SMALL[2:], *FILES, "-o"]
     least = re.search(r"needs ([\d.]+ MB)", run(*command, "x-{}", "--max-memory", "1MB", status=2).stderr)[1]
     for name, flags, rounds in (("apart", ["--max-memory", least], 2), ("together", [], 1)):
         phases = run_json(*command, name + "-{}", *flags)["needs"]["phases"]
