@@ -39,9 +39,10 @@ bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
 bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
 
 # At -O2, GCC leaves the plain loops of a Cholesky factor and of number formats scalar.
-foreach(target bitsmith_format bitsmith_quant)
-  target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:${BITSMITH_SANITIZE}>>:-ftree-vectorize>)
-endforeach()
+if(NOT BITSMITH_SANITIZE)
+  target_compile_options(bitsmith_format PRIVATE -ftree-vectorize)
+  target_compile_options(bitsmith_quant PRIVATE -ftree-vectorize)
+endif()
 
 # Boost 1.74 fails to see that libc++ has it, and falls back on a trait that C++20 removed.
 target_compile_definitions(bitsmith_server PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT)
