@@ -128,4 +128,17 @@ BITSMITH_INLINE VecI dot_bytes(VecI sum, VecI codes, VecI factors) {
 }
 #endif
 
+// dot_halves adds the products of each lane's two signed halves. widen_pair puts two bytes into every lane's halves.
+#if defined(__AVX512F__)
+BITSMITH_INLINE VecI dot_halves(VecI a, VecI b) { return (VecI)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+BITSMITH_INLINE VecI widen_pair(const int8_t* two) {
+  return (VecI)_mm512_cvtepi8_epi16(_mm256_set1_epi16(load<int16_t>(two)));
+}
+#elif defined(__AVX2__)
+BITSMITH_INLINE VecI dot_halves(VecI a, VecI b) { return (VecI)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+BITSMITH_INLINE VecI widen_pair(const int8_t* two) {
+  return (VecI)_mm256_cvtepi8_epi16(_mm_set1_epi16(load<int16_t>(two)));
+}
+#endif
+
 }  // namespace bitsmith::BITSMITH_ISA

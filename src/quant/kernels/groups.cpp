@@ -122,7 +122,7 @@ void clip_lanes(const Lanes& lanes) {
 }
 
 // For each of kCount tries, Σₖ coupling[j][k] · code[k] over the codes chosen so far, which are those after j.
-#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(__AVX2__) || defined(__ARM_FEATURE_DOTPROD)
 template <int kCount>
 class CoupledCodes {
  public:
@@ -132,9 +132,10 @@ class CoupledCodes {
   BITSMITH_INLINE void carry_to(int j, float ones, VecF (&carried)[kCount]) const {
     const int8_t* row = problem_.coupling_bytes + j * problem_.size;
     VecI sums[kCount] = {};
-    for (int quad = problem_.size / 4 - 1; quad > j / 4; --quad) add_products(quads_[quad], row + 4 * quad, sums);
+    for (int pack = problem_.size / kPacked - 1; pack > j / kPacked; --pack)
+      add_products(packs_[pack], row + kPacked * pack, sums);
     // The latest codes come last, since the next ones wait for them.
-    add_products(open_, row + j / 4 * 4, sums);
+    add_products(open_, row + j / kPacked * kPacked, sums);
 #pragma GCC unroll 8
     for (int i = 0; i < kCount; ++i) {
       carried[i] = to_float(sums[i]) * problem_.coupling_steps[j];
@@ -143,27 +144,40 @@ class CoupledCodes {
   }
 
   BITSMITH_INLINE void set(int j, int i, VecF code) {
-    const VecU byte = (VecU)round_to_int(code) ^ kCentre;
-    open_[i] = (j % 4 == 3 ? VecU{} : open_[i]) | byte << (j % 4 * 8);
-    quads_[j / 4][i] = open_[i];
+    const VecU whole = (VecU)round_to_int(code) ^ kCentre;
+    open_[i] = (j % kPacked == kPacked - 1 ? VecU{} : open_[i]) | whole << (j % kPacked * (32 / kPacked));
+    packs_[j / kPacked][i] = open_[i];
   }
 
  private:
-#if defined(__AVX512VNNI__)
+#if defined(__AVX2__)
   static constexpr unsigned kCentre = 0;
 #else
   static constexpr unsigned kCentre = 128;  // Arm's bytes are signed
 #endif
+
+  // A lane holds kPacked codes. Without VNNI, x86's byte products would saturate on codes of 8 bits.
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+  static constexpr int kPacked = 4;
 
   static BITSMITH_INLINE void add_products(const VecU (&codes)[kCount], const int8_t* four, VecI (&sums)[kCount]) {
     const VecI couplings = VecI{} + load<int32_t>(four);
 #pragma GCC unroll 8
     for (int i = 0; i < kCount; ++i) sums[i] = dot_bytes(sums[i], (VecI)codes[i], couplings);
   }
+#else
+  static constexpr int kPacked = 2;
+
+  static BITSMITH_INLINE void add_products(const VecU (&codes)[kCount], const int8_t* two, VecI (&sums)[kCount]) {
+    const VecI couplings = widen_pair(two);
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) sums[i] += dot_halves((VecI)codes[i], couplings);
+  }
+#endif
 
   const GroupProblem& problem_;
   VecU open_[kCount] = {};
-  VecU quads_[kMaxGroup / 4][kCount];
+  VecU packs_[kMaxGroup / kPacked][kCount];
 };
 #else
 template <int kCount>

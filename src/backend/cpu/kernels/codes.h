@@ -53,11 +53,7 @@ BITSMITH_INLINE VecI dot(VecI running, VecI codes, VecI z) {
   return sum;
 }
 
-#if defined(__AVX512F__)
-BITSMITH_INLINE VecI widen(VecI running) { return (VecI)_mm512_madd_epi16((__m512i)running, _mm512_set1_epi16(1)); }
-#else
-BITSMITH_INLINE VecI widen(VecI running) { return (VecI)_mm256_madd_epi16((__m256i)running, _mm256_set1_epi16(1)); }
-#endif
+BITSMITH_INLINE VecI widen(VecI running) { return dot_halves(running, VecI{} + 0x00010001); }
 
 #else
 

@@ -48,10 +48,8 @@ struct PairSums {
   BITSMITH_INLINE void add(VecShorts a, VecShorts b) {
 #if defined(__AVX512VNNI__)
     asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#elif defined(__AVX512F__)
-    sum += (VecI)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
-    sum += (VecI)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    sum += dot_halves((VecI)a, (VecI)b);
 #else
     sum += ((VecI)((VecU)a << 16) >> 16) * ((VecI)((VecU)b << 16) >> 16) + ((VecI)a >> 16) * ((VecI)b >> 16);
 #endif
