@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -15,7 +16,9 @@ namespace {
 
 using namespace bitsmith;
 
-using CacheLine = uint64_t __attribute__((vector_size(64)));
+// As wide as a register: GCC passes a wider one through the stack, which is slower than memory.
+using Vector = uint64_t __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+using CacheLine = std::array<Vector, 64 / sizeof(Vector)>;
 constexpr int64_t kBytes = int64_t{2} << 30;
 
 // A core may draw more from memory on several streams than on one.
@@ -25,11 +28,13 @@ double bytes_per_second(const CacheLine* data, int64_t streams, ThreadPool& pool
   static std::atomic<uint64_t> result;
   const double start = monotonic_seconds();
   pool.parallel_for(pool.size(), [&](int64_t part, int) {
-    CacheLine sum{};
+    Vector sum{};
     for (const CacheLine *line = data + part * streams * lines, *end = line + lines; line < end; ++line) {
-      for (int64_t stream = 0; stream < streams; ++stream) sum += line[stream * lines];
+      for (int64_t stream = 0; stream < streams; ++stream) {
+        for (const Vector& piece : line[stream * lines]) sum += piece;
+      }
     }
-    for (int lane = 0; lane < 8; ++lane) result += sum[lane];
+    for (size_t lane = 0; lane < sizeof(Vector) / 8; ++lane) result += sum[lane];
   });
   return static_cast<double>(64 * lines * streams * pool.size()) / (monotonic_seconds() - start);
 }
