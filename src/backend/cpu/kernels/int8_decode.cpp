@@ -13,7 +13,8 @@ constexpr int64_t kFarPrefetchBytes = 2048;
 #else
 constexpr int64_t kFarPrefetchBytes = 0;
 #endif
-constexpr int kMostDecodeTokens = kLanes == 16 ? 6 : 3;
+// Tokens that share one unpacking of the codes.
+constexpr int kMostDecodeTokens = kManyRegisters || kLanes == 8 ? 6 : 3;
 
 // How one group of activations' worth of codes is stored and unpacked.
 template <int kCodeBits, int kGroupPieces, bool kByBytes = false>
@@ -98,8 +99,8 @@ BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&
 template <class Form, int kTokens>
 BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&rows)[kQuads], const Int8Layout& layout,
                                     const uint8_t* const (&x)[kTokens], VecF (&sums)[kTokens]) {
-  // Unpacking runs a group ahead, where registers allow: its long chain would otherwise fill the processor's queues.
-  constexpr bool kAhead = kManyRegisters && stored_bits(Form::kBits) != 4;
+  // Unpacking runs a group ahead: its long chain would otherwise fill the processor's queues.
+  constexpr bool kAhead = stored_bits(Form::kBits) != 4;
   const int64_t groups = weight.cols / (16 * Form::kPieces);
   const uint8_t* codes[kQuads];
   BITSMITH_UNROLL
