@@ -56,9 +56,10 @@ __attribute__((noinline)) void multiply_pairs(const PairProduct<Entry>& product)
   for (int64_t col = 0; col < kKvStrip; col += int64_t{kPairVectors} * kLanes) {
     PairSums sums[kRows][kPairVectors] = {};
     for (int64_t square = 0; square < product.squares; ++square) {
-      const Entry *b = product.b[square] + 2 * col, *upcoming = product.upcoming[square] + 2 * col;
+      // Each pass over some columns requests one stretch of the upcoming square, since memory is fastest in order.
+      const Entry *b = product.b[square] + 2 * col, *upcoming = product.upcoming[square] + kKvPositions * col;
       const int16_t *a = product.a + square * kKvStrip, *end = a + 2 * product.pairs;
-      for (; a < end; a += 2, b += 2 * kKvStrip, upcoming += 2 * kKvStrip) {
+      for (; a < end; a += 2, b += 2 * kKvStrip, upcoming += int64_t{2} * kPairVectors * kLanes) {
         VecShorts columns[kPairVectors];
         BITSMITH_UNROLL
         for (int v = 0; v < kPairVectors; ++v) {
