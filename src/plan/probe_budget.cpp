@@ -12,8 +12,8 @@ namespace bitsmith {
 
 namespace {
 
-// The plain search for one weight, and one logit's part of a softmax, in the multiply-adds that take as long.
-constexpr double kPlainSearchCost = 600, kSoftmaxCost = 60;
+// In the multiply-adds that take as long: the plain search for a weight, reading one, and a logit's part of a softmax.
+constexpr double kPlainSearchCost = 600, kWeightReadCost = 30, kSoftmaxCost = 60;
 
 // Calibration factors a Hessian for one group size, and its probe for three.
 int64_t other_factors(const ModelFiles& source) {
@@ -26,18 +26,19 @@ int64_t other_factors(const ModelFiles& source) {
 
 double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
   const ModelConfig& config = source.config();
-  double pass = 0, search = 0;
+  double pass = 0, weights = 0;
   for (const TensorInfo& tensor : source.tensors()) {
     if (!tensor.is_matrix()) continue;
-    search += kPlainSearchCost * static_cast<double>(tensor.parameters());
+    weights += static_cast<double>(tensor.parameters());
     if (tensor.layer != kOutsideLayers) pass += static_cast<double>(tensor.active * tensor.rows * tensor.cols);
   }
   // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
   const double passes = 0.6 * load.probes + 5,
                head = static_cast<double>(config.vocab) * (config.hidden + kSoftmaxCost);
-  // Hessians and their factors and the sampled rows about triple the pass that shows calibration's gain.
-  return search + static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
-         3 * static_cast<double>(fitted) * pass;
+  // Hessians and their factors and the sampled rows add about half to the pass that shows calibration's gain.
+  return weights * (kPlainSearchCost + passes * kWeightReadCost) +
+         static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
+         1.5 * static_cast<double>(fitted) * pass;
 }
 
 }  // namespace

@@ -25,9 +25,11 @@ constexpr double kDownloadRate = 50e6, kDiskRate = 1e9, kMemoryRatePerThread = 9
 // Products of the real shapes, and the work between them, reach about these shares of the measured rates.
 constexpr double kProductEfficiency = 0.7, kPassEfficiency = 0.7, kDecodeEfficiency = 0.8;
 // Of the work in measuring, and in calibration's passes, this share goes at the rate of bf16 products.
-constexpr double kBf16Share = 0.8;
+constexpr double kBf16Share = 0.6;
 // Other steps, in the multiply-adds that take as long.
-constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100, kFitCost = 2200;
+constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100;
+// GPTQ's search for a weight, in plain searches; and a Hessian's estimate and factor, in multiply-adds for each input³.
+constexpr double kCoupledSearchCost = 6, kFactorCost = 0.6;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -46,12 +48,17 @@ ModelWork work_of(const ModelFiles& model) {
   return work;
 }
 
+// The share of a tensor's matrices that at least one of the tokens passes.
+double share_reached(const TensorInfo& tensor, int64_t tokens) {
+  return 1 - std::pow(1 - real(tensor.active) / real(tensor.count), tokens);
+}
+
 // The share of the weights that a step of `batch` tokens reads.
 double share_read(const ModelFiles& model, int batch) {
   double read = 0;
   for (const TensorInfo& tensor : model.tensors()) {
     if (tensor.tensor_class == TensorClass::kEmbeddings && !model.config().tied_embeddings) continue;
-    read += real(tensor.parameters()) * (1 - std::pow(1 - real(tensor.active) / real(tensor.count), batch));
+    read += real(tensor.parameters()) * share_reached(tensor, batch);
   }
   return read / work_of(model).parameters;
 }
@@ -174,24 +181,32 @@ int64_t PhaseCosts::calibrated_at_once(const Blueprint& blueprint, int64_t token
 PhaseCost PhaseCosts::calibrating(const Blueprint& blueprint, int64_t tokens, int64_t models) {
   const CalibrationSettings settings = calibration_settings(blueprint, max_memory_);
   const CalibrationEstimate estimate = estimate_calibration(files(), settings, tokens, threads_);
-  // Fitting a weight takes as long for one token as for many, and a little longer in a wide matrix.
-  double fitting = 0;
-  for (const TensorChoice& choice : blueprint.tensors) {
-    if (choice.spec) fitting += real(choice.tensor.parameters()) * (kFitCost + real(choice.tensor.cols) / 2);
-  }
   const double passes = estimate.multiply_adds - estimate_calibration(files(), settings, 1, threads_).multiply_adds;
   const double all_passes = real(models) * passes - real(models - 1) * estimate.teacher_multiply_adds;
   const int64_t memory = estimate.memory_bytes + (models - 1) * estimate.further_memory_bytes;
-  return {"calibrate",
-          rates_.seconds(Unit::kProduct, real(models) * fitting) + mixed_seconds(all_passes / kPassEfficiency),
+  return {"calibrate", real(models) * fitting_seconds(blueprint, tokens) + mixed_seconds(all_passes / kPassEfficiency),
           std::max(memory, quantizing(blueprint).memory_bytes), models * estimate.disk_bytes, count_of_tokens(tokens)};
+}
+
+// Fitting a matrix takes as long for one token as for many. One that no token reaches gets the plain search.
+double PhaseCosts::fitting_seconds(const Blueprint& blueprint, int64_t tokens) {
+  double searches = 0, feedback = 0, factors = 0;
+  for (const TensorChoice& choice : blueprint.tensors) {
+    if (!choice.spec) continue;
+    const TensorInfo& tensor = choice.tensor;
+    const bool only_looked_up = tensor.tensor_class == TensorClass::kEmbeddings && !files().config().tied_embeddings;
+    const double fitted = only_looked_up ? 0 : share_reached(tensor, tokens), cols = real(tensor.cols);
+    searches += real(tensor.parameters()) * (1 + fitted * (kCoupledSearchCost - 1));
+    feedback += real(tensor.parameters()) * fitted * cols / 2;
+    factors += real(tensor.count) * fitted * kFactorCost * cols * cols * cols;
+  }
+  return rates_.seconds(Unit::kSearch, searches) + mixed_seconds(feedback) + rates_.seconds(Unit::kProduct, factors);
 }
 
 // Where products may be in bf16, the steps between them and the small ones still go at the pace of floats.
 double PhaseCosts::mixed_seconds(double multiply_adds) {
-  const double work = multiply_adds / kProductEfficiency;
-  return rates_.seconds(Unit::kBf16Product, kBf16Share * work) +
-         rates_.seconds(Unit::kProduct, (1 - kBf16Share) * work);
+  return rates_.seconds(Unit::kBf16Product, kBf16Share * multiply_adds) +
+         rates_.seconds(Unit::kProduct, (1 - kBf16Share) * multiply_adds);
 }
 
 PhaseCost PhaseCosts::evaluating(const EvalLoad& load, int plain_builds) {

@@ -49,6 +49,7 @@ class PhaseCosts {
 
  private:
   const ModelFiles& files() const { return source_.files(); }
+  double fitting_seconds(const Blueprint& blueprint, int64_t tokens);
   double mixed_seconds(double multiply_adds);
 
   const Source& source_;
