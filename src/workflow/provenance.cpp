@@ -9,6 +9,7 @@
 #include "base/sha256.h"
 #include "base/version.h"
 #include "checkpoint/side_files.h"
+#include "corpus/text_file.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
@@ -29,6 +30,12 @@ std::string file_sha256(const fs::path& path) {
   return hash.finish();
 }
 
+// A file that is not text is refused at its first bytes, and not after gigabytes of hashing.
+std::string text_sha256(const fs::path& path) {
+  TextFile(path).peek();
+  return file_sha256(path);
+}
+
 // Empty if there is none that can be read: a model is scored all the same.
 Json read_provenance(const fs::path& folder) {
   std::error_code absent;
@@ -45,7 +52,7 @@ bool has_same_bytes(const Json& recorded, const fs::path& file) {
   if (!fs::is_regular_file(file)) return false;
   return std::ranges::any_of(recorded, [&](const Json& entry) {
     return entry.is_object() && entry.value("bytes", Json()) == fs::file_size(file) &&
-           entry.value("sha256", Json()) == file_sha256(file);
+           entry.value("sha256", Json()) == text_sha256(file);
   });
 }
 
@@ -81,7 +88,7 @@ Json text_files_json(std::span<const std::string> files, std::span<const std::st
   for (const std::string& file : files) {
     if (!fs::is_regular_file(file)) continue;
     list.push_back(
-        {{"name", published_path(file, all)}, {"bytes", fs::file_size(file)}, {"sha256", file_sha256(file)}});
+        {{"name", published_path(file, all)}, {"bytes", fs::file_size(file)}, {"sha256", text_sha256(file)}});
   }
   return list;
 }
@@ -106,7 +113,7 @@ Json provenance_record(const QuantizeJob& job, const Source& source, std::span<c
 
 bool is_same_text_file(const fs::path& a, const fs::path& b) {
   if (!fs::is_regular_file(a) || !fs::is_regular_file(b)) return a == b;
-  return fs::file_size(a) == fs::file_size(b) && file_sha256(a) == file_sha256(b);
+  return fs::file_size(a) == fs::file_size(b) && text_sha256(a) == text_sha256(b);
 }
 
 bool is_own_build(const fs::path& folder) {

@@ -62,7 +62,7 @@ CASES = {
         text("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
         "template",
     ),
-    "huge calibration text": (f"{QUANTIZE} --calibration input", "input", hole(2**32), "input"),
+    "huge calibration text": (f"{QUANTIZE} --calibration input", "input", hole(2**36), "input"),
     "deep record": (f"{QUANTIZE} --calibration input.jsonl", "input.jsonl", text('{"text":' * 100_000), "input.jsonl"),
     "many calibration tokens": (f"{QUANTIZE} --calibration-tokens {10**12}", "input", text(""), "--calibration-tokens"),
     "huge task file": ("eval model --teacher model --tasks input", "input", hole(2**32), "input"),
