@@ -107,12 +107,8 @@ double multiply_adds(const ModelFiles& source, int64_t tokens) {
   return total;
 }
 
-double teacher_multiply_adds(const ModelFiles& source, int64_t tokens) {
-  int64_t each = 0;
-  for (const TensorInfo& tensor : source.tensors()) {
-    if (tensor.is_matrix() && tensor.layer != kOutsideLayers) each += tensor.active * tensor.rows * tensor.cols;
-  }
-  return static_cast<double>(each) * static_cast<double>(teacher_tokens(source.config(), tokens));
+double teacher_multiply_adds(const ModelConfig& config, int64_t tokens) {
+  return static_cast<double>(config.body_multiply_adds()) * static_cast<double>(teacher_tokens(config, tokens));
 }
 
 }  // namespace
@@ -141,8 +137,8 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
 
   // Both streams are saved after each layer, beside those of the layer before.
   const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
-  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens), teacher_multiply_adds(source, tokens),
-           set.further + student + 2 * teacher, limit},
+  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens),
+           teacher_multiply_adds(source.config(), tokens), set.further + student + 2 * teacher, limit},
           least,
           for_threads,
           {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder, Activations::kBf16},

@@ -41,6 +41,16 @@ std::vector<TensorInfo> ModelConfig::tensors() const {
   return all;
 }
 
+int64_t ModelConfig::body_multiply_adds() const {
+  int64_t total = 0;
+  for (const Layer& each : layers) {
+    for (const TensorInfo& tensor : each.tensors) {
+      if (tensor.is_matrix()) total += tensor.active * tensor.rows * tensor.cols;
+    }
+  }
+  return total;
+}
+
 int64_t ModelConfig::decode_bytes(const TensorInfo& tensor, int64_t stored_bytes) const {
   if (!tensor.is_matrix()) return 0;
   if (tensor.tensor_class != TensorClass::kEmbeddings) return stored_bytes / tensor.count * tensor.active;

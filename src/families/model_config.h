@@ -73,6 +73,8 @@ struct ModelConfig {
   std::vector<TensorInfo> tensors() const;
   // What one decoded token reads of a tensor that takes `stored_bytes`.
   int64_t decode_bytes(const TensorInfo& tensor, int64_t stored_bytes) const;
+  // Of one token in the layers' matrices.
+  int64_t body_multiply_adds() const;
   // A stored tensor's name in an MLX build, if it belongs to the vision tower.
   std::optional<std::string> vision_name(std::string_view stored_name) const;
 };

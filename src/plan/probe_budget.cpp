@@ -12,8 +12,8 @@ namespace bitsmith {
 
 namespace {
 
-// In the multiply-adds that take as long: the plain search for a weight, reading one, and a logit's part of a softmax.
-constexpr double kPlainSearchCost = 600, kWeightReadCost = 30, kSoftmaxCost = 60;
+// In the multiply-adds that take as long: the plain search for a weight, and a logit's part of a softmax.
+constexpr double kPlainSearchCost = 600, kSoftmaxCost = 60;
 
 // Calibration factors a Hessian for one group size, and its probe for three.
 int64_t other_factors(const ModelFiles& source) {
@@ -26,11 +26,10 @@ int64_t other_factors(const ModelFiles& source) {
 
 double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
   const ModelConfig& config = source.config();
-  double pass = 0, weights = 0;
+  const auto pass = static_cast<double>(config.body_multiply_adds());
+  double weights = 0;
   for (const TensorInfo& tensor : source.tensors()) {
-    if (!tensor.is_matrix()) continue;
-    weights += static_cast<double>(tensor.parameters());
-    if (tensor.layer != kOutsideLayers) pass += static_cast<double>(tensor.active * tensor.rows * tensor.cols);
+    if (tensor.is_matrix()) weights += static_cast<double>(tensor.parameters());
   }
   // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
   const double passes = 0.6 * load.probes + 5,

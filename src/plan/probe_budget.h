@@ -7,6 +7,9 @@
 
 namespace bitsmith {
 
+// Reading one weight, in the multiply-adds that take as long.
+inline constexpr double kWeightReadCost = 30;
+
 // The longest sequence that a probe scores. Many short texts say more about a model than a few long ones.
 inline constexpr int64_t kProbeWindow = 128;
 

@@ -14,6 +14,7 @@
 #include "corpus/writing_budget.h"
 #include "hub/settings.h"
 #include "model/memory_model.h"
+#include "plan/probe_budget.h"
 #include "workflow/calibrated_build.h"
 
 namespace bitsmith {
@@ -27,7 +28,7 @@ constexpr double kProductEfficiency = 0.7, kPassEfficiency = 0.7, kDecodeEfficie
 // Of the work in measuring, and in calibration's passes, this share goes at the rate of bf16 products.
 constexpr double kBf16Share = 0.6;
 // Other steps, in the multiply-adds that take as long.
-constexpr double kLogitCost = 60, kWeightReadCost = 30, kStoreCost = 100;
+constexpr double kLogitCost = 60, kStoreCost = 100;
 // GPTQ's search for a weight, in plain searches; and a Hessian's estimate and factor, in multiply-adds for each input³.
 constexpr double kCoupledSearchCost = 6, kFactorCost = 0.6;
 
@@ -40,11 +41,8 @@ struct ModelWork {
 
 ModelWork work_of(const ModelFiles& model) {
   ModelWork work{.head = real(model.config().vocab) * model.config().hidden};
-  for (const TensorInfo& tensor : model.tensors()) {
-    work.parameters += real(tensor.parameters());
-    if (tensor.is_matrix() && tensor.layer != kOutsideLayers)
-      work.body += real(tensor.active * tensor.rows * tensor.cols);
-  }
+  work.body = real(model.config().body_multiply_adds());
+  for (const TensorInfo& tensor : model.tensors()) work.parameters += real(tensor.parameters());
   return work;
 }
 

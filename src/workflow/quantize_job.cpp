@@ -59,8 +59,6 @@ class QuantizeRun {
     return costs.needs();
   }
 
-  DType type() const { return blueprint_.type; }
-
   Report dry_run() const {
     warn_before_writing(files(), blueprint_, job_.keep_vision);
     for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
@@ -137,7 +135,7 @@ Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty,
     Source source(job.source, job.revision, job.adapter);
     QuantizeRun(job, settings, source, backend).check(output);
     source.download(output.inputs());
-    if (head) head->write(source.files(), QuantizeRun(job, settings, source, backend).type(), backend);
+    if (head) head->write(source.files(), make_blueprint(settings.recipe, source.files(), settings.type).type, backend);
     const auto write = [&](const ModelOrder& order) {
       return write_ordered_model(source.files(), order, output, backend);
     };
