@@ -7,6 +7,24 @@
 
 namespace bitsmith {
 
+namespace {
+
+// Σ m mᵀ over the heads m that one head meets. Its own error passes the gain of its norm first.
+RowBuffer head_metric(ConstRows met, int64_t head, int64_t size, std::span<const float> gains, Backend& backend) {
+  RowBuffer metric(size, size);
+  for (int64_t first = 0; first < met.cols; first += size) {
+    const ConstRows one = met.slice_cols(first, size);
+    backend.gemm(one, one, metric, {.transpose_a = true, .accumulate = true});
+  }
+  if (gains.empty()) return metric;
+  const std::span<const float> own = gains.subspan(head * size % std::ssize(gains), size);
+  scale_columns(metric, own);
+  for (int64_t row = 0; row < size; ++row) backend.scale(metric.view().slice_rows(row, 1), own[row]);
+  return metric;
+}
+
+}  // namespace
+
 Attention::Attention(Layer& layer, const std::string& path, const Options& options)
     : options_(options), layer_(layer.index) {
   const Projections projections = options.projections;
@@ -45,6 +63,36 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
 void Attention::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Rows mixed = attend(tensors, project(tensors, x, pass), pass);
   pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
+}
+
+void Attention::visit_head_metrics(const Tensors& tensors, ConstRows x, std::span<const int64_t> distances,
+                                   const Pass& pass, HeadVisitor visit) const {
+  const bool fused = options_.projections == Projections::kFused;
+  // Keys that also serve as values, or in other layers, have errors that count elsewhere too.
+  if (options_.shared_column || (!fused && options_.projections != Projections::kThree)) return;
+  std::vector<Slice> places;
+  for (const int64_t distance : distances) places.push_back({nullptr, distance, 1});
+  const Pass apart{pass.backend, pass.scratch, places, pass.mode};
+  const Inputs inputs = project(tensors, x, apart);
+  // A key sees queries turned forward by their distance, and a query sees keys turned back.
+  const Rows queries = finish_queries(tensors, inputs.query, apart);
+  for (Slice& place : places) place.position = -place.position;
+  finish_keys(tensors, inputs.key, inputs.value, apart);
+
+  const auto gains = [&](const Norm& norm) {
+    return norm.gain() == kNoSlot ? std::span<const float>() : tensors.values(norm.gain());
+  };
+  const int64_t size = options_.shape.head_dim, sharing = options_.shape.heads / options_.shape.kv_heads;
+  for (int64_t head = 0; head < options_.shape.heads; ++head) {
+    visit(
+        readers_[0], head * size * (options_.output_gate ? 2 : 1),
+        head_metric(inputs.key.slice_cols(head / sharing * size, size), head, size, gains(query_norm_), pass.backend));
+  }
+  for (int64_t head = 0; head < options_.shape.kv_heads; ++head) {
+    visit(readers_[fused ? 0 : 1], (fused ? query_width() : 0) + head * size,
+          head_metric(queries.slice_cols(head * sharing * size, sharing * size), head, size, gains(key_norm_),
+                      pass.backend));
+  }
 }
 
 Attention::Inputs Attention::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {

@@ -36,6 +36,8 @@ class Attention : public Block {
   Attention(Layer& layer, const std::string& path, const Options& options);
 
   void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const override;
+  void visit_head_metrics(const Tensors& tensors, ConstRows x, std::span<const int64_t> distances, const Pass& pass,
+                          HeadVisitor visit) const override;
   bool mixes_tokens() const override { return true; }
   bool reads_carried() const override { return options_.projections == Projections::kQueriesOnly; }
   int64_t state_floats(int64_t positions) const override;

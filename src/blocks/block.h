@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/function_ref.h"
 #include "blocks/pass.h"
 
 namespace bitsmith {
@@ -27,6 +28,12 @@ class Block {
   // The matrix whose output is the block's; an Observer sees its input. A mixture has none, but its parts do.
   Slot writer() const { return writer_; }
   virtual const MixtureOfExperts* as_mixture() const { return nullptr; }
+
+  // Calls visit(reader, first row, G) for each head of queries and of keys, in order: an error e in the outputs of
+  // those rows moves attention's scores by e G eᵀ, squared. Each row of x meets the others at its distance.
+  using HeadVisitor = FunctionRef<void(Slot, int64_t, ConstRows)>;
+  virtual void visit_head_metrics(const Tensors& /*tensors*/, ConstRows /*x*/, std::span<const int64_t> /*distances*/,
+                                  const Pass& /*pass*/, HeadVisitor /*visit*/) const {}
 
   // Whether a row's output depends on the earlier rows of its sequence.
   virtual bool mixes_tokens() const { return false; }

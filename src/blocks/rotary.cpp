@@ -1,12 +1,13 @@
 #include "blocks/rotary.h"
 
 #include <cmath>
+#include <limits>
 
 namespace bitsmith {
 
 void RotaryTable::begin(int64_t rows) {
   if (rows == turns_.rows()) return;
-  positions_.assign(rows, -1);
+  positions_.assign(rows, std::numeric_limits<int64_t>::min());
   turns_.resize(rows, 2 * std::ssize(rotary_.frequencies));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "calibrate/attention_heads.h"
 #include "calibrate/inner_fit.h"
 #include "quant/output_drift.h"
 
@@ -86,12 +87,13 @@ class WriterFit : private Observer {
 
 void fit_readers(LayerWork& work, const BlockJob& job, std::optional<double>& shrinkage, Tensors& tensors) {
   const std::vector<Slot>& readers = job.branch.block->readers();
+  const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
   if (work.calibrates_any(readers)) {
     hessian = {normed_hessian(work, job.branch.norm, job.sample, !shrinkage), shrinkage, job.layer_hessian,
                work.backend};
   }
-  for (const Slot slot : readers) tensors.replace(slot, {work.quantize(slot, job.index, hessian)});
+  for (const Slot slot : readers) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }
 
 }  // namespace

@@ -31,6 +31,10 @@ int64_t matrix_bytes(const TensorInfo& matrix, int64_t drifting_outputs = 0) {
 int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   int64_t bytes = 0;
   for (const Slot slot : block.readers()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
+  // The sample that attention's heads are weighed on has scratch of its own.
+  if (block.mixes_tokens()) {
+    bytes = std::max(bytes, kFloatBytes * std::min(rows, kBatchRows) * (layer.hidden + block.scratch_floats()));
+  }
   for (const Slot slot : block.inner()) {
     const TensorInfo& inner = layer.tensors[slot];
     bytes = std::max(bytes, matrix_bytes(inner) + kFloatBytes * inner.cols * (rows + inner.count * inner.cols));

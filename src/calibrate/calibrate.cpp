@@ -74,7 +74,8 @@ class CalibrationRun {
   }
 
   CalibrationReport finish() {
-    write(kOutsideLayers, calibrate_head(outer_, layer_settings(kOutsideLayers), streams_, backend_));
+    const Weights first_layer(source_, 0);
+    write(kOutsideLayers, calibrate_head(outer_, layer_settings(kOutsideLayers), streams_, backend_, &first_layer));
     sink_.commit();
     return report_;
   }

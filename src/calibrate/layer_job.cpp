@@ -9,12 +9,13 @@
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
 #include "calibrate/inner_fit.h"
+#include "calibrate/tied_embedding.h"
 
 namespace bitsmith {
 
 namespace {
 
-// A tied head is also the embedding, whose errors matter in every direction alike.
+// A tied head is also the embedding, whose errors matter in every direction.
 constexpr double kTiedDamping = 0.01;
 
 std::optional<double> geometric_mean(std::span<const Shrinkages> all, std::optional<double> Shrinkages::* which) {
@@ -119,7 +120,8 @@ Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, D
   return quantize_to({outer.matrix(kEmbeddingSlot), target, dtype}, none, backend);
 }
 
-LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend) {
+LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend,
+                           const Weights* first_layer) {
   LayerWork work(outer, settings, streams, backend);
   const bool tied = outer.config().tied_embeddings;
   const Slot slot = tied ? kEmbeddingSlot : kHeadSlot;
@@ -135,6 +137,7 @@ LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, 
     std::optional<double> shrinkage;
     hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher), true), shrinkage,
                nullptr, backend, tied ? kTiedDamping : 0};
+    if (tied && first_layer != nullptr && hessian.informative()) weigh_as_embedding(hessian, *first_layer, backend);
   }
   work.quantize(slot, 0, hessian);
   return work.finish();

@@ -52,7 +52,9 @@ std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const L
 // An embedding that is not also the head has no inputs to calibrate on, so it gets the uncalibrated search.
 Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, DType dtype, Backend& backend);
 
-// Quantizes the head after the last layer. If it is tied, the target and the result are the embedding's.
-LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend);
+// Quantizes the head after the last layer. If it is tied, the target and the result are the embedding's, and it is
+// also fitted to `first_layer`, if that is given.
+LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, Streams& streams, Backend& backend,
+                           const Weights* first_layer = nullptr);
 
 }  // namespace bitsmith

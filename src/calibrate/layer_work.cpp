@@ -43,7 +43,17 @@ DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& s
   if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
   estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, &backend.pool());
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
-  for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
+  std::vector<float> diagonal(estimate_.rows());
+  for (int64_t i = 0; i < estimate_.rows(); ++i) diagonal[i] = estimate_[i][i] += extra;
+  std::ranges::nth_element(diagonal, diagonal.begin() + estimate_.rows() / 2);
+  typical_energy_ = diagonal[estimate_.rows() / 2];
+}
+
+void DampedHessian::add_directions(ConstRows rows, double share, Backend& backend) {
+  const double energy = compare_rows(rows, rows).energy / static_cast<double>(rows.cols);
+  const auto weight = static_cast<float>(share * typical_energy_ / energy);
+  if (!std::isnormal(weight)) return;
+  backend.gemm(rows, rows, estimate_, {.transpose_a = true, .alpha = weight, .accumulate = true, .lower_only = true});
 }
 
 const HessianFactor& DampedHessian::factor(int group, Backend& backend) {
@@ -61,18 +71,18 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
   const AffineSpec spec = job.target.spec.value_or(AffineSpec{});
   const bool calibrated = job.target.calibrated() && hessian.informative();
   Quantized out{AffineMatrix(source.rows, source.cols, spec, job.dtype), {}};
-  const auto quantize_band = [&](ConstRows band, int64_t first_row) {
-    check_interrupt();
-    if (!calibrated) return quantize_uncalibrated(band, job.target.method, first_row, out.matrix, backend);
-    out.matrix.set_rows(first_row, gptq(band, spec.bits, job.dtype, hessian.feedback(spec.group, backend), backend));
-  };
   if (calibrated && job.wanted.rows > 0) {
-    quantize_band(job.wanted, 0);
+    out.matrix = gptq(job.wanted, spec.bits, job.dtype, hessian.feedback(spec.group, backend), backend);
   } else {
     RowBuffer band;
     for (int64_t first = 0; first < source.rows; first += kBandRows) {
+      check_interrupt();
       backend.decode(source, first, band.resize(std::min(kBandRows, source.rows - first), source.cols));
-      quantize_band(band, first);
+      if (calibrated) {
+        gptq_by_head(band, first, job.heads, hessian.feedback(spec.group, backend), out.matrix, backend);
+      } else {
+        quantize_uncalibrated(band, job.target.method, first, out.matrix, backend);
+      }
     }
   }
   out.sums = error_against(source, out.matrix.view(), backend);
@@ -109,12 +119,13 @@ bool LayerWork::calibrates_any(std::span<const Slot> slots) const {
   return std::ranges::any_of(slots, [&](Slot slot) { return target(slot).calibrated(); });
 }
 
-MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted) {
+MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted,
+                               std::span<const HeadFeedback> heads) {
   const MatrixView& matrix = source.stack(slot)[index];
   if (!target(slot).spec) return student.stack(slot)[index];
   if (target(slot).calibrated() && !hessian.informative()) ++fallbacks_;
   Quantized& out = result.tensors[slot][index];
-  out = quantize_to({matrix, target(slot), settings.dtype, wanted}, hessian, backend);
+  out = quantize_to({matrix, target(slot), settings.dtype, wanted, heads}, hessian, backend);
   return out.matrix.view();
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "calibrate/layer_job.h"
-#include "quant/gptq.h"
+#include "quant/head_feedback.h"
 #include "quant/split_hessian.h"
 
 // What the steps of one layer's calibration share.
@@ -20,11 +20,14 @@ class DampedHessian {
                 Backend& backend, double extra_damping = 0);
 
   bool informative() const { return estimate_.rows() > 0; }
+  // Adds Σ r rᵀ over the rows, with `share` of the typical input's energy. It comes before the first factor.
+  void add_directions(ConstRows rows, double share, Backend& backend);
   const HessianFactor& factor(int group, Backend& backend);
   const ErrorFeedback& feedback(int group, Backend& backend);
 
  private:
   RowBuffer estimate_;
+  double typical_energy_ = 0;
   std::map<int, HessianFactor> factors_;  // each until its feedback is made
   std::map<int, ErrorFeedback> feedbacks_;
 };
@@ -33,7 +36,8 @@ struct MatrixJob {
   const MatrixView& source;
   TensorTarget target;
   DType dtype;
-  ConstRows wanted = {};  // if it has rows, GPTQ comes near these weights in place of the source
+  ConstRows wanted = {};                     // if it has rows, GPTQ comes near these weights in place of the source
+  std::span<const HeadFeedback> heads = {};  // it cannot have `wanted` too
 };
 
 // Quantizes by the target's method. Without an informative Hessian, kCalibrated is kSearch.
@@ -51,8 +55,9 @@ class LayerWork {
   bool calibrates_any(std::span<const Slot> slots) const;
 
   // Quantizes matrix `index` of a tensor by its method, if it has a spec, and returns what the student will multiply
-  // by. Only the calibrated method follows `wanted`. Threads may work on different matrices.
-  MatrixView quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted = {});
+  // by. Only the calibrated method follows `wanted` and `heads`. Threads may work on different matrices.
+  MatrixView quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted = {},
+                      std::span<const HeadFeedback> heads = {});
   // Puts a tensor's finished matrices into the student's weights.
   void adopt(Slot slot);
 

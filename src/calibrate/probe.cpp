@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "calibrate/attention_heads.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
 #include "quant/gptq.h"
@@ -17,7 +18,10 @@ constexpr int64_t kSampledRows = 32;
 class ErrorSampler {
  public:
   explicit ErrorSampler(LayerWork& work)
-      : work_(work), calibrated_(work.settings.targets.size()), plain_(calibrated_.size()) {}
+      : work_(work),
+        calibrated_(work.settings.targets.size()),
+        plain_(calibrated_.size()),
+        head_gains_(calibrated_.size(), 1) {}
 
   void add_branch(const Branch& branch) {
     const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher, work_.backend.pool()));
@@ -64,7 +68,7 @@ class ErrorSampler {
 
   std::vector<std::vector<SpecError>> take_ratios() {
     for (size_t slot = 0; slot < plain_.size(); ++slot) {
-      for (SpecError& error : calibrated_[slot]) error.ratio /= plain_[slot];
+      for (SpecError& error : calibrated_[slot]) error.ratio *= head_gains_[slot] / plain_[slot];
       // Weights that are stored exactly, or are not finite, say nothing.
       const auto is_usable = [](const SpecError& error) { return std::isnormal(error.ratio); };
       if (!std::ranges::all_of(calibrated_[slot], is_usable)) calibrated_[slot].clear();
@@ -78,6 +82,10 @@ class ErrorSampler {
     if (work_.calibrates_any(block.readers())) {
       add(block.readers(), job.index, normed_hessian(work_, job.branch.norm, job.sample, true), job.layer_hessian,
           shrinkages.readers);
+    }
+    const auto heads = attention_heads(work_, job.branch, job.sample);
+    for (const Slot slot : block.readers()) {
+      head_gains_[slot] = head_feedback_gain(heads[slot], work_.source.matrix(slot).rows);
     }
     const Slot writer = block.writer();
     if (work_.target(writer).spec) add({&writer, 1}, job.index, writer_hessian(work_, job), nullptr, shrinkages.writer);
@@ -99,6 +107,7 @@ class ErrorSampler {
   // Sums of squared errors, by slot.
   std::vector<std::vector<SpecError>> calibrated_;
   std::vector<double> plain_;
+  std::vector<double> head_gains_;  // the sampled rows are rounded each by itself
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ struct AffineMatrix {
   MatrixView view() const;
   // `part` has the same form and width.
   void set_rows(int64_t first_row, const AffineMatrix& part);
+  void set_row(int64_t row, const AffineMatrix& from, int64_t from_row);
 };
 
 }  // namespace bitsmith

@@ -9,6 +9,7 @@
 #include "calibrate/budget.h"
 #include "calibrate/memory_sink.h"
 #include "corpus/own_text.h"
+#include "quant/error_sums.h"
 #include "support/errors.h"
 #include "support/families.h"
 #include "synth/synth.h"
@@ -129,6 +130,33 @@ TEST_P(CalibrateFamily, EachTensorRoundedAloneAtEightBitsStaysNearTheSource) {
     }
     before.run_layer(layer);
   }
+}
+
+TEST_F(Calibrate, ATiedHeadIsAlsoFittedToTheFirstLayersReaders) {
+  const Model model(make("llama", SynthFormat::kBf16, {{"tie_word_embeddings", true}}).folder());
+  // Readers that see only a few directions, so there is much to gain.
+  Weights first_layer = model.layers[0];
+  const MatrixView few = first_layer.matrix(first_layer.layer().branches[0].block->readers()[0]).slice_rows(0, 4);
+  for (const Branch& branch : first_layer.layer().branches) {
+    for (const Slot slot : branch.block->readers()) first_layer.replace(slot, {few});
+    first_layer.replace_values(branch.norm.gain(), std::vector<float>(few.cols, 1));
+  }
+  const auto read = [&](const MatrixView& embedding) {
+    RowBuffer rows(embedding.rows, embedding.cols), outputs(embedding.rows, few.rows);
+    backend_->decode(embedding, 0, rows);
+    backend_->matmul(few, rows, outputs);
+    return outputs;
+  };
+  const auto error_with = [&](const Weights* readers) {
+    const LayerSweep start(*backend_, model.outer, text_);
+    Streams streams{start, start};
+    LayerSettings settings{std::vector<TensorTarget>(model.outer.layer().tensors.size())};
+    settings.targets[kEmbeddingSlot].spec = {4, 64};
+    const LayerResult result = calibrate_head(model.outer, settings, streams, *backend_, readers);
+    return compare_rows(read(model.outer.matrix(kEmbeddingSlot)), read(result.tensors[kEmbeddingSlot][0].matrix.view()))
+        .error;
+  };
+  EXPECT_LT(error_with(&first_layer), 0.6 * error_with(nullptr));
 }
 
 TEST_F(Calibrate, EightBitsStayNearTheSource) {
