@@ -43,15 +43,19 @@ DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& s
   if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
   estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, &backend.pool());
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
-  std::vector<float> diagonal(estimate_.rows());
-  for (int64_t i = 0; i < estimate_.rows(); ++i) diagonal[i] = estimate_[i][i] += extra;
-  std::ranges::nth_element(diagonal, diagonal.begin() + estimate_.rows() / 2);
-  typical_energy_ = diagonal[estimate_.rows() / 2];
+  for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }
 
-void DampedHessian::add_directions(ConstRows rows, double share, Backend& backend) {
-  const double energy = compare_rows(rows, rows).energy / static_cast<double>(rows.cols);
-  const auto weight = static_cast<float>(share * typical_energy_ / energy);
+double DampedHessian::typical_energy() const {
+  std::vector<float> diagonal(estimate_.rows());
+  for (int64_t i = 0; i < estimate_.rows(); ++i) diagonal[i] = estimate_[i][i];
+  std::ranges::nth_element(diagonal, diagonal.begin() + estimate_.rows() / 2);
+  return diagonal[estimate_.rows() / 2];
+}
+
+void DampedHessian::add_directions(ConstRows rows, double energy, Backend& backend) {
+  const double own_energy = compare_rows(rows, rows).energy / static_cast<double>(rows.cols);
+  const auto weight = static_cast<float>(energy / own_energy);
   if (!std::isnormal(weight)) return;
   backend.gemm(rows, rows, estimate_, {.transpose_a = true, .alpha = weight, .accumulate = true, .lower_only = true});
 }
@@ -72,6 +76,7 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
   const bool calibrated = job.target.calibrated() && hessian.informative();
   Quantized out{AffineMatrix(source.rows, source.cols, spec, job.dtype), {}};
   if (calibrated && job.wanted.rows > 0) {
+    check_interrupt();
     out.matrix = gptq(job.wanted, spec.bits, job.dtype, hessian.feedback(spec.group, backend), backend);
   } else {
     RowBuffer band;

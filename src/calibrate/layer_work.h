@@ -20,14 +20,15 @@ class DampedHessian {
                 Backend& backend, double extra_damping = 0);
 
   bool informative() const { return estimate_.rows() > 0; }
-  // Adds Σ r rᵀ over the rows, with `share` of the typical input's energy. It comes before the first factor.
-  void add_directions(ConstRows rows, double share, Backend& backend);
+  // The median of the diagonal, if it is informative.
+  double typical_energy() const;
+  // Adds Σ r rᵀ over the rows, scaled to a mean diagonal of `energy`. It comes before the first factor.
+  void add_directions(ConstRows rows, double energy, Backend& backend);
   const HessianFactor& factor(int group, Backend& backend);
   const ErrorFeedback& feedback(int group, Backend& backend);
 
  private:
   RowBuffer estimate_;
-  double typical_energy_ = 0;
   std::map<int, HessianFactor> factors_;  // each until its feedback is made
   std::map<int, ErrorFeedback> feedbacks_;
 };

@@ -8,6 +8,7 @@ namespace bitsmith {
 void weigh_as_embedding(DampedHessian& hessian, const Weights& first_layer, Backend& backend) {
   // Of the head's typical input, for all readers together. On Granite the head's own error then rises by under 5%.
   constexpr double kShare = 0.5;
+  const double typical = hessian.typical_energy();
   const std::vector<Branch>& branches = first_layer.layer().branches;
   for (const Branch& branch : branches) {
     const MixtureOfExperts* mixture = branch.block->as_mixture();
@@ -15,7 +16,7 @@ void weigh_as_embedding(DampedHessian& hessian, const Weights& first_layer, Back
     for (const Slot slot : readers) {
       RowBuffer rows = sample_rows(first_layer.stack(slot), 2 * kBatchRows, backend);
       if (branch.norm.gain() != kNoSlot) scale_columns(rows, first_layer.values(branch.norm.gain()));
-      hessian.add_directions(rows, kShare / static_cast<double>(branches.size() * readers.size()), backend);
+      hessian.add_directions(rows, kShare / static_cast<double>(branches.size() * readers.size()) * typical, backend);
       first_layer.release();
     }
   }

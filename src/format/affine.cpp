@@ -35,17 +35,23 @@ AffineMatrix::AffineMatrix(int64_t row_count, int64_t col_count, AffineSpec affi
   BITSMITH_CHECK(cols % spec.group == 0);
 }
 
-void AffineMatrix::set_row(int64_t row, const AffineMatrix& from, int64_t from_row) {
+namespace {
+
+void copy_affine_rows(const AffineMatrix& from, int64_t from_row, int64_t count, AffineMatrix& to, int64_t to_row) {
   for (const auto part : {&AffineMatrix::codes, &AffineMatrix::scales, &AffineMatrix::biases}) {
-    const int64_t bytes = std::ssize(this->*part) / rows;
-    std::copy_n((from.*part).begin() + from_row * bytes, bytes, (this->*part).begin() + row * bytes);
+    const int64_t bytes = std::ssize(to.*part) / to.rows;
+    std::copy_n((from.*part).begin() + from_row * bytes, count * bytes, (to.*part).begin() + to_row * bytes);
   }
 }
 
+}  // namespace
+
+void AffineMatrix::set_row(int64_t row, const AffineMatrix& from, int64_t from_row) {
+  copy_affine_rows(from, from_row, 1, *this, row);
+}
+
 void AffineMatrix::set_rows(int64_t first_row, const AffineMatrix& part) {
-  for (const auto bytes : {&AffineMatrix::codes, &AffineMatrix::scales, &AffineMatrix::biases}) {
-    std::ranges::copy(part.*bytes, (this->*bytes).begin() + first_row * (std::ssize(this->*bytes) / rows));
-  }
+  copy_affine_rows(part, 0, part.rows, *this, first_row);
 }
 
 MatrixView AffineMatrix::view() const {
