@@ -46,13 +46,6 @@ DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& s
   for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }
 
-double DampedHessian::typical_energy() const {
-  std::vector<float> diagonal(estimate_.rows());
-  for (int64_t i = 0; i < estimate_.rows(); ++i) diagonal[i] = estimate_[i][i];
-  std::ranges::nth_element(diagonal, diagonal.begin() + estimate_.rows() / 2);
-  return diagonal[estimate_.rows() / 2];
-}
-
 void DampedHessian::add_directions(ConstRows rows, double energy, Backend& backend) {
   const double own_energy = compare_rows(rows, rows).energy / static_cast<double>(rows.cols);
   const auto weight = static_cast<float>(energy / own_energy);

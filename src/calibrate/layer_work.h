@@ -21,7 +21,7 @@ class DampedHessian {
 
   bool informative() const { return estimate_.rows() > 0; }
   // The median of the diagonal, if it is informative.
-  double typical_energy() const;
+  double typical_energy() const { return bitsmith::typical_energy(estimate_); }
   // Adds Σ r rᵀ over the rows, scaled to a mean diagonal of `energy`. It comes before the first factor.
   void add_directions(ConstRows rows, double energy, Backend& backend);
   const HessianFactor& factor(int group, Backend& backend);

@@ -61,25 +61,28 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* 
   }
   RowBuffer result;
   result.resize(inputs(), inputs());
-  std::vector<float> diagonal(inputs());
   const auto blend_row = [&](int64_t i) {
     const float *own = sum_[i], *other = prior != nullptr ? prior->sum_[i] : own;
     float* row = result[i];
     for (int64_t j = 0; j <= i; ++j) row[j] = own_share * own[j] + prior_share * other[j];
     std::fill(row + i + 1, row + inputs(), 0);
-    diagonal[i] = row[i];
   };
   if (pool != nullptr) pool->for_each_row(inputs(), inputs(), blend_row);
   for (int64_t i = 0; i < inputs() && pool == nullptr; ++i) blend_row(i);
-  // The median, unlike the mean, ignores the few huge channels that trained models have.
-  std::ranges::nth_element(diagonal, diagonal.begin() + inputs() / 2);
-  const double typical = std::max<double>(diagonal[inputs() / 2], energy * 1e-3);
+  const double typical = std::max(typical_energy(result), energy * 1e-3);
   // Half of the diagonal matrix is the estimate's own diagonal, and half is the same for every input.
   const double half = shrinkage / 2 * width / tokens;
   const auto growth = static_cast<float>(kRoundingMargin + half),
              floor = static_cast<float>(typical * (kDamping + half));
   for (int64_t i = 0; i < inputs(); ++i) result[i][i] = result[i][i] * growth + floor;
   return result;
+}
+
+double typical_energy(ConstRows hessian) {
+  std::vector<float> diagonal(hessian.rows);
+  for (int64_t i = 0; i < hessian.rows; ++i) diagonal[i] = hessian[i][i];
+  std::ranges::nth_element(diagonal, diagonal.begin() + hessian.rows / 2);
+  return diagonal[hessian.rows / 2];
 }
 
 }  // namespace bitsmith

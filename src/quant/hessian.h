@@ -37,4 +37,7 @@ class Hessian {
   double weight_ = 0, squared_weight_ = 0;
 };
 
+// The median of the diagonal. Unlike the mean, it ignores the few huge channels that trained models have.
+double typical_energy(ConstRows hessian);
+
 }  // namespace bitsmith
