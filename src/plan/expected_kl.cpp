@@ -41,4 +41,21 @@ std::map<std::string, double> expected_kl(const ModelFiles& source, const Measur
   return kl;
 }
 
+std::map<std::string, double> predicted_kl(const ModelFiles& source, const std::map<std::string, double>& expected,
+                                           const std::map<std::string, double>& error_ratios) {
+  std::map<std::string, double> kl, swaps;
+  double swaps_at_probe = 0, swaps_in_plan = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (!error_ratios.contains(tensor.name)) continue;
+    const double at_probe = expected.at(tensor.name), ratio = error_ratios.at(tensor.name);
+    const double direct = at_probe / swap_factor(source.config(), tensor);
+    kl[tensor.name] = direct * ratio;
+    swaps_at_probe += at_probe - direct;
+    swaps_in_plan += swaps[tensor.name] = (at_probe - direct) * ratio;
+  }
+  if (swaps_in_plan == 0) return kl;
+  for (auto& [name, own] : kl) own += swaps[name] * std::sqrt(swaps_at_probe / swaps_in_plan);
+  return kl;
+}
+
 }  // namespace bitsmith

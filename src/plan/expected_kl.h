@@ -12,4 +12,9 @@ namespace bitsmith {
 // swapped experts, and a plan would chase the first and neglect the second.
 std::map<std::string, double> expected_kl(const ModelFiles& source, const Measurements& measurements);
 
+// What each tensor should cost in a whole plan, whose squared errors are `error_ratios` times those at the probe's
+// width. The KL of swapped experts follows how many tokens swap, and so grows only as the error, not as its square.
+std::map<std::string, double> predicted_kl(const ModelFiles& source, const std::map<std::string, double>& expected,
+                                           const std::map<std::string, double>& error_ratios);
+
 }  // namespace bitsmith

@@ -240,15 +240,20 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
   if (target.max_decode_bytes) limits.decode_bytes = *target.max_decode_bytes;
   const std::vector<int> picks = solve_knapsack(items, limits);
 
+  std::map<std::string, double> error_ratios;
   for (size_t t = 0; t < candidates.size(); ++t) {
     const TensorChoice& choice = candidates[t][picks[item_of[t]]];
     const KnapsackOption option = option_of(choice);
     plan.bytes += option.bytes;
     plan.decode_bytes += option.decode_bytes;
     plan.parameters += choice.tensor.parameters();
-    if (const TensorSensitivity* tensor = measured[choice.tensor.name])
-      plan.tensors.push_back({choice, tensor->kl, option.loss});
+    if (const TensorSensitivity* tensor = measured[choice.tensor.name]) {
+      plan.tensors.push_back({choice, tensor->kl});
+      error_ratios[choice.tensor.name] = error_ratio(tensor, choice);
+    }
   }
+  const std::map<std::string, double> predicted = predicted_kl(source, expected, error_ratios);
+  for (PlannedTensor& tensor : plan.tensors) tensor.predicted_kl = predicted.at(tensor.choice.tensor.name);
   plan.recipe = recipe_of(plan.tensors, settings);
   BITSMITH_CHECK(make_blueprint(plan.recipe, source, settings.type).bytes() + target.other_bytes == plan.bytes);
   return plan;

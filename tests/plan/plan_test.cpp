@@ -204,6 +204,20 @@ TEST_F(PlanTest, EarlyErrorsCostMoreInAMixture) {
   EXPECT_DOUBLE_EQ(expected.at(last), 1.25);
 }
 
+TEST_F(PlanTest, SwappedExpertsCostAsTheErrorAndTheRestAsItsSquare) {
+  const ModelFiles& source = make_source("granitemoe");
+  const std::string name = tensor(0, "self_attn.o_proj").name;
+  const auto expected = expected_kl(source, {.tensors = {{name, 1}}});
+  const auto kl_at = [&](double error) { return predicted_kl(source, expected, {{name, error * error}}).at(name); };
+  for (const double error : {0.0, 0.25, 1.0, 2.0}) EXPECT_DOUBLE_EQ(kl_at(error), error * error + 0.5 * error);
+}
+
+TEST_F(PlanTest, ADenseModelsPredictionFollowsTheSquaredError) {
+  const ModelFiles& source = make_source("llama");
+  const std::string name = tensor(0, "self_attn.o_proj").name;
+  EXPECT_DOUBLE_EQ(predicted_kl(source, {{name, 3}}, {{name, 4}}).at(name), 12);
+}
+
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
   const ModelFiles& source = make_source("qwen3_5_moe");
   EXPECT_FALSE(plan().measurements_cached);
