@@ -23,6 +23,14 @@ def main() -> None:
     parser.add_argument("--text", type=Path, required=True, help="plain text, with any chats already in the template")
     parser.add_argument("--tokens", type=int, default=16384, help="taken from the start of the text")
     parser.add_argument("--types", nargs="+", default=["Q4_K_S"], help="as llama-quantize names them")
+    parser.add_argument(
+        "--mix",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("NAME", "TYPE", "FLAGS"),
+        help="also write OUT-NAME.gguf, with these flags of llama-quantize as one argument",
+    )
     arguments = parser.parse_args()
     programs = arguments.programs or arguments.llama_cpp / "build" / "bin"
 
@@ -32,9 +40,9 @@ def main() -> None:
         run(sys.executable, converter, arguments.source, "--outtype", "f16", "--outfile", exact)
         text = ["-f", arguments.text, "--parse-special", "-c", CONTEXT, "--chunks", arguments.tokens // CONTEXT]
         run(programs / "llama-imatrix", "-m", exact, "-o", importance, *text)
-        for kind in arguments.types:
-            path = f"{arguments.out}-{kind}.gguf"
-            run(programs / "llama-quantize", "--imatrix", importance, exact, path, kind)
+        for name, kind, flags in [(kind, kind, "") for kind in arguments.types] + arguments.mix:
+            path = f"{arguments.out}-{name}.gguf"
+            run(programs / "llama-quantize", "--imatrix", importance, *flags.split(), exact, path, kind)
             print(path)
 
 
