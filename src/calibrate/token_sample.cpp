@@ -6,6 +6,8 @@
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
+#include "quant/error_sums.h"
+#include "quant/median.h"
 
 namespace bitsmith {
 
@@ -60,19 +62,12 @@ void weigh_rows(Rows values, std::span<const float> weights, Backend& backend) {
 
 std::vector<float> inverse_row_energies(const LayerSweep& sweep, ThreadPool& pool) {
   std::vector<float> weights(sweep.rows());
-  sweep.for_each_chunk([&](int64_t first, ConstRows chunk) {
-    pool.for_each_row(chunk.rows, chunk.cols, [&](int64_t row) {
-      double energy = 0;
-      for (const double value : chunk.row(row)) energy += value * value;
-      weights[first + row] = static_cast<float>(std::fmin(energy, 1e30));
-    });
-  });
+  sweep.for_each_chunk(
+      [&](int64_t first, ConstRows chunk) { std::ranges::copy(row_energies(chunk, pool), weights.begin() + first); });
   // Relative to the median, and capped so that a row near zero cannot swamp the rest in turn.
   constexpr float kLargestWeight = 16;
-  std::vector<float> sorted = weights;
-  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
-  const float median = sorted[sorted.size() / 2];
-  for (float& weight : weights) weight = weight * kLargestWeight > median ? median / weight : kLargestWeight;
+  const float usual = median(weights);
+  for (float& weight : weights) weight = weight * kLargestWeight > usual ? usual / weight : kLargestWeight;
   return weights;
 }
 

@@ -1,5 +1,6 @@
 #include "quant/error_sums.h"
 
+#include <cmath>
 #include <vector>
 
 namespace bitsmith {
@@ -25,6 +26,16 @@ ErrorSums compare_rows(ConstRows original, ConstRows changed) {
   ErrorSums sums;
   for (int sum = 0; sum < kSums; ++sum) sums += {errors[sum], energies[sum]};
   return sums;
+}
+
+std::vector<float> row_energies(ConstRows values, ThreadPool& pool) {
+  std::vector<float> energies(values.rows);
+  pool.for_each_row(values.rows, values.cols, [&](int64_t row) {
+    double energy = 0;
+    for (const double value : values.row(row)) energy += value * value;
+    energies[row] = static_cast<float>(std::fmin(energy, 1e30));
+  });
+  return energies;
 }
 
 void round_rows(ConstRows values, DType type, Rows rounded) {

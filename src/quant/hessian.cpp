@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "quant/median.h"
+
 namespace bitsmith {
 
 namespace {
@@ -81,8 +83,7 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* 
 double typical_energy(ConstRows hessian) {
   std::vector<float> diagonal(hessian.rows);
   for (int64_t i = 0; i < hessian.rows; ++i) diagonal[i] = hessian[i][i];
-  std::ranges::nth_element(diagonal, diagonal.begin() + hessian.rows / 2);
-  return diagonal[hessian.rows / 2];
+  return median(std::move(diagonal));
 }
 
 }  // namespace bitsmith

@@ -5,9 +5,29 @@
 #include <numeric>
 #include <utility>
 
+#include "quant/error_sums.h"
+#include "quant/median.h"
+
 namespace bitsmith {
 
-void OutputDrift::add(ConstRows x, ConstRows errors, int64_t first_half, Backend& backend) {
+namespace {
+
+// A token that becomes an attention sink in only one of the two models has an error thousands of times the usual.
+// Least squares would spoil the matrix for all other tokens to mend it.
+void limit_outliers(Rows errors, Backend& backend) {
+  // Over the median's length. Nearly all other tokens are within it.
+  constexpr float kLongest = 4;
+  const std::vector<float> energies = row_energies(errors, backend.pool());
+  const float limit = kLongest * kLongest * median(energies);
+  for (int64_t row = 0; row < errors.rows; ++row) {
+    if (energies[row] > limit) backend.scale(errors.slice_rows(row, 1), std::sqrt(limit / energies[row]));
+  }
+}
+
+}  // namespace
+
+void OutputDrift::add(ConstRows x, Rows errors, int64_t first_half, Backend& backend) {
+  limit_outliers(errors, backend);
   if (!std::exchange(cleared_, true)) {
     for (RowBuffer& sum : halves_) backend.fill(sum, 0);
   }

@@ -14,9 +14,10 @@ class OutputDrift {
     for (RowBuffer& sum : halves_) sum.resize(inputs, outputs);
   }
 
-  // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian.
+  // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian. Rows of `errors`
+  // that are far longer than the others are shortened in place.
   // The first `first_half` rows count toward one half of the text, and the rest toward the other.
-  void add(ConstRows x, ConstRows errors, int64_t first_half, Backend& backend);
+  void add(ConstRows x, Rows errors, int64_t first_half, Backend& backend);
 
   // Adds the least-squares change to `weights`, shrunk by how far the two halves disagree on it.
   // Returns the share that was applied.

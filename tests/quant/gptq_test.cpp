@@ -171,13 +171,15 @@ TEST_F(Gptq, CrossValidationTrustsStructureAndShrinksNoise) {
             gain(hessian_of(noise).estimate(kShrinkage), {4, 64}));
 }
 
-TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoise) {
-  const RowBuffer x = inputs(2048, 3), zero(weights_.rows(), kInputs);
+TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoiseAndOutliers) {
+  RowBuffer x = inputs(2048, 3);
+  std::ranges::copy(x.view().row(5), x[1029]);
+  const RowBuffer zero(weights_.rows(), kInputs);
   const HessianFactor factor(hessian_of(x).estimate(kShrinkage), 64, *backend_);
-  const auto change_for = [&](ConstRows errors) {
-    OutputDrift drift(kInputs, errors.cols);
+  const auto change_for = [&](RowBuffer errors) {
+    OutputDrift drift(kInputs, errors.cols());
     drift.add(x, errors, 1024, *backend_);
-    RowBuffer change(errors.cols, kInputs);
+    RowBuffer change(errors.cols(), kInputs);
     drift.correct(change, factor, *backend_);
     return change;
   };
@@ -186,6 +188,12 @@ TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoise) {
   // Plain least squares would fit one sixteenth of the noise.
   const double noise = 2048 * 0.02 * 0.02 * static_cast<double>(zero.rows());
   EXPECT_LT(output_error(x, zero, change_for(gaussian(2048, zero.rows(), 6))), noise / 1000);
+
+  // The same token in both halves, so that they agree on it, with an error that dwarfs the rest.
+  RowBuffer with_sinks = product(x, weights_);
+  for (const int64_t row : {5, 1029}) backend_->scale(with_sinks.view().slice_rows(row, 1), 5000);
+  EXPECT_LT(output_error(held_out_, weights_, change_for(std::move(with_sinks))),
+            0.02 * output_error(held_out_, weights_, zero));
 }
 
 }  // namespace
