@@ -11,6 +11,8 @@ namespace {
 constexpr double kNoise = 1.5;
 // Free routes add a quarter to a half to Granite's KL. An error can swap experts only in the layers after it.
 constexpr double kSwapShare = 0.5;
+// Held-out KL with the correction of output drift over KL without it, on both Granite and SmolLM2-360M.
+constexpr double kDriftGain = 0.88;
 
 double swap_factor(const ModelConfig& config, const TensorInfo& tensor) {
   if (config.experts == 0 || tensor.tensor_class == TensorClass::kHead) return 1;
@@ -56,6 +58,13 @@ std::map<std::string, double> predicted_kl(const ModelFiles& source, const std::
   if (swaps_in_plan == 0) return kl;
   for (auto& [name, own] : kl) own += swaps[name] * std::sqrt(swaps_at_probe / swaps_in_plan);
   return kl;
+}
+
+double drift_gain(const ModelConfig& config, Method method) {
+  const auto corrects_drift = [](const Layer& layer) {
+    return std::ranges::any_of(layer.branches, &Branch::joins_linearly);
+  };
+  return method == Method::kCalibrated && std::ranges::any_of(config.layers, corrects_drift) ? kDriftGain : 1;
 }
 
 }  // namespace bitsmith

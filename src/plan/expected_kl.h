@@ -5,6 +5,7 @@
 
 #include "model/model_files.h"
 #include "plan/measurements.h"
+#include "quant/quantizer.h"
 
 namespace bitsmith {
 
@@ -16,5 +17,9 @@ std::map<std::string, double> expected_kl(const ModelFiles& source, const Measur
 // width. The KL of swapped experts follows how many tokens swap, and so grows only as the error, not as its square.
 std::map<std::string, double> predicted_kl(const ModelFiles& source, const std::map<std::string, double>& expected,
                                            const std::map<std::string, double>& error_ratios);
+
+// The share of that KL which is left once later layers have made up for the errors of earlier ones. A probe quantizes
+// one role, so it cannot see this.
+double drift_gain(const ModelConfig& config, Method method);
 
 }  // namespace bitsmith

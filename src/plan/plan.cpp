@@ -253,7 +253,8 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
     }
   }
   const std::map<std::string, double> predicted = predicted_kl(source, expected, error_ratios);
-  for (PlannedTensor& tensor : plan.tensors) tensor.predicted_kl = predicted.at(tensor.choice.tensor.name);
+  const double gain = drift_gain(source.config(), settings.method);
+  for (PlannedTensor& tensor : plan.tensors) tensor.predicted_kl = gain * predicted.at(tensor.choice.tensor.name);
   plan.recipe = recipe_of(plan.tensors, settings);
   BITSMITH_CHECK(make_blueprint(plan.recipe, source, settings.type).bytes() + target.other_bytes == plan.bytes);
   return plan;

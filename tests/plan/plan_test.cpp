@@ -218,6 +218,19 @@ TEST_F(PlanTest, ADenseModelsPredictionFollowsTheSquaredError) {
   EXPECT_DOUBLE_EQ(predicted_kl(source, {{name, 3}}, {{name, 4}}).at(name), 12);
 }
 
+TEST_F(PlanTest, CalibrationLowersThePredictionOnlyWhereDriftIsCorrected) {
+  settings_.target.bits_per_weight = 4.5;
+  // Gemma has a norm between each block and the residual.
+  for (const auto& [family, gain] : {std::pair{"llama", 0.88}, {"granitemoe", 0.88}, {"gemma3_text", 1}}) {
+    const ModelFiles& source = make_source(family);
+    const Measurements measurements = measure_sensitivity(source, trials_of(Method::kSearch), {text_}, {}, *backend_);
+    settings_.method = Method::kSearch;
+    const double plain = solve_plan(source, settings_, measurements).predicted_kl();
+    settings_.method = Method::kCalibrated;
+    EXPECT_NEAR(solve_plan(source, settings_, measurements).predicted_kl() / plain, gain, 1e-9) << family;
+  }
+}
+
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
   const ModelFiles& source = make_source("qwen3_5_moe");
   EXPECT_FALSE(plan().measurements_cached);
