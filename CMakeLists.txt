@@ -13,8 +13,8 @@ include(cmake/Modules.cmake)
 
 # A module may include only what it imports here, and what those import.
 bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
-bitsmith_module(format IMPORTS base)
-bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
+bitsmith_module(format IMPORTS base LIBRARIES PkgConfig::libzip)
+bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson protozero::headers)
 bitsmith_module(grammar IMPORTS text LIBRARIES xgrammar)
 bitsmith_module(hub IMPORTS format LIBRARIES CURL::libcurl)
 bitsmith_module(backend IMPORTS format LIBRARIES ${CMAKE_DL_LIBS})
@@ -37,6 +37,8 @@ bitsmith_module(plan IMPORTS calibrate eval recipe)
 bitsmith_module(workflow IMPORTS plan report synth hub adapter)
 bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
 bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
+
+bitsmith_embed_text(bitsmith_corpus kArrowRowsScript corpus/arrow_rows.py)
 
 # At -O2, GCC leaves the plain loops of a Cholesky factor and of number formats scalar.
 if(NOT BITSMITH_SANITIZE)

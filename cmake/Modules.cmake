@@ -35,6 +35,17 @@ function(bitsmith_add_code_hash target)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
+# Defines `const char* const NAME`, with the text of a file under src/.
+function(bitsmith_embed_text target name path)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${BITSMITH_SOURCE_DIR}/${path})
+  file(READ ${BITSMITH_SOURCE_DIR}/${path} text)
+  file(CONFIGURE OUTPUT ${output} @ONLY
+       CONTENT "namespace bitsmith {\nextern const char* const @name@ = R\"text(@text@)text\";\n}\n")
+  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
 # A quarter of a sanitized build's time goes to these headers. The first target of a group precompiles them for the rest.
 # Other builds do without, so that they still find a missing include.
 function(bitsmith_share_headers group target)

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/file.h"
 #include "base/interrupt.h"
 #include "base/system.h"
 
@@ -26,6 +27,9 @@ auto without_gil(const Work& work) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     return false;
   });
+  struct Finish {
+    ~Finish() { forget_failed_reads(); }
+  } const finish;
   return work();
 }
 

@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "bindings.h"
 #include "cli/command.h"
+#include "corpus/arrow_rows.h"
 #include "workflow/build_job.h"
 #include "workflow/eval_job.h"
 #include "workflow/quantize_job.h"
@@ -36,7 +37,9 @@ nb::class_<Job> bind_job(nb::module_& module, const char* name, Result (*run)(co
   type.def(nb::init<>()).def("run", [run, to_json](const Job& job, int threads, const std::string& device) {
     return without_gil([&] {
       ThreadPool pool(threads);
-      return dump_json(to_json(run(job, *make_backend(device, pool))));
+      const Result result = run(job, *make_backend(device, pool));
+      check_mapped_files();
+      return dump_json(to_json(result));
     });
   });
   return type;
@@ -66,6 +69,7 @@ void bind_conversion_jobs(nb::module_& module) {
       .def_rw("max_memory", &QuantizeJob::max_memory)
       .def_rw("keep_mtp", &QuantizeJob::keep_mtp)
       .def_rw("keep_vision", &QuantizeJob::keep_vision)
+      .def_rw("text_only", &QuantizeJob::text_only)
       .def_rw("overwrite", &QuantizeJob::overwrite)
       .def_rw("dry_run", &QuantizeJob::dry_run);
   bind_job(module, "BuildJob", run_build, build_json)
@@ -130,6 +134,11 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // a model that a script holds until it exits is no leak
   nanobind::register_exception_translator(bitsmith::translate_error);
   module.attr("version") = bitsmith::version();
+  // Then the package's `parquet` extra is all that a Parquet file needs.
+  const nanobind::object python = nanobind::module_::import_("sys").attr("executable");
+  if (nanobind::bool_(python)) {
+    bitsmith::set_default_python(nanobind::bytes(nanobind::module_::import_("os").attr("fsencode")(python)).c_str());
+  }
   bitsmith::bind_text(module);
   bitsmith::bind_generation(module);
   bitsmith::bind_conversion_jobs(module);

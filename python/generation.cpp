@@ -39,8 +39,7 @@ class Generation {
   Generation(LoadedModel& loaded, std::optional<Tokenizer> tokenizer, const EngineOptions& options)
       : loaded_(loaded),
         tokenizer_(std::move(tokenizer)),
-        engine_(loaded.model, tokenizer_ ? make_vocabulary(*tokenizer_, loaded.model.config()) : Vocabulary(),
-                *loaded.backend, options) {}
+        engine_(loaded.model, tokenizer_ ? make_vocabulary(*tokenizer_) : Vocabulary(), *loaded.backend, options) {}
 
   RequestId add(const Request& request) { return engine_.add(request); }
 

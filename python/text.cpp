@@ -51,6 +51,9 @@ void bind_text(nb::module_& module) {
       .def("token_name", &Tokenizer::token_name)
       .def("find_token", &Tokenizer::find_token)
       .def("is_special", &Tokenizer::is_special)
+      .def("fingerprint", &Tokenizer::fingerprint, no_gil)
+      .def("model_size", &Tokenizer::model_size)
+      .def("begin_token", &Tokenizer::begin_token)
       .def("bos_token", &Tokenizer::bos_token)
       .def("eos_token", &Tokenizer::eos_token)
       .def("stop_tokens",

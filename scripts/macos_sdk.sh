@@ -46,9 +46,12 @@ install_macos_sdk() {
   CONDA_OVERRIDE_OSX=14.0 conda_install "$folder/libraries" --platform osx-arm64 --no-deps 'fmt>=12' libboost-headers \
     libcurl libcxx libedit libzlib openssl "python=$version" simdjson zlib
   # These have the same headers on every system.
-  conda_install "$folder/headers" --no-deps cli11 gtest libutf8proc nlohmann_json pcre2
+  conda_install "$folder/headers" --no-deps cli11 gtest libutf8proc libzip nlohmann_json pcre2
   stub_library "$folder/headers/lib" pcre2-8
   stub_library "$folder/headers/lib" utf8proc
+  stub_library "$folder/headers/lib" zip
+  # conda-forge lacks this one.
+  cp -r /usr/include/protozero "$folder/headers/include"
 
   make_sysroot "$folder/sdk" "$folder/python/lib/python$version/site-packages/ziglang/lib/libc" \
     "$folder/libraries/lib/libc++.dylib"

@@ -26,6 +26,7 @@ _MODEL: _Fields = {
     "dtype": ("dtype", read.choice("bfloat16", "float16")),
     "keep_mtp": ("keep_mtp", read.switch),
     "keep_vision": ("keep_vision", read.switch),
+    "text_only": ("text_only", read.switch),
     "repo": ("repo", read.text),
     "base_model": ("base_model", read.text),
     "max_memory": ("max_memory", read.size),

@@ -79,7 +79,8 @@ def _prompt_tokens(tokenizer: Tokenizer | None, prompt: str | Iterable[int]) -> 
     if tokenizer is None:
         raise TypeError("generate_step takes token ids, not text")
     has_begin_token = tokenizer.bos_token is not None and prompt.startswith(tokenizer.bos_token)
-    return tokenizer.encode(prompt, add_special_tokens=not has_begin_token)
+    tokens, begin = tokenizer.encode(prompt, add_special_tokens=not has_begin_token), tokenizer._native.begin_token()
+    return tokens if begin is None or tokens[:1] == [begin] else [begin, *tokens]
 
 
 def _schema_text(schema: Any) -> str:
@@ -126,7 +127,7 @@ def _request(
 def _engine_settings(options: Mapping[str, Any]) -> _core.EngineSettings:
     """As in mlx-lm, a keyword that only qualifies another does nothing by itself."""
     settings = _core.EngineSettings()
-    if options.get("kv_bits") is not None:
+    if options.get("kv_bits") not in (None, 16):
         for name, only in ("kv_bits", 8), ("kv_group_size", 64), ("quantized_kv_start", 0):
             if options.get(name, only) != only:
                 raise ValueError(f"{name}={options[name]!r} is not supported; give {only}, or leave it out")

@@ -146,7 +146,7 @@ class Tokenizer:
     @cached_property
     def vocab_size(self) -> int:
         """Without the added tokens, as in transformers; len() counts them too."""
-        return len(json.loads((self._path / "tokenizer.json").read_bytes())["model"]["vocab"])
+        return self._native.model_size()
 
     def get_vocab(self) -> dict[str, int]:
         return {name: token for token in range(len(self)) if (name := self._native.token_name(token))}

@@ -20,12 +20,18 @@ class Model:
             raise ValueError(f"threads is {threads}; give 1 to 1024, or 0 for all cores")
         self.path = path
         self._native = _core.Model(str(path), threads, device)
+        self._tokenizer: _core.Tokenizer | None = None
 
     @cached_property
     def args(self) -> SimpleNamespace:
         """The fields of config.json, and those of its text_config where it lacks them."""
         config = json.loads((self.path / "config.json").read_bytes())
         return SimpleNamespace(**(config.get("text_config") or {}) | config)
+
+    @cached_property
+    def _vocabulary(self) -> str:
+        """Equal for models whose token ids mean the same."""
+        return self._tokenizer.fingerprint() if self._tokenizer else ""
 
     @property
     def model_type(self) -> str:
@@ -70,6 +76,7 @@ def load(  # type: ignore[misc]
 
     path = Path(_core.resolve_model(os.fspath(path_or_hf_repo), revision or "main"))
     model, tokenizer = Model(path, threads, device), Tokenizer(path)
+    model._tokenizer = tokenizer._native
     if eos_token is not None:
         tokenizer.add_eos_token(eos_token)
     if chat_template is not None:

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "format/torch_file.h"
 
 namespace bitsmith {
 
@@ -34,9 +35,9 @@ fs::path find_adapter_weights(const fs::path& folder) {
   const bool peft = read_json(folder / kLoraConfigName).contains("peft_type");
   fs::path path = folder / (peft ? kPeftWeightsName : kMlxWeightsName);
   if (fs::is_regular_file(path)) return path;
-  fail(ErrorKind::kInput, "--adapter {}: there is no {} in it; {}", folder.string(), path.filename().string(),
-       fs::exists(folder / "adapter_model.bin") ? "adapter_model.bin is not read, so save it as safetensors"
-                                                : "give the folder that PEFT or mlx-lm saved");
+  if (peft && fs::is_regular_file(folder / "adapter_model.bin")) return folder / "adapter_model.bin";
+  fail(ErrorKind::kInput, "--adapter {}: there is no {} in it; give the folder that PEFT or mlx-lm saved",
+       folder.string(), path.filename().string());
 }
 
 bool is_set(const Json& config, const char* key) {
@@ -55,7 +56,7 @@ bool remove_suffix(std::string& text, std::string_view suffix) {
 }
 
 // PEFT adds a part to a module's path each time that it wraps it.
-std::string without_wrappers(std::string name) {
+std::string without_peft_layers(std::string name) {
   constexpr std::string_view kOuter = "base_model.model.";
   if (name.starts_with(kOuter)) name.erase(0, kOuter.size());
   for (const std::string_view inner : {".base_layer", ".modules_to_save"}) {
@@ -72,8 +73,10 @@ bool matches_module(const std::string& pattern, const std::string& key) {
   return std::regex_match(key, std::regex("(.*\\.)?(" + pattern + ")"));
 }
 
+// That of a convolution has a row for each filter.
 Factor whole_factor(const StoredTensor& tensor) {
-  return {&tensor, tensor.shape[0], tensor.shape[1], 0, tensor.shape[1]};
+  const int64_t cols = tensor.elements() / tensor.shape[0];
+  return {&tensor, tensor.shape[0], cols, 0, cols};
 }
 
 }  // namespace
@@ -81,11 +84,10 @@ Factor whole_factor(const StoredTensor& tensor) {
 Lora::Lora(const fs::path& folder)
     : folder_(folder),
       weights_path_(find_adapter_weights(folder)),
-      is_peft_(weights_path_.filename() == kPeftWeightsName),
-      file_(weights_path_) {
+      is_peft_(weights_path_.filename() != kMlxWeightsName) {
   const Json config = read_json(folder / kLoraConfigName);
   is_peft_ ? read_peft_config(config) : read_mlx_config(config);
-  stored_ = parse_safetensors(file_.bytes(), weights_path_.string());
+  stored_ = map_weight_file(weights_path_, mappings_);
   sort_tensors();
 }
 
@@ -112,7 +114,28 @@ void Lora::read_peft_config(const Json& config) {
   }
   const Json version = config.value("peft_version", Json());
   const std::string release = version.is_string() ? version.get<std::string>() : "0.0";
-  old_expert_layout_ = release.starts_with("0.") && std::strtol(release.c_str() + 2, nullptr, 10) < 19;
+  predates_expert_swap_ = release.starts_with("0.") && std::strtol(release.c_str() + 2, nullptr, 10) < 19;
+  keeps_tie_ = is_set(config, "ensure_weight_tying");
+  read_expert_layouts(config);
+}
+
+// Unsloth records the order in which it trained them: at the top, in a record of its own, and there by parameter.
+void Lora::read_expert_layouts(const Json& config) {
+  const auto read = [&](const Json& holder, const std::string& parameter) {
+    const auto refuse = [&](const char* key) {
+      refuse_kind(folder_, fmt::format("{} {:.60}", key, dump_json(holder[key])));
+    };
+    if (is_set(holder, "lora_A_layout") && holder["lora_A_layout"] != "grouped_by_expert") refuse("lora_A_layout");
+    if (!is_set(holder, "lora_B_layout")) return;
+    const bool grouped = grouped_by_expert_[parameter] = holder["lora_B_layout"] == "grouped_by_expert";
+    if (!grouped && holder["lora_B_layout"] != "rank_major") refuse("lora_B_layout");
+  };
+  grouped_by_expert_[""] = false;
+  read(config, "");
+  const Json record = config.value("unsloth_fused_expert_lora", Json());
+  read(record, "");
+  if (!record.contains("parameters")) return;
+  for (const auto& [parameter, own] : record["parameters"].items()) read(own, parameter);
 }
 
 void Lora::read_mlx_config(const Json& config) {
@@ -140,7 +163,7 @@ void Lora::sort_tensors() {
                remove_suffix(path, ".lora_embedding_B")) {
       by_path[path].b = &tensor;
     } else if (is_peft_ && path.find(".lora_") == std::string::npos) {
-      saved_.push_back({without_wrappers(path), &tensor, path.find(".base_layer.") != std::string::npos});
+      saved_.push_back({without_peft_layers(path), &tensor, path.find(".base_layer.") != std::string::npos});
     } else {
       refuse_kind(folder_, fmt::format("the kind of adapter that has a tensor {}", tensor.name));
     }
@@ -150,8 +173,8 @@ void Lora::sort_tensors() {
       fail(ErrorKind::kInput, "{}: {} lacks its other factor; save the adapter again", weights_path_.string(),
            (pair.a ? pair.a : pair.b)->name);
     }
-    pair.module = without_wrappers(path);
-    pair.embedding = is_peft_ ? pair.a->name.ends_with("embedding_A") : path.ends_with("embed_tokens");
+    pair.module = without_peft_layers(path);
+    pair.embedding = is_peft_ ? pair.a->name.ends_with("embedding_A") : path.find("embed_tokens") != std::string::npos;
     pairs_.push_back(pair);
   }
   if (stored_.tensors.empty()) {
@@ -162,15 +185,20 @@ void Lora::sort_tensors() {
 std::string Lora::sha256() const {
   constexpr size_t kPiece = 16 << 20;
   Sha256 hash;
-  hash.add(fmt::format("{} {};", alpha_, rank_stabilized_));
+  hash.add(fmt::format("{} {} {} {};", alpha_, rank_stabilized_, predates_expert_swap_, keeps_tie_));
+  for (const auto& [parameter, grouped] : grouped_by_expert_) hash.add(fmt::format("{} {};", parameter, grouped));
   for (const auto& [pattern, alpha] : alpha_patterns_) hash.add(fmt::format("{} {};", pattern, alpha));
-  for (Bytes left = file_.bytes(); !left.empty();) {
+  for (Bytes left = mappings_.front().bytes(); !left.empty();) {
     const Bytes piece = left.first(std::min(kPiece, left.size()));
     hash.add(piece.data(), piece.size());
     release_mapped(piece);
     left = left.subspan(piece.size());
   }
   return hash.finish();
+}
+
+void Lora::release() const {
+  for (const MappedFile& mapping : mappings_) release_mapped(mapping.bytes());
 }
 
 float Lora::scale_of(const std::string& key, int64_t rank) const {
@@ -197,10 +225,10 @@ void Lora::refuse_shapes(const Pair& pair) const {
 }
 
 LowRank Lora::update(const Pair& pair) const {
-  if (pair.a->shape.size() != 2 || pair.b->shape.size() != 2) refuse_shapes(pair);
+  if (pair.a->shape.size() < 2 || pair.b->shape.size() != pair.a->shape.size()) refuse_shapes(pair);
   const Factor a = whole_factor(*pair.a), b = whole_factor(*pair.b);
   LowRank result = is_peft_ ? LowRank{b, a} : LowRank{b.transposed(), a.transposed()};
-  if (pair.embedding) result = {result.right.transposed(), result.left.transposed()};
+  if (pair.embedding) result = transposed(result);
   if (result.left.cols != result.right.rows) refuse_shapes(pair);
   const std::string weight = pair.module + ".weight";
   const bool by_parameter = std::ranges::any_of(
@@ -217,11 +245,13 @@ LowRank Lora::expert_update(const Pair& pair, int64_t expert, int64_t count, std
             {pair.a, a[1], a[2], expert * a[1] * a[2], a[2]},
             scale_of(pair.module, a[1])};
   }
-  if (old_expert_layout_) refuse_kind(folder_, "LoRA on fused experts (target_parameters) from PEFT before 0.19");
+
   if (a.size() != 2 || b.size() != 2 || a[0] != b[1] || a[0] % count != 0) refuse_shapes(pair);
-  // A is [expert, rank, input], and B is [output, rank, expert].
+  // A is [expert, rank, input], and PEFT's B is [output, rank, expert].
   const int64_t rank = a[0] / count;
-  return {{pair.b, b[0], rank, expert, b[1], count},
+  const auto own = grouped_by_expert_.find(parameter);
+  const bool grouped = own != grouped_by_expert_.end() ? own->second : grouped_by_expert_.at("");
+  return {grouped ? Factor{pair.b, b[0], rank, expert * rank, b[1]} : Factor{pair.b, b[0], rank, expert, b[1], count},
           {pair.a, rank, a[1], expert * rank * a[1], a[1]},
           scale_of(fmt::format("{}.{}", pair.module, parameter), rank)};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,8 @@ struct Factor {
   int64_t offset = 0, row_stride = 0, col_stride = 1;
 
   Factor transposed() const { return {stored, cols, rows, offset, col_stride, row_stride}; }
-  Factor slice_rows(int64_t first, int64_t count) const {
-    return {stored, count, cols, offset + first * row_stride, row_stride, col_stride};
+  Factor slice_rows(int64_t first, int64_t count, int64_t step = 1) const {
+    return {stored, count, cols, offset + first * row_stride, row_stride * step, col_stride};
   }
 };
 
@@ -26,6 +27,10 @@ struct LowRank {
   Factor left, right;
   float scale = 1;
 };
+
+inline LowRank transposed(const LowRank& update) {
+  return {update.right.transposed(), update.left.transposed(), update.scale};
+}
 
 // A LoRA adapter as PEFT or mlx-lm saves it. Opening refuses, by name, every kind whose merge is anything else than
 // low-rank updates and whole saved tensors.
@@ -49,17 +54,23 @@ class Lora {
   const std::vector<Pair>& pairs() const { return pairs_; }
   const std::vector<Saved>& saved() const { return saved_; }
   bool is_peft() const { return is_peft_; }
+  // Whether a tied embedding and head were trained as one matrix. PEFT's layers wrap each by itself, unless told.
+  bool keeps_tie() const { return keeps_tie_; }
+  // PEFT before 0.19 takes a fused parameter for [experts, inputs, outputs], whatever it is.
+  bool predates_expert_swap() const { return predates_expert_swap_; }
   // SHA-256 of the weights and of the settings that decide the merge.
   std::string sha256() const;
 
   // The pair's update of a single matrix.
   LowRank update(const Pair& pair) const;
-  // That of one of `count` experts. PEFT keeps them in a fused `parameter` of the module, such as "down_proj".
+  // That of one of `count` experts. PEFT keeps them in a fused `parameter` of the module, such as "down_proj", and the
+  // result is then B · A, which may be the transpose of the update.
   LowRank expert_update(const Pair& pair, int64_t expert, int64_t count, std::string_view parameter) const;
-  void release() const { release_mapped(file_.bytes()); }
+  void release() const;
 
  private:
   void read_peft_config(const Json& config);
+  void read_expert_layouts(const Json& config);
   void read_mlx_config(const Json& config);
   void sort_tensors();
   float scale_of(const std::string& key, int64_t rank) const;
@@ -67,12 +78,14 @@ class Lora {
 
   fs::path folder_, weights_path_;
   bool is_peft_;
-  MappedFile file_;
+  std::vector<MappedFile> mappings_;  // the first is the whole file
   Safetensors stored_;
   std::vector<Pair> pairs_;
   std::vector<Saved> saved_;
   double alpha_ = 0;  // mlx-lm's is the scale itself
-  bool rank_stabilized_ = false, old_expert_layout_ = false;
+  bool rank_stabilized_ = false, predates_expert_swap_ = false, keeps_tie_ = true;
+  // Whether the columns of a fused B go expert by expert, for each parameter. The empty name stands for all others.
+  std::map<std::string, bool, std::less<>> grouped_by_expert_;
   std::vector<std::pair<std::string, double>> alpha_patterns_;
   std::vector<std::string> target_parameters_;
 };

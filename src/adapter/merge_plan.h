@@ -1,13 +1,15 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "adapter/lora.h"
 #include "model/model_files.h"
 
 namespace bitsmith {
 
-// A stored tensor that the adapter changes. Its rows count through a whole stack.
+// A tensor that the adapter changes. A declared matrix is written under its MLX name, which readers prefer, so the form
+// that the source has it in does not matter. Rows count through a whole stack.
 struct MergedTensor {
   TensorLayout layout;
   std::vector<MatrixView> base;                      // end to end, all of one shape: the source's, or a saved one
@@ -16,7 +18,9 @@ struct MergedTensor {
 
 struct MergePlan {
   std::map<std::string, MergedTensor> tensors;  // by stored name
-  int64_t vocabulary = 0;                       // a saved embedding may have added rows
+  int64_t vocabulary = 0;
+  std::optional<int64_t> per_layer_vocabulary;  // if that embedding is replaced
+                                                // a saved embedding may have added rows
   bool tied = false;                            // one that was trained apart from the head unties them
 };
 

@@ -4,48 +4,18 @@
 #include <nlohmann/json.hpp>
 
 #include "adapter/merge_plan.h"
+#include "adapter/merged_files.h"
 #include "base/error.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/model_names.h"
 #include "checkpoint/tiles.h"
 #include "format/shard_set.h"
-#include "format/side_file_names.h"
 #include "store/model_identity.h"
 #include "store/paths.h"
 
 namespace bitsmith {
 
 namespace {
-
-void link_file(const fs::path& target, const fs::path& link) {
-  fs::create_directories(link.parent_path());
-  fs::remove(link);
-  fs::create_symlink(fs::absolute(target), link);
-}
-
-// A fine-tune may have its own tokens and chat template, which trainers save beside the adapter.
-void link_files(const fs::path& source, const fs::path& adapter, const fs::path& folder) {
-  FileSet names = names_made_from(source, true);
-  for (const fs::path& name : defining_files(source)) names.insert(name.generic_string());
-  names.insert(kCardName);
-  const fs::path settings = adapter / "tokenizer_config.json";
-  const bool own_template = fs::is_regular_file(settings) && read_json(settings).contains("chat_template");
-  for (const std::string& name : names) {
-    if (name.starts_with("adapter") || (own_template && name.starts_with("chat_template."))) continue;
-    if (fs::exists(source / name)) link_file(source / name, folder / name);
-  }
-  for (const std::string& name : names_made_from(adapter, false)) {
-    if (is_text_side_file(name)) link_file(adapter / name, folder / name);
-  }
-}
-
-// Caches go by the files' times too, and the same merge should find its entries again.
-void date_like_adapter(const fs::path& folder, const Lora& lora) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.is_symlink() || entry.is_directory()) continue;
-    fs::last_write_time(entry.path(), fs::last_write_time(lora.weights_path()));
-  }
-}
 
 void gather_factor(const Factor& factor, Rows out) {
   const DType type = factor.stored->type;
@@ -90,11 +60,11 @@ void merge_tensor(const MergedTensor& tensor, const ShardWriter& shards, Backend
 class MergedFolder {
  public:
   MergedFolder(const fs::path& source, const Lora& lora, const fs::path& folder) : lora_(lora), folder_(folder) {
-    link_files(source, lora.folder(), folder);
+    link_merged_files(source, lora.folder(), folder);
     // A source is refused, or warned of, for an adapter among its files. The links leave that out.
     source_.emplace(lies_in(lora.folder(), source) ? folder : source);
     if (source_->is_affine()) {
-      fail(ErrorKind::kInput, "--adapter: {} is quantized already; give the BF16, F16, F32 or FP8 model as the source",
+      fail(ErrorKind::kInput, "--adapter: {} is quantized already; give the model that it was made from as the source",
            source.string());
     }
     plan_ = plan_merge(*source_, lora);
@@ -107,11 +77,12 @@ class MergedFolder {
         size_.multiply_adds += static_cast<double>(update.left.rows * update.left.cols * update.right.cols);
       }
     }
-    fs::create_directory(folder / kOverlayFolder);
+    size_.stray_tensor = source_->stray_tensor();
+    fs::create_directories(folder / kOverlayFolder);
     shards_.emplace(folder / kOverlayFolder, layout, ShardOptions{.format = source_->is_mlx() ? "mlx" : "pt"});
   }
 
-  const MergeSize& size() const { return size_; }
+  const MergeOutline& size() const { return size_; }
 
   void merge(Backend& backend) const {
     Progress progress("Merging the adapter", size_.parameters);
@@ -126,6 +97,7 @@ class MergedFolder {
   void write_descriptions(const std::string& key) const {
     Json config = source_->config_json();
     if (plan_.vocabulary != source_->config().vocab) text_fields(config)["vocab_size"] = plan_.vocabulary;
+    if (plan_.per_layer_vocabulary) text_fields(config)["vocab_size_per_layer_input"] = *plan_.per_layer_vocabulary;
     if (plan_.tied != source_->config().tied_embeddings) {
       config["tie_word_embeddings"] = false;
       text_fields(config)["tie_word_embeddings"] = false;
@@ -150,13 +122,13 @@ class MergedFolder {
   fs::path folder_;
   std::optional<ModelFiles> source_;
   MergePlan plan_;
-  MergeSize size_;
+  MergeOutline size_;
   std::optional<ShardWriter> shards_;
 };
 
 }  // namespace
 
-MergeSize outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
+MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
   const MergedFolder merged(source, lora, folder);
   merged.write_descriptions({});
   return merged.size();
@@ -166,8 +138,8 @@ void write_merged_model(const fs::path& source, const Lora& lora, const fs::path
   const std::string key = fmt::format("{} {} {}", model_identity(source), model_identity(lora.folder()), lora.sha256());
   // The links lead to where the two were.
   const std::string stamp =
-      fmt::format("{} {} {}", key, resolve_path(source).string(), resolve_path(lora.folder()).string());
-  const fs::path finished = folder / "finished";
+      fmt::format("{}\n{} {}", key, resolve_path(source).string(), resolve_path(lora.folder()).string());
+  const fs::path finished = merge_stamp_path(folder);
   if (fs::exists(finished) && read_file(finished, 1 << 20) == stamp) return;
   fs::remove(finished);
   fs::remove_all(folder);
@@ -176,7 +148,7 @@ void write_merged_model(const fs::path& source, const Lora& lora, const fs::path
     merged.merge(backend);
     merged.write_descriptions(key);
   }
-  date_like_adapter(folder, lora);
+
   write_file(finished, stamp);
 }
 

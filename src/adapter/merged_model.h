@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "adapter/lora.h"
 #include "backend/backend.h"
 
@@ -7,16 +9,17 @@
 // and shards of its own for only the tensors that change.
 namespace bitsmith {
 
-struct MergeSize {
+struct MergeOutline {
   int64_t bytes = 0, parameters = 0;  // of the tensors that change
   double multiply_adds = 0;
+  std::optional<std::string> stray_tensor;  // of the source, as ModelFiles gives it
 };
 
 // With the new shards' headers alone, for estimates. `folder` is empty or absent.
-MergeSize outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder);
+MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder);
 
-// Merges a tile at a time, and rounds to the source's type as PEFT does; FP8 becomes BF16. What `folder` holds is kept
-// if it is this merge, finished, and is otherwise removed.
+// Merges a tile at a time, and rounds to the source's type as PEFT does; what has fewer bits takes the embedding's.
+// What `folder` holds is kept if it is this merge, finished, and is otherwise removed.
 void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend);
 
 }  // namespace bitsmith

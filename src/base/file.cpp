@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/sha256.h"
 
 namespace bitsmith {
 
@@ -83,10 +84,32 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-int64_t File::size() const {
+int64_t File::size() const { return stamp().size; }
+
+FileStamp File::stamp() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_on_file("read", path_);
-  return status.st_size;
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+  const timespec modified = status.st_mtim, changed = status.st_ctim;
+#endif
+  const auto nanoseconds = [](timespec time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return {status.st_size, nanoseconds(modified), nanoseconds(changed), status.st_ino};
+}
+
+std::string File::sample_hash() const {
+  constexpr int64_t kSamples = 16, kSampleBytes = 4096;
+  const int64_t bytes = size();
+  Sha256 hash;
+  std::string sample(std::min(bytes, kSampleBytes), '\0');
+  for (int64_t s = 0; s < kSamples; ++s) {
+    read_at((bytes - std::ssize(sample)) * s / (kSamples - 1), sample.data(), std::ssize(sample));
+    hash.add(sample);
+  }
+  return hash.finish();
 }
 
 void File::read_at(int64_t offset, void* data, int64_t bytes) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -16,6 +17,13 @@ std::string read_file(const fs::path& path, int64_t max_bytes);
 // Writes beside `path`, then renames, so a reader sees the old file or the whole new one.
 void write_file(const fs::path& path, std::string_view contents);
 
+// What the system knows of a file without reading it. Times are in nanoseconds.
+struct FileStamp {
+  int64_t size = 0, modified = 0;
+  int64_t changed = 0;  // unlike `modified`, no program can set it back
+  uint64_t inode = 0;
+};
+
 // An open file, read and written by offset from any thread. Errors name the file and the cause.
 class File {
  public:
@@ -29,6 +37,9 @@ class File {
   const fs::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   int64_t size() const;
+  FileStamp stamp() const;
+  // SHA-256 of a few pieces from all over it.
+  std::string sample_hash() const;
   void read_at(int64_t offset, void* data, int64_t bytes) const;
   void write_at(int64_t offset, const void* data, int64_t bytes) const;
   void resize(int64_t bytes) const;
@@ -41,19 +52,32 @@ class File {
   int descriptor_;
 };
 
-// A whole file mapped read-only. If it is cut short meanwhile, a read past its end exits with an error that names it.
+// A whole file mapped read-only. If it is cut short or its disk fails, it reads as zeros from then on, and
+// check_mapped_files() throws.
 class MappedFile {
  public:
-  explicit MappedFile(const fs::path& path);
+  explicit MappedFile(const fs::path& path) : MappedFile(File(path, File::Open::kRead)) {}
+  explicit MappedFile(File file);
   MappedFile(MappedFile&& other) noexcept;
   MappedFile& operator=(MappedFile&&) = delete;
   ~MappedFile();
 
   Bytes bytes() const { return bytes_; }
+  // It is an error if the bytes may differ from those that were mapped. A new file under its name changes nothing.
+  void check_unchanged() const;
 
  private:
+  File file_;
+  FileStamp stamp_;
+  std::string sample_hash_;
+  mutable std::atomic<int64_t> checked_change_;
   Bytes bytes_;
 };
+
+// It is an error if a read of any mapping has failed. Whatever saves or prints a result asks first.
+void check_mapped_files();
+// For a process that goes on after the work that met such a failure has ended.
+void forget_failed_reads();
 
 // Takes part of a MappedFile out of the resident set. It stays readable. Never pass other memory.
 void release_mapped(Bytes range);

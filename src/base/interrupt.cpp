@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file.h"
 
 namespace bitsmith {
 
@@ -16,6 +17,7 @@ InterruptScope::InterruptScope(std::function<bool()> requested)
 InterruptScope::~InterruptScope() { interrupt_requested = std::move(outer_); }
 
 void check_interrupt() {
+  check_mapped_files();
   if (interrupt_requested && interrupt_requested()) throw Error(ErrorKind::kInterrupted, "interrupted");
 }
 

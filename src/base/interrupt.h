@@ -17,7 +17,8 @@ class InterruptScope {
   std::function<bool()> outer_;
 };
 
-// Throws an Error of kind kInterrupted if a stop was requested. Progress::advance calls it.
+// Throws an Error of kind kInterrupted if a stop was requested, and what check_mapped_files() throws. Progress::advance
+// calls it.
 void check_interrupt();
 
 }  // namespace bitsmith

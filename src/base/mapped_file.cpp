@@ -11,13 +11,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/log.h"
 
 namespace bitsmith {
 
 namespace {
 
-// Darwin takes MADV_DONTNEED as a hint and keeps the pages. Mapping the range anew drops them, but needs the file open.
+// Darwin takes MADV_DONTNEED as a hint and keeps the pages. Mapping the range anew drops them.
 #ifdef __APPLE__
 constexpr bool kReleaseByRemapping = true;
 #else
@@ -27,12 +26,14 @@ constexpr bool kReleaseByRemapping = false;
 // A signal handler walks the list of these, so they are reused and never freed.
 struct Mapping {
   std::atomic<uintptr_t> begin = 0, end = 0;  // both 0 while unused
-  int descriptor = -1;
-  std::string fault_message;
+  int descriptor = -1;                        // the MappedFile's
+  std::atomic<bool> failed = false;
+  std::string path;
   Mapping* next = nullptr;
 };
 
 std::atomic<Mapping*> all_mappings = nullptr;
+std::atomic<const Mapping*> failed_read = nullptr;
 struct sigaction earlier_bus_action;
 
 Mapping* mapping_at(const void* pointer) {
@@ -47,17 +48,16 @@ Mapping* mapping_at(const void* pointer) {
 
 // Reading a page that the file no longer has raises SIGBUS, in any thread and in code that cannot throw.
 void on_bus_error(int number, siginfo_t* info, void*) {
-  const Mapping* mapping = mapping_at(info->si_addr);
-  if (mapping == nullptr) {
-    sigaction(number, &earlier_bus_action, nullptr);
-    raise(number);
-    return;
+  if (Mapping* mapping = mapping_at(info->si_addr)) {
+    mapping->failed = true;
+    failed_read = mapping;
+    auto* const address = static_cast<uint8_t*>(info->si_addr);
+    void* const begin = address - (reinterpret_cast<uintptr_t>(address) - mapping->begin);
+    if (mmap(begin, mapping->end - mapping->begin, PROT_READ, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0) != MAP_FAILED)
+      return;
   }
-  static std::atomic<bool> reported = false;
-  while (reported.exchange(true)) pause();
-  const std::string& message = mapping->fault_message;
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
-  _exit(1);
+  sigaction(number, &earlier_bus_action, nullptr);
+  raise(number);
 }
 
 void register_mapping(Bytes bytes, const File& file) {
@@ -70,19 +70,18 @@ void register_mapping(Bytes bytes, const File& file) {
     sigaction(SIGBUS, &action, &earlier_bus_action);
   }
   Mapping* mapping = all_mappings;
-  while (mapping != nullptr && mapping->begin != 0) mapping = mapping->next;
+  // One that has failed keeps its path, for the error.
+  while (mapping != nullptr && (mapping->begin != 0 || mapping->failed)) mapping = mapping->next;
   if (mapping == nullptr) all_mappings = mapping = new Mapping{.next = all_mappings};
-  mapping->fault_message = fmt::format(
-      "{}error: {} was cut short or became unreadable during the run; run again once nothing is changing it\n",
-      isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "", printable(file.path().string()));
-  mapping->descriptor = kReleaseByRemapping ? fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0) : -1;
+  mapping->path = file.path().string();
+  mapping->descriptor = file.descriptor();
   mapping->begin = reinterpret_cast<uintptr_t>(bytes.data());
   mapping->end = mapping->begin + bytes.size();
 }
 
 void unregister_mapping(Bytes bytes) {
   Mapping& mapping = *mapping_at(bytes.data());
-  if (mapping.descriptor >= 0) close(mapping.descriptor);
+
   mapping.end = 0;
   mapping.begin = 0;
 }
@@ -101,7 +100,7 @@ void advise_pages(Bytes range, int advice) {
 
 bool remap_pages(Bytes range) {
   const Mapping* mapping = range.empty() ? nullptr : mapping_at(range.data());
-  if (mapping == nullptr || mapping->descriptor < 0) return false;
+  if (mapping == nullptr) return false;
   const std::span<uint8_t> pages = from_page_start(range);
   const auto offset = static_cast<off_t>(reinterpret_cast<uintptr_t>(pages.data()) - mapping->begin);
   return mmap(pages.data(), pages.size(), PROT_READ, MAP_SHARED | MAP_FIXED, mapping->descriptor, offset) != MAP_FAILED;
@@ -109,29 +108,62 @@ bool remap_pages(Bytes range) {
 
 }  // namespace
 
-MappedFile::MappedFile(const fs::path& path) {
-  const File file(path, File::Open::kRead);
-  const auto size = static_cast<size_t>(file.size());
+MappedFile::MappedFile(File file)
+    : file_(std::move(file)),
+      stamp_(file_.stamp()),
+      sample_hash_(file_.sample_hash()),
+      checked_change_(stamp_.changed) {
+  const auto size = static_cast<size_t>(stamp_.size);
   if (size == 0) return;
-  void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file_.descriptor(), 0);
   if (data == MAP_FAILED) {
-    fail(ErrorKind::kIo, "cannot map {}: {}", path.string(), std::generic_category().message(errno));
+    fail(ErrorKind::kIo, "cannot map {}: {}", file_.path().string(), std::generic_category().message(errno));
   }
   bytes_ = {static_cast<const uint8_t*>(data), size};
-  register_mapping(bytes_, file);
+  register_mapping(bytes_, file_);
 #ifdef MADV_HUGEPAGE
   // A token touches half a million small pages. File systems that cache in huge ones spare it those table walks.
   advise_pages(bytes_, MADV_HUGEPAGE);
 #endif
 }
 
-MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+MappedFile::MappedFile(MappedFile&& other) noexcept
+    : file_(std::move(other.file_)),
+      stamp_(other.stamp_),
+      sample_hash_(std::move(other.sample_hash_)),
+      checked_change_(other.checked_change_.load()),
+      bytes_(std::exchange(other.bytes_, {})) {}
 
 MappedFile::~MappedFile() {
   if (bytes_.empty()) return;
   unregister_mapping(bytes_);
   munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
 }
+
+void MappedFile::check_unchanged() const {
+  const FileStamp now = file_.stamp();
+  bool written = now.size != stamp_.size || now.modified != stamp_.modified;
+  // A copy that keeps the date shows only in the change time, which a new name, mode or Finder tag moves too.
+  if (!written && now.changed != checked_change_) {
+    written = file_.sample_hash() != sample_hash_;
+    if (!written) checked_change_ = now.changed;
+  }
+  if (!written && (bytes_.empty() || !mapping_at(bytes_.data())->failed)) return;
+  // This error stands for the failed read, which concerns no other work.
+  const Mapping* own = mapping_at(bytes_.data());
+  failed_read.compare_exchange_strong(own, nullptr);
+  fail(ErrorKind::kIo, "{} was changed, cut short or became unreadable while the model was loaded; load it again",
+       file_.path().string());
+}
+
+void check_mapped_files() {
+  const Mapping* mapping = failed_read;
+  if (mapping == nullptr) return;
+  fail(ErrorKind::kIo, "{} was cut short or became unreadable during the run; run again once nothing is changing it",
+       mapping->path);
+}
+
+void forget_failed_reads() { failed_read = nullptr; }
 
 void release_mapped(Bytes range) {
   if (!kReleaseByRemapping || !remap_pages(range)) advise_pages(range, MADV_DONTNEED);

@@ -49,6 +49,7 @@ void replace_file(const fs::path& path, FunctionRef<void(const File&)> write) {
   try {
     partial.resize(0);
     write(partial);
+    check_mapped_files();
     partial.sync();
     move_file(partial.path(), path);
   } catch (...) {

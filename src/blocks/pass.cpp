@@ -45,7 +45,10 @@ void Pass::project(Operation operation, ConstRows x, std::initializer_list<Produ
   Mode used = mode;
   if (operation == Operation::kRouter) used.activations = Activations::kFloat;
   backend.matmul(x, {products.begin(), products.size()}, used);
-  for (const Product& product : products) timed.count(product.weight->bytes(), x.rows * x.cols * product.y.cols);
+  for (const Product& product : products) {
+    timed.count(product.weight->bytes(), x.rows * x.cols * product.y.cols);
+    if (observer != nullptr) observer->on_product(product.y);
+  }
 }
 
 ConstRows Pass::turns(const Rotary& rotary, int64_t rows) const {

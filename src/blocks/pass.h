@@ -68,6 +68,8 @@ class Observer {
   virtual bool on_writer_input(ConstRows x) = 0;
   // The same for one of Block::inner. For a stack, x has a row for each head of each token.
   virtual bool on_inner_input(Slot /*slot*/, ConstRows /*x*/) { return true; }
+  // Sees the result of each product with one matrix, before any bias.
+  virtual void on_product(ConstRows /*y*/) {}
 };
 
 struct Pass {

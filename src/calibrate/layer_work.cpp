@@ -1,10 +1,12 @@
 #include "calibrate/layer_work.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
 #include "quant/error_sums.h"
+#include "quant/exact_grid.h"
 
 namespace bitsmith {
 
@@ -66,7 +68,8 @@ const ErrorFeedback& DampedHessian::feedback(int group, Backend& backend) {
 Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& backend) {
   const MatrixView& source = job.source;
   const AffineSpec spec = job.target.spec.value_or(AffineSpec{});
-  const bool calibrated = job.target.calibrated() && hessian.informative();
+  const bool calibrated =
+      job.target.calibrated() && hessian.informative() && !stays_on_grid({&source, 1}, spec, backend);
   Quantized out{AffineMatrix(source.rows, source.cols, spec, job.dtype), {}};
   if (calibrated && job.wanted.rows > 0) {
     check_interrupt();
@@ -98,6 +101,12 @@ RowBuffer sample_rows(std::span<const MatrixView> matrices, int64_t count, Backe
     backend.decode(matrices[row / rows], row % rows, sample.view().slice_rows(r, 1));
   }
   return sample;
+}
+
+bool stays_on_grid(std::span<const MatrixView> matrices, AffineSpec spec, Backend& backend) {
+  // One row turns ordinary weights down.
+  return std::ranges::all_of(std::array{1, 64},
+                             [&](int count) { return lies_on_grid(sample_rows(matrices, count, backend), spec); });
 }
 
 LayerWork::LayerWork(const Weights& source_weights, const LayerSettings& layer_settings, Streams& layer_streams,

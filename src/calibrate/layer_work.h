@@ -41,11 +41,14 @@ struct MatrixJob {
   std::span<const HeadFeedback> heads = {};  // it cannot have `wanted` too
 };
 
-// Quantizes by the target's method. Without an informative Hessian, kCalibrated is kSearch.
+// Quantizes by the target's method. Without an informative Hessian, or for weights that lie on a grid, kCalibrated is
+// kSearch.
 Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& backend);
 
 // At most `count` rows, spread over matrices of one shape.
 RowBuffer sample_rows(std::span<const MatrixView> matrices, int64_t count, Backend& backend);
+// Whether such a sample lies on grids that `spec` can hold. See quant/exact_grid.h.
+bool stays_on_grid(std::span<const MatrixView> matrices, AffineSpec spec, Backend& backend);
 
 class LayerWork {
  public:

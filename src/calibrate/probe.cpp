@@ -7,6 +7,7 @@
 #include "calibrate/attention_heads.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
+#include "quant/exact_grid.h"
 #include "quant/gptq.h"
 
 namespace bitsmith {
@@ -61,7 +62,10 @@ class ErrorSampler {
       }
       backend.pool().parallel_for(std::ssize(errors), [&](int64_t e, int) {
         const AffineSpec spec = errors[e].spec;
-        errors[e].ratio += output_error(rows, gptq(rows, spec.bits, type, feedbacks.at(spec.group), backend), hessian);
+        const AffineMatrix quantized = lies_on_grid(rows, spec)
+                                           ? quantize_matrix(rows, spec, type, Method::kSearch).matrix
+                                           : gptq(rows, spec.bits, type, feedbacks.at(spec.group), backend);
+        errors[e].ratio += output_error(rows, quantized, hessian);
       });
     }
   }
@@ -69,8 +73,11 @@ class ErrorSampler {
   std::vector<std::vector<SpecError>> take_ratios() {
     for (size_t slot = 0; slot < plain_.size(); ++slot) {
       for (SpecError& error : calibrated_[slot]) error.ratio *= head_gains_[slot] / plain_[slot];
-      // Weights that are stored exactly, or are not finite, say nothing.
-      const auto is_usable = [](const SpecError& error) { return std::isnormal(error.ratio); };
+      // Weights that the probe stores exactly, or that are not finite, say nothing.
+      const auto is_usable = [&](const SpecError& error) {
+        return std::isnormal(error.ratio) ||
+               (error.ratio == 0 && error.spec != work_.target(static_cast<Slot>(slot)).spec);
+      };
       if (!std::ranges::all_of(calibrated_[slot], is_usable)) calibrated_[slot].clear();
     }
     return std::move(calibrated_);

@@ -11,6 +11,7 @@
 #include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/tiles.h"
+#include "checkpoint/vision.h"
 #include "format/shard_set.h"
 #include "model/tensor_locator.h"
 
@@ -46,18 +47,71 @@ void write_decoded(const std::vector<MatrixView>& matrices, FunctionRef<HuggingF
   });
 }
 
-void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Backend& backend) {
+void copy_stored_tensor(const StoredTensor& tensor, const ShardWriter& shards) {
+  constexpr size_t kPiece = 16 << 20;
+  for (size_t at = 0; at < tensor.data.size(); at += kPiece) {
+    const Bytes piece = tensor.data.subspan(at, std::min(kPiece, tensor.data.size() - at));
+    shards.write(tensor.name, static_cast<int64_t>(at), piece);
+    release_mapped(piece);
+  }
+}
+
+// Tensors that keep their stored names, with FP8 and packed ones decoded.
+class CarriedTensors {
+ public:
+  CarriedTensors(const ModelFiles& model, FunctionRef<bool(const std::string&)> is_carried)
+      : model_(model), locator_(model.folder(), model.shards(), model.config_json()) {
+    for (const Shard& shard : model.shards().shards()) {
+      for (const StoredTensor& tensor : shard.tensors) {
+        if (!is_carried(tensor.name) || is_companion(model.shards(), tensor.name)) continue;
+        const bool fp8 = tensor.type == DType::kFp8, matrix = tensor.shape.size() == 2 || tensor.shape.size() == 3;
+        if (tensor.type == DType::kOther || tensor.type == DType::kU8 || (fp8 && (!matrix || tensor.elements() == 0))) {
+          fail(ErrorKind::kInput, "{}: tensor {} has type {} and shape {}, which cannot be converted; remove it",
+               shard.path.string(), tensor.name, tensor.type_name, format_shape(tensor.shape));
+        }
+        layout_.push_back(locator_.unpacked(tensor));
+        if (fp8 || holds_packed_codes(tensor)) layout_.back().type = DType::kBf16;
+      }
+    }
+  }
+
+  const std::vector<TensorLayout>& layout() const { return layout_; }
+
+  void write(const ShardWriter& shards, Backend& backend, Progress& progress) {
+    for (const TensorLayout& entry : layout_) {
+      if (const StoredTensor& stored = *find_weight(model_.shards(), entry.name); stored.type == entry.type) {
+        copy_stored_tensor(stored, shards);
+        progress.advance(stored.elements());
+      } else {
+        const int64_t rows = entry.shape[entry.shape.size() - 2];
+        write_decoded(
+            locator_.take_matrices(entry.name, entry.shape),
+            [&](int64_t expert) { return HuggingFaceLayout::Place{entry.name, expert * rows}; }, shards, backend,
+            progress);
+      }
+      model_.release();
+    }
+  }
+
+ private:
+  const ModelFiles& model_;
+  TensorLocator locator_;
+  std::vector<TensorLayout> layout_;
+};
+
+void write_dequantized(const ModelFiles& model, std::span<const TensorInfo> declared, CarriedTensors& carried,
+                       const OutputFolder& folder, Backend& backend) {
   const HuggingFaceLayout names{model.config().source_prefixes};
   const auto type_of = [&](const TensorInfo& tensor) {
     return tensor.keeps_float32 && model.stored_type(tensor) == DType::kF32 ? DType::kF32 : DType::kBf16;
   };
-  std::vector<TensorLayout> layout;
-  for (const TensorInfo& tensor : model.tensors()) {
+  std::vector<TensorLayout> layout = carried.layout();
+  for (const TensorInfo& tensor : declared) {
     std::ranges::move(names.stored(tensor, type_of(tensor)), std::back_inserter(layout));
   }
   const ShardWriter shards = create_shards(folder, layout);
   Progress progress("dequantizing", element_count(layout));
-  for (const TensorInfo& tensor : model.tensors()) {
+  for (const TensorInfo& tensor : declared) {
     if (names.is_rearranged(tensor)) {
       const auto fill = [&](const TensorInfo& member, int64_t expert, Rows values) {
         if (member.is_matrix()) return backend.decode(model.matrices(member)[expert], 0, values);
@@ -83,50 +137,7 @@ void dequantize_by_table(const ModelFiles& model, const OutputFolder& folder, Ba
     }
     progress.advance(tensor.parameters());
   }
-  shards.sync();
-  shards.write_index(element_count(layout));
-}
-
-void copy_stored_tensor(const StoredTensor& tensor, const ShardWriter& shards) {
-  constexpr size_t kPiece = 16 << 20;
-  for (size_t at = 0; at < tensor.data.size(); at += kPiece) {
-    const Bytes piece = tensor.data.subspan(at, std::min(kPiece, tensor.data.size() - at));
-    shards.write(tensor.name, static_cast<int64_t>(at), piece);
-    release_mapped(piece);
-  }
-}
-
-// Goes by the stored tensors instead of the declared ones, so that the vision tower and the MTP head come along.
-void dequantize_fp8(const ModelFiles& model, const OutputFolder& folder, Backend& backend) {
-  std::vector<TensorLayout> layout;
-  for (const Shard& shard : model.shards().shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      const bool fp8 = tensor.type == DType::kFp8, matrix = tensor.shape.size() == 2 || tensor.shape.size() == 3;
-      if (is_fp8_companion(tensor.name)) continue;
-      if (tensor.type == DType::kOther || tensor.type == DType::kU8 || (fp8 && (!matrix || tensor.elements() == 0))) {
-        fail(ErrorKind::kInput, "{}: tensor {} has type {} and shape {}, which cannot be converted; remove it",
-             shard.path.string(), tensor.name, tensor.type_name, format_shape(tensor.shape));
-      }
-      layout.push_back({tensor.name, fp8 ? DType::kBf16 : tensor.type, tensor.shape});
-    }
-  }
-  const ShardWriter shards = create_shards(folder, layout);
-  TensorLocator locator(model.folder(), model.shards(), model.config_json());
-  Progress progress("dequantizing", element_count(layout));
-  for (const TensorLayout& entry : layout) {
-    const StoredTensor& tensor = *model.shards().find(entry.name);
-    if (tensor.type == DType::kFp8) {
-      const int64_t rows = tensor.shape[tensor.shape.size() - 2];
-      write_decoded(
-          locator.take_matrices(tensor.name, tensor.shape),
-          [&](int64_t expert) { return HuggingFaceLayout::Place{tensor.name, expert * rows}; }, shards, backend,
-          progress);
-    } else {
-      copy_stored_tensor(tensor, shards);
-      progress.advance(tensor.elements());
-    }
-    model.release();
-  }
+  carried.write(shards, backend, progress);
   shards.sync();
   shards.write_index(element_count(layout));
 }
@@ -134,16 +145,26 @@ void dequantize_fp8(const ModelFiles& model, const OutputFolder& folder, Backend
 }  // namespace
 
 void dequantize_model(const ModelFiles& model, const fs::path& output, bool overwrite, Backend& backend) {
-  const bool fp8 = std::ranges::any_of(model.tensors(),
-                                       [&](const auto& tensor) { return model.stored_type(tensor) == DType::kFp8; });
+  const auto stores = [&](DType type) {
+    return std::ranges::any_of(model.tensors(), [&](const auto& tensor) { return model.stored_type(tensor) == type; });
+  };
+  // An FP8 source keeps all its names. MLX stores a tower otherwise than transformers reads it.
+  const bool fp8 = stores(DType::kFp8) && !stores(DType::kI32);
+  const bool keeps_tower = fp8 || (!model.is_mlx() && has_vision_tower(model));
   OutputFolder folder(output, Inputs().add_model(model.folder()), overwrite);
-  folder.check_names(names_made_from(model.folder(), fp8));
+  folder.check_names(names_made_from(model.folder(), keeps_tower));
   if (folder.finish_earlier_run(fmt::format("dequantize {} {}", code_hash(), model_identity(model.folder())))) return;
   folder.clear();
-  if (!fp8 && model.config().vision) warn("the vision tower is left out; only an FP8 source's is carried over");
-  fp8 ? dequantize_fp8(model, folder, backend) : dequantize_by_table(model, folder, backend);
-  copy_side_files(model.folder(), folder.work(), fp8);
-  write_json(folder.work() / "config.json", dense_config(model.config_json(), DType::kBf16, fp8));
+  if (!keeps_tower && has_vision_tower(model)) warn("an MLX model's vision tower is left out");
+  const SideFiles side_files(model.folder());
+  CarriedTensors carried(model, [&](const std::string& name) {
+    return fp8 || (!model.is_mlx() && (model.config().vision_name(name) || is_mtp_tensor(name)));
+  });
+  write_dequantized(model, fp8 ? std::span<const TensorInfo>() : model.tensors(), carried, folder, backend);
+  side_files.write(folder.work(), keeps_tower);
+  Json config = dense_config(model.config_json(), DType::kBf16, keeps_tower);
+  write_boundary_tokens(side_files.boundaries(), config);
+  write_json(folder.work() / "config.json", config);
   folder.commit();
 }
 

@@ -26,6 +26,11 @@ std::string mlx_stored_name(const TensorInfo& tensor) {
   return tensor.is_matrix() ? tensor.name + ".weight" : tensor.name;
 }
 
+std::vector<std::string> module_names(const TensorChoice& choice) {
+  if (choice.repeated_as.empty()) return {choice.tensor.name};
+  return {choice.tensor.name, choice.repeated_as};
+}
+
 std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
   std::vector<TensorLayout> layout;
   for (const TensorChoice& choice : blueprint.tensors) {
@@ -44,17 +49,19 @@ std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
       layout.push_back({mlx_stored_name(tensor), choice.type, shape(tensor.cols)});
       continue;
     }
-    layout.push_back({mlx_stored_name(tensor), DType::kU32, shape(tensor.cols * choice.spec->bits / 32)});
-    for (const char* part : {".scales", ".biases"}) {
-      layout.push_back({tensor.name + part, choice.type, shape(tensor.cols / choice.spec->group)});
+    for (const std::string& module : module_names(choice)) {
+      layout.push_back({module + ".weight", DType::kU32, shape(tensor.cols * choice.spec->bits / 32)});
+      for (const char* part : {".scales", ".biases"}) {
+        layout.push_back({module + part, choice.type, shape(tensor.cols / choice.spec->group)});
+      }
     }
   }
   return layout;
 }
 
-void write_affine_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const AffineMatrix& rows) {
+void write_affine_rows(const ShardWriter& shards, const std::string& module, int64_t row, const AffineMatrix& rows) {
   const auto write = [&](const char* part, Bytes data) {
-    shards.write(tensor.name + part, row * (std::ssize(data) / rows.rows), data);
+    shards.write(module + part, row * (std::ssize(data) / rows.rows), data);
   };
   write(".weight", rows.codes);
   write(".scales", rows.scales);

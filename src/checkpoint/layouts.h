@@ -11,9 +11,11 @@ namespace bitsmith {
 
 // The name of a tensor's values or codes in an MLX checkpoint.
 std::string mlx_stored_name(const TensorInfo& tensor);
+// The modules that a quantized tensor is stored as: its own, and that of any copy.
+std::vector<std::string> module_names(const TensorChoice& choice);
 std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint);
 // `row` counts through the whole stack.
-void write_affine_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const AffineMatrix& rows);
+void write_affine_rows(const ShardWriter& shards, const std::string& module, int64_t row, const AffineMatrix& rows);
 void write_mxfp4_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const MatrixView& rows);
 // Rounds to `type`. Writes nothing and returns false if a result is not finite.
 [[nodiscard]] bool write_dense_rows(const ShardWriter& shards, const std::string& name, int64_t row, ConstRows rows,

@@ -84,6 +84,7 @@ FileSet names_made_from(const fs::path& source, bool with_vision) {
   std::erase_if(names, [&](const std::string& name) {
     return !is_text_side_file(name) && !(with_vision && is_vision_side_file(name));
   });
+  if (names.contains("tokenizer.model")) names.insert("tokenizer.json");
   names.insert({kConfigName, std::string(kShardIndexName)});
   return names;
 }

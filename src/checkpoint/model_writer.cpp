@@ -28,7 +28,8 @@ std::string work_fingerprint(const ModelFiles& source, const Blueprint& blueprin
                        options.fingerprint));
   for (const TensorChoice& choice : blueprint.tensors) {
     const AffineSpec spec = choice.spec.value_or(AffineSpec{0, 0});
-    hash.add(fmt::format("{} {} {} {}\n", spec.bits, spec.group, method_name(choice.method), dtype_name(choice.type)));
+    hash.add(fmt::format("{} {} {} {} {}\n", spec.bits, spec.group, choice.copies(), method_name(choice.method),
+                         dtype_name(choice.type)));
   }
   return hash.finish();
 }
@@ -50,8 +51,8 @@ struct ModelWriter::State {
       : source(files),
         blueprint(plan),
         keep_vision(options.keep_vision),
-        stop_tokens(all_stop_tokens(source)),
-        config(mlx_config(source.config_json(), blueprint, stop_tokens, keep_vision)),
+        side_files(source.folder()),
+        config(mlx_config(source.config_json(), blueprint, side_files.boundaries(), keep_vision)),
         tower(keep_vision ? vision_layout(source, blueprint.type) : std::vector<TensorLayout>()),
         fingerprint(work_fingerprint(source, blueprint, options)),
         folder(output) {
@@ -117,7 +118,7 @@ struct ModelWriter::State {
   const Blueprint& blueprint;
   bool keep_vision;
   // These are made first, so that a source that cannot be converted fails before any work.
-  std::vector<Token> stop_tokens;
+  SideFiles side_files;
   Json config;
   std::vector<TensorLayout> tower;
   std::string fingerprint;
@@ -143,7 +144,7 @@ void ModelWriter::write(const TensorInfo& tensor, int64_t expert, int64_t first_
   BITSMITH_CHECK(choice.spec == part.matrix.spec && choice.type == part.matrix.scale_type);
   if (!part.sums.finite()) state_->refuse_values(tensor, expert);
   const int64_t row = expert * tensor.rows + first_row;
-  write_affine_rows(*state_->shards, tensor, row, part.matrix);
+  for (const std::string& module : module_names(choice)) write_affine_rows(*state_->shards, module, row, part.matrix);
   state_->add_part(tensor, row, {part.matrix.rows, part.sums});
 }
 
@@ -202,8 +203,7 @@ void ModelWriter::finish(Json provenance, const std::string& readme) {
   state.shards->write_index(parameters);
   state.shards.reset();
 
-  copy_side_files(state.source.folder(), work, state.keep_vision);
-  complete_generation_config(work, state.stop_tokens);
+  state.side_files.write(work, state.keep_vision);
   if (!readme.empty()) write_file(work / kCardName, readme);
   write_json(work / kConfigName, state.config);
   FileSet files = staged_files(work);

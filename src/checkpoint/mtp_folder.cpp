@@ -32,7 +32,7 @@ void write_head_tensor(const TensorChoice& choice, const MtpWeights& weights, co
     if (!choice.spec) return write_dense(row, values);
     const Quantized quantized = quantize_matrix(values, *choice.spec, choice.type, choice.method);
     if (!quantized.sums.finite()) refuse_non_finite("mtp." + tensor.name, choice.type);
-    write_affine_rows(shards, tensor, row, quantized.matrix);
+    write_affine_rows(shards, tensor.name, row, quantized.matrix);
   });
 }
 

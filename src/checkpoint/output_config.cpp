@@ -4,6 +4,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/layouts.h"
+#include "families/config_fields.h"
 #include "format/float_modes.h"
 
 namespace bitsmith {
@@ -18,8 +20,9 @@ Json mode_settings(AffineSpec spec, std::string_view mode = "affine") {
   return settings;
 }
 
-// The default is the form that most parameters take; each other module gets an entry.
-Json quantization_object(const Blueprint& blueprint) {
+// The default is the form that most parameters take; each other module gets an entry, and a second one without
+// `optional_prefix`.
+Json quantization_object(const Blueprint& blueprint, std::string_view optional_prefix = {}) {
   std::map<std::pair<int, int>, int64_t> parameters;
   for (const TensorChoice& choice : blueprint.tensors) {
     if (choice.spec) parameters[{choice.spec->bits, choice.spec->group}] += choice.tensor.parameters();
@@ -32,15 +35,19 @@ Json quantization_object(const Blueprint& blueprint) {
   const AffineSpec usual{commonest.first, commonest.second};
   Json object = mode_settings(usual);
   for (const TensorChoice& choice : blueprint.tensors) {
-    if (choice.spec && *choice.spec != usual) object[choice.tensor.name] = mode_settings(*choice.spec);
-    if (is_copied(choice)) object[choice.tensor.name] = mxfp4;
+    if (!is_copied(choice) && choice.spec.value_or(usual) == usual) continue;
+    for (const std::string& module : module_names(choice)) {
+      for (const std::string& name : {module, module.substr(optional_prefix.size())})
+        object[name] = choice.spec ? mode_settings(*choice.spec) : mxfp4;
+    }
   }
   return object;
 }
 
 void clean_config_object(Json& object, DType type) {
   // The last two point loaders at code in the folder, which is never copied.
-  for (const char* key : {"quantization", "quantization_config", "auto_map", "model_file"}) object.erase(key);
+  for (const char* key : {"quantization", "quantization_config", "compression_config", "auto_map", "model_file"})
+    object.erase(key);
   const char* name = type == DType::kBf16 ? "bfloat16" : type == DType::kF16 ? "float16" : "float32";
   if (object.contains("torch_dtype")) object["torch_dtype"] = name;
   if (object.contains("dtype") || !object.contains("torch_dtype")) object["dtype"] = name;
@@ -53,19 +60,35 @@ Json dense_config(const Json& source, DType type, bool keep_vision) {
   clean_config_object(json, type);
   if (json.contains("text_config") && json["text_config"].is_object()) clean_config_object(json["text_config"], type);
   if (keep_vision) return json;
-  for (const char* tower : {"vision_config", "audio_config"}) json.erase(tower);
+  json.erase("audio_config");
+  const std::optional<VisionTower> tower = parse_model_config(source, "config.json").vision;
+  if (!tower || !tower->needs_config) json.erase("vision_config");
   return json;
 }
 
-Json mlx_config(const Json& source, const Blueprint& blueprint, std::span<const Token> stop_tokens, bool keep_vision) {
-  Json json = config_for_mlx(dense_config(source, blueprint.type, keep_vision));
+void write_boundary_tokens(const BoundaryTokens& boundaries, Json& config) {
+  const auto& [begin, stops] = boundaries;
+  Json& text = text_fields(config);
+  if (begin) text["bos_token_id"] = *begin;
+  if (begin && config.contains("bos_token_id")) config["bos_token_id"] = *begin;
+  if (stops.empty()) return;
+  const Json own = text.value("eos_token_id", Json());
+  const auto is_stop = [&](const Json& id) {
+    return std::ranges::count(stops, id, [](Token stop) { return Json(stop); }) > 0;
+  };
+  if (!std::all_of(own.begin(), own.end(), is_stop)) text["eos_token_id"] = stops.front();
   // Vision loaders, which read the nested form, want a list.
-  if (stop_tokens.size() == 1 && !json.contains("text_config")) {
-    json["eos_token_id"] = stop_tokens.front();
-  } else if (!stop_tokens.empty()) {
-    json["eos_token_id"] = std::vector<Token>(stop_tokens.begin(), stop_tokens.end());
-  }
-  if (const Json quantization = quantization_object(blueprint); !quantization.is_null()) {
+  config["eos_token_id"] = stops.size() == 1 && &text == &config ? Json(stops.front()) : Json(stops);
+}
+
+Json mlx_config(const Json& source, const Blueprint& blueprint, const BoundaryTokens& boundaries, bool keep_vision) {
+  Json json = config_for_mlx(dense_config(source, blueprint.type, keep_vision));
+  const ModelConfig config = parse_model_config(json, "config.json");
+
+  write_boundary_tokens(boundaries, json);
+  if (const Json quantization =
+          quantization_object(blueprint, config.swift_drops_prefix ? config.mlx_prefixes.head : "");
+      !quantization.is_null()) {
     json["quantization"] = quantization;
     json["quantization_config"] = quantization;
   }
@@ -79,6 +102,11 @@ Json mtp_config(const Json& source, const Blueprint& head) {
                {"block_size", 3},
                {"tie_word_embeddings", model.at("tie_word_embeddings")}};
   json["text_config"]["mtp_num_hidden_layers"] = 1;
+  for (const TensorChoice& choice : head.tensors) {
+    if (choice.tensor.tensor_class != TensorClass::kRoutedExperts) continue;
+    json["text_config"].erase("num_local_experts");
+    json["text_config"]["num_experts"] = choice.tensor.count;
+  }
   json["text_config"]["tie_word_embeddings"] = json["tie_word_embeddings"];
   if (const Json quantization = quantization_object(head); !quantization.is_null()) {
     json["quantization"] = quantization;

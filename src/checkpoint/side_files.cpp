@@ -5,7 +5,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/model_names.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer_config.h"
+#include "text/vocabulary_file.h"
 
 namespace bitsmith {
 
@@ -13,61 +16,49 @@ namespace {
 
 constexpr const char* kGenerationConfigName = "generation_config.json";
 
-std::vector<Token> listed_stop_tokens(const Json& config) {
-  std::vector<Token> tokens;
-  if (!config.contains("eos_token_id")) return tokens;
-  for (const Json& id : config["eos_token_id"]) {
-    if (id.is_number_unsigned() && id <= kMaxTokenId) tokens.push_back(id.get<Token>());
+// Loaders let the generation config's end tokens replace the config's, so it has to name them all.
+void complete_generation_config(const fs::path& path, const BoundaryTokens& boundaries) {
+  if (!fs::exists(path)) return;
+  std::vector<Token> listed = read_end_tokens(path);
+  const size_t before = listed.size();
+  for (const Token token : boundaries.stops) {
+    if (std::ranges::count(listed, token) == 0) listed.push_back(token);
   }
-  return tokens;
+  if (listed.size() == before) return;
+  Json config = read_json(path);
+  config["eos_token_id"] = listed;
+  write_json(path, config);
+}
+
+// transformers reads tokenizer.json's added tokens only if the config lists none, and its list may lack some pieces.
+void write_converted_tokenizer(const fs::path& source, const fs::path& folder) {
+  write_file(folder / "tokenizer.json", read_tokenizer_json(source));
+  Json settings = read_object_if_present(folder / "tokenizer_config.json");
+  if (settings.erase("added_tokens_decoder") > 0) write_json(folder / "tokenizer_config.json", settings);
 }
 
 }  // namespace
 
-void copy_side_files(const fs::path& from, const fs::path& to, bool with_vision) {
-  for (const fs::path& folder : {fs::path(), fs::path(kNamedTemplateFolder)}) {
-    if (!fs::is_directory(from / folder)) continue;
-    for (const fs::directory_entry& entry : fs::directory_iterator(from / folder)) {
-      const std::string name = (folder / entry.path().filename()).string();
-      if (entry.is_regular_file() && (is_text_side_file(name) || (with_vision && is_vision_side_file(name)))) {
-        fs::create_directories((to / name).parent_path());
-        write_file(to / name, read_file(entry.path(), kMaxJsonFileBytes));
-      }
-    }
+void SideFiles::write(const fs::path& folder, bool with_vision) const {
+  for (const std::string& name : names_made_from(source_, with_vision)) {
+    if (!(is_text_side_file(name) || is_vision_side_file(name)) || !fs::is_regular_file(source_ / name)) continue;
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, read_file(source_ / name, kMaxJsonFileBytes));
   }
+  if (converts_) write_converted_tokenizer(source_, folder);
+  complete_generation_config(folder / kGenerationConfigName, boundaries_);
 }
 
-std::vector<Token> all_stop_tokens(const ModelFiles& model) {
-  std::vector<Token> tokens = model.config().eos_tokens;
-  if (const fs::path path = model.folder() / kGenerationConfigName; fs::exists(path)) {
-    std::ranges::copy(listed_stop_tokens(read_json(path)), std::back_inserter(tokens));
+SideFiles::SideFiles(fs::path source) : source_(std::move(source)) {
+  try {
+    const Tokenizer tokenizer = Tokenizer::load(source_);
+    boundaries_ = {tokenizer.begin_token(), {tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()}};
+    converts_ = vocabulary_file(source_).extension() != ".json";
+  } catch (const Error& error) {
+    boundaries_ = configured_boundary_tokens(source_);
+    // Another loader may well read it, and the weights do not depend on it.
+    if (!vocabulary_file(source_).empty()) warn("{}; the tokenizer is copied as it is", error.what());
   }
-  if (fs::exists(model.folder() / "tokenizer.json")) {
-    try {
-      const Tokenizer tokenizer = Tokenizer::load(model.folder());
-      std::ranges::copy(tokenizer.stop_tokens(), std::back_inserter(tokens));
-    } catch (const Error& error) {
-      // Another loader may well read it, and the weights do not depend on it.
-      warn("{}; the tokenizer is copied as it is", error.what());
-    }
-  }
-  std::ranges::sort(tokens);
-  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
-  return tokens;
-}
-
-void complete_generation_config(const fs::path& folder, const std::vector<Token>& stop_tokens) {
-  const fs::path path = folder / kGenerationConfigName;
-  if (!fs::exists(path)) return;
-  Json config = read_json(path);
-  std::vector<Token> listed = listed_stop_tokens(config);
-  const size_t before = listed.size();
-  for (const Token token : stop_tokens) {
-    if (std::ranges::count(listed, token) == 0) listed.push_back(token);
-  }
-  if (before == 0 || listed.size() == before) return;
-  config["eos_token_id"] = listed;
-  write_json(path, config);
 }
 
 }  // namespace bitsmith

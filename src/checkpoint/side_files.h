@@ -4,18 +4,27 @@
 
 #include "format/side_file_names.h"
 #include "model/model_files.h"
+#include "text/boundary_tokens.h"
 
 // The files that travel with the weights.
 namespace bitsmith {
 
 inline constexpr std::string_view kProvenanceName = "bitsmith.json";
 
-// Byte for byte.
-void copy_side_files(const fs::path& from, const fs::path& to, bool with_vision);
+class SideFiles {
+ public:
+  // It warns of a tokenizer that cannot be read, so make it before the work.
+  explicit SideFiles(fs::path source);
 
-// Every end token that the config, the generation config or the tokenizer names.
-std::vector<Token> all_stop_tokens(const ModelFiles& model);
-// MLX loaders let the generation config's end tokens replace the config's, so it has to name them all.
-void complete_generation_config(const fs::path& folder, const std::vector<Token>& stop_tokens);
+  const BoundaryTokens& boundaries() const { return boundaries_; }
+  // Copies them byte for byte, but for the generation config's end tokens. A lone tokenizer.model gets a
+  // tokenizer.json.
+  void write(const fs::path& folder, bool with_vision) const;
+
+ private:
+  fs::path source_;
+  BoundaryTokens boundaries_;
+  bool converts_ = false;
+};
 
 }  // namespace bitsmith

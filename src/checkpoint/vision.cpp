@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/layouts.h"
 #include "format/shard_set.h"
+#include "model/tensor_locator.h"
 
 namespace bitsmith {
 
@@ -16,7 +17,10 @@ std::vector<const StoredTensor*> tower_tensors(const ModelFiles& source) {
   std::vector<const StoredTensor*> tensors;
   for (const Shard& shard : source.shards().shards()) {
     for (const StoredTensor& tensor : shard.tensors) {
-      if (source.config().vision_name(tensor.name)) tensors.push_back(&tensor);
+      if (!source.config().vision_name(tensor.name) || is_companion(source.shards(), tensor.name)) continue;
+      // An adapter's merged matrix stands beside the codes that it replaces.
+      const std::string plain = tensor.name.substr(0, tensor.name.rfind('.')) + ".weight";
+      if (!holds_packed_codes(tensor) || find_weight(source.shards(), plain) == &tensor) tensors.push_back(&tensor);
     }
   }
   std::ranges::sort(tensors, {}, &StoredTensor::name);
@@ -24,7 +28,7 @@ std::vector<const StoredTensor*> tower_tensors(const ModelFiles& source) {
 }
 
 // MLX wants the patch convolution's input channels last: [out, in, h, w] becomes [out, h, w, in], and so with time.
-bool has_channels_first(const ModelFiles& source, const StoredTensor& tensor) {
+bool has_channels_first(const ModelFiles& source, const TensorLayout& tensor) {
   const std::string& ending = source.config().vision->patch_convolution;
   if (ending.empty() || !tensor.name.ends_with(ending) || tensor.shape.size() < 4 || tensor.elements() == 0)
     return false;
@@ -32,7 +36,7 @@ bool has_channels_first(const ModelFiles& source, const StoredTensor& tensor) {
   return tensor.shape.back() != tower.size("in_channels", kMaxHidden, tower.size("num_channels", kMaxHidden, 3));
 }
 
-TensorLayout tower_layout(const ModelFiles& source, const StoredTensor& tensor, DType type) {
+TensorLayout tower_layout(const ModelFiles& source, const TensorLayout& tensor, DType type) {
   TensorLayout layout{source.config().vision_name(tensor.name).value(), type, tensor.shape};
   if (has_channels_first(source, tensor))
     std::rotate(layout.shape.begin() + 1, layout.shape.begin() + 2, layout.shape.end());
@@ -62,28 +66,43 @@ bool write_if_open_bound(const StoredTensor& tensor, const std::string& name, DT
 
 }  // namespace
 
+bool has_vision_tower(const ModelFiles& source) {
+  return source.config_json().value("vision_config", Json()).is_object() && !tower_tensors(source).empty();
+}
+
 std::vector<TensorLayout> vision_layout(const ModelFiles& source, DType type) {
   std::vector<TensorLayout> layout;
+  TensorLocator locator(source.folder(), source.shards(), source.config_json());
   for (const StoredTensor* tensor : tower_tensors(source)) {
-    if (!is_float(tensor->type)) {
-      fail(ErrorKind::kInput, "--keep-vision: tensor {} has type {}; use a source whose tower is BF16, F16 or F32",
+    if (!is_float(tensor->type) && !holds_packed_codes(*tensor) &&
+        (tensor->type != DType::kFp8 || tensor->shape.size() != 2 || tensor->elements() == 0)) {
+      fail(ErrorKind::kInput,
+           "the vision tower's tensor {} has type {}; use the model that this one was made from, or pass "
+           "--text-only",
            tensor->name, tensor->type_name);
     }
-    layout.push_back(tower_layout(source, *tensor, type));
+    layout.push_back(tower_layout(source, locator.unpacked(*tensor), type));
   }
-  if (layout.empty() || !source.config_json().contains("vision_config")) {
+  if (!has_vision_tower(source)) {
     fail(ErrorKind::kInput, "--keep-vision: {} has no vision tower; leave the flag out", source.folder().string());
   }
   return layout;
 }
 
 void write_vision_tower(const ModelFiles& source, DType type, const ShardWriter& shards) {
+  TensorLocator locator(source.folder(), source.shards(), source.config_json());
   for (const StoredTensor* tensor : tower_tensors(source)) {
-    const std::string name = tower_layout(source, *tensor, type).name;
+    const TensorLayout plain = locator.unpacked(*tensor);
+    const std::string name = tower_layout(source, plain, type).name;
     if (write_if_open_bound(*tensor, name, type, shards)) continue;
-    std::vector<float> values(tensor->elements());
+    std::vector<float> values(plain.elements());
     if (values.empty()) continue;
-    decode_floats(tensor->type, tensor->data.data(), values);
+    if (is_float(tensor->type)) {
+      decode_floats(tensor->type, tensor->data.data(), values);
+    } else {
+      decode_rows(locator.take_matrices(plain.name, plain.shape).front(), 0,
+                  {values.data(), plain.shape[0], plain.shape[1]});
+    }
     release_mapped(tensor->data);
     if (has_channels_first(source, *tensor)) values = with_channels_last(values, tensor->shape);
     if (!write_dense_rows(shards, name, 0, {values.data(), 1, std::ssize(values)}, type)) {

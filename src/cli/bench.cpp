@@ -64,7 +64,7 @@ class BenchCommand : public Command {
     check_flag_range("--batch", options_.batch, 1, 256);
     check_flag_range("--num-draft-tokens", options_.drafts, 0, kMaxDraftTokens);
     engine_.check();
-    options_.byte_cache = engine_.kv_bits.has_value();
+    options_.byte_cache = engine_.kv_bits == 8;
     if (bandwidth_ && !(*bandwidth_ > 0)) fail(ErrorKind::kUsage, "--bandwidth is {}; give GB/s above 0", *bandwidth_);
     const Model model(resolve_model(model_));
     options_.context = std::max(options_.context, options_.prompt_tokens);

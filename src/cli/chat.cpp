@@ -75,10 +75,11 @@ class ChatCommand : public Command {
     variables_ = parse_template_variables(template_config_, "--chat-template-config");
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
-    const Tokenizer tokenizer = Tokenizer::load(folder);
+
     const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
     if (!chat_template)
       fail(ErrorKind::kInput, "{} has no chat template; give --chat-template, or use 'bitsmith generate'", model_);
+    const Tokenizer tokenizer = Tokenizer::load(folder, chat_template);
 
     // Only the latest snapshots can be of use. Short steps let Ctrl-C act soon.
     EngineOptions options{.activations = parse_activations(activations_),
@@ -86,7 +87,7 @@ class ChatCommand : public Command {
                           .cache_entries = 3,
                           .batch = {.chunk_alone = 256}};
     engine_.apply(model, model_, options);
-    Engine engine(model, make_vocabulary(tokenizer, model.config()), backend, options);
+    Engine engine(model, make_vocabulary(tokenizer), backend, options);
     LineEditor editor;
     if (editor.interactive()) note("{}", kChatHelp);
     reset();

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/open_files.h"
 #include "base/version.h"
@@ -95,6 +96,7 @@ std::vector<CommandInfo>& registered_commands() {
 }
 
 void print_result(std::string_view text) {
+  check_mapped_files();
   if (text.empty()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail(ErrorKind::kIo, "cannot write to standard output: {}", std::generic_category().message(errno));
@@ -103,7 +105,13 @@ void print_result(std::string_view text) {
 
 int run_command_line(int argc, const char* const* argv) {
   try {
-    return parse_and_run(argc, argv);
+    try {
+      return parse_and_run(argc, argv);
+    } catch (const std::runtime_error&) {
+      // Zeros in the place of weights are the likely cause of any other error.
+      check_mapped_files();
+      throw;
+    }
   } catch (const Error& error) {
     note("error: {}", error.what());
     return error.kind() == ErrorKind::kUsage ? 2 : 1;

@@ -68,8 +68,9 @@ class GenerateCommand : public Command {
 
     const fs::path folder = resolve_model(model_);
     const Model model(folder);
-    const Tokenizer tokenizer = Tokenizer::load(folder);
-    ChatRequest chat = make_prompt(folder, tokenizer, text, *variables, model.config().max_positions);
+    const auto chat_template = ignore_chat_template_ ? std::nullopt : load_chat_template(folder, chat_template_);
+    const Tokenizer tokenizer = Tokenizer::load(folder, chat_template);
+    ChatRequest chat = make_prompt(chat_template, tokenizer, text, *variables, model.config().max_positions);
     Request& request = chat.request;
     if (schema) request.grammar = GrammarCompiler(tokenizer).compile({.schema = &*schema}, chat.format);
     request.sampling = answer_.sampling;
@@ -79,7 +80,7 @@ class GenerateCommand : public Command {
 
     options_.activations = parse_activations(activations_);
     engine_.apply(model, model_, options_);
-    Engine engine(model, make_vocabulary(tokenizer, model.config()), backend, options_);
+    Engine engine(model, make_vocabulary(tokenizer), backend, options_);
     const Completion completion = generate(engine, std::move(request), [](const Event& event) {
       print_generated_text(event.text);
       return true;
@@ -109,9 +110,8 @@ class GenerateCommand : public Command {
     return parse_json(read_file(*json_schema_, kMaxSchemaFileBytes), *json_schema_);
   }
 
-  ChatRequest make_prompt(const fs::path& folder, const Tokenizer& tokenizer, const std::string& text,
-                          const Json& variables, int64_t context) const {
-    const auto chat_template = ignore_chat_template_ ? std::nullopt : load_chat_template(folder, chat_template_);
+  ChatRequest make_prompt(const std::optional<ChatTemplate>& chat_template, const Tokenizer& tokenizer,
+                          const std::string& text, const Json& variables, int64_t context) const {
     if (!chat_template) {
       if (system_prompt_ || prefill_response_ || answer_.max_thinking_tokens) {
         warn("no chat template is used, so --system-prompt, --prefill-response and --max-thinking-tokens do nothing");

@@ -6,7 +6,8 @@ namespace bitsmith {
 
 std::vector<Argument> ModelFlags::arguments(QuantizeJob& job, const std::vector<Argument>& own) {
   std::vector<Argument> all = {
-      {"SOURCE", &job.source, "A folder or a Hugging Face name: BF16, F16, F32 or FP8", true},
+      {"SOURCE", &job.source, "A folder or a Hugging Face name: BF16, F16, F32, FP8, GPTQ, AWQ or compressed-tensors",
+       true},
       {"-o,--output", &job.output, "The folder to write"},
   };
   all.insert(all.end(), own.begin(), own.end());
@@ -29,7 +30,8 @@ std::vector<Argument> ModelFlags::arguments(QuantizeJob& job, const std::vector<
        .target = &job.dtype,
        .help = "For scales and unquantized tensors; by default the source's",
        .choices = {"bfloat16", "float16"}},
-      {"--keep-vision", &job.keep_vision, "Carry the vision tower along, for LM Studio and mlx-vlm"},
+      {"--keep-vision", &job.keep_vision, "Carry the vision tower along, for LM Studio and mlx-vlm; build's default"},
+      {"--text-only", &job.text_only, "Drop the vision tower; quantize's default"},
       {"--keep-mtp", &job.keep_mtp, "Also write the multi-token prediction head, to OUT-mtp, for --draft mtp"},
       {.names = "--repo",
        .target = &job.repo,

@@ -93,7 +93,8 @@ class ServeCommand : public Command {
     engine_.apply(model, model_, options_.engine);
     if (!cache_size_) options_.engine.cache_bytes = default_cache_bytes(model);
     const std::string name = served_name_.value_or(model_);
-    ServedModel served{name, Tokenizer::load(folder), load_chat_template(folder, chat_template_), std::move(defaults),
+    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
+    ServedModel served{name, Tokenizer::load(folder, chat_template), chat_template, std::move(defaults),
                        allow_markers_};
     const int threads = backend.pool().size();
     options_.engine.memory_bytes = max_memory_

@@ -26,7 +26,7 @@ struct Share {
 // The file that has given least gives next. Pieces past `tokens` go as each file is added, so many files cost no more
 // memory than one.
 std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const fs::path> files, int64_t tokens) {
-  TextReader reader(source.folder());
+  TextReader reader(source.folder(), source.config().vocab);
   std::vector<Share> shares;
   for (size_t file = 0; file < files.size(); ++file) {
     int64_t given = 0;

@@ -1,5 +1,6 @@
 #include "corpus/chat_turns.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
@@ -28,6 +29,7 @@ void append_functions(const Json& value, Json& list, std::string_view where, std
     Json item = unquoted(entry, where, what);
     if (item.is_null()) continue;
     if (!item.is_object()) fail(ErrorKind::kInput, "{}: {} must be JSON objects, each with a name", where, what);
+    if (item.contains("function") && item["function"].is_null()) item.erase("function");
     list.push_back(item.contains("function") ? std::move(item)
                                              : Json::object({{"type", "function"}, {"function", std::move(item)}}));
   }
@@ -57,7 +59,9 @@ class TurnReader {
 
  private:
   static bool is_text_part(const Json& value) {
-    return value.contains("text") && value.size() == (value.contains("type") ? 2 : 1);
+    if (!value.contains("text")) return false;
+    const auto filled = std::count_if(value.begin(), value.end(), [](const Json& member) { return !member.is_null(); });
+    return filled <= (value.contains("type") ? 2 : 1);
   }
   static bool is_parts(const Json& list) { return !list.empty() && is_text_part(list[0]); }
 
@@ -157,7 +161,7 @@ class TurnReader {
       add_calls({{"name", member(call, "name")}, {"arguments", member(call, "args")}}, message);
     } else if (type == "tool_result") {
       add_result(member(part, "content"));
-    } else if (part.contains("functionResponse")) {
+    } else if (!member(part, "functionResponse").is_null()) {
       add_result(member(part["functionResponse"], "response"));
     } else if (type == "thinking") {
       message["reasoning_content"] = member(part, "thinking");

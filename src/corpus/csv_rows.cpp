@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 
 namespace bitsmith {
@@ -28,6 +29,10 @@ struct ParsedRow {
 ParsedRow parse_csv_row(std::string_view text, char delimiter, bool quoting = true) {
   ParsedRow row;
   bool closed = false;
+  // Spaces belong to a cell only inside quotes.
+  const auto end_cell = [&] {
+    if (!std::exchange(closed, false)) row.cells.back() = std::string(trimmed_cell(row.cells.back()));
+  };
   while (row.length < text.size() && !row.malformed) {
     const char c = text[row.length++];
     std::string& cell = row.cells.back();
@@ -38,8 +43,8 @@ ParsedRow parse_csv_row(std::string_view text, char delimiter, bool quoting = tr
     } else if (c == '\n' || c == '\r') {
       break;
     } else if (c == delimiter) {
+      end_cell();
       row.cells.emplace_back();
-      closed = false;
       row.malformed = row.cells.size() > kMaxColumns;
     } else if (c == '"' && quoting && (closed || trimmed_cell(cell).empty())) {
       closed ? cell.push_back('"') : cell.clear();
@@ -50,6 +55,7 @@ ParsedRow parse_csv_row(std::string_view text, char delimiter, bool quoting = tr
       cell += c;
     }
   }
+  end_cell();
   // Most tab-separated files are written without quoting.
   return row.malformed && quoting && delimiter == '\t' ? parse_csv_row(text, delimiter, false) : row;
 }
@@ -73,6 +79,9 @@ std::vector<CsvRow> first_csv_rows(std::string_view text, char delimiter, size_t
 }
 
 char find_delimiter(std::string_view text) {
+  if (text.starts_with("sep=") && text.size() > 5 && text[5] == '\n' &&
+      std::string_view(",\t;|").find(text[4]) != std::string_view::npos)
+    return text[4];
   char best = ',';
   std::pair<int, size_t> best_fit;  // rows of one width, and that width
   for (const char delimiter : {',', '\t', ';', '|'}) {
@@ -123,6 +132,31 @@ Json csv_record(std::span<const std::string> header, CsvRow row, const std::stri
     record[name] = row[column].empty() ? Json() : Json(std::move(row[column]));
   }
   return record;
+}
+
+std::optional<CsvRow> find_csv_header(TextFile& file, char delimiter, FunctionRef<bool(const CsvRow&)> is_header,
+                                      std::string& where) {
+  bool dropped_rows = false;
+  for (int number = 1; number <= kLatestHeaderRow; ++number) {
+    std::optional<CsvRow> row = read_csv_row(file, delimiter, where);
+    if (!row) break;
+    if (is_header(*row)) {
+      if (dropped_rows) warn("{}: this is taken for the header, and the rows above it are left out", where);
+      return row;
+    }
+    dropped_rows = dropped_rows || !row->front().starts_with("sep=");
+  }
+  return {};
+}
+
+void read_csv_records(TextFile& file, char delimiter, const CsvRow& header,
+                      FunctionRef<bool(const Json&, const std::string&)> record) {
+  std::string where;
+  while (std::optional<CsvRow> row = read_csv_row(file, delimiter, where)) {
+    // Tables that were joined repeat their header, and one that was copied from Markdown ends in its fence.
+    if (*row == header || *row == CsvRow{"```"}) continue;
+    if (!record(csv_record(header, std::move(*row), where), where)) return;
+  }
 }
 
 }  // namespace bitsmith

@@ -6,12 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/json.h"
 #include "corpus/text_file.h"
 
 namespace bitsmith {
 
 using CsvRow = std::vector<std::string>;
+
+inline constexpr int kLatestHeaderRow = 10;
 
 // The delimiter among comma, tab, semicolon and bar that splits the first rows of `text` most evenly.
 char find_delimiter(std::string_view text);
@@ -23,5 +26,13 @@ std::optional<CsvRow> read_csv_row(TextFile& file, char delimiter, std::string& 
 // An object with the header's names, trimmed, for keys. An empty cell is null.
 Json csv_record(std::span<const std::string> header, CsvRow row, const std::string& where);
 std::string_view trimmed_cell(std::string_view cell);
+
+// A spreadsheet may have a title, notes or a line such as "sep=;" above its header. Gives the first of the next rows
+// that `is_header` accepts, or nothing.
+std::optional<CsvRow> find_csv_header(TextFile& file, char delimiter, FunctionRef<bool(const CsvRow&)> is_header,
+                                      std::string& where);
+// The rows after it, as records. `record` gets each with its place, and returns false to stop.
+void read_csv_records(TextFile& file, char delimiter, const CsvRow& header,
+                      FunctionRef<bool(const Json&, const std::string&)> record);
 
 }  // namespace bitsmith

@@ -21,30 +21,15 @@ void read_plain_text(TextFile& file, DocumentSink& sink) {
   sink.add_text("", DocumentSink::End::kOfFile);
 }
 
-// A spreadsheet may have a title above it.
-CsvRow read_header(TextFile& file, char delimiter) {
-  constexpr int kLatestHeaderRow = 10;
+void read_table(TextFile& file, char delimiter, RecordVisitor record) {
   std::string where;
-  for (int number = 1; number <= kLatestHeaderRow; ++number) {
-    const std::optional<CsvRow> row = read_csv_row(file, delimiter, where);
-    if (!row) break;
-    if (std::ranges::none_of(*row, names_text, trimmed_cell)) continue;
-    if (number > 1) warn("{}: this is taken for the header, and the rows above it are left out", where);
-    return *row;
-  }
+  const auto names_a_text = [](const CsvRow& row) { return std::ranges::any_of(row, names_text, trimmed_cell); };
+  if (const auto header = find_csv_header(file, delimiter, names_a_text, where))
+    return read_csv_records(file, delimiter, *header, record);
   fail(ErrorKind::kInput,
        R"({}: no header names a column of text; name one "text", or two "prompt" and "response", or rename a file of )"
        "prose to .txt",
        file.name());
-}
-
-void read_table(TextFile& file, char delimiter, RecordVisitor record) {
-  const CsvRow header = read_header(file, delimiter);
-  std::string where;
-  while (std::optional<CsvRow> row = read_csv_row(file, delimiter, where)) {
-    // Tables that were joined repeat their header.
-    if (*row != header && !record(csv_record(header, std::move(*row), where), where)) return;
-  }
 }
 
 }  // namespace

@@ -61,15 +61,14 @@ bool any_string_in(const Json& value, const Test& test) {
   return std::any_of(value.begin(), value.end(), [&](const Json& item) { return any_string_in(item, test); });
 }
 
-// Words, as against a label, a hash or a time. Some scripts put no space between them.
+}  // namespace
+
 bool is_prose(std::string_view text) {
   const auto ascii =
       std::ranges::count_if(text, [](char c) { return lower_letter(c) >= 'a' && lower_letter(c) <= 'z'; });
   const auto other = std::ranges::count_if(text, is_utf8_continuation);
   return other >= 8 || (ascii >= 8 && text.find_first_of(" \n") != std::string_view::npos);
 }
-
-}  // namespace
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);

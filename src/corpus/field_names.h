@@ -34,6 +34,9 @@ enum class Field {
 
 // ASCII letters only.
 std::string lower_case(std::string_view text);
+// Words, as against a label, a hash or a time. Some scripts put no space between them.
+bool is_prose(std::string_view text);
+
 // Names match in any letter case.
 bool names_field(std::string_view name, Field field);
 // Whether a field of this name is enough to make a record.

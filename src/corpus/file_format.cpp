@@ -68,6 +68,7 @@ bool has_table_shape(std::vector<CsvRow> rows, bool cut_short) {
 
 FileFormat find_format(TextFile& file) {
   using Kind = FileFormat::Kind;
+  if (file.is_arrow()) return {Kind::kJson};
   fs::path name = lower_case(file.name());
   if (name.extension() == ".gz") name.replace_extension();
   const fs::path extension = name.extension();

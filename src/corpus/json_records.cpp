@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "corpus/record_lists.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
@@ -49,17 +50,21 @@ class ValueEnd {
 
 class JsonRecords {
  public:
-  JsonRecords(TextFile& file, Omissions& omissions, RecordVisitor record, TextVisitor long_text)
-      : file_(file), omissions_(omissions), record_(record), long_text_(long_text) {}
+  JsonRecords(TextFile& file, Omissions& omissions, RecordVisitor record, TextVisitor long_text, RecordTest is_record)
+      : file_(file), omissions_(omissions), record_(record), long_text_(long_text), is_record_(is_record) {}
 
   void read() {
-    while (wanted_ && next_byte() != '\0') {
+    for (bool first = true; wanted_ && next_byte() != '\0'; first = false) {
       if (next_byte() == '[') {
         read_list(0);
       } else {
         const std::string where = file_.where();
         const std::optional<Json> value = small_value(where);
-        value ? deliver(*value, where) : read_large(where, 0);
+        if (!value) {
+          read_large(where, 0, first);
+        } else {
+          first&& next_byte() == '\0' ? deliver_lone(*value, where) : deliver(*value, where);
+        }
       }
     }
   }
@@ -109,15 +114,51 @@ class JsonRecords {
     const Json* list = find_field(value, Field::kRecords);
     bool is_wrapper = list != nullptr && list->is_array() && !list->empty() && list->front().is_structured();
     for (auto item = value.begin(); is_wrapper && item != value.end(); ++item) is_wrapper = !names_text(item.key());
-    if (!is_wrapper) {
-      wanted_ = wanted_ && record_(value, where);
-      return;
+    if (is_wrapper) return deliver_lists(value, where);
+    wanted_ = wanted_ && record_(value, where);
+  }
+
+  void deliver_lone(const Json& value, const std::string& where) {
+    const LoneObject kind =
+        is_record_ != nullptr && is_record_(value) ? LoneObject::kRecord : classify_lone_object(value);
+    if (kind != LoneObject::kColumns)
+      return kind == LoneObject::kLists ? deliver_lists(value, where) : deliver(value, where);
+    for (size_t i = 0; i < value.front().size(); ++i) {
+      Json record = Json::object();
+      for (const auto& [name, column] : value.get_ref<const Json::object_t&>()) record[name] = column[i];
+      deliver(record, fmt::format("{}, record {}", where, i + 1));
     }
-    for (auto item = value.begin(); item != value.end(); ++item) {
-      if (&*item != list) omissions_.add_field(item.key(), *item, {}, where);
+  }
+
+  // Beside the records there may be lists of other things, such as the names of columns.
+  bool is_list_to_read(const std::string& name, const Json& value, bool beside_wrapper) const {
+    if (!holds_records(name, value)) return false;
+    if (!beside_wrapper || names_field(name, Field::kRecords) || !value.is_array()) return true;
+    const Json& first = value.front();
+    return first.is_string() ? is_prose(first.get_ref<const std::string&>())
+                             : first.is_array() || looks_like_record(first);
+  }
+
+  bool looks_like_record(const Json& object) const {
+    if (is_record_ != nullptr) return is_record_(object);
+    return std::ranges::any_of(object.get_ref<const Json::object_t&>(),
+                               [](const auto& member) { return names_text(member.first); });
+  }
+
+  void deliver_lists(const Json& object, const std::string& where) {
+    const bool has_wrapper = find_field(object, Field::kRecords) != nullptr;
+    for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+      if (names_field(name, Field::kRecords) && value.is_array() && !value.empty() && role_of_turn(value.front())) {
+        deliver(value, where);
+      } else if (!is_list_to_read(name, value, has_wrapper)) {
+        omissions_.add_field(name, value, {}, where);
+      } else if (value.is_object()) {
+        deliver_lists(value, where);
+      } else {
+        for (size_t i = 0; i < value.size(); ++i)
+          deliver(value[i], fmt::format("{}, \"{:.60}\", record {}", where, name, i + 1));
+      }
     }
-    if (role_of_turn(list->front())) return deliver(*list, where);
-    for (size_t i = 0; i < list->size(); ++i) deliver((*list)[i], fmt::format("{}, record {}", where, i + 1));
   }
 
   void read_list(int depth) {
@@ -147,12 +188,13 @@ class JsonRecords {
     end_chat();
   }
 
-  void read_large(const std::string& where, int depth) {
+  // With `may_hold_lists`, an object is the file's first value or lies in that, and may be no record itself.
+  void read_large(const std::string& where, int depth, bool may_hold_lists = false) {
     constexpr int kDeepestLargeValue = 8;
     const char first = depth > kDeepestLargeValue ? '\0' : next_byte();
     if (first == '"') return read_long_string(where);
     if (first == '[') return read_list(depth);
-    if (first == '{') return read_large_object(where, depth);
+    if (first == '{') return read_large_object(where, depth, may_hold_lists);
     refuse_size(where);
   }
 
@@ -161,10 +203,21 @@ class JsonRecords {
          format_size(kMaxRecordBytes));
   }
 
-  void read_large_object(const std::string& where, int depth) {
+  void read_large_object(const std::string& where, int depth, bool may_hold_lists) {
     Json small_fields = Json::object();
     size_t small_bytes = 0;
-    bool streamed = false;
+    bool streamed = false, listing = false;
+    const auto is_record_so_far = [&] {
+      return (streamed && !listing) ||
+             std::ranges::any_of(small_fields.get_ref<const Json::object_t&>(), [](const auto& member) {
+               return names_text(member.first) && !holds_records(member.first, member.second);
+             });
+    };
+    const auto flush_lists = [&] {
+      streamed = listing = true;
+      small_bytes = 0;
+      deliver_lists(std::exchange(small_fields, Json::object()), where);
+    };
     file_.skip(1);
     for (bool first = true; wanted_ && !accept('}'); first = false) {
       if (!first && !accept(',')) refuse("a comma or }");
@@ -178,7 +231,11 @@ class JsonRecords {
       if (std::optional<Json> value = small_value(where)) {
         small_fields[name] = std::move(*value);
         small_bytes += bytes_parsed_ - start;
+        if (small_bytes > 2 * kMaxRecordBytes && may_hold_lists && !is_record_so_far()) flush_lists();
         if (small_bytes > 2 * kMaxRecordBytes || std::ssize(small_fields) > kMaxJsonKeys) refuse_size(where);
+      } else if (may_hold_lists && opener != '"' && comes_with_records(name) && !is_record_so_far()) {
+        flush_lists();
+        read_large(where, depth + 1, true);
       } else if (names_text(name) || names_field(name, opener == '[' ? Field::kRecords : Field::kContent)) {
         if (opener == '{') refuse_size(where);
         streamed = true;
@@ -188,10 +245,21 @@ class JsonRecords {
         skip_value();
       }
     }
-    if (!streamed) return deliver(small_fields, where);
+    if (listing) return flush_lists();
+    if (!streamed) return may_hold_lists ? deliver_lone(small_fields, where) : deliver(small_fields, where);
     for (const auto& [name, value] : small_fields.get_ref<const Json::object_t&>()) {
       omissions_.add_field(name, value, {}, where);
     }
+  }
+
+  // Of the large value that comes next.
+  bool comes_with_records(const std::string& name) {
+    std::string_view text = file_.peek(kMaxRecordBytes).substr(0, kMaxRecordBytes);
+    if (!text.starts_with('[')) return may_list_records(name);
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n", 1), text.size()));
+    const size_t length = text.starts_with('{') || text.starts_with('"') ? ValueEnd().find(text) : kNoEnd;
+    if (length == kNoEnd) return may_list_records(name);
+    return holds_records(name, Json::array({parse_python_json(text.substr(0, length), file_.where())}));
   }
 
   void skip_value() {
@@ -236,14 +304,16 @@ class JsonRecords {
   Omissions& omissions_;
   RecordVisitor record_;
   TextVisitor long_text_;
+  RecordTest is_record_;
   size_t bytes_parsed_ = 0;
   bool wanted_ = true;
 };
 
 }  // namespace
 
-void read_json_records(TextFile& file, Omissions& omissions, RecordVisitor record, TextVisitor long_text) {
-  JsonRecords(file, omissions, record, long_text).read();
+void read_json_records(TextFile& file, Omissions& omissions, RecordVisitor record, TextVisitor long_text,
+                       RecordTest is_record) {
+  JsonRecords(file, omissions, record, long_text, is_record).read();
 }
 
 size_t json_value_length(std::string_view text) { return ValueEnd().find(text); }

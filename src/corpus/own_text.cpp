@@ -12,6 +12,7 @@
 #include "corpus/calibration_text.h"
 #include "corpus/writing_budget.h"
 #include "engine/engine.h"
+#include "engine/prompt.h"
 #include "store/result_cache.h"
 
 namespace bitsmith {
@@ -125,8 +126,8 @@ class ReplyWriter {
            folder.string(), format_size(model_.files.bytes()));
     }
     engine.batch.max_running = batch_;
-    const auto stops = reader_.tokenizer().stop_tokens();
-    engine_.emplace(model_, Vocabulary{&reader_.tokenizer(), {stops.begin(), stops.end()}}, backend, engine);
+
+    engine_.emplace(model_, make_vocabulary(reader_.tokenizer()), backend, engine);
   }
 
   std::vector<Sequence> write(int64_t total_tokens, ReplyLog& log) {

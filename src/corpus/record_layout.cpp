@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "corpus/chat_turns.h"
+#include "corpus/padding.h"
 
 namespace bitsmith {
 
@@ -158,7 +159,13 @@ class RecordReader {
     if (has(Field::kSystem) && messages_.size() > 1 && messages_[0] == messages_[1]) messages_.erase(0);
     Json chat = Json::object();
     chat["messages"] = std::move(messages_);
-    if (has(Field::kTools)) chat["tools"] = standard_tools(take(Field::kTools), where_);
+    const Json* tools = has(Field::kTools) ? &take(Field::kTools) : nullptr;
+    if (tools != nullptr) chat["tools"] = standard_tools(*tools, where_);
+    if (!is_padded(record_)) return chat;
+    remove_padding(chat);
+    // Arrow does not look inside a string.
+    if (tools != nullptr && (tools->is_string() || tools->front().is_string()))
+      chat["tools"] = standard_tools(*tools, where_);
     return chat;
   }
 

@@ -30,16 +30,32 @@ bool is_mmlu_row(const CsvRow& row) {
   return row.size() == 6 && answer.size() == 1 && answer[0] >= 'A' && answer[0] <= 'D';
 }
 
+bool has_task_field(const Json& value) {
+  return value.is_object() && std::ranges::any_of(value.get_ref<const Json::object_t&>(), [](const auto& member) {
+           return task_field_named(member.first).has_value();
+         });
+}
+
+bool starts_task_table(const CsvRow& row) {
+  return is_mmlu_row(row) ||
+         std::ranges::count_if(row, [](const std::string& cell) { return task_field_named(cell).has_value(); }) >= 2;
+}
+
 void read_task_table(TextFile& file, char delimiter, RecordVisitor record) {
   std::string where;
-  std::optional<CsvRow> row = read_csv_row(file, delimiter, where);
-  if (!row) return;
-  CsvRow header = {"question", "A", "B", "C", "D", "answer"};
-  if (!is_mmlu_row(*row)) {
-    header = *std::exchange(row, read_csv_row(file, delimiter, where));
-    for (std::string& name : header) name = names_text(name) || name == "Subject" ? lower_case(name) : name;
+  if (file.peek().empty()) return;
+  std::optional<CsvRow> header = find_csv_header(file, delimiter, &starts_task_table, where);
+  if (!header) {
+    fail(ErrorKind::kInput,
+         "{}: no header names the columns of a task; name them query, choices and gold, or question, A, B, C, D and "
+         "answer",
+         file.name());
   }
-  for (; row; row = read_csv_row(file, delimiter, where)) record(csv_record(header, std::move(*row), where), where);
+  if (is_mmlu_row(*header) && !task_field_named(header->front())) {
+    const CsvRow first = *std::exchange(header, CsvRow{"question", "A", "B", "C", "D", "answer"});
+    record(csv_record(*header, first, where), where);
+  }
+  read_csv_records(file, delimiter, *header, record);
 }
 
 [[noreturn]] void refuse_long_item(const std::string& where) {
@@ -105,13 +121,14 @@ std::vector<TaskItem> read_task_file(const fs::path& path) {
     return true;
   };
   const FileFormat format = find_format(file);
-  const std::vector<CsvRow> first = first_csv_rows(file.peek(), format.delimiter, 1);
+  const std::vector<CsvRow> first = first_csv_rows(file.peek(), format.delimiter, kLatestHeaderRow);
   if (format.kind == FileFormat::Kind::kJson || format.resembles == "JSON") {
     Omissions omissions;
-    read_json_records(file, omissions, add_record,
-                      [&](std::string_view, bool) -> bool { refuse_long_item(file.where()); });
+    read_json_records(
+        file, omissions, add_record, [&](std::string_view, bool) -> bool { refuse_long_item(file.where()); },
+        has_task_field);
   } else if (format.kind == FileFormat::Kind::kTable || !format.resembles.empty() ||
-             (!first.empty() && is_mmlu_row(first[0]))) {
+             std::ranges::any_of(first, starts_task_table)) {
     read_task_table(file, format.delimiter, add_record);
   } else {
     while (std::optional<TaskItem> item = read_six_line_item(file)) add(std::move(*item));

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "corpus/csv_rows.h"
+#include "corpus/field_names.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
 
@@ -45,7 +47,12 @@ Strings counting_from(int first, size_t count) {
 // The number of labels if it is none of them.
 int find_answer(const Json& record, const char* key, const Strings& labels) {
   const std::string answer = record.contains(key) ? stripped(as_text(record[key])) : "";
-  return static_cast<int>(std::ranges::find(labels, answer) - labels.begin());
+  const auto exact = std::ranges::find(labels, answer);
+  // A spreadsheet may have changed its case, or written 2 as 2.0 or 2E+00.
+  const Json number = Json::parse(answer, nullptr, false);
+  const std::string plain = number.is_number() ? as_text(number) : lower_case(answer);
+  return static_cast<int>((exact != labels.end() ? exact : std::ranges::find(labels, plain, lower_case)) -
+                          labels.begin());
 }
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
@@ -160,6 +167,27 @@ TaskItem query_item(const Json& record, const std::string& where) {
   return item;
 }
 
+// Without the nulls that a table or a Parquet file has where another item has more choices, or another layout.
+Json standard_fields(const Json& record) {
+  Json fields = Json::object();
+  for (const auto& [name, value] : record.get_ref<const Json::object_t&>()) {
+    if (const auto known = task_field_named(name); known && !value.is_null()) fields.emplace(*known, Json(value));
+  }
+  // An empty cell before a filled one is an empty choice, and HellaSwag's ctx_b may be empty.
+  const auto has_column = [&](char letter) {
+    return std::ranges::any_of(record.get_ref<const Json::object_t&>(), [&](const auto& member) {
+      return task_field_named(member.first) == std::string(1, letter);
+    });
+  };
+  char end = 'A';
+  while (end <= 'Z' && has_column(end)) ++end;
+  while (end > 'A' && !fields.contains(std::string(1, end - 1))) --end;
+  for (char letter = 'A'; letter < end; ++letter) fields.emplace(std::string(1, letter), "");
+  if (fields.contains("ctx_a")) fields.emplace("ctx_b", "");
+  if (fields.contains("endings")) fields.emplace("activity_label", "");
+  return fields;
+}
+
 TaskItem item_by_layout(const Json& record, std::string_view subject, const std::string& where) {
   if (record.contains("answerKey")) return arc_item(record, where);
   if (record.contains("query")) return query_item(record, where);
@@ -176,10 +204,22 @@ TaskItem item_by_layout(const Json& record, std::string_view subject, const std:
 
 }  // namespace
 
+std::optional<std::string> task_field_named(std::string_view name) {
+  constexpr std::string_view kFields[] = {
+      "question", "question_stem", "choices", "answerKey", "activity_label", "ctx",    "ctx_a", "ctx_b",
+      "endings",  "label",         "answer",  "subject",   "input",          "target", "goal",  "sol1",
+      "sol2",     "sentence",      "option1", "option2",   "query",          "gold"};
+  const std::string lower = lower_case(trimmed_cell(name));
+  if (lower.size() == 1 && lower[0] >= 'a' && lower[0] <= 'z')
+    return std::string(1, static_cast<char>(lower[0] - 'a' + 'A'));
+  const auto* found = std::ranges::find(kFields, lower, lower_case);
+  return found != std::end(kFields) ? std::optional(std::string(*found)) : std::nullopt;
+}
+
 TaskItem task_item(const Json& record, std::string_view subject, const std::string& where) {
   TaskItem item;
   try {
-    item = item_by_layout(record, subject, where);
+    item = item_by_layout(standard_fields(record), subject, where);
   } catch (const Json::exception&) {
     fail(ErrorKind::kInput,
          "{}: not an item of ARC, HellaSwag, MMLU, PIQA or Winogrande; write "

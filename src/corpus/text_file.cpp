@@ -23,7 +23,7 @@ struct Signature {
   size_t offset = 0;
 };
 
-constexpr std::string_view kExportRemedy = "export it as JSONL, for example with Dataset.to_json of `datasets`";
+constexpr std::string_view kExportRemedy = "it is read only as a whole file, not gzipped or from a pipe";
 constexpr std::string_view kUnpackRemedy = "unpack it first, since only gzip is read";
 constexpr std::string_view kEncodingRemedy = "save it as UTF-8";
 constexpr Signature kSignatures[] = {
@@ -65,12 +65,14 @@ void refuse_other_formats(std::string_view start, const std::string& name) {
 
 }  // namespace
 
-TextFile::TextFile(const fs::path& path)
-    : name_(path.string()), stream_(gzdopen(dup(File(path, File::Open::kRead).descriptor()), "rb"), gzclose) {
+TextFile::TextFile(const fs::path& path) : name_(path.string()), stream_(nullptr, gzclose) {
+  const File file(path, File::Open::kRead);
+  if (is_arrow_file(file)) arrow_.emplace(file);
+  stream_.reset(gzdopen(dup(arrow_ ? arrow_->descriptor() : file.descriptor()), "rb"));
   if (!stream_) fail(ErrorKind::kIo, "cannot read {}: too many files are open; close some", name_);
 }
 
-std::string TextFile::where() const { return fmt::format("{}, line {}", name_, line_); }
+std::string TextFile::where() const { return fmt::format("{}, {} {}", name_, arrow_ ? "row" : "line", line_); }
 
 std::string_view TextFile::peek(size_t bytes) {
   while (text_.size() - next_ < bytes && !ended_) read_block();
@@ -93,6 +95,7 @@ void TextFile::read_block() {
   if (status == Z_ERRNO) fail(ErrorKind::kIo, "cannot read {}{}", name_, cause.substr(cause.find(':')));
   if (status != Z_OK) fail(ErrorKind::kInput, "{}: its gzip data is damaged or cut short; fetch it again", name_);
   ended_ = std::cmp_less(count, kTextBlockBytes);
+  if (ended_ && arrow_) arrow_->finish();
 
   std::string_view text(block.data(), held_back_.size() + count);
   const size_t unfinished = ended_ ? 0 : text.ends_with('\r') ? 1 : incomplete_utf8_suffix(text);

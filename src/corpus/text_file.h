@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/file.h"
+#include "corpus/arrow_rows.h"
 
 struct gzFile_s;
 
@@ -15,13 +17,14 @@ namespace bitsmith {
 inline constexpr size_t kMaxRecordBytes = 2'000'000;
 
 // UTF-8 text from a file or a pipe, gzipped or not, read once from start to end. It has no byte-order mark, and LF for
-// CRLF. Anything else is an error that says what the file is.
+// CRLF. A Parquet or Arrow file reads as JSONL. Anything else is an error that says what the file is.
 class TextFile {
  public:
   explicit TextFile(const fs::path& path);
 
   const std::string& name() const { return name_; }
-  // "FILE, line N", of the next unread byte.
+  bool is_arrow() const { return arrow_.has_value(); }
+  // "FILE, line N", or "FILE, row N", of the next unread byte.
   std::string where() const;
   // The unread text: at least `bytes` of it, unless the file ends first. It is valid until the next peek.
   std::string_view peek(size_t bytes = 1);
@@ -32,6 +35,7 @@ class TextFile {
   void read_block();
 
   std::string name_;
+  std::optional<ArrowRows> arrow_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
   std::string text_;
   std::string held_back_;  // a CR or part of a character, at the end of the last block

@@ -16,12 +16,6 @@ namespace {
 // Some templates print today's date. With 1 January 2026 in its place, a build or a score is the same on any day.
 constexpr std::time_t kTemplateDate = 1'767'225'600;
 
-std::optional<Token> find_begin_token(const Tokenizer& tokenizer) {
-  const Sequence framed = tokenizer.encode("a", AddSpecial::kYes), bare = tokenizer.encode("a");
-  if (bare.empty() || framed.front() == bare.front()) return std::nullopt;
-  return framed.front();
-}
-
 std::string plain_chat(const Json& messages) {
   std::string text;
   for (const Json& message : normalize_messages(messages)) text += message.value("content", "") + "\n";
@@ -108,8 +102,8 @@ void check_text_files_exist(std::span<const std::string> paths) {
   }
 }
 
-TextReader::TextReader(const fs::path& model_folder)
-    : folder_(model_folder), tokenizer_(Tokenizer::load(model_folder)), begin_token_(find_begin_token(tokenizer_)) {}
+TextReader::TextReader(const fs::path& model_folder, int vocab)
+    : folder_(model_folder), tokenizer_(Tokenizer::load(model_folder).limited_to(vocab)) {}
 
 const std::optional<ChatTemplate>& TextReader::chat_template() {
   if (!template_loaded_) template_ = ChatTemplate::load(folder_);

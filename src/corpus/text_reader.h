@@ -24,11 +24,11 @@ void check_text_files_exist(std::span<const std::string> paths);
 class TextReader {
  public:
   // Reads the tokenizer now, and the chat template when a chat first needs it.
-  explicit TextReader(const fs::path& model_folder);
+  // Markers past the model's `vocab` rows, such as Gemma 3 1B's for images, are read as ordinary text.
+  explicit TextReader(const fs::path& model_folder, int vocab = kMaxTokenId);
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  // What the tokenizer puts before a text, if anything.
-  std::optional<Token> begin_token() const { return begin_token_; }
+  std::optional<Token> begin_token() const { return tokenizer_.begin_token(); }
 
   // The first `max_tokens` of the file tokenized whole, with one begin token first. Records follow each other, and a
   // blank line ends a record of text. The rest of the file is not read.
@@ -43,7 +43,7 @@ class TextReader {
 
   fs::path folder_;
   Tokenizer tokenizer_;
-  std::optional<Token> begin_token_;
+
   std::optional<ChatTemplate> template_;
   bool template_loaded_ = false, warned_of_template_ = false;
 };

@@ -9,6 +9,8 @@
 #include "base/system.h"
 #include "engine/runner.h"
 #include "engine/sequence_pool.h"
+#include "format/shard_set.h"
+#include "model/mtp_weights.h"
 
 namespace bitsmith {
 
@@ -32,7 +34,9 @@ std::exception_ptr out_of_memory(const Sequence& sequence) {
 
 struct Engine::State {
   State(const Model& model, Vocabulary words, Backend& backend, const EngineOptions& options)
-      : vocab(model.config().vocab),
+      : files(model.files),
+        head(options.drafting.head),
+        vocab(model.config().vocab),
         layers(model.layers.size()),
         byte_cache(options.byte_cache),
         vocabulary(std::move(words)),
@@ -72,6 +76,8 @@ struct Engine::State {
     }
   }
 
+  const ModelFiles& files;
+  const std::shared_ptr<const MtpWeights> head;
   const int vocab;
   const size_t layers;
   const bool byte_cache;
@@ -224,7 +230,13 @@ Engine::~Engine() = default;
 
 int64_t Engine::context() const { return state_->budget.context; }
 
+void Engine::check_weights() const {
+  state_->files.shards().check_unchanged();
+  if (state_->head) state_->head->check_unchanged();
+}
+
 void Engine::check(const Request& request) const {
+  check_weights();
   if (request.prompt.empty()) fail(ErrorKind::kInput, "the prompt has no tokens; give some text");
   if (std::ssize(request.prompt) >= context()) {
     fail(ErrorKind::kInput, "the prompt has {} tokens, but the context holds {} with the answer; shorten the prompt",
@@ -271,6 +283,8 @@ std::span<const Event> Engine::step() {
     const StepPlan& plan = state.pool.plan_step();
     state.run_chunks(plan.decode, Phase::kDecode);
     state.run_chunks(plan.prompt, Phase::kPrompt);
+    // Last, so that no token of a step that met the change gets out.
+    check_weights();
   } catch (const std::bad_alloc&) {
     // The budget is an estimate, and other programs want memory too.
     state.runner.free_scratch();

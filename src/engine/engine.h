@@ -63,6 +63,8 @@ class Engine {
 
   // Throws what add() would throw. Safe from any thread.
   void check(const Request& request) const;
+  // It is an error if the weights' files were written to since they were opened. Safe from any thread.
+  void check_weights() const;
   // The longest sequence that the options, the model and the memory allow.
   int64_t context() const;
 

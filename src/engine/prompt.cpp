@@ -64,10 +64,8 @@ std::optional<ThinkingLimit> make_thinking_limit(const Tokenizer& tokenizer, con
 
 }  // namespace
 
-Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config) {
-  Vocabulary vocabulary{&tokenizer, config.eos_tokens};
-  for (const Token token : tokenizer.stop_tokens()) vocabulary.stop_tokens.push_back(token);
-  return vocabulary;
+Vocabulary make_vocabulary(const Tokenizer& tokenizer) {
+  return {&tokenizer, {tokenizer.stop_tokens().begin(), tokenizer.stop_tokens().end()}};
 }
 
 PromptTooLong::PromptTooLong(int64_t prompt_tokens, int64_t context_tokens, bool is_estimate)

@@ -13,8 +13,8 @@
 // From a model's text files and a chat to what the engine takes.
 namespace bitsmith {
 
-// The stop tokens are those of the tokenizer and of the model's config together. It borrows the tokenizer.
-Vocabulary make_vocabulary(const Tokenizer& tokenizer, const ModelConfig& config);
+// It borrows the tokenizer.
+Vocabulary make_vocabulary(const Tokenizer& tokenizer);
 
 // A prompt leaves no room for an answer. The count of a very long one is an estimate.
 struct PromptTooLong : Error {

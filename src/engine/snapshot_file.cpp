@@ -5,13 +5,16 @@
 
 #include "base/error.h"
 #include "base/safe_write.h"
+#include "base/sha256.h"
 #include "format/safetensors.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kSnapshotFormat = "bitsmith-snapshot-1";
+constexpr std::string_view kSnapshotFormat = "bitsmith-snapshot-2";
+// The last tensor: SHA-256, in hexadecimal, of all that comes before it.
+constexpr int64_t kChecksumBytes = 64;
 
 template <class T>
 Bytes snapshot_bytes(const T& values) {
@@ -41,8 +44,13 @@ void write_snapshot(const fs::path& path, const SequenceSnapshot& snapshot, std:
     for (int64_t block = cache.dropped(); block < cache.blocks(); ++block)
       pieces.emplace_back(cache.block(block), cache.block_bytes());
   }
+  tensors.push_back({"checksum", DType::kU8, {kChecksumBytes}});
   const std::string header = safetensors_header(tensors, kSnapshotFormat);
   pieces.insert(pieces.begin(), snapshot_bytes(header));
+  Sha256 hash;
+  for (const Bytes piece : pieces) hash.add(piece.data(), piece.size());
+  const std::string checksum = hash.finish();
+  pieces.push_back(snapshot_bytes(checksum));
   replace_file(path, [&](const File& file) {
     for (int64_t offset = 0; const Bytes piece : pieces) {
       file.write_at(offset, piece.data(), std::ssize(piece));
@@ -56,7 +64,8 @@ SavedSnapshot read_snapshot(const fs::path& path) {
   Safetensors stored = parse_safetensors(file.bytes(), path.string());
   const auto require = [&](bool condition) {
     if (!condition)
-      fail(ErrorKind::kInput, "{} is not a prompt cache that bitsmith saved; make it again", path.string());
+      fail(ErrorKind::kInput, "{} is not a prompt cache that this version of bitsmith saved; make it again",
+           path.string());
   };
   std::map<std::string, const StoredTensor*> by_name;
   for (const StoredTensor& tensor : stored.tensors) by_name[tensor.name] = &tensor;
@@ -65,6 +74,11 @@ SavedSnapshot read_snapshot(const fs::path& path) {
     return *by_name[name];
   };
   require(stored.metadata["format"] == kSnapshotFormat);
+  const Bytes checksum = tensor("checksum").data;
+  const std::string expected = Sha256().add(file.bytes().data(), checksum.data() - file.bytes().data()).finish();
+  if (!std::ranges::equal(checksum, snapshot_bytes(expected))) {
+    fail(ErrorKind::kInput, "{} is a damaged prompt cache; make it again", path.string());
+  }
 
   const Bytes note = tensor("note").data;
   SavedSnapshot saved{{snapshot_values<Token>(tensor("tokens").data)}, {note.begin(), note.end()}};
@@ -85,6 +99,7 @@ SavedSnapshot read_snapshot(const fs::path& path) {
       std::copy_n(&blocks.data[block * block_bytes], block_bytes, layer.cache.block(dropped + block));
     }
   }
+  file.check_unchanged();
   return saved;
 }
 

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "corpus/own_text.h"
 #include "eval/eval_input.h"
+#include "model/peak_activation.h"
 #include "store/result_cache.h"
 
 namespace bitsmith {
@@ -35,6 +36,19 @@ void check_passages_fit(const Passages& passages, const ModelConfig& config, con
   if (longest > config.max_positions) {
     warn("a window of {} tokens is longer than the {} that {} was made for", longest, config.max_positions, name);
   }
+}
+
+void warn_of_float16_overflow(const TensorSource& model, const std::string& name, const Passages& passages,
+                              Backend& backend) {
+  const auto* files = dynamic_cast<const ModelFiles*>(&model);
+  if (files == nullptr || !files->is_mlx() || files->stored_type(files->tensors().front()) != DType::kF16) return;
+  const PeakActivation peak =
+      find_peak_activation(model, passages.inputs().first(std::min<int64_t>(passages.size(), 1)), backend);
+  if (peak.size <= kFloat16Max) return;
+  warn(
+      "{} is in float16, which its activations overflow in layer {} ({:.0f}), so in MLX it is far worse than these "
+      "figures; make it in bfloat16",
+      name, peak.layer, peak.size);
 }
 
 struct ModelPass {
@@ -131,7 +145,7 @@ Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const
                     const EvalSettings& settings) {
   check_eval_settings(settings);
   const ModelFiles original(teacher.path);
-  TextReader reader(teacher.path);
+  TextReader reader(teacher.path, original.config().vocab);
   return evaluate(backend, teacher.name, original, models, read_eval_files(reader, settings), settings);
 }
 
@@ -164,6 +178,7 @@ Evaluation evaluate(Backend& backend, const std::string& teacher_name, const Mod
   for (size_t m = 0; m < models.size(); ++m) {
     const ModelConfig& config = scored[m]->config();
     if (config.vocab < teacher.config().vocab) check_passages_fit(input.passages, config, models[m].name);
+    warn_of_float16_overflow(*scored[m], models[m].name, input.passages, backend);
   }
 
   // All the models' scored rows wait for the heads together, so they share the memory limit.

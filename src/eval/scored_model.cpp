@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "format/float_modes.h"
 #include "model/gguf_model.h"
+#include "text/vocabulary_file.h"
 
 namespace bitsmith {
 
@@ -28,7 +29,7 @@ struct TokenCheck {
 };
 
 void check_folder_tokens(const fs::path& folder, const TokenCheck& check) {
-  if (!fs::exists(folder / "tokenizer.json")) {
+  if (vocabulary_file(folder).empty()) {
     warn("{} has no tokenizer.json, so its token ids are taken to be the teacher's", check.model);
     return;
   }
@@ -68,8 +69,7 @@ std::unique_ptr<TensorSource> open_scored_model(const NamedModel& model, const s
                                                 const ModelFiles& teacher, const Tokenizer& tokenizer) {
   const TokenCheck check{teacher_name, tokenizer, model.name};
   if (is_gguf_path(model.path)) {
-    // Parsed again, since a teacher in MLX's layout has a config with MLX's rounding.
-    auto gguf = std::make_unique<GgufModel>(model.path, parse_model_config(teacher.config_json(), teacher_name));
+    auto gguf = std::make_unique<GgufModel>(model.path, teacher.config_json());
     check_gguf_tokens(*gguf, check);
     return gguf;
   }
@@ -92,6 +92,7 @@ std::string format_name(const TensorSource& model) {
     if (!tensor.is_matrix()) continue;
     const auto data = model.matrices(tensor).front().data;
     if (std::holds_alternative<Fp8Block>(data)) return "FP8";
+    if (const auto* packed = std::get_if<PackedInts>(&data)) return fmt::format("INT{}", packed->bits);
     if (std::holds_alternative<Affine>(data)) quantized.insert("affine");
     if (const auto* floats = std::get_if<SmallFloats>(&data)) quantized.insert(floats->mode->name);
     if (const auto* blocks = std::get_if<GgufBlocks>(&data); blocks && blocks->type->block_weights > 1) {

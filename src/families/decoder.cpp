@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 
@@ -24,9 +25,15 @@ AttentionShape read_attention_shape(const ConfigFields& fields, const ModelConfi
 Attention::Options read_attention(const ConfigFields& fields, ModelConfig& config, bool partial_rotary) {
   const RopeConfig rope(fields);
   Attention::Options options{read_attention_shape(fields, config)};
-  options.rotary = rope.rotary(options.shape.head_dim, partial_rotary);
+  const bool unscaled = config.as_mlx_lm && config.mlx_lm_ignores_rope_scaling;
+  const int head_dim = options.shape.head_dim;
+  options.rotary = unscaled ? rope.unscaled(head_dim, partial_rotary) : rope.rotary(head_dim, partial_rotary);
+  if (std::vector<float>& frequencies = options.rotary.frequencies;
+      frequencies.size() == config.rotary_divisors.size()) {
+    std::ranges::transform(frequencies, std::exchange(config.rotary_divisors, {}), frequencies.begin(), std::divides());
+  }
   options.qkv_bias = options.output_bias = fields.flag("attention_bias", false);
-  config.max_positions = rope.context();
+  if (!unscaled) config.max_positions = rope.context();
   return options;
 }
 
@@ -161,12 +168,16 @@ void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config,
 }
 
 void check_unscaled_rope(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
-  const std::string rope = RopeConfig(fields).type();
-  findings.require(
-      rope == "default" || rope == "dynamic",
-      fmt::format("mlx-lm's {} ignores rope_scaling, so it computes other logits than bitsmith and "
-                  "transformers do; remove the scaling from the source's config.json to fit what mlx-lm runs",
-                  config.model_type));
+  const std::string rope = config.mlx_lm_ignores_rope_scaling ? RopeConfig(fields).type() : "default";
+  if (rope == "default" || rope == "dynamic") return;
+  findings.problems.push_back(fmt::format(
+      "mlx-lm's {} ignores rope_scaling ({}), so a build computes other logits than transformers does, and is scored "
+      "so; to fit it to what mlx-lm runs, remove the scaling from the source's config.json",
+      config.model_type, rope));
+}
+
+void note_unknown_to_swift(const ModelConfig& config, LoaderFindings& findings) {
+  findings.notes.push_back(fmt::format("mlx-swift-lm has no {}, so Swift apps refuse this model", config.model_type));
 }
 
 void check_untied(const ModelConfig& config, LoaderFindings& findings) {

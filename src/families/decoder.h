@@ -58,8 +58,9 @@ void write_flat_rope(const ConfigFields& fields, Json& out);
 void check_flat_config(const ConfigFields& fields, LoaderFindings& findings, std::optional<double> default_base = {});
 // For loaders that always derive the head size from the hidden size.
 void check_plain_head_dim(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
-// For loaders that ignore rope_scaling.
+// Says nothing unless config.mlx_lm_ignores_rope_scaling, which a family sets before read_attention.
 void check_unscaled_rope(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+void note_unknown_to_swift(const ModelConfig& config, LoaderFindings& findings);
 // For loaders that always look for a head.
 void check_untied(const ModelConfig& config, LoaderFindings& findings);
 // For keys that mlx-lm needs, or for which it has another default than transformers. A null counts as given.

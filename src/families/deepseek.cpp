@@ -18,6 +18,10 @@ class DeepSeek : public Family {
  public:
   std::vector<std::string_view> model_types() const override { return {"deepseek_v3", "glm4_moe", "glm4_moe_lite"}; }
 
+  std::vector<std::pair<std::string_view, std::string_view>> aliases() const override {
+    return {{"kimi_k2", "deepseek_v3"}, {"joyai_llm_flash", "deepseek_v3"}};
+  }
+
   std::string_view defaults(std::string_view model_type) const override {
     if (model_type == "glm4_moe") {
       return R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "rms_norm_eps": 1e-5,
@@ -45,6 +49,7 @@ class DeepSeek : public Family {
       const LatentAttention::Options attention = latent_attention(fields, config);
       for (Layer& layer : config.layers) add_mixer<LatentAttention>(layer, config, "self_attn", attention);
     } else {
+      config.mlx_lm_ignores_rope_scaling = true;
       Attention::Options attention = read_attention(fields, config, true);
       attention.output_bias = false;
       if (fields.flag("use_qk_norm", false)) attention.qk_norm = config.norm;
@@ -61,7 +66,8 @@ class DeepSeek : public Family {
     }
     // The layers for multi-token prediction follow the last.
     for (int extra = 0; extra < fields.size("num_nextn_predict_layers", kMaxLayers, 1, 0); ++extra) {
-      config.spare_tensors.push_back(fmt::format("layers.{}.", config.layer_count() + extra));
+      config.spare_tensors.push_back(
+          {fmt::format("layers.{}.", config.layer_count() + extra), "the layer for multi-token prediction (MTP)"});
     }
   }
 
@@ -99,6 +105,11 @@ class DeepSeek : public Family {
         std::ranges::all_of(config.layers,
                             [&](const Layer& layer) { return sparse[layer.index] == (layer.index >= dense); }),
         "config.json: first_k_dense_replace disagrees with mlp_layer_types, and mlx-lm goes by the first");
+    if (config.model_type == "deepseek_v3") {
+      findings.notes.emplace_back(
+          "mlx-swift-lm's DeepSeek-V3 knows only kv_b_proj, not mlx-lm's embed_q and unembed_out, so Swift apps refuse "
+          "this model");
+    }
     if (config.top_k == 1 && renormalizes(fields)) {
       findings.notes.emplace_back(
           "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than transformers "
@@ -107,7 +118,7 @@ class DeepSeek : public Family {
     if (!has_latents(config)) {
       check_keys(fields, {"rope_scaling", "head_dim", "use_qk_norm", "attention_bias", "partial_rotary_factor"},
                  findings);
-      check_unscaled_rope(fields, config, findings);
+
     } else if (latent_epsilon(config, true) != latent_epsilon(config, false)) {
       findings.notes.emplace_back(
           "mlx-lm gives the norms inside attention rms_norm_eps, and transformers gives them 1e-6, so a build's logits "

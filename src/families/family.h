@@ -25,6 +25,8 @@ class Family {
   virtual ~Family() = default;
 
   virtual std::vector<std::string_view> model_types() const = 0;
+  // Other names of those, each with the one that it stands for. Builds get the latter, which more loaders know.
+  virtual std::vector<std::pair<std::string_view, std::string_view>> aliases() const { return {}; }
   // transformers' values for absent keys, as a JSON object.
   virtual std::string_view defaults(std::string_view /*model_type*/) const { return {}; }
   // Fills in config.layers, which come empty but numbered, and whatever else differs from ModelConfig's defaults.
@@ -41,11 +43,14 @@ class Family {
 };
 
 // These find the family by model_type. `name` is the file, for errors.
-ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm = false);
+ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm = false,
+                               std::vector<float> rotary_divisors = {});
 // The same model with fewer or more layers.
 Json with_layer_count(const Json& json, int layers);
 // A model that MLX loaders cannot express is an error.
 Json config_for_mlx(const Json& json);
 LoaderFindings check_config_for_mlx(const Json& json);
+// Whether a config's quantization gives any module a form of its own.
+bool has_mixed_quantization(const Json& json);
 
 }  // namespace bitsmith

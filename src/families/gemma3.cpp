@@ -31,7 +31,9 @@ class Gemma3 : public Family {
     if (config.nested) {
       config.mlx_prefixes = config.source_prefixes = {"language_model.model.", "language_model."};
       config.vision = vision_tower();
+      config.swift_drops_prefix = true;
     }
+    config.repeats_embedding = true;
 
     Attention::Options full{read_attention_shape(fields, config)};
     full.shape.scale = static_cast<float>(1 / std::sqrt(fields.positive("query_pre_attn_scalar")));
@@ -54,6 +56,7 @@ class Gemma3 : public Family {
     }
     config.gguf = {"gemma3", full.shape, full_rope(fields).base()};
     config.gguf.drops_spare_rows = true;
+    config.gguf.settings["attention.sliding_window"] = sliding.shape.window;
     config.gguf.modules["post_attention_layernorm"] = {"post_attention_norm"};
     config.gguf.modules["pre_feedforward_layernorm"] = {"ffn_norm"};
     config.gguf.modules["post_feedforward_layernorm"] = {"post_ffw_norm"};
@@ -94,6 +97,21 @@ class Gemma3 : public Family {
     findings.require(!fields.flag("attention_bias", false),
                      "mlx-lm's Gemma 3 has no attention biases, so it refuses this model");
     full_rope(fields).check(findings);
+    if (!config.tied_embeddings) {
+      findings.notes.emplace_back(
+          "mlx-vlm's Gemma 3, which LM Studio uses, puts the embedding in the place of this model's own head, so it "
+          "refuses the model or computes other logits");
+    }
+    if (full_rope(fields).type() != "default") {
+      findings.notes.emplace_back(
+          "mlx-vlm 0.6.12, which LM Studio has pinned, ignores Gemma 3's rotary scaling and computes other logits; "
+          "0.8.6 applies it");
+    }
+    if (config.nested && has_mixed_quantization(json)) {
+      findings.notes.emplace_back(
+          "mlx-swift-lm's vision loader gives all of Gemma 3 one width, so it refuses a mixed build; its text loader "
+          "takes one");
+    }
   }
 
  private:
@@ -124,15 +142,13 @@ class Gemma3 : public Family {
     return {fields, parameters, parameters, "rope_local_base_freq"};
   }
 
-  // transformers 5 has an outer "model." in memory, and leaves out "vision_model.".
+  // transformers 5 leaves out "vision_model.".
   static VisionTower vision_tower() {
-    VisionTower tower{.patch_convolution = "patch_embedding.weight", .needs_plain_embedding = true};
-    for (const std::string outer : {"", "model."}) {
-      tower.prefixes.emplace_back(outer + "vision_tower.vision_model.", "vision_tower.vision_model.");
-      tower.prefixes.emplace_back(outer + "vision_tower.", "vision_tower.vision_model.");
-      tower.prefixes.emplace_back(outer + "multi_modal_projector.", "multi_modal_projector.");
-    }
-    return tower;
+    return {{{"vision_tower.vision_model.", "vision_tower.vision_model."},
+             {"vision_tower.", "vision_tower.vision_model."},
+             {"multi_modal_projector.", "multi_modal_projector."}},
+            "patch_embedding.weight",
+            true};
   }
 };
 

@@ -16,9 +16,18 @@ namespace {
 // ones give each layer an embedding of its own, and their last layers reuse earlier keys and values.
 class Gemma4 : public Family {
  public:
-  std::vector<std::string_view> model_types() const override { return {"gemma4", "gemma4_text"}; }
+  std::vector<std::string_view> model_types() const override {
+    return {"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"};
+  }
 
-  std::string_view defaults(std::string_view) const override {
+  std::string_view defaults(std::string_view model_type) const override {
+    if (is_unified(model_type)) {
+      return R"({"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
+                 "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 262144,
+                 "sliding_window": 1024, "tie_word_embeddings": true, "final_logit_softcapping": null,
+                 "hidden_size_per_layer_input": 0, "attention_k_eq_v": false, "num_kv_shared_layers": 0,
+                 "enable_moe_block": false, "use_double_wide_mlp": false})";
+    }
     return R"({"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
                "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
                "sliding_window": 512, "tie_word_embeddings": true, "final_logit_softcapping": null,
@@ -32,7 +41,7 @@ class Gemma4 : public Family {
     fields.require_text("use_bidirectional_attention", "vision");
     fields.require_flag("attention_bias", false);
     if (fields.is_null("sliding_window")) fail(ErrorKind::kInput, "config.json: sliding_window is null; give a number");
-    config.model_type = config.nested ? "gemma4" : "gemma4_text";
+    config.model_type = !config.nested ? "gemma4_text" : is_unified(config.model_type) ? "gemma4_unified" : "gemma4";
     config.embedding_scale = std::sqrt(static_cast<float>(config.hidden));
     config.logit_cap = static_cast<float>(fields.positive("final_logit_softcapping", 0));
     if (config.nested) describe_wrapper(config);
@@ -75,7 +84,7 @@ class Gemma4 : public Family {
       layer.tensors.back().branch -= 1;
       if (!shares) continue;
       for (const char* part : {"k_proj", "v_proj", "k_norm"}) {
-        config.spare_tensors.push_back(fmt::format("layers.{}.self_attn.{}.", layer.index, part));
+        config.spare_tensors.push_back({fmt::format("layers.{}.self_attn.{}.", layer.index, part)});
       }
     }
   }
@@ -91,7 +100,7 @@ class Gemma4 : public Family {
            "config.json: per_layer_config gives heads that MLX loaders cannot build; they know one "
            "size for all full layers, and another number of key heads only with attention_k_eq_v");
     }
-    text["model_type"] = "gemma4_text";
+    text["model_type"] = is_unified(config.model_type) ? "gemma4_unified_text" : "gemma4_text";
     text["layer_types"] = layer_types(full, "sliding_attention");
     text["global_head_dim"] = wide.head_dim;
     text["num_global_key_value_heads"] = wide.kv_heads;
@@ -100,6 +109,13 @@ class Gemma4 : public Family {
     json["vocab_size"] = config.vocab;
     // mlx-vlm builds an audio tower unless this is null.
     if (config.nested) json["audio_config"] = nullptr;
+    if (is_unified(config.model_type) && json.value("vision_config", Json()).is_object()) {
+      // transformers derives it, and mlx-vlm reads it.
+      const ConfigFields embedder = ConfigFields(json, "config.json").object("vision_config");
+      const int64_t side =
+          embedder.size("patch_size", kMaxHidden, 16) * embedder.size("pooling_kernel_size", kMaxHidden, 3);
+      json["vision_config"]["model_patch_size"] = side;
+    }
   }
 
   void check(const ConfigFields& fields, const ModelConfig& config, const Json& json,
@@ -118,6 +134,14 @@ class Gemma4 : public Family {
                      "and num_global_key_value_heads");
     findings.require(!config.nested || json.value("vocab_size", Json(262'144)) == config.vocab,
                      "config.json has no top-level vocab_size, so mlx-lm takes 262,144; add it");
+    if (!config.tied_embeddings) {
+      findings.notes.emplace_back(
+          "mlx-vlm's Gemma 4, which LM Studio uses, always ties the head to the embedding, so it refuses this model or "
+          "ignores its head");
+    }
+    if (config.experts > 0)
+      findings.notes.emplace_back(
+          "mlx-swift-lm's text loader has no Gemma 4 experts up to 3.31.4, and refuses this model");
   }
 
   void change_layer_count(const ConfigFields& fields, int layers, Json& text) const override {
@@ -136,14 +160,20 @@ class Gemma4 : public Family {
   }
 
  private:
+  // The 12B model, whose images go through an embedder in the place of a tower.
+  static bool is_unified(std::string_view model_type) { return model_type.starts_with("gemma4_unified"); }
+
   static void describe_wrapper(ModelConfig& config) {
     config.mlx_prefixes = {"language_model.model.", "language_model."};
     config.source_prefixes.body = "model.language_model.";
     config.vision.emplace();
-    for (const std::string part : {"vision_tower.", "embed_vision."}) {
-      for (const char* outer : {"", "model."}) config.vision->prefixes.emplace_back(outer + part, part);
-    }
-    config.spare_tensors = {"audio_tower.", "embed_audio."};
+    // transformers' own names for the embedder's parts, which its adapters have.
+    for (const std::string part : {"patch_", "pos_"})
+      config.vision->prefixes.emplace_back("embed_vision." + part, "vision_embedder." + part);
+    config.vision->prefixes.emplace_back("embed_vision.multimodal_embedder.", "embed_vision.");
+    for (const char* part : {"vision_tower.", "vision_embedder.", "embed_vision."})
+      config.vision->prefixes.emplace_back(part, part);
+    for (const char* part : {"audio_tower.", "embed_audio."}) config.spare_tensors.push_back({part, "the audio tower"});
   }
 
   // transformers makes the last layer full whatever the config says.

@@ -31,6 +31,12 @@ class Granite : public Family {
     config.mlx_lm_protects_head = true;
     config.gguf = {config.model_type, attention.shape, RopeConfig(fields).base()};
     config.gguf.interleave_rotary_pairs(attention.shape);
+    for (const auto& [key, name] : {std::pair("embedding_scale", "embedding_multiplier"),
+                                    {"attention.scale", "attention_multiplier"},
+                                    {"residual_scale", "residual_multiplier"},
+                                    {"logit_scale", "logits_scaling"}}) {
+      config.gguf.settings[key] = multiplier(name);
+    }
     config.gguf.modules["block_sparse_moe.router.layer"] = {"ffn_gate_inp"};
     for (const std::string part : {"gate", "up", "down"}) {
       config.gguf.modules["block_sparse_moe.switch_mlp." + part + "_proj"] = {"ffn_" + part + "_exps"};
@@ -55,6 +61,12 @@ class Granite : public Family {
              LoaderFindings& findings) const override {
     check_flat_config(fields, findings);
     check_plain_head_dim(fields, config, findings);
+    if (sparse(config)) note_unknown_to_swift(config, findings);
+    if (config.embedding_scale != 1) {
+      findings.notes.emplace_back(
+          "mlx-vlm's Granite, which LM Studio uses, leaves out embedding_multiplier when it is given token ids, and "
+          "then computes other logits");
+    }
     for (const char* key : kMultipliers) {
       findings.require(fields.given(key), std::string("config.json has no ") + key + ", which mlx-lm needs; add it");
     }
@@ -80,6 +92,7 @@ class Granite : public Family {
     experts.router = "router.layer";
     add_fused_sources(experts, "input_linear.weight", "output_linear.weight");
     add_fused_sources(experts);
+    add_numbered_sources(experts);
     add_feed_forward<MixtureOfExperts>(layer, config, "block_sparse_moe", experts);
     layer.tensor("block_sparse_moe.switch_mlp.down_proj").mlx_lm_protects = true;
     layer.tensor("block_sparse_moe.router.layer").sources = {{"block_sparse_moe.router.layer.weight"},

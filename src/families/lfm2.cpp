@@ -23,6 +23,7 @@ class Lfm2 : public Family {
     config.norm.epsilon = static_cast<float>(fields.positive("norm_eps"));
     config.final_norm_name = "embedding_norm";
     config.tied_embeddings = fields.flag("tie_embedding", config.tied_embeddings);
+    config.mlx_lm_ignores_rope_scaling = true;
     Attention::Options attention = read_attention(fields, config);
     attention.qkv_bias = attention.output_bias = false;
     attention.qk_norm = config.norm;
@@ -61,7 +62,7 @@ class Lfm2 : public Family {
                 "block_auto_adjust_ff_dim"},
                findings);
     check_plain_head_dim(fields, config, findings);
-    check_unscaled_rope(fields, config, findings);
+
     findings.require(config.tied_embeddings,
                      "mlx-lm's lfm2 always ties the head to the embedding, so it refuses this model");
     const std::vector<int> full = full_indices(fields);

@@ -8,9 +8,16 @@ class Llama : public Family {
  public:
   std::vector<std::string_view> model_types() const override { return {"llama"}; }
 
+  std::vector<std::pair<std::string_view, std::string_view>> aliases() const override {
+    return {{"iquestcoder", "llama"}, {"xverse", "llama"}};
+  }
+
   std::string_view defaults(std::string_view) const override { return R"({"max_position_embeddings": 2048})"; }
 
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
+    // IQuest's options.
+    if (fields.given("clip_qkv")) fields.refuse("clip_qkv", "null");
+    require_no_window(fields, config, 0);
     read_full_attention(fields);
     const Attention::Options attention = read_attention(fields, config);
     Mlp::Options mlp = read_mlp(fields);

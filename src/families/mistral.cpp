@@ -15,6 +15,10 @@ class Mistral : public Family {
     return {"mistral", "mistral3", "ministral3", "mixtral"};
   }
 
+  std::vector<std::pair<std::string_view, std::string_view>> aliases() const override {
+    return {{"ministral", "mistral"}};
+  }
+
   std::string_view defaults(std::string_view model_type) const override {
     if (model_type == "mixtral") {
       return R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
@@ -31,6 +35,7 @@ class Mistral : public Family {
     if (config.nested) describe_wrapper(config);
     const bool by_layer = slides_by_layer(fields, config);
     const std::vector<bool> full = read_full_attention(fields, by_layer ? "sliding_attention" : "");
+    config.mlx_lm_ignores_rope_scaling = type == "mixtral";
     Attention::Options attention = read_attention(fields, config);
     attention.qkv_bias = attention.output_bias = false;
     const int window = config.as_mlx_lm && !by_layer ? 0 : read_window(fields, config);
@@ -77,10 +82,8 @@ class Mistral : public Family {
     } else {
       check_flat_config(fields, findings, type == "mixtral" ? 1e6 : 1e4);
     }
-    if (type == "mixtral") {
-      check_plain_head_dim(fields, config, findings);
-      check_unscaled_rope(fields, config, findings);
-    }
+    if (type == "mixtral") check_plain_head_dim(fields, config, findings);
+    if (config.model_type == "ministral3") note_unknown_to_swift(config, findings);
     findings.require(
         !config.tied_embeddings || fields.flag("tie_word_embeddings", false),
         "config.json: text_config lacks tie_word_embeddings, so loaders look for a head that is not there");
@@ -108,15 +111,14 @@ class Mistral : public Family {
     return type;
   }
 
-  // transformers 5 has an outer "model." in memory. mlx-vlm adds "vision_model.".
+  // mlx-vlm adds "vision_model.".
   static void describe_wrapper(ModelConfig& config) {
     config.mlx_prefixes = config.source_prefixes = {"language_model.model.", "language_model."};
-    config.vision = {.patch_convolution = "patch_conv.weight"};
-    for (const std::string outer : {"", "model."}) {
-      config.vision->prefixes.emplace_back(outer + "vision_tower.vision_model.", "vision_tower.vision_model.");
-      config.vision->prefixes.emplace_back(outer + "vision_tower.", "vision_tower.vision_model.");
-      config.vision->prefixes.emplace_back(outer + "multi_modal_projector.", "multi_modal_projector.");
-    }
+    config.swift_drops_prefix = true;
+    config.vision = {{{"vision_tower.vision_model.", "vision_tower.vision_model."},
+                      {"vision_tower.", "vision_tower.vision_model."},
+                      {"multi_modal_projector.", "multi_modal_projector."}},
+                     "patch_conv.weight"};
   }
 
   // The published names come first, then those that transformers 5 has in memory.

@@ -11,6 +11,11 @@ std::string NamePrefixes::name_of(const TensorInfo& tensor, std::string_view inn
   return fmt::format("{}{}", tensor.slot == kHeadSlot ? head : body, inner);
 }
 
+std::string_view without_wrappers(std::string_view name) {
+  while (name.starts_with("model.") || name.starts_with("language_model.")) name.remove_prefix(name.find('.') + 1);
+  return name;
+}
+
 void ModelConfig::complete() {
   outer = {kOutsideLayers, hidden};
   outer.declare_reader("embed_tokens", TensorClass::kEmbeddings, vocab);
@@ -59,6 +64,7 @@ int64_t ModelConfig::decode_bytes(const TensorInfo& tensor, int64_t stored_bytes
 
 std::optional<std::string> ModelConfig::vision_name(std::string_view stored_name) const {
   if (!vision) return {};
+  stored_name = without_wrappers(stored_name);
   for (const auto& [stored, in_mlx] : vision->prefixes) {
     if (stored_name.starts_with(stored)) return in_mlx + std::string(stored_name.substr(stored.size()));
   }

@@ -24,11 +24,21 @@ struct NamePrefixes {
   std::string name_of(const TensorInfo& tensor, std::string_view inner) const;
 };
 
+// Without the "model." and "language_model." at its start, which each library and release stacks in its own way.
+std::string_view without_wrappers(std::string_view name);
+
 // The tensors of a vision tower, which can be carried along but are never run.
 struct VisionTower {
-  std::vector<std::pair<std::string, std::string>> prefixes;  // as stored, and in MLX; the first that fits counts
-  std::string patch_convolution;       // the end of its name, if it has one; MLX wants its channels last
-  bool needs_plain_embedding = false;  // mlx-vlm copies it into the head, and leaves any scales behind
+  std::vector<std::pair<std::string, std::string>>
+      prefixes;                   // as stored, without wrappers, and in MLX; the first that fits counts
+  std::string patch_convolution;  // the end of its name, if it has one; MLX wants its channels last
+  bool needs_config = false;      // mlx-vlm reads vision_config even if there is no tower
+};
+
+// Tensors that a source may hold and nothing runs.
+struct SpareTensors {
+  std::string name_part;
+  std::string_view what = {};  // such as "the audio tower", if a user could miss them
 };
 
 // A model as its family describes it: checked, with defaults filled in, and put together from blocks.
@@ -40,8 +50,7 @@ struct ModelConfig {
   int64_t carried = 0;        // the width of Pass::carried
   int64_t max_positions = 0;  // with any lengthening by YaRN
   bool tied_embeddings = false;
-  bool nested = false;            // the text model's fields stand under text_config
-  std::vector<Token> eos_tokens;  // from config.json alone
+  bool nested = false;  // the text model's fields stand under text_config
 
   NormOptions norm;  // of the final norm, and usually of all others
   float embedding_scale = 1, logit_scale = 1;
@@ -49,11 +58,17 @@ struct ModelConfig {
   std::string final_norm_name = "norm";
   std::optional<LayerEmbeddings::Options> per_layer;
   bool mlx_lm_protects_head = false;  // see TensorInfo
+  bool mlx_lm_ignores_rope_scaling = false;
+  std::vector<float> rotary_divisors;  // a GGUF file's, of each frequency; read_attention takes them if they fit
+  // mlx-vlm copies a tied embedding's codes into a head of its own and leaves the scales behind, so a build stores it
+  // again.
+  bool repeats_embedding = false;
+  bool swift_drops_prefix = false;  // its text loader looks a module's bits up without mlx_prefixes.head
   std::vector<Layer> layers;
   NamePrefixes mlx_prefixes, source_prefixes;
   std::optional<VisionTower> vision;
-  std::optional<MtpHead> mtp;              // the files may or may not have it
-  std::vector<std::string> spare_tensors;  // parts of the names of tensors that a source may hold and nothing runs
+  std::optional<MtpHead> mtp;  // the files may or may not have it
+  std::vector<SpareTensors> spare_tensors;
   GgufLayout gguf;
 
   // Derived from the above by complete().

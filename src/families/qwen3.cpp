@@ -20,6 +20,7 @@ class Qwen3 : public Family {
   }
 
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
+    config.mlx_lm_ignores_rope_scaling = sparse(config);
     Attention::Options attention = read_attention(fields, config);
     attention.qk_norm = config.norm;
     require_no_window(fields, config, sparse(config) ? 0 : fields.size("max_window_layers", kMaxPositions, {}, 0));
@@ -57,7 +58,6 @@ class Qwen3 : public Family {
     if (!sparse(config)) return;
     findings.require(fields.given("num_experts"),
                      "config.json has no num_experts, and loaders do not read num_local_experts; add it");
-    check_unscaled_rope(fields, config, findings);
   }
 
  private:

@@ -28,8 +28,7 @@ class Qwen35 : public Family {
     config.norm.gain = Gain::kMinusOneInSource;
     config.mlx_prefixes = {"language_model.model.", "language_model."};
     if (config.nested) config.source_prefixes.body = "model.language_model.";
-    config.vision = {{{"model.visual.", "vision_tower."}, {"vision_tower.", "vision_tower."}},
-                     "patch_embed.proj.weight"};
+    config.vision = {{{"visual.", "vision_tower."}, {"vision_tower.", "vision_tower."}}, "patch_embed.proj.weight"};
 
     fields.require_flag("attn_output_gate", true);
     Attention::Options attention = read_attention(fields, config, true);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "families/decoder.h"
 #include "families/family.h"
 
 namespace bitsmith {
@@ -33,40 +34,47 @@ constexpr std::unique_ptr<Family> (*kFamilies[])() = {
     qwen2_family,    qwen3_family,  qwen3_5_family, qwen3_next_family, smollm3_family,
 };
 
+// The name in the family's model_types() that `type` is or stands for. Empty if there is none.
+std::string known_type(const Family& family, const std::string& type) {
+  for (const auto& [alias, known] : family.aliases()) {
+    if (alias == type) return std::string(known);
+  }
+  return std::ranges::count(family.model_types(), type) > 0 ? type : "";
+}
+
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
   const std::string type = outer.text("model_type", "");
   std::vector<std::string_view> known;
   for (const auto make : kFamilies) {
     std::unique_ptr<Family> family = make();
-    for (const std::string_view name : family->model_types()) {
-      if (name == type) return family;
-      known.push_back(name);
-    }
+    if (!known_type(*family, type).empty()) return family;
+    std::ranges::copy(family->model_types(), std::back_inserter(known));
   }
   outer.refuse("model_type", fmt::format("one of the supported {}", fmt::join(known, ", ")));
 }
 
 // A wrapper may hold several kinds of text model, each with its own defaults.
 std::string type_of_text_model(const Family& family, const ConfigFields& outer) {
-  const std::string inner = outer.object("text_config").text("model_type", "");
-  return std::ranges::count(family.model_types(), inner) > 0 ? inner : outer.text("model_type", "");
+  const std::string inner = known_type(family, outer.object("text_config").text("model_type", ""));
+  return inner.empty() ? known_type(family, outer.text("model_type", "")) : inner;
 }
 
 // A config, read by its family.
 struct ParsedConfig {
-  ParsedConfig(const Json& json, std::string_view name, bool as_mlx_lm = false)
+  ParsedConfig(const Json& json, std::string_view name, bool as_mlx_lm = false, std::vector<float> rotary_divisors = {})
       : outer(json, name),
         family(find_family(outer)),
         fields(text_fields(json), name, family->defaults(type_of_text_model(*family, outer))) {
     config.as_mlx_lm = as_mlx_lm;
-    config.model_type = outer.text("model_type", "");
+    config.rotary_divisors = std::move(rotary_divisors);
+    config.model_type = known_type(*family, outer.text("model_type", ""));
     config.nested = &fields.json() != &json;
     config.hidden = fields.size("hidden_size", kMaxHidden);
     config.vocab = fields.size("vocab_size", kMaxVocab);
     config.max_positions = fields.size("max_position_embeddings", kMaxPositions);
     config.norm.epsilon = static_cast<float>(fields.positive("rms_norm_eps", 1e-6));
     read_tie();
-    read_end_tokens();
+
     const int layers = fields.size("num_hidden_layers", kMaxLayers);
     for (int index = 0; index < layers; ++index) config.layers.push_back({index, config.hidden});
     family->describe(fields, config);
@@ -79,16 +87,6 @@ struct ParsedConfig {
     config.tied_embeddings = outer.flag(kKey, false) || by_text_fields;
   }
 
-  void read_end_tokens() {
-    for (const ConfigFields* holder : {&outer, &fields}) {
-      const std::vector<int> tokens = holder->indices("eos_token_id");
-      if (tokens.size() > 1024) holder->refuse("eos_token_id", "at most 1024 ids");
-      for (const Token token : tokens) {
-        if (std::ranges::count(config.eos_tokens, token) == 0) config.eos_tokens.push_back(token);
-      }
-    }
-  }
-
   ConfigFields outer;
   std::unique_ptr<Family> family;
   ConfigFields fields;
@@ -97,9 +95,10 @@ struct ParsedConfig {
 
 }  // namespace
 
-ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm) {
+ModelConfig parse_model_config(const Json& json, std::string_view name, bool as_mlx_lm,
+                               std::vector<float> rotary_divisors) {
   if (!json.is_object()) fail(ErrorKind::kInput, "{} is not a JSON object; give a model's config.json", name);
-  return ParsedConfig(json, name, as_mlx_lm).config;
+  return ParsedConfig(json, name, as_mlx_lm, std::move(rotary_divisors)).config;
 }
 
 Json with_layer_count(const Json& json, int layers) {
@@ -120,6 +119,7 @@ Json with_layer_count(const Json& json, int layers) {
 Json config_for_mlx(const Json& json) {
   const ParsedConfig parsed(json, "config.json");
   Json result = json;
+  result["model_type"] = known_type(*parsed.family, parsed.outer.text("model_type", ""));
   parsed.family->write_mlx_config(parsed.fields, parsed.config, result);
   return result;
 }
@@ -128,7 +128,18 @@ LoaderFindings check_config_for_mlx(const Json& json) {
   const ParsedConfig parsed(json, "config.json");
   LoaderFindings findings;
   parsed.family->check(parsed.fields, parsed.config, json, findings);
+  check_unscaled_rope(parsed.fields, parsed.config, findings);
   return findings;
+}
+
+bool has_mixed_quantization(const Json& json) {
+  const Json settings = json.value("quantization", Json());
+  const auto differs = [&](const Json& entry) {
+    return entry.is_object() && std::ranges::any_of(std::array{"bits", "group_size", "mode"}, [&](const char* key) {
+             return entry.contains(key) && entry[key] != settings.value(key, Json("affine"));
+           });
+  };
+  return settings.is_object() && std::any_of(settings.begin(), settings.end(), differs);
 }
 
 }  // namespace bitsmith

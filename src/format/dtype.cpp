@@ -8,13 +8,20 @@
 namespace bitsmith {
 
 int dtype_bytes(DType type) {
-  constexpr int kBytes[] = {4, 2, 2, 1, 4, 1, 1};
+  constexpr int kBytes[] = {4, 2, 2, 1, 4, 1, 4, 1, 1};
   return kBytes[static_cast<int>(type)];
 }
 
 std::string_view dtype_name(DType type) {
-  constexpr std::string_view kNames[] = {"F32", "F16", "BF16", "F8_E4M3", "U32", "U8", "an unsupported type"};
+  constexpr std::string_view kNames[] = {
+      "F32", "F16", "BF16", "F8_E4M3", "U32", "U8", "I32", "I8", "an unsupported type"};
   return kNames[static_cast<int>(type)];
+}
+
+DType dtype_named(std::string_view name) {
+  int index = 0;
+  while (static_cast<DType>(index) != DType::kOther && dtype_name(static_cast<DType>(index)) != name) ++index;
+  return static_cast<DType>(index);
 }
 
 void decode_floats(DType type, const uint8_t* from, std::span<float> to) {

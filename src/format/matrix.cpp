@@ -9,6 +9,7 @@
 #include "format/affine.h"
 #include "format/float_modes.h"
 #include "format/gguf_types.h"
+#include "format/packed_ints.h"
 
 namespace bitsmith {
 
@@ -105,6 +106,11 @@ void for_each_range(const MatrixView& matrix, void (*action)(Bytes)) {
     for (const Bytes part : {floats->codes, floats->scales}) action(part);
   } else if (const auto* blocks = std::get_if<GgufBlocks>(&matrix.data)) {
     action(blocks->data);
+  } else if (const auto* packed = std::get_if<PackedInts>(&matrix.data)) {
+    // A row's words may lie all over the tables, so these go with the last row.
+    if (packed->first_row + matrix.rows < packed->stored_rows) return;
+    for (const Bytes part : {packed->codes.words, packed->zeros.words, packed->scales.values, packed->group_of_column})
+      action(part);
   } else if (const auto* transposed = std::get_if<Transposed>(&matrix.data)) {
     for_each_range(stored_form(*transposed, matrix.cols), action);
   } else {
@@ -136,6 +142,11 @@ MatrixView MatrixView::slice_rows(int64_t first, int64_t count) const {
             Transposed{other->stored, other->stored_cols, other->first + first * other->step, other->step}};
   }
   if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return {count, cols, slice_gguf_rows(*blocks, first, count)};
+  if (const auto* packed = std::get_if<PackedInts>(&data)) {
+    PackedInts slice = *packed;
+    slice.first_row += static_cast<int32_t>(first);
+    return {count, cols, slice};
+  }
   const auto& affine = std::get<Affine>(data);
   const int64_t row_bytes = cols * affine.spec.bits / 8, groups = cols / affine.spec.group;
   return {count, cols,
@@ -152,6 +163,10 @@ int64_t MatrixView::bytes() const {
   if (const auto* other = std::get_if<Transposed>(&data))
     return stored_form(*other, cols).bytes() * rows / other->stored_cols;
   if (const auto* blocks = std::get_if<GgufBlocks>(&data)) return rows * blocks->type->bytes(cols);
+  if (const auto* packed = std::get_if<PackedInts>(&data)) {
+    return (std::ssize(packed->codes.words) + std::ssize(packed->zeros.words) + std::ssize(packed->scales.values)) *
+           rows / packed->stored_rows;
+  }
   const auto& affine = std::get<Affine>(data);
   return std::ssize(affine.codes) + std::ssize(affine.scales.values) + std::ssize(affine.biases.values);
 }
@@ -162,6 +177,8 @@ MatrixView MatrixView::transposed(int64_t first, int64_t step) const {
     result.stored = *dense;
   } else if (const auto* fp8 = std::get_if<Fp8Block>(&data)) {
     result.stored = *fp8;
+  } else if (const auto* packed = std::get_if<PackedInts>(&data)) {
+    result.stored = *packed;
   } else {
     result.stored = std::get<Affine>(data);
   }
@@ -176,7 +193,8 @@ bool MatrixView::is_mxfp4() const {
 bool MatrixView::is_foreign() const {
   return std::holds_alternative<SmallFloats>(data)
              ? !is_mxfp4()
-             : std::holds_alternative<GgufBlocks>(data) || std::holds_alternative<Transposed>(data);
+             : std::holds_alternative<GgufBlocks>(data) || std::holds_alternative<PackedInts>(data) ||
+                   std::holds_alternative<Transposed>(data);
 }
 
 MatrixView dense_view(ConstRows values) {
@@ -191,6 +209,7 @@ void prefault_mapped(const MatrixView& matrix) { for_each_range(matrix, prefault
 void decode_rows(const MatrixView& matrix, int64_t first_row, Rows out) {
   BITSMITH_CHECK(out.cols == matrix.cols && first_row + out.rows <= matrix.rows);
   if (const auto* other = std::get_if<Transposed>(&matrix.data)) return decode_transposed(*other, first_row, out);
+  if (const auto* packed = std::get_if<PackedInts>(&matrix.data)) return decode_packed_ints(*packed, first_row, out);
   for (int64_t r = 0; r < out.rows; ++r) {
     const int64_t row = first_row + r;
     if (const auto* dense = std::get_if<Dense>(&matrix.data)) {

@@ -47,9 +47,30 @@ struct SmallFloats {
   int row_step = 1;  // 2: every other row belongs to another matrix
 };
 
+// Small whole numbers, one for each output and each input or group, as little-endian bit streams in 32-bit words.
+struct PackedTable {
+  Bytes words;
+  bool along_outputs = false;  // a stream runs over the outputs of one input or group, and not the other way round
+  bool awq_order = false;      // a word holds the numbers 0 2 4 6 1 3 5 7
+  int32_t word_stride = 1, stream_stride = 0;  // in words: from one to the next in a stream, and between streams
+};
+
+// GPTQ, AWQ and compressed-tensors: weight = scale · (code − zero). A slice keeps the whole tables.
+struct PackedInts {
+  int8_t bits = 4;
+  bool signed_codes = false;
+  bool zeros_less_one = false;  // as GPTQ's first format stores them
+  int32_t group = 0, first_row = 0, stored_rows = 0;
+  int32_t scale_row_stride = 0, scale_group_stride = 0;
+  PackedTable codes, zeros;  // without zeros, each is the middle code
+  Bytes plain_zeros;         // in their place: int8, counted from the middle code and laid out as the scales are
+  Dense scales;
+  Bytes group_of_column;  // int32, where the columns were rounded in another order
+};
+
 // Row r is column first + r · step of a matrix that is stored the other way round, `stored_cols` wide.
 struct Transposed {
-  std::variant<Dense, Fp8Block, Affine> stored;
+  std::variant<Dense, Fp8Block, Affine, PackedInts> stored;
   int64_t stored_cols = 0, first = 0, step = 1;
 };
 
@@ -65,11 +86,11 @@ struct GgufBlocks {
 // A stack of experts is a vector of these, so fused and per-expert files look alike.
 struct MatrixView {
   int64_t rows = 0, cols = 0;
-  std::variant<Dense, Fp8Block, Affine, SmallFloats, GgufBlocks, Transposed> data;
+  std::variant<Dense, Fp8Block, Affine, SmallFloats, GgufBlocks, PackedInts, Transposed> data;
 
   MatrixView slice_rows(int64_t first, int64_t count) const;
   int64_t bytes() const;
-  // Columns first, first + step and so on as rows. The matrix must be dense, FP8 or affine.
+  // Columns first, first + step and so on as rows. The matrix must be dense, FP8, affine or packed integers.
   MatrixView transposed(int64_t first, int64_t step) const;
   bool is_mxfp4() const;
   // The forms that no build runs on. Kernels see them after decode_rows.

@@ -44,10 +44,7 @@ HeaderEntry parse_header_entry(const std::string& name, const SortedJson& entry,
   }
   tensor.name = name;
   tensor.type_name = entry["dtype"].get<std::string>();
-  tensor.type = DType::kOther;
-  for (const DType type : {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8, DType::kU32, DType::kU8}) {
-    if (tensor.type_name == dtype_name(type)) tensor.type = type;
-  }
+  tensor.type = dtype_named(tensor.type_name);
   double elements = 1;
   for (const int64_t size : tensor.shape) elements *= static_cast<double>(std::max<int64_t>(size, 1));
   if (elements > static_cast<double>(kMaxTensorNumber) ||

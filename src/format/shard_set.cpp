@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "format/torch_file.h"
 
 namespace bitsmith {
 
@@ -41,9 +42,10 @@ FileNames files_in_index(const fs::path& path) {
 
 // A name such as "model-00002-of-00004.safetensors" implies the names of the whole set.
 FileNames numbered_set_of(const std::string& name) {
-  constexpr size_t kDigits = 5, kTail = 2 * kDigits + 4 + kShardExtension.size();
-  if (name.size() < kTail || name.compare(name.size() - kTail + kDigits, 4, "-of-") != 0) return {name};
-  const size_t number_at = name.size() - kTail;
+  constexpr size_t kDigits = 5;
+  const size_t tail = 2 * kDigits + 4 + fs::path(name).extension().string().size();
+  if (name.size() < tail || name.compare(name.size() - tail + kDigits, 4, "-of-") != 0) return {name};
+  const size_t number_at = name.size() - tail;
   const char* digits = name.data() + number_at + kDigits + 4;
   int total = 0;
   if (std::from_chars(digits, digits + kDigits, total).ptr != digits + kDigits) return {name};
@@ -57,20 +59,24 @@ FileNames numbered_set_of(const std::string& name) {
 }
 
 FileNames files_by_name(const fs::path& folder) {
-  FileNames all, models;
+  FileNames all, models, torch;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
+    if (is_torch_weights_name(name)) torch.insert(name);
     if (!name.ends_with(kShardExtension) || name.starts_with('.')) continue;
     all.insert(name);
     if (name.starts_with("model")) models.insert(name);
   }
-  if (all.empty()) {
+  if (all.empty() && torch.empty()) {
     fail(ErrorKind::kInput,
-         "{} holds no .safetensors file; other weight formats are not read, so save it as safetensors",
+         "{} holds no .safetensors file and no pytorch_model.bin; other weight formats are not read, so save it as "
+         "safetensors",
          folder.string());
   }
+  if (models.empty() && !torch.empty() && fs::exists(folder / kTorchIndexName))
+    return files_in_index(folder / kTorchIndexName);
   FileNames names;
-  for (const std::string& name : models.empty() ? all : models) {
+  for (const std::string& name : !models.empty() ? models : !torch.empty() ? torch : all) {
     if (!names.contains(name)) names.merge(numbered_set_of(name));
   }
   return names;
@@ -99,6 +105,7 @@ ShardSet::ShardSet(const fs::path& folder) {
     stale_index_ = std::ranges::none_of(names, present);
   }
   if (names.empty() || stale_index_) names = files_by_name(folder);
+  if (names.empty()) fail(ErrorKind::kInput, "{} names no file; fetch it again", (folder / kTorchIndexName).string());
   if (const auto missing = std::ranges::find_if_not(names, present); missing != names.end()) {
     fail(ErrorKind::kInput, "{} is missing, one of {} weight files; fetch it", (folder / *missing).string(),
          names.size());
@@ -106,10 +113,7 @@ ShardSet::ShardSet(const fs::path& folder) {
   if (stale_index_) warn("{} names none of the files present; reading the shards that are there", index.string());
 
   for (const std::string& name : names) {
-    const fs::path path = folder / name;
-    const Bytes bytes = mappings_.emplace_back(path).bytes();
-    shards_.push_back({parse_safetensors(bytes, path.string()), path});
-    release_mapped(bytes);
+    shards_.push_back({map_weight_file(folder / name, mappings_), folder / name});
   }
   drop_overlaid_tensors(shards_, folder / kOverlayFolder);
   for (const Shard& shard : shards_) {
@@ -128,6 +132,10 @@ const StoredTensor* ShardSet::find(std::string_view name) const {
 
 void ShardSet::release() const {
   for (const MappedFile& mapping : mappings_) release_mapped(mapping.bytes());
+}
+
+void ShardSet::check_unchanged() const {
+  for (const MappedFile& mapping : mappings_) mapping.check_unchanged();
 }
 
 }  // namespace bitsmith

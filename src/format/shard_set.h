@@ -31,6 +31,8 @@ class ShardSet {
   bool has_stale_index() const { return stale_index_; }
   // Takes every file out of the resident set. They stay readable.
   void release() const;
+  // As MappedFile::check_unchanged.
+  void check_unchanged() const;
 
  private:
   std::vector<MappedFile> mappings_;

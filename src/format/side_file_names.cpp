@@ -8,17 +8,10 @@ namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kTokenizerFiles[] = {"tokenizer.json",
-                                                "tokenizer_config.json",
-                                                "added_tokens.json",
-                                                "special_tokens_map.json",
-                                                "vocab.json",
-                                                "merges.txt",
-                                                "tokenizer.model",
-                                                "tekken.json",
-                                                "chat_template.jinja",
-                                                "chat_template.json",
-                                                "generation_config.json"};
+constexpr std::string_view kVocabularyFiles[] = {"tokenizer.json",  "added_tokens.json", "vocab.json",    "merges.txt",
+                                                 "tokenizer.model", "tekken.json",       "tiktoken.model"};
+constexpr std::string_view kSettingsFiles[] = {"tokenizer_config.json", "special_tokens_map.json",
+                                               "chat_template.jinja", "chat_template.json", "generation_config.json"};
 
 // Lists of words, each between spaces.
 constexpr std::string_view kDocumentTypes = " md markdown txt rst html pdf docx rtf ";
@@ -32,7 +25,8 @@ constexpr std::string_view kLegalWords =
     " license licence licenses licences unlicense notice notices copying copyright eula policy ";
 // What a licence covers, and whose it is.
 constexpr std::string_view kLegalQualifiers =
-    " acceptable additional agreement and base code commercial community data dataset lesser model models non of open "
+    " acceptable adapter additional agreement and base code commercial community data dataset lesser model models non "
+    "of open "
     "original party prohibited research responsible software terms third thirdparty tokenizer usage use v weights "
     "agpl apache bsd by cc gpl lgpl mit mpl nc openrail rail sa "
     "deepseek gemma google granite llama meta mistral nvidia qianwen qwen tongyi en zh ";
@@ -85,11 +79,14 @@ bool is_legal_file(std::string_view name) {
 
 }  // namespace
 
+bool is_vocabulary_file(std::string_view name) { return std::ranges::count(kVocabularyFiles, name) > 0; }
+
 bool is_text_side_file(std::string_view name) {
   if (const size_t slash = name.rfind('/'); slash != std::string_view::npos) {
     return name.substr(0, slash) == kNamedTemplateFolder && name.ends_with(".jinja") && name[slash + 1] != '.';
   }
-  return std::ranges::count(kTokenizerFiles, name) > 0 || (!name.starts_with('.') && is_legal_file(name));
+  return is_vocabulary_file(name) || std::ranges::count(kSettingsFiles, name) > 0 ||
+         (!name.starts_with('.') && is_legal_file(name));
 }
 
 bool is_vision_side_file(std::string_view name) { return name.ends_with("processor_config.json"); }

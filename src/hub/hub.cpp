@@ -12,6 +12,7 @@
 #include "base/scalar.h"
 #include "format/gguf_set.h"
 #include "format/side_file_names.h"
+#include "format/torch_file.h"
 #include "hub/download.h"
 
 namespace bitsmith {
@@ -46,6 +47,8 @@ void check_revision(const std::string& revision) {
 
 bool is_weight_file(const RemoteFile& file) { return file.name.ends_with(".safetensors"); }
 
+bool is_torch_file(const RemoteFile& file) { return is_torch_weights_name(file.name); }
+
 // What describes a model: its config, tokenizer, template and licence. Never code.
 bool is_description(const RemoteFile& file) {
   const std::string& name = file.name;
@@ -59,10 +62,10 @@ std::vector<RemoteFile> files_where(std::vector<RemoteFile> files, const Predica
   return files;
 }
 
-std::set<std::string> indexed_shards(const fs::path& snapshot) {
+std::set<std::string> indexed_shards(const fs::path& path) {
   std::set<std::string> indexed;
-  if (!fs::exists(snapshot / kHubIndexName)) return indexed;
-  const SortedJson index = read_sorted_json(snapshot / kHubIndexName);
+  if (!fs::exists(path)) return indexed;
+  const SortedJson index = read_sorted_json(path);
   if (!index.contains("weight_map")) return indexed;
   for (const SortedJson& shard : index["weight_map"]) {
     if (shard.is_string()) indexed.insert(shard.get<std::string>());
@@ -72,25 +75,30 @@ std::set<std::string> indexed_shards(const fs::path& snapshot) {
 
 // Other programs fill the cache too, and may have taken only some of the files.
 bool holds_whole_model(const fs::path& snapshot) {
+  const auto holds_all = [&](std::string_view index, bool (*is_shard)(const RemoteFile&)) {
+    std::set<std::string> missing = indexed_shards(snapshot / index);
+    size_t shards = 0, indexed = 0;
+    for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
+      if (!is_shard({entry.path().filename().string()}) || !entry.exists()) continue;
+      ++shards;
+      indexed += missing.erase(entry.path().filename().string());
+    }
+    // An index that names none of the shards is stale.
+    return shards > 0 && (missing.empty() || indexed == 0);
+  };
   if (!fs::exists(snapshot / "config.json")) return false;
-  std::set<std::string> missing = indexed_shards(snapshot);
-  size_t shards = 0, indexed = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(snapshot)) {
-    if (entry.path().extension() != ".safetensors" || !entry.exists()) continue;
-    ++shards;
-    indexed += missing.erase(entry.path().filename().string());
-  }
-  // An index that names none of the shards is stale.
-  return shards > 0 && (missing.empty() || indexed == 0);
+  return holds_all(kHubIndexName, is_weight_file) ||
+         (!fs::exists(snapshot / kHubIndexName) && holds_all(kTorchIndexName, is_torch_file));
 }
 
 // Repositories often hold a second copy of the weights, for another runtime.
 std::vector<RemoteFile> choose_weights(const Repository& repository, const fs::path& snapshot) {
-  const std::set<std::string> indexed = indexed_shards(snapshot);
+  const std::set<std::string> indexed = indexed_shards(snapshot / kHubIndexName);
   const std::vector<RemoteFile> all = files_where(repository.files, is_weight_file);
   std::vector<RemoteFile> chosen =
       files_where(all, [&](const RemoteFile& file) { return indexed.contains(file.name); });
   if (chosen.empty()) chosen = files_where(all, [](const RemoteFile& file) { return file.name.starts_with("model"); });
+  if (chosen.empty()) chosen = files_where(repository.files, is_torch_file);
   return chosen.empty() ? all : chosen;
 }
 
@@ -98,7 +106,7 @@ void check_is_model(const Repository& repository) {
   const std::vector<RemoteFile>& files = repository.files;
   const auto has = [&](const char* name) { return std::ranges::count(files, name, &RemoteFile::name) > 0; };
   const auto is_base_weight = [](const RemoteFile& file) {
-    return is_weight_file(file) && file.name.find("adapter") == std::string::npos;
+    return is_torch_file(file) || (is_weight_file(file) && file.name.find("adapter") == std::string::npos);
   };
   if (has("config.json") && std::ranges::any_of(files, is_base_weight)) return;
   if (has("adapter_config.json") || has("adapter_model.safetensors") || has("adapters.safetensors")) {
@@ -107,7 +115,8 @@ void check_is_model(const Repository& repository) {
          "adapter's folder as --adapter",
          repository.name);
   }
-  fail(ErrorKind::kInput, "{} lacks config.json or .safetensors weights; choose a repository in that format",
+  fail(ErrorKind::kInput,
+       "{} lacks config.json, or weights as .safetensors or pytorch_model.bin; choose a repository in those formats",
        repository.name);
 }
 
@@ -140,7 +149,9 @@ HubModel fetch_model(const std::string& name, const std::string& revision, Need 
   HubModel model{read_hub_settings()};
   const ModelCache cache(model.settings, name);
   std::optional<fs::path> cached = cache.find_snapshot(revision);
-  if (cached && !(need == Need::kTokenizer ? fs::exists(*cached / "tokenizer.json") : holds_whole_model(*cached))) {
+  const auto has = [&](const char* file) { return fs::exists(*cached / file); };
+  if (cached &&
+      !(need == Need::kTokenizer ? has("tokenizer.json") || has("tokenizer.model") : holds_whole_model(*cached))) {
     cached.reset();
   }
   if (model.settings.offline) {
@@ -186,14 +197,42 @@ void write_sparse_shard(HubConnection& connection, const HubModel& model, const 
   shard.resize(file.size);
 }
 
+// A torch file has a header before each tensor, and to fetch them all would take hundreds of requests. So a safetensors
+// file of the same tensors stands in for it.
+void write_torch_stand_in(HubConnection& connection, const HubModel& model, const RemoteFile& file,
+                          const fs::path& folder) {
+  const auto read = [&](int64_t offset, int64_t bytes) {
+    std::string text;
+    if (bytes == 0) return text;
+    read_remote_file(connection, model.settings, *model.repository, file, {offset, offset + bytes},
+                     [&](std::string_view data) { text += data; });
+    return text;
+  };
+  std::vector<TensorLayout> layout;
+  int64_t bytes = 0;
+  for (const PickledTensor& tensor :
+       list_torch_tensors({model.repository->name + "/" + file.name, file.size, read, 1 << 18})) {
+    if (tensor.type != DType::kOther) bytes += layout.emplace_back(tensor).bytes();
+  }
+  const std::string header = safetensors_header(layout, "pt");
+  const File shard(folder / fmt::format("model-{}.safetensors", fs::path(file.name).filename().string()),
+                   File::Open::kCreate);
+  shard.write_at(0, header.data(), std::ssize(header));
+  shard.resize(std::ssize(header) + bytes);
+}
+
 void fill_with_headers(const HubModel& model, const fs::path& folder) {
   const Repository& repository = *model.repository;
   const ModelCache cache(model.settings, repository.name);
   HubConnection connection(model.settings);
+  const bool all_cached = std::ranges::all_of(
+      model.weights, [&](const RemoteFile& file) { return cache.find_file(repository.commit, file).has_value(); });
   for (const auto& files : {files_where(repository.files, is_description), model.weights}) {
     for (const RemoteFile& file : files) {
       fs::create_directories((folder / file.name).parent_path());
-      if (const auto copy = cache.find_file(repository.commit, file)) {
+      if (is_torch_file(file) && !all_cached) {
+        write_torch_stand_in(connection, model, file, folder);
+      } else if (const auto copy = cache.find_file(repository.commit, file)) {
         fs::create_symlink(fs::absolute(*copy), folder / file.name);
       } else {
         write_sparse_shard(connection, model, file, folder / file.name);

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "families/family.h"
 
 namespace bitsmith {
 
 namespace {
+
+constexpr const char* kRotaryDivisorsName = "rope_freqs.weight";
 
 int64_t output_count(const TensorInfo& tensor) {
   return tensor.kind == TensorKind::kVector ? tensor.cols : tensor.rows;
@@ -31,9 +35,13 @@ MatrixView plainest_view(int64_t rows, int64_t cols, const GgufBlocks& blocks) {
 
 }  // namespace
 
-GgufModel::GgufModel(const fs::path& path, ModelConfig teacher)
-    : name_(path.string()), files_(path), config_(std::move(teacher)), located_(config_.layer_count() + 1) {
+GgufModel::GgufModel(const fs::path& path, const Json& teacher)
+    : name_(path.string()),
+      files_(path),
+      config_(parse_model_config(teacher, "the teacher's config.json")),
+      located_(config_.layer_count() + 1) {
   check_metadata();
+  take_own_settings(teacher);
   take_vocabulary();
   for (int index = kOutsideLayers; index < config_.layer_count(); ++index) {
     auto& located = located_[index + 1];
@@ -78,6 +86,57 @@ void GgufModel::check_metadata() const {
     if (!found || std::abs(*found - value) <= 1e-6 * value) continue;
     refuse(fmt::format("has {}.{} = {}, but the teacher implies {}", layout.architecture, key, *found, value));
   }
+}
+
+// As llama.cpp reads it: a factor without a type is linear, and no factor is no scaling.
+Json GgufModel::own_rope_scaling() const {
+  const auto number = [&](const char* key, double absent) {
+    const double* found = setting(key);
+    return found != nullptr && *found != 0 ? *found : absent;
+  };
+  const auto* named = files_.header().find<std::string_view>(config_.gguf.architecture + ".rope.scaling.type");
+  const std::string_view type = named != nullptr ? *named : "linear";
+  if (type != "none" && type != "linear" && type != "yarn") {
+    fail(ErrorKind::kInput, "{} has the rotary scaling {:.60}, which is not implemented; leave it out", name_, type);
+  }
+  for (const char* key : {"rope.scaling.attn_factor", "rope.scaling.yarn_log_multiplier"}) {
+    if (number(key, 1) != 1) fail(ErrorKind::kInput, "{} has {}, which is not implemented; leave it out", name_, key);
+  }
+  const double factor = number("rope.scaling.factor", number("rope.scale_linear", 1));
+  if (type == "none" || factor == 1) return {{"rope_type", "default"}};
+  if (type == "linear") return {{"rope_type", "linear"}, {"factor", factor}};
+  const double context = number("context_length", static_cast<double>(config_.max_positions));
+  return {{"rope_type", "yarn"},
+          {"factor", factor},
+          {"original_max_position_embeddings", number("rope.scaling.original_context_length", context)},
+          {"beta_fast", number("rope.scaling.yarn_beta_fast", 32)},
+          {"beta_slow", number("rope.scaling.yarn_beta_slow", 1)}};
+}
+
+// Llama 3's scaling is stored so.
+std::vector<float> GgufModel::rotary_divisors() const {
+  const GgufTensor* stored = files_.find(kRotaryDivisorsName);
+  if (stored == nullptr) return {};
+  const int64_t count = TensorLayout{.shape = stored->shape}.elements();
+  std::vector<float> divisors(count <= kMaxHeadDim ? count : 0);
+  if (!divisors.empty()) stored->type->decode(stored->data.data(), divisors);
+  if (divisors.empty() || !std::ranges::all_of(divisors, [](float divisor) { return divisor > 0; })) {
+    fail(ErrorKind::kInput, "{}: tensor {} is damaged; fetch the file again", name_, kRotaryDivisorsName);
+  }
+  return divisors;
+}
+
+void GgufModel::take_own_settings(Json teacher) {
+  Json& text = text_fields(teacher);
+  Json scaling = own_rope_scaling();
+  for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+    if (text["rope_scaling"].contains(key)) scaling[key] = text["rope_scaling"][key];
+  }
+  text["rope_scaling"] = scaling;
+  if (const double* epsilon = setting("attention.layer_norm_rms_epsilon")) text["rms_norm_eps"] = *epsilon;
+  config_ = parse_model_config(teacher, name_, false, rotary_divisors());
+  if (std::ranges::any_of(config_.rotary_divisors, [](float divisor) { return divisor != 1; }))
+    refuse(fmt::format("has a tensor {} that does not fit the teacher's rotary", kRotaryDivisorsName));
 }
 
 void GgufModel::take_vocabulary() {
@@ -145,8 +204,7 @@ std::vector<MatrixView> GgufModel::locate(const TensorInfo& tensor) {
 void GgufModel::check_nothing_is_left() const {
   const bool has_mtp = setting("nextn_predict_layers") != nullptr;
   for (const auto& [name, tensor] : files_.tensors()) {
-    // The rotary's scaling comes from the teacher's config.
-    if (used_.contains(tensor) || name == "rope_freqs.weight") continue;
+    if (used_.contains(tensor) || name == kRotaryDivisorsName) continue;
     if (has_mtp && name.starts_with("blk.") &&
         std::strtoll(std::string(name.substr(4)).c_str(), nullptr, 10) >= config_.layer_count()) {
       continue;

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "base/json.h"
 #include "format/gguf_set.h"
 #include "model/tensor_source.h"
 
@@ -13,9 +14,11 @@ namespace bitsmith {
 // has that model's tensors and no others.
 class GgufModel final : public TensorSource {
  public:
-  GgufModel(const fs::path& path, ModelConfig teacher);
+  // `teacher` is that model's config.json.
+  GgufModel(const fs::path& path, const Json& teacher);
 
-  // The teacher's, but for a smaller vocabulary where the converter drops spare rows.
+  // The teacher's, but with the file's own rotary scaling and epsilon, and a smaller vocabulary where the converter
+  // drops spare rows.
   const ModelConfig& config() const override { return config_; }
   int64_t bytes() const override;
   const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;
@@ -35,6 +38,9 @@ class GgufModel final : public TensorSource {
   [[noreturn]] void refuse(std::string_view difference) const;
   const double* setting(std::string_view key) const;
   void check_metadata() const;
+  Json own_rope_scaling() const;
+  std::vector<float> rotary_divisors() const;
+  void take_own_settings(Json teacher);
   void take_vocabulary();
   Share find_share(const TensorInfo& tensor) const;
   std::span<const int32_t> order(const Transposition& transposition, int64_t first, int64_t count);

@@ -25,15 +25,30 @@ Json read_folder_config(const fs::path& folder) {
   return read_json(folder / "config.json");
 }
 
+// For affine matrices, which would be slow to decode.
+bool same_codes(const MatrixView& a, const MatrixView& b) {
+  const auto *ours = std::get_if<Affine>(&a.data), *theirs = std::get_if<Affine>(&b.data);
+  return ours != nullptr && theirs != nullptr && ours->scales.type == theirs->scales.type &&
+         std::ranges::equal(ours->codes, theirs->codes) &&
+         std::ranges::equal(ours->scales.values, theirs->scales.values) &&
+         std::ranges::equal(ours->biases.values, theirs->biases.values);
+}
+
 bool same_values(const MatrixView& a, const MatrixView& b) {
   constexpr int64_t kBand = 256;
+
   RowBuffer ours, theirs;
   for (int64_t first = 0; first < a.rows; first += kBand) {
     const int64_t count = std::min(kBand, a.rows - first);
-    decode_rows(a, first, ours.resize(count, a.cols));
-    decode_rows(b, first, theirs.resize(count, a.cols));
-    for (const MatrixView* matrix : {&a, &b}) release_mapped(matrix->slice_rows(first, count));
-    if (!std::equal(ours[0], ours[0] + count * a.cols, theirs[0])) return false;
+    const MatrixView bands[] = {a.slice_rows(first, count), b.slice_rows(first, count)};
+    bool same = same_codes(bands[0], bands[1]);
+    if (!same) {
+      decode_rows(bands[0], 0, ours.resize(count, a.cols));
+      decode_rows(bands[1], 0, theirs.resize(count, a.cols));
+      same = std::equal(ours[0], ours[0] + count * a.cols, theirs[0]);
+    }
+    for (const MatrixView& band : bands) release_mapped(band);
+    if (!same) return false;
   }
   return true;
 }
@@ -96,6 +111,9 @@ struct ModelFiles::Contents {
     false_tie = tied && both_stored &&
                 !same_values(first.matrices.front(), TensorLocator(locator).locate(head).matrices.front());
     located[0] = {first, norm, tied && !false_tie ? first : locator.locate(head)};
+    repeated = tied && both_stored && !false_tie && config.repeats_embedding &&
+               std::holds_alternative<Affine>(first.matrices.front().data);
+    if (repeated) locator.locate(head);
     for (const TensorInfo& tensor : std::span(config.outer.tensors).subspan(kHeadSlot + 1)) {
       located[0].push_back(locator.locate(tensor));
     }
@@ -116,7 +134,7 @@ struct ModelFiles::Contents {
   TensorLocator locator;
   std::vector<std::vector<Located>> located;  // [layer + 1][slot]
   std::vector<TensorInfo> tensors;
-  bool source_gains = false, affine = false, mlx = false, false_tie = false;
+  bool source_gains = false, affine = false, mlx = false, false_tie = false, repeated = false;
 };
 
 ModelFiles::ModelFiles(const fs::path& folder, FloatModes float_modes)
@@ -127,6 +145,7 @@ const fs::path& ModelFiles::folder() const { return contents_->folder; }
 const ModelConfig& ModelFiles::config() const { return contents_->config; }
 const Json& ModelFiles::config_json() const { return contents_->json; }
 bool ModelFiles::has_false_tie() const { return contents_->false_tie; }
+bool ModelFiles::repeats_embedding() const { return contents_->repeated; }
 const std::vector<TensorInfo>& ModelFiles::tensors() const { return contents_->tensors; }
 bool ModelFiles::is_affine() const { return contents_->affine; }
 bool ModelFiles::is_mlx() const { return contents_->mlx; }
@@ -137,11 +156,22 @@ bool ModelFiles::uses(std::string_view stored_name) const { return contents_->lo
 void ModelFiles::release() const { shards().release(); }
 
 bool ModelFiles::expects(std::string_view stored_name) const {
-  const auto is_part = [&](const std::string& part) { return stored_name.find(part) != std::string::npos; };
+  const auto is_part = [&](const SpareTensors& spare) {
+    return stored_name.find(spare.name_part) != std::string::npos;
+  };
   return std::ranges::any_of(config().spare_tensors, is_part) || config().vision_name(stored_name) ||
          is_mtp_tensor(stored_name) || stored_name.ends_with("inv_freq") ||
          (stored_name.find("lm_head.") != std::string::npos && !stored_name.ends_with(".bias")) ||
          (!is_mlx() && is_fp8_companion(stored_name));
+}
+
+std::optional<std::string> ModelFiles::stray_tensor() const {
+  for (const Shard& shard : shards().shards()) {
+    for (const StoredTensor& tensor : shard.tensors) {
+      if (!uses(tensor.name) && !expects(tensor.name)) return tensor.name;
+    }
+  }
+  return {};
 }
 
 int64_t ModelFiles::bytes() const {
@@ -172,6 +202,7 @@ DType ModelFiles::stored_type(const TensorInfo& tensor) const {
   const auto type_of = [](const auto& data) {
     if (const auto* dense = std::get_if<Dense>(&data)) return dense->type;
     if (const auto* affine = std::get_if<Affine>(&data)) return affine->scales.type;
+    if (std::holds_alternative<PackedInts>(data)) return DType::kI32;
     return std::holds_alternative<Fp8Block>(data) ? DType::kFp8 : DType::kU8;
   };
   const MatrixView& view = matrices(tensor).front();

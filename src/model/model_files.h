@@ -15,9 +15,9 @@ class ShardSet;
 // publishes as MXFP4 are always read.
 enum class FloatModes { kRefuse, kRead };
 
-// A model folder in any layout (Hugging Face or MLX; dense, FP8 or affine), seen through its family's declarations.
-// Opening checks that every tensor is there with the right shape. It reads only headers, unless a tied head is stored
-// as well and must be compared with the embedding.
+// A model folder in any layout (Hugging Face or MLX; dense, FP8, packed integers or affine), seen through its family's
+// declarations. Opening checks that every tensor is there with the right shape. It reads only headers, unless a tied
+// head is stored as well and must be compared with the embedding.
 class ModelFiles final : public TensorSource {
  public:
   explicit ModelFiles(const fs::path& folder, FloatModes float_modes = FloatModes::kRefuse);
@@ -29,6 +29,8 @@ class ModelFiles final : public TensorSource {
   const Json& config_json() const;
   // Whether config.json calls the head tied although one of its own is stored.
   bool has_false_tie() const;
+  // Whether the embedding is stored again as the head, for the reason that ModelConfig gives.
+  bool repeats_embedding() const;
   // As ModelConfig::tensors gives them.
   const std::vector<TensorInfo>& tensors() const;
   int64_t bytes() const override;
@@ -36,7 +38,8 @@ class ModelFiles final : public TensorSource {
 
   const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;
   std::vector<float> values(const TensorInfo& tensor) const override;
-  // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8, and kU8 for the float modes.
+  // The type of the values, or of the scales if the tensor is affine. kFp8 for FP8, kI32 for packed integers, and kU8
+  // for the float modes.
   DType stored_type(const TensorInfo& tensor) const;
   // The name in the files of one of its matrices, with that of any FP8 scales, for errors.
   std::string stored_name(const TensorInfo& tensor, int64_t expert) const;
@@ -54,6 +57,8 @@ class ModelFiles final : public TensorSource {
   bool uses(std::string_view stored_name) const;
   // Whether a stored tensor that the text model does not use is still expected beside it.
   bool expects(std::string_view stored_name) const;
+  // The name of one that is neither used nor expected.
+  std::optional<std::string> stray_tensor() const;
   void release() const override;
 
  private:

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "families/family.h"
 #include "format/shard_set.h"
 #include "model/tensor_locator.h"
 #include "store/paths.h"
@@ -53,6 +54,15 @@ MtpWeights::MtpWeights(const ModelFiles& model, const fs::path& folder)
     fail(ErrorKind::kInput, "{}: an MTP head with several layers or its own embedding is not implemented",
          place.string());
   }
+  // Pruning a model's experts often leaves the head with all of its own.
+  const StoredTensor* router = shards.find(prefix + "layers.0.mlp.gate.weight");
+  if (router != nullptr && router->shape.size() == 2 && model.config().experts > 0 &&
+      router->shape[0] != model.config().experts) {
+    Json own = model.config_json();
+    text_fields(own).erase("num_local_experts");
+    text_fields(own)["num_experts"] = router->shape[0];
+    head_ = parse_model_config(own, fmt::format("the MTP head in {}", place.string())).mtp.value();
+  }
   const Json config = own_shards_ ? read_json(folder / "config.json") : model.config_json();
   const bool source_gains = own_shards_ ? !prefix.empty() : model.has_source_gains();
   TensorLocator locator(place, shards, config, {prefix, prefix});
@@ -73,5 +83,9 @@ MtpWeights::MtpWeights(const ModelFiles& model, const fs::path& folder)
 }
 
 MtpWeights::~MtpWeights() = default;
+
+void MtpWeights::check_unchanged() const {
+  if (own_shards_) own_shards_->check_unchanged();
+}
 
 }  // namespace bitsmith

@@ -22,6 +22,8 @@ class MtpWeights {
   // For one of head().tensors().
   const Tensors& holder_of(const TensorInfo& tensor) const { return tensor.layer == kOutsideLayers ? outer_ : layer_; }
   int64_t bytes() const { return bytes_; }
+  // Of its own folder, as ShardSet::check_unchanged.
+  void check_unchanged() const;
   // The weight bytes that one draft reads, without the model's own head.
   int64_t decode_bytes() const { return decode_bytes_; }
 
@@ -31,7 +33,7 @@ class MtpWeights {
   }
 
  private:
-  const MtpHead& head_;
+  MtpHead head_;
   std::unique_ptr<ShardSet> own_shards_;
   Tensors outer_, layer_;
   int64_t bytes_ = 0, decode_bytes_ = 0;

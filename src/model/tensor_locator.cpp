@@ -23,12 +23,6 @@ void refuse_unknown_modes(const Json& settings, std::string_view folder) {
   for (const Json& entry : settings) refuse_unknown_modes(entry, folder);
 }
 
-// Whether a name starts with nothing but wrappers, which some releases of transformers repeat when they save.
-bool is_wrapper_path(std::string_view path) {
-  while (path.starts_with("model.") || path.starts_with("language_model.")) path.remove_prefix(path.find('.') + 1);
-  return path.empty();
-}
-
 // What comes before the first of `endings` that is stored under wrappers alone.
 std::optional<std::string> find_prefix(const ShardSet& shards, std::initializer_list<std::string_view> endings) {
   for (const std::string_view ending : endings) {
@@ -36,7 +30,7 @@ std::optional<std::string> find_prefix(const ShardSet& shards, std::initializer_
       for (const StoredTensor& tensor : shard.tensors) {
         if (!tensor.name.ends_with(ending)) continue;
         const std::string prefix = tensor.name.substr(0, tensor.name.size() - ending.size());
-        if (is_wrapper_path(prefix)) return prefix;
+        if (without_wrappers(prefix).empty()) return prefix;
       }
     }
   }
@@ -47,7 +41,8 @@ NamePrefixes find_prefixes(const fs::path& folder, const ShardSet& shards) {
   check_for_adapter_tensors(folder, shards);
   if (const auto body = find_prefix(shards, {"embed_tokens.weight", "norm.weight"})) {
     const char* usual_head = body->starts_with("language_model.") ? "language_model." : "";
-    return {*body, find_prefix(shards, {"lm_head.weight"}).value_or(usual_head)};
+    return {*body,
+            find_prefix(shards, {"lm_head.weight", "lm_head.qweight", "lm_head.weight_packed"}).value_or(usual_head)};
   }
   const std::vector<StoredTensor>& first = shards.shards().front().tensors;
   fail(ErrorKind::kInput,
@@ -82,6 +77,13 @@ Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source) {
   return {tensor.count * source.period, source.packing == Packing::kHeadRows ? tensor.cols : tensor.rows};
 }
 
+MatrixView part_of_stored(const TensorInfo& tensor, const SourceName& source, MatrixView stored) {
+  if (source.packing == Packing::kRows) return stored.slice_rows(source.part * tensor.rows, tensor.rows);
+  if (source.packing == Packing::kHeadRows) return stored.slice_rows(source.first, tensor.rows);
+  if (source.packing == Packing::kHeadColumns) stored = stored.slice_rows(source.first, tensor.cols);
+  return stored.transposed(source.part, source.parts);
+}
+
 TensorLocator::TensorLocator(const fs::path& folder, const ShardSet& shards, const Json& config)
     : TensorLocator(folder, shards, config, find_prefixes(folder, shards)) {}
 
@@ -98,14 +100,16 @@ void TensorLocator::refuse_quantized(const std::string& evidence) const {
     const Json::json_pointer place("/quantization_config/quant_method");
     if (holder->contains(place)) method = fmt::format(" (it is quantized with {})", dump_json((*holder)[place]));
   }
-  fail(ErrorKind::kInput, "{}: tensor {}, which is not read{}; use the model's BF16, F16, F32 or FP8 (e4m3) release",
+  fail(ErrorKind::kInput,
+       "{}: tensor {}, which is not read{}; use the model's BF16, F16, F32, FP8 (e4m3), GPTQ, AWQ or "
+       "compressed-tensors int release",
        folder_, evidence, method);
 }
 
-// GPTQ, AWQ, bitsandbytes and others keep more beside a weight, or in its place, without which it means nothing.
+// bitsandbytes, ModelOpt and others keep more beside a weight, without which it means nothing.
 void TensorLocator::refuse_if_packed(const std::string& name) const {
   const std::string path = name.substr(0, name.rfind('.'));
-  for (const char* part : {".qweight", ".weight_packed", ".weight.absmax", ".weight_scale_2", ".pre_quant_scale"}) {
+  for (const char* part : {".weight.absmax", ".SCB", ".weight_scale_2", ".weight_global_scale", ".pre_quant_scale"}) {
     if (shards_.find(path + part)) refuse_quantized(path + part + " is part of a packed form");
   }
 }
@@ -191,6 +195,26 @@ std::vector<MatrixView> TensorLocator::take_small_floats(const StoredTensor& cod
   return views;
 }
 
+TensorLayout TensorLocator::unpacked(const StoredTensor& stored) {
+  if (!holds_packed_codes(stored)) return {stored.name, stored.type, stored.shape};
+  if (!packed_) packed_.emplace(folder_, shards_, config_);
+  TensorLayout layout{stored.name.substr(0, stored.name.rfind('.')) + ".weight", stored.type,
+                      packed_->shape_of(stored)};
+  if (layout.shape.size() != 2 || layout.elements() == 0) refuse_quantized(stored.name + " is no packed matrix");
+  return layout;
+}
+
+MatrixView TensorLocator::take_packed(const StoredTensor& codes, const Shape& shape) {
+  const bool is_integer = codes.type == DType::kI32 || codes.type == DType::kI8;
+  if (shape.size() != 2 || !is_integer)
+    refuse_quantized(
+        fmt::format("{} has type {} and shape {}", codes.name, codes.type_name, format_shape(codes.shape)));
+  if (!packed_) packed_.emplace(folder_, shards_, config_);
+  const PackedRelease::Matrix matrix = packed_->read(codes, shape[0], shape[1]);
+  for (const StoredTensor* part : matrix.parts) located_.insert(part->name);
+  return matrix.view;
+}
+
 // With the width known, the shapes settle the bits and the group size.
 MatrixView TensorLocator::take_affine(const StoredTensor& codes, const Shape& shape) {
   const std::string path = codes.name.substr(0, codes.name.rfind('.'));
@@ -219,6 +243,8 @@ MatrixView TensorLocator::take_affine(const StoredTensor& codes, const Shape& sh
 
 std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, const Shape& shape) {
   refuse_if_packed(name);
+  if (const StoredTensor* codes = find_weight(shards_, name); codes && holds_packed_codes(*codes))
+    return {take_packed(*codes, shape)};
   const StoredTensor& stored = take(name);
   if (stored.type == DType::kFp8) return take_fp8(stored, shape);
   if (stored.type == DType::kU32) {
@@ -236,7 +262,7 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
 SourceName TensorLocator::choose_name(const TensorInfo& tensor) const {
   if (tensor.sources.empty() || has(tensor)) return {tensor.role + (tensor.is_matrix() ? ".weight" : "")};
   for (const SourceName& source : tensor.sources) {
-    if (shards_.find(source_name(tensor, source, prefixes_, 0))) return source;
+    if (find_weight(shards_, source_name(tensor, source, prefixes_, 0))) return source;
   }
   const auto by_expert = std::ranges::find_if(tensor.sources, &SourceName::by_expert);
   return by_expert != tensor.sources.end() ? *by_expert : tensor.sources.front();
@@ -276,10 +302,7 @@ std::vector<MatrixView> TensorLocator::take_rearranged(const TensorInfo& stack, 
   std::vector<MatrixView> views = take_matrices(name, rearranged_shape(stack, source));
   if (std::holds_alternative<SmallFloats>(views.front().data)) refuse_quantized(name + " holds small floats");
   if (by_head) views = split_stack(views.front(), source.period);
-  for (MatrixView& view : views) {
-    if (by_head) view = view.slice_rows(source.first, source.packing == Packing::kHeadRows ? stack.rows : stack.cols);
-    if (source.packing != Packing::kHeadRows) view = view.transposed(source.part, source.parts);
-  }
+  for (MatrixView& view : views) view = part_of_stored(stack, source, view);
   return views;
 }
 
@@ -287,7 +310,7 @@ Located TensorLocator::locate(const TensorInfo& tensor) {
   const SourceName source = choose_name(tensor);
   if (!tensor.is_matrix()) return locate_values(tensor, source);
   if (source.packing != Packing::kRows) {
-    return {take_rearranged(tensor, source), {shards_.find(source_name(tensor, source, prefixes_, 0))}};
+    return {take_rearranged(tensor, source), {find_weight(shards_, source_name(tensor, source, prefixes_, 0))}};
   }
   Shape shape = {source.parts * tensor.rows, tensor.cols};
   if (tensor.kind == TensorKind::kStack && !source.by_expert()) shape.insert(shape.begin(), tensor.count);
@@ -295,9 +318,9 @@ Located TensorLocator::locate(const TensorInfo& tensor) {
   while (std::ssize(found.matrices) < tensor.count) {
     const std::string name = source_name(tensor, source, prefixes_, std::ssize(found.matrices));
     for (const MatrixView& whole : take_matrices(name, shape)) {
-      found.matrices.push_back(whole.slice_rows(source.part * tensor.rows, tensor.rows));
+      found.matrices.push_back(part_of_stored(tensor, source, whole));
     }
-    found.stored.push_back(shards_.find(name));
+    found.stored.push_back(find_weight(shards_, name));
   }
   return found;
 }

@@ -7,6 +7,7 @@
 #include "families/model_config.h"
 #include "format/float_modes.h"
 #include "model/fp8_scales.h"
+#include "model/packed_release.h"
 
 namespace bitsmith {
 
@@ -26,11 +27,13 @@ class TensorLocator {
   const NamePrefixes& prefixes() const { return prefixes_; }
   // Whether the tensor is stored under its MLX name.
   bool has(const TensorInfo& tensor) const {
-    return shards_.find(prefixes_.name_of(tensor) + (tensor.is_matrix() ? ".weight" : "")) != nullptr;
+    return find_weight(shards_, prefixes_.name_of(tensor) + (tensor.is_matrix() ? ".weight" : "")) != nullptr;
   }
   Located locate(const TensorInfo& tensor);
   // By stored name. `shape` is [rows, cols], or [count, rows, cols] for a stack.
   std::vector<MatrixView> take_matrices(const std::string& name, const Shape& shape);
+  // The name and shape of the weights that a stored tensor stands for, which differ from its own if it is packed.
+  TensorLayout unpacked(const StoredTensor& stored);
   bool has_located(std::string_view name) const { return located_.contains(name); }
 
  private:
@@ -40,6 +43,7 @@ class TensorLocator {
   [[noreturn]] void refuse_quantized(const std::string& evidence) const;
   void refuse_if_packed(const std::string& name) const;
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
+  MatrixView take_packed(const StoredTensor& codes, const Shape& shape);
   std::vector<MatrixView> take_small_floats(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);
   SourceName choose_name(const TensorInfo& tensor) const;
@@ -52,6 +56,7 @@ class TensorLocator {
   const Json& config_;
   NamePrefixes prefixes_;
   std::vector<BlockSize> block_sizes_;
+  std::optional<PackedRelease> packed_;  // from the first packed matrix on
   std::unordered_set<std::string_view> located_;
 };
 
@@ -60,5 +65,8 @@ std::string source_name(const TensorInfo& tensor, const SourceName& source, cons
                         int64_t expert);
 // Of the stored floats that hold a tensor by head or in alternate columns.
 Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source);
+
+// A tensor's matrix, from the stored one of that expert or the stored rows of that head.
+MatrixView part_of_stored(const TensorInfo& tensor, const SourceName& source, MatrixView stored);
 
 }  // namespace bitsmith

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/open_files.h"
 #include "base/units.h"
+#include "calibrate/layer_work.h"
 #include "model/memory_model.h"
 #include "plan/expected_kl.h"
 #include "plan/knapsack.h"
@@ -38,6 +39,17 @@ std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSetti
   return trials;
 }
 
+// A probe that kept the weights' own grid would show no cost, and so nothing of what fewer bits cost.
+std::vector<TensorChoice> off_their_grids(std::vector<TensorChoice> trials, const ModelFiles& source,
+                                          Backend& backend) {
+  for (TensorChoice& trial : trials) {
+    AffineSpec& spec = trial.spec.value();
+    while (spec.bits > kAffineBits[0] && stays_on_grid(source.matrices(trial.tensor), spec, backend)) --spec.bits;
+    source.release();
+  }
+  return trials;
+}
+
 ProbeLoad probe_load(const ModelFiles& source, std::span<const TensorChoice> trials, const PlanSettings& settings,
                      int threads) {
   const CalibrationRequest text = plan_text_request(settings);
@@ -48,7 +60,7 @@ ProbeLoad probe_load(const ModelFiles& source, std::span<const TensorChoice> tri
 }
 
 int64_t decode_bytes_of(const TensorChoice& choice, const ModelConfig& config) {
-  return config.decode_bytes(choice.tensor, choice.bytes());
+  return config.decode_bytes(choice.tensor, choice.bytes() / choice.copies());
 }
 
 // The ways to store each tensor, by rising size.
@@ -102,7 +114,7 @@ int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, 
   int64_t least = target.other_bytes;
   int64_t most = target.other_bytes;
   int64_t least_decode = 0;
-  int64_t parameters = target.other_parameters;
+  int64_t parameters = 0;
   for (const auto& ways : candidates) {
     least += ways.front().bytes();
     most += ways.back().bytes();
@@ -110,18 +122,23 @@ int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, 
     parameters += ways.front().tensor.parameters();
   }
   const double bytes_per_bit = static_cast<double>(parameters) / 8;
-  const double budget =
-      target.bytes ? static_cast<double>(*target.bytes) : std::floor(target.bits_per_weight.value() * bytes_per_bit);
+  const double budget = target.bytes ? static_cast<double>(*target.bytes)
+                                     : std::floor(target.bits_per_weight.value() * bytes_per_bit) +
+                                           static_cast<double>(target.other_bytes);
   if (budget < static_cast<double>(least) || budget > static_cast<double>(most)) {
     // Rounded inward, so that both ends can be typed as they stand.
-    fail(
-        ErrorKind::kInput,
-        "{} is out of reach for this model; choose from {} to {} bytes ({} to {}), or {:.3f} to {:.3f} bits per weight",
-        target.bytes ? "--target-size " + format_size(*target.bytes)
-                     : fmt::format("--target-bpw {}", *target.bits_per_weight),
-        least, most, format_size(least), format_size(most),
-        std::ceil(1000 * static_cast<double>(least) / bytes_per_bit) / 1000,
-        std::floor(1000 * static_cast<double>(most) / bytes_per_bit) / 1000);
+    fail(ErrorKind::kInput,
+         "{} is out of reach for this model; choose from {} to {} bytes ({} to {}), or {:.3f} to {:.3f} bits per "
+         "weight{}",
+         target.bytes ? "--target-size " + format_size(*target.bytes)
+                      : fmt::format("--target-bpw {}", *target.bits_per_weight),
+         least, most, format_size(least), format_size(most),
+         std::ceil(1000 * static_cast<double>(least - target.other_bytes) / bytes_per_bit) / 1000,
+         std::floor(1000 * static_cast<double>(most - target.other_bytes) / bytes_per_bit) / 1000,
+         target.bytes && target.other_bytes > 0
+             ? fmt::format("; the sizes count a vision tower of {}, which --text-only drops",
+                           format_size(target.other_bytes))
+             : "");
   }
   if (target.max_decode_bytes && *target.max_decode_bytes < least_decode) {
     fail(ErrorKind::kInput, "--max-decode-size {} is out of reach for this model; choose {} bytes ({}) or more",
@@ -263,7 +280,8 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
 Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& backend,
                std::span<const Sequence> text) {
   check_plan(source, settings);
-  const SavedSensitivity sensitivity = find_or_measure(source, probe_trials(source, settings), settings, text, backend);
+  const SavedSensitivity sensitivity = find_or_measure(
+      source, off_their_grids(probe_trials(source, settings), source, backend), settings, text, backend);
   Plan plan = solve_plan(source, settings, sensitivity.measurements);
   plan.measurements_cached = sensitivity.cached;
   if (plan.bytes < plan.budget - plan.budget / 50 && settings.target.max_decode_bytes) {

@@ -18,7 +18,7 @@ struct PlanTarget {
   std::optional<int64_t> bytes;  // exactly one of these two
   std::optional<double> bits_per_weight;
   std::optional<int64_t> max_decode_bytes;
-  // What else the output will hold, such as a vision tower.
+  // What else the output will hold, such as a vision tower. It counts toward `bytes`, and not toward `bits_per_weight`.
   int64_t other_bytes = 0, other_parameters = 0;
 };
 

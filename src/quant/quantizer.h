@@ -9,13 +9,13 @@
 #include "base/rows.h"
 #include "format/affine.h"
 
-// Quantizers that treat each group by itself, so any tiling of the rows gives the same bytes.
+// Quantizers that treat each row by itself, so any tiling of the rows gives the same bytes.
 namespace bitsmith {
 
 enum class Method {
   kRtn,         // MLX's own rounding
   kClip,        // the best of 16 narrower ranges, each rounded as by kRtn
-  kSearch,      // scale and bias fitted together
+  kSearch,      // scale and bias fitted together; a row that lies on a grid stays on it
   kCalibrated,  // kSearch inside GPTQ, on the inputs of calibration text
 };
 inline constexpr Method kAllMethods[] = {Method::kRtn, Method::kClip, Method::kSearch, Method::kCalibrated};

@@ -69,7 +69,8 @@ std::vector<std::string> describe_fallbacks(const std::vector<TensorChoice>& cho
 int64_t TensorChoice::bytes() const {
   const int64_t count = tensor.parameters();
   if (tensor.copied) return count * kMxfp4->bits / 8 + count / kMxfp4->group;
-  return spec ? count * spec->bits / 8 + 2 * (count / spec->group) * dtype_bytes(type) : count * dtype_bytes(type);
+  return spec ? copies() * (count * spec->bits / 8 + 2 * (count / spec->group) * dtype_bytes(type))
+              : count * dtype_bytes(type);
 }
 
 int64_t Blueprint::bytes() const {
@@ -121,6 +122,11 @@ Blueprint make_blueprint(const Recipe& recipe, const ModelFiles& source, std::op
   Blueprint blueprint = make_blueprint(recipe, source.tensors(), type.value_or(half ? DType::kF16 : DType::kBf16));
   for (TensorChoice& entry : blueprint.tensors) {
     if (entry.tensor.keeps_float32 && source.stored_type(entry.tensor) == DType::kF32) entry.type = DType::kF32;
+  }
+  const ModelConfig& config = source.config();
+  if (TensorChoice& embedding = blueprint.tensors.front();
+      config.repeats_embedding && config.tied_embeddings && embedding.spec && !recipe.as_mlx_lm) {
+    embedding.repeated_as = config.outer.tensors[kHeadSlot].name;
   }
   return blueprint;
 }

@@ -15,7 +15,10 @@ struct TensorChoice {
   Method method = Method::kSearch;
   DType type = DType::kBf16;  // of the values, or of the scales and biases
 
-  // Exactly as stored.
+  std::string repeated_as = {};  // the head's name, if the embedding is stored as that too; see ModelConfig
+
+  int copies() const { return repeated_as.empty() ? 1 : 2; }
+  // Exactly as stored, with any copy.
   int64_t bytes() const;
 };
 

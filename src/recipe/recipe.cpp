@@ -159,6 +159,7 @@ Recipe uniform_recipe(int bits, int group, bool as_mlx_lm) {
   checked_rule({"*", bits}, ErrorKind::kUsage, "--bits");
   checked_rule({"*", bits, group}, ErrorKind::kUsage, "--group-size");
   Recipe recipe{fmt::format("uniform-{}bit", bits)};
+  recipe.as_mlx_lm = as_mlx_lm;
   recipe.rules = {{"*", bits, group}, {std::string(kGates), bits, group}};
   if (as_mlx_lm) recipe.rules.push_back({std::string(kRouters), bits, group});
   if (bits != kUnquantizedBits) recipe.rules.push_back({std::string(as_mlx_lm ? kProtected : kRouters), 8, 64});

@@ -31,6 +31,7 @@ struct Recipe {
   std::string name;
   Method method = Method::kSearch;
   std::vector<Rule> rules;
+  bool as_mlx_lm = false;  // store no tensor that mlx-lm's convert would not. It is no part of a recipe file
 
   // For every class, whatever the rules said.
   void force_method(Method forced);

@@ -10,6 +10,8 @@
 #include "base/safe_write.h"
 #include "format/float_modes.h"
 #include "format/shard_set.h"
+#include "report/loader_rules.h"
+#include "text/vocabulary_file.h"
 
 namespace bitsmith {
 
@@ -36,7 +38,8 @@ class FolderCheck {
     check_tensor_names();
     check_scale_types();
     check_quantization();
-    const LoaderFindings findings = check_config_for_mlx(json_);
+    const LoaderFindings findings = check_for_loaders(
+        json_, {!vision_.empty(), is_affine(model_.tensors().front()) && !model_.repeats_embedding()});
     report_.problems.insert(report_.problems.end(), findings.problems.begin(), findings.problems.end());
     report_.notes.insert(report_.notes.end(), findings.notes.begin(), findings.notes.end());
     require(!model_.has_false_tie(),
@@ -46,6 +49,10 @@ class FolderCheck {
   }
 
  private:
+  bool is_affine(const TensorInfo& tensor) const {
+    return std::holds_alternative<Affine>(model_.matrices(tensor).front().data);
+  }
+
   void require(bool holds, std::string problem) {
     if (!holds) report_.problems.push_back(std::move(problem));
   }
@@ -78,7 +85,9 @@ class FolderCheck {
     require(!model_.shards().has_stale_index(),
             "model.safetensors.index.json names none of the files present, and Swift goes by it; remove it");
     require(fs::exists(model_.folder() / "tokenizer.json"),
-            "tokenizer.json is missing, and Swift reads no other kind; copy it from the source");
+            vocabulary_file(model_.folder()).empty()
+                ? missing_vocabulary(model_.folder())
+                : "tokenizer.json is missing, and Swift reads no other kind; save the tokenizer with transformers");
   }
 
   void check_stray_files() {
@@ -135,6 +144,16 @@ class FolderCheck {
            settings["group_size"] == spec.group && settings.value("mode", Json("affine")) == mode;
   }
 
+  // Whether a loader that looks `module` up in the quantization object gets the form that the tensor is stored in.
+  bool gives_form(const Json& object, const std::string& module, const TensorInfo& tensor) const {
+    const auto entry = object.find(module);
+    const bool listed = entry != object.end();
+    const Json& settings = listed && *entry != true ? *entry : object;
+    if (tensor.copied) return describes(settings, {kMxfp4->bits, kMxfp4->group}, "mxfp4");
+    const auto* affine = std::get_if<Affine>(&model_.matrices(tensor).front().data);
+    return affine ? describes(settings, affine->spec, "affine") : !listed || *entry == false;
+  }
+
   void check_quantization() {
     if (!has_value(json_, "quantization")) {
       require(!model_.is_affine(), "config.json has no quantization object, which loaders need for quantized weights");
@@ -143,19 +162,20 @@ class FolderCheck {
     const Json& object = json_["quantization"];
     require(has_value(object, "bits") && has_value(object, "group_size"),
             "config.json: quantization needs both bits and group_size");
-    Names wrong, unknown;
+    Names wrong, wrong_in_swift, unknown;
     std::set<std::string> modules;
-    for (const TensorInfo& tensor : model_.tensors()) {
+    std::vector<TensorInfo> tensors = model_.tensors();
+    if (model_.repeats_embedding()) tensors.push_back(config_.outer.tensors[kHeadSlot]);
+    for (const TensorInfo& tensor : tensors) {
       if (!tensor.is_matrix()) continue;
-      modules.insert(tensor.name);
-      const MatrixView matrix = model_.matrices(tensor).front();
-      const auto* affine = std::get_if<Affine>(&matrix.data);
-      const auto entry = object.find(tensor.name);
-      const bool listed = entry != object.end();
-      const Json& settings = listed && *entry != true ? *entry : object;
-      bool right = affine ? describes(settings, affine->spec, "affine") : !listed || *entry == false;
-      if (tensor.copied) right = describes(settings, {kMxfp4->bits, kMxfp4->group}, "mxfp4");
-      if (!right) wrong.push_back(tensor.name);
+      const std::string in_swift =
+          tensor.name.substr(config_.swift_drops_prefix ? config_.mlx_prefixes.head.size() : 0);
+      modules.insert({tensor.name, in_swift});
+      if (!gives_form(object, tensor.name, tensor)) {
+        wrong.push_back(tensor.name);
+      } else if (!gives_form(object, in_swift, tensor)) {
+        wrong_in_swift.push_back(in_swift);
+      }
     }
     for (const auto& item : object.items()) {
       if (is_setting(item.key()) || item.value() == false || config_.vision_name(item.key())) continue;
@@ -168,6 +188,8 @@ class FolderCheck {
       }
     }
     require_none(wrong, "is not stored with the bits and group_size that config.json's quantization gives it");
+    require_none(wrong_in_swift,
+                 "needs an entry of this name in config.json's quantization too, for Swift's text loader");
     require_none(unknown, "in config.json's quantization is neither a setting nor a module's full path; remove it");
   }
 
@@ -191,10 +213,7 @@ class FolderCheck {
 
   void check_vision() {
     if (vision_.empty()) {
-      report_.notes.emplace_back(
-          "there is no vision tower; some versions of LM Studio's engine need one (--keep-vision, if the source has "
-          "it)");
-      require(!has_value(json_, "vision_config"),
+      require(config_.vision->needs_config || !has_value(json_, "vision_config"),
               "config.json has a vision_config but there is no tower, so vision loaders fail; remove it");
       return;
     }

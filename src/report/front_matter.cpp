@@ -1,6 +1,7 @@
 #include "report/front_matter.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -10,6 +11,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "format/shard_set.h"
 
 namespace bitsmith {
 
@@ -139,8 +141,50 @@ std::vector<std::string> list_items(const YamlEntry& entry) {
   return items;
 }
 
-bool is_carried(const std::string& key) {
+bool is_carried(std::string_view key) {
+  if (key.starts_with("adapter_")) key.remove_prefix(key.find('_') + 1);
   return key.starts_with("license") || key.starts_with("extra_gated_") || key == "language" || key == "datasets";
+}
+
+YamlEntry renamed(const YamlEntry& entry, const std::string& prefix) {
+  return {prefix + entry.key, dump_json(prefix + entry.key) + entry.lines.substr(entry.lines.find(':'))};
+}
+
+// The build holds both models, so the terms of both apply. Where each has a key, lists are joined, and any other value
+// of the adapter's stands beside the source's as adapter_KEY.
+void add_adapter_entries(const std::vector<YamlEntry>& adapter, std::vector<YamlEntry>& entries) {
+  for (const YamlEntry& entry : adapter) {
+    // An alias would need its anchor, whose name the source may use too.
+    if (!is_carried(entry.key) || entry.lines.find(": *") != std::string::npos) continue;
+    const auto same = std::ranges::find(entries, entry.key, &YamlEntry::key);
+    if (same == entries.end()) {
+      entries.push_back(entry);
+    } else if (entry.key == "license" || entry.key == "language" || entry.key == "datasets") {
+      std::vector<std::string> items = list_items(*same);
+      const size_t before = items.size();
+      for (const std::string& item : list_items(entry)) {
+        if (std::ranges::count(items, unquoted(item), unquoted) == 0) items.push_back(item);
+      }
+      if (items.size() > before) same->lines = fmt::format("{}:\n- {}\n", entry.key, fmt::join(items, "\n- "));
+    } else if (same->lines != entry.lines) {
+      entries.push_back(renamed(entry, "adapter_"));
+    }
+  }
+}
+
+// Not those of what the build leaves out, nor of the form that the source was stored in.
+bool holds_for_build(std::string_view tag, bool has_tower) {
+  std::string words = " ";
+  for (const unsigned char letter : tag)
+    words += std::isalnum(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
+  words += ' ';
+  const auto has_any = [&](std::initializer_list<std::string_view> list) {
+    return std::ranges::any_of(
+        list, [&](std::string_view word) { return words.find(fmt::format(" {} ", word)) != std::string::npos; });
+  };
+  if (!has_tower && has_any({"image", "vision", "visual", "video", "multimodal", "vlm", "vl"})) return false;
+  return !has_any({"audio", "speech", "any to any", "mtp", "multi token prediction", "fp8", "gptq", "awq",
+                   "compressed tensors", "int4", "int8", "w4a16", "w8a16", "w8a8"});
 }
 
 // Whether it defines an anchor that `text` seems to use.
@@ -153,24 +197,27 @@ bool is_aliased_in(const YamlEntry& entry, const std::string& text) {
 
 }  // namespace
 
-std::string card_front_matter(const fs::path& source_folder, const std::string& base_model, std::string_view relation) {
+std::string card_front_matter(const fs::path& source_folder, const std::string& base_model, std::string_view relation,
+                              bool has_tower) {
+  std::vector<YamlEntry> entries = read_front_matter(source_folder / "README.md");
+  add_adapter_entries(read_front_matter(source_folder / kOverlayFolder / "README.md"), entries);
   std::vector<std::string> tags = {"mlx", "bitsmith"};
-  std::string kept;
-  const std::vector<YamlEntry> entries = read_front_matter(source_folder / "README.md");
-  std::string carried;
+  std::string kept, carried;
   for (const YamlEntry& entry : entries) carried += is_carried(entry.key) ? entry.lines : "";
   for (const YamlEntry& entry : entries) {
     if (is_carried(entry.key)) {
       kept += entry.lines;
     } else if (!entry.key.empty() && is_aliased_in(entry, carried)) {
-      kept += dump_json("source_" + entry.key) + entry.lines.substr(entry.lines.find(':'));
+      kept += renamed(entry, "source_").lines;
     }
     if (entry.key != "tags") continue;
     for (const std::string& tag : list_items(entry)) {
-      if (std::ranges::count(tags, unquoted(tag), unquoted) == 0) tags.push_back(tag);
+      if (std::ranges::count(tags, unquoted(tag), unquoted) == 0 && holds_for_build(unquoted(tag), has_tower))
+        tags.push_back(tag);
     }
   }
-  std::string text = "---\nlibrary_name: mlx\npipeline_tag: text-generation\ntags:\n";
+  std::string text = fmt::format("---\nlibrary_name: mlx\npipeline_tag: {}\ntags:\n",
+                                 has_tower ? "image-text-to-text" : "text-generation");
   for (const std::string& tag : tags) text += "- " + tag + "\n";
   if (!base_model.empty())
     text += fmt::format("base_model: {}\nbase_model_relation: {}\n", dump_json(base_model), relation);

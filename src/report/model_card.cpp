@@ -32,7 +32,7 @@ std::string introduction(const Json& provenance) {
   const Json& report = provenance.at("report");
   const std::string base = base_model_of(provenance), source = base.empty() ? text_at(provenance, "source") : base;
   const std::string repo = text_at(provenance, "repo");
-  const double bits = report.at("bits_per_weight").get<double>();
+  const double bits = report.value("text_bits_per_weight", report.at("bits_per_weight")).get<double>();
   const std::string adapter = provenance.contains("adapter") ? " + " + text_at(provenance["adapter"], "name") : "";
   const std::string title = repo.empty() ? fmt::format("{}{}, {:.2f} bits per weight", source, adapter, bits)
                                          : repo.substr(repo.find('/') + 1);
@@ -43,9 +43,12 @@ std::string introduction(const Json& provenance) {
   }
   const Json& memory = provenance.at("running_memory");
   return fmt::format(
-      "# {}\n\nA stock MLX checkpoint of {}, at {:.2f} bits per weight. It takes **{}**, and needs about **{}** of "
+      "# {}\n\nA stock MLX checkpoint of {}, at {:.2f} bits per weight. It takes **{}**{}, and needs about **{}** of "
       "memory with {} tokens of context.\n\n",
       escape_markdown(title), origin, bits, format_size(count_at(report, "bytes")),
+      report.contains("vision")
+          ? fmt::format(", of which {} is the vision tower", format_size(count_at(report["vision"], "bytes")))
+          : "",
       format_size(count_at(memory, "bytes")), format_count(count_at(memory, "context")));
 }
 
@@ -92,6 +95,13 @@ print(generate(model, tokenizer, prompt=prompt))
 
 )",
                      repo.empty() ? "In the model's folder:\n\n" : "", model, model);
+}
+
+std::string loader_section(const Json& provenance) {
+  std::string text;
+  for (const Json& line : provenance.value("loaders", Json::array()))
+    text += "- " + escape_markdown(line.get<std::string>()) + "\n";
+  return text.empty() ? "" : "## Limits of loaders\n\n" + text + "\n";
 }
 
 // Every form with its share of the class: "4/64 (90%), 6/32 (10%)".
@@ -169,9 +179,11 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
   // Beside a source from the hub, another --base-model names the fine-tune itself.
   const bool tuned = provenance.contains("adapter") && (!provenance.contains("source_revision") ||
                                                         base_model_of(provenance) == text_at(provenance, "source"));
-  std::string text = card_front_matter(source_folder, base_model_of(provenance), tuned ? "finetune" : "quantized");
+  std::string text = card_front_matter(source_folder, base_model_of(provenance), tuned ? "finetune" : "quantized",
+                                       provenance.at("report").contains("vision"));
   text += "\n" + introduction(provenance) + (proof ? headline(*proof) : "");
-  text += usage(text_at(provenance, "repo")) + recipe_section(provenance) + calibration_section(provenance);
+  text += usage(text_at(provenance, "repo")) + loader_section(provenance) + recipe_section(provenance) +
+          calibration_section(provenance);
   text += fmt::format(
       "## Make it again\n\nWith bitsmith {} on a processor of the same instruction set, this gives the same weights. "
       "Any "

@@ -142,7 +142,7 @@ Report report_blueprint(const Blueprint& blueprint, const ModelWriter* writer) {
     ClassReport& entry = add_to_class(
         report, choice.tensor.tensor_class,
         width_share(spec_shown(choice.tensor, choice.spec), choice.type, choice.tensor.parameters()), choice.bytes());
-    report.tensors += choice.spec ? 3 : choice.tensor.copied ? 2 : 1;
+    report.tensors += choice.spec ? 3 * choice.copies() : choice.tensor.copied ? 2 : 1;
     if (choice.spec) methods[index].insert(choice.method);
     entry.method = methods[index].size() == 1 ? std::optional(*methods[index].begin()) : std::nullopt;
     if (writer) sums[index] += writer->error_sums(choice.tensor);
@@ -155,6 +155,8 @@ void add_vision_tower(const ModelFiles& source, DType type, Report& report) {
   for (const TensorLayout& tensor : vision_layout(source, type)) {
     add_to_class(report, TensorClass::kUnquantized, width_share({}, type, tensor.elements()), tensor.bytes());
     ++report.tensors;
+    report.vision_bytes += tensor.bytes();
+    report.vision_parameters += tensor.elements();
   }
 }
 
@@ -163,9 +165,10 @@ Report report_model(const ModelFiles& model, const ModelFiles* source, Backend& 
   for (const TensorInfo& tensor : model.tensors()) {
     for (const MatrixView& matrix : model.matrices(tensor)) {
       const auto* affine = std::get_if<Affine>(&matrix.data);
-      const auto spec = spec_shown(tensor, affine ? std::optional(affine->spec) : std::nullopt);
+      auto spec = spec_shown(tensor, affine ? std::optional(affine->spec) : std::nullopt);
+      if (const auto* packed = std::get_if<PackedInts>(&matrix.data)) spec = {packed->bits, packed->group};
       add_to_class(report, tensor.tensor_class, width_share(spec, model.stored_type(tensor), matrix.rows * matrix.cols),
-                   matrix.bytes());
+                   matrix.bytes() * (model.repeats_embedding() && &tensor == model.tensors().data() ? 2 : 1));
     }
   }
   for (const Shard& shard : model.shards().shards()) {
@@ -174,6 +177,9 @@ Report report_model(const ModelFiles& model, const ModelFiles* source, Backend& 
       if (model.uses(tensor.name)) continue;
       add_to_class(report, TensorClass::kUnquantized, width_share({}, tensor.type, tensor.elements()),
                    std::ssize(tensor.data));
+      if (!model.config().vision_name(tensor.name)) continue;
+      report.vision_bytes += std::ssize(tensor.data);
+      report.vision_parameters += tensor.elements();
     }
   }
   if (source) set_errors(report, measure_model(model, *source, backend));
@@ -187,6 +193,10 @@ Json report_json(const Report& report) {
   json["tensors"] = report.tensors;
   json["parameters"] = report.parameters;
   json["bits_per_weight"] = report.bits_per_weight();
+  if (report.vision_bytes > 0) {
+    json["text_bits_per_weight"] = report.text_bits_per_weight();
+    json["vision"] = {{"bytes", report.vision_bytes}, {"parameters", report.vision_parameters}};
+  }
   for (const ClassReport& entry : report.classes) {
     json["classes"][std::string(class_name(entry.tensor_class))] = class_json(entry);
   }
@@ -226,6 +236,10 @@ std::string format_report(const Report& report) {
   std::string text = format_table(table);
   text += fmt::format("\n{} ({} bytes) in {} tensors, {:.3f} bits per weight\n", format_size(report.bytes),
                       format_count(report.bytes), format_count(report.tensors), report.bits_per_weight());
+  if (report.vision_bytes > 0) {
+    text += fmt::format("Of that, the vision tower takes {}; the text model has {:.3f} bits per weight\n",
+                        format_size(report.vision_bytes), report.text_bits_per_weight());
+  }
   if (report.needs) text += "\n" + format_needs(*report.needs);
   for (const std::string& problem : report.problems) text += fmt::format("problem: {}\n", printable(problem));
   for (const std::string& line : report.notes) text += fmt::format("note: {}\n", printable(line));

@@ -27,14 +27,18 @@ struct ClassReport {
 };
 
 struct Report {
-  int64_t bytes = 0, tensors = 0, parameters = 0;  // tensor data as stored, a kept vision tower included
-  std::vector<ClassReport> classes;                // those that the model has
-  std::vector<std::string> problems;               // what the folder check found
-  std::vector<std::string> notes;                  // limits of loaders that are no fault of the folder
-  std::optional<Needs> needs;                      // in a dry run
-  std::vector<int64_t> unreached_experts;          // by layer, after calibrating a model with experts
+  int64_t bytes = 0, tensors = 0, parameters = 0;   // tensor data as stored, a kept vision tower included
+  int64_t vision_bytes = 0, vision_parameters = 0;  // the tower's share of those
+  std::vector<ClassReport> classes;                 // those that the model has
+  std::vector<std::string> problems;                // what the folder check found
+  std::vector<std::string> notes;                   // limits of loaders that are no fault of the folder
+  std::optional<Needs> needs;                       // in a dry run
+  std::vector<int64_t> unreached_experts;           // by layer, after calibrating a model with experts
 
   double bits_per_weight() const { return 8 * static_cast<double>(bytes) / static_cast<double>(parameters); }
+  double text_bits_per_weight() const {
+    return 8 * static_cast<double>(bytes - vision_bytes) / static_cast<double>(parameters - vision_parameters);
+  }
 };
 
 // What the blueprint will give. With a writer that has committed every tensor, the errors too.

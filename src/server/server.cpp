@@ -42,7 +42,7 @@ Server::Server(const Model& model, ServedModel served, Backend& backend, ServerO
     : served_(std::move(served)),
       options_(std::move(options)),
       log_(options_.log),
-      engine_(model, make_vocabulary(served_.tokenizer, model.config()), backend, options_.engine),
+      engine_(model, make_vocabulary(served_.tokenizer), backend, options_.engine),
       http_(options_.http, handlers()),
       engine_thread_(engine_, int64_t{options_.engine.batch.max_running} + options_.max_waiting,
                      options_.engine.batch.max_running) {}
@@ -99,7 +99,10 @@ void Server::route(const HttpRequest& request, const Client& client) {
                               : generate(*found->protocol, request, client);
   }
   const std::string_view path = bare_path(request.path);
-  if (is("GET", path == "/health")) return client->respond({.body = R"({"status":"ok"})"});
+  if (is("GET", path == "/health")) {
+    engine_.check_weights();
+    return client->respond({.body = R"({"status":"ok"})"});
+  }
   if (is("GET", path == "/models" || path.starts_with("/models/")))
     return client->respond(describe_model(path == "/models"));
   if (is("GET", path == "/metrics")) {

@@ -10,28 +10,29 @@
 #include "base/sha256.h"
 #include "format/shard_set.h"
 #include "format/side_file_names.h"
+#include "format/torch_file.h"
 
 namespace bitsmith {
 
 namespace {
 
-// Empty if the file cannot be read, which is for its reader to report.
-std::string file_identity(const fs::path& path) {
-  constexpr int64_t kSamples = 16, kSampleBytes = 4096;
+// Its size, its date and a sample of its bytes. Empty if the file cannot be read, which is for its reader to report.
+std::string file_summary(const fs::path& path) {
   try {
     const File file(path, File::Open::kRead);
-    const int64_t size = file.size();
-    Sha256 hash;
-    hash.add(fmt::format("{} {};", size, static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count())));
-    std::string sample(std::min(size, kSampleBytes), '\0');
-    for (int64_t s = 0; s < kSamples; ++s) {
-      file.read_at((size - std::ssize(sample)) * s / (kSamples - 1), sample.data(), std::ssize(sample));
-      hash.add(sample);
-    }
-    return hash.finish();
+    const FileStamp stamp = file.stamp();
+    return fmt::format("{} {} {}", stamp.size, stamp.modified, file.sample_hash());
   } catch (const std::runtime_error&) {
     return {};
   }
+}
+
+// Archives and package stores give all files one date, and two builds may differ in one matrix that no sample meets.
+std::string file_identity(const fs::path& path) {
+  const std::string summary = file_summary(path);
+  if (summary.empty()) return {};
+  const FileStamp stamp = File(path, File::Open::kRead).stamp();
+  return fmt::format("{} {} {}", summary, stamp.inode, stamp.changed);
 }
 
 }  // namespace
@@ -45,7 +46,8 @@ bool defines_model(const fs::path& name) {
   if (is_text_side_file(text)) return ends_with_any({".json", ".jinja", ".model", "merges.txt"});
   if (name.has_parent_path() || text.starts_with('.')) return false;
   // Not every .json, since people keep recipes and reports beside a model.
-  return text == "config.json" || ends_with_any({".safetensors", ".safetensors.index.json", "_config.json"});
+  return text == "config.json" || text == kTorchIndexName || text == "adapter_model.bin" ||
+         is_torch_weights_name(text) || ends_with_any({".safetensors", ".safetensors.index.json", "_config.json"});
 }
 
 std::vector<fs::path> indexed_shards(const fs::path& folder) {
@@ -75,7 +77,13 @@ std::vector<fs::path> defining_files(const fs::path& folder) {
   return names;
 }
 
+fs::path merge_stamp_path(const fs::path& folder) { return folder / kOverlayFolder / "finished"; }
+
 std::string model_identity(const fs::path& folder) {
+  if (std::error_code absent; fs::is_regular_file(merge_stamp_path(folder), absent)) {
+    const std::string stamp = read_file(merge_stamp_path(folder), 1 << 20);
+    return Sha256().add(stamp.substr(0, stamp.find('\n'))).finish();
+  }
   Sha256 hash;
   for (const fs::path& name : defining_files(folder)) {
     hash.add(fmt::format("{} {}\n", name.string(), file_identity(folder / name)));
@@ -84,12 +92,12 @@ std::string model_identity(const fs::path& folder) {
 }
 
 ModelWatch::ModelWatch(fs::path folder) : folder_(std::move(folder)) {
-  for (const fs::path& name : defining_files(folder_)) identities_[name] = file_identity(folder_ / name);
+  for (const fs::path& name : defining_files(folder_)) summaries_[name] = file_summary(folder_ / name);
 }
 
 void ModelWatch::check() const {
-  for (const auto& [name, identity] : identities_) {
-    if (file_identity(folder_ / name) == identity) continue;
+  for (const auto& [name, summary] : summaries_) {
+    if (file_summary(folder_ / name) == summary) continue;
     fail(ErrorKind::kInput, "{} changed during the run; run again once nothing is changing it",
          (folder_ / name).string());
   }

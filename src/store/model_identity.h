@@ -16,7 +16,9 @@ std::vector<fs::path> defining_files(const fs::path& folder);
 // The safetensors files that the folder's index names. None if it is missing or damaged.
 std::vector<fs::path> indexed_shards(const fs::path& folder);
 
-// Changes when one of the defining files does. It reads sizes, times and a sample of the bytes.
+// The file that ends a merge of an adapter. Its first line names what was merged, and is that folder's identity.
+fs::path merge_stamp_path(const fs::path& folder);
+// Changes when one of the defining files does, or may have. It reads each one's FileStamp and a sample of its bytes.
 std::string model_identity(const fs::path& folder);
 
 // Weights are read all through a run, so a model that is saved again meanwhile would give a mixture of two.
@@ -29,7 +31,7 @@ class ModelWatch {
 
  private:
   fs::path folder_;
-  std::map<fs::path, std::string> identities_;
+  std::map<fs::path, std::string> summaries_;
 };
 
 }  // namespace bitsmith

@@ -90,7 +90,7 @@ class Synthesizer {
           return;
         }
         if (format_ == SynthFormat::kMlx && choice.spec) {
-          write_affine_rows(shards, tensor, row, weights_.draw_codes(tensor, tile, *choice.spec));
+          write_affine_rows(shards, tensor.name, row, weights_.draw_codes(tensor, tile, *choice.spec));
           return;
         }
         const Rows values = buffers[worker].resize(tile.rows, tensor.cols);
@@ -157,7 +157,7 @@ void synthesize_named(const Json& original, std::string_view name, const Inputs&
   const HuggingFaceLayout names{config.source_prefixes, options.format == SynthFormat::kFp8};
   const Synthesizer synthesizer(config, options);
   if (options.format == SynthFormat::kMlx) {
-    json = mlx_config(json, synthesizer.blueprint(), std::array{kSynthEndOfText, kSynthEndOfTurn}, false);
+    json = mlx_config(json, synthesizer.blueprint(), {.stops = {kSynthEndOfText, kSynthEndOfTurn}}, false);
   } else if (options.format == SynthFormat::kFp8) {
     json["quantization_config"] = parse_json(
         R"({"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})",

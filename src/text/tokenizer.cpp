@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -12,6 +13,7 @@
 #include "text/tokenizer/state.h"
 #include "text/tokenizer_config.h"
 #include "text/utf8.h"
+#include "text/vocabulary_file.h"
 
 namespace bitsmith {
 
@@ -68,24 +70,25 @@ Tokenizer Tokenizer::parse(std::string_view json, std::string_view name) {
   return Tokenizer(std::make_shared<State>(std::string(json), name, DeclaredTokens{}));
 }
 
-Tokenizer Tokenizer::load(const fs::path& folder) {
-  const fs::path path = folder / "tokenizer.json";
-  if (std::error_code ignored; !fs::exists(path, ignored)) {
-    fail(ErrorKind::kInput, "{}: not found; copy it from the original model, or save the tokenizer with transformers",
-         path.string());
-  }
+Tokenizer Tokenizer::load(const fs::path& folder, const std::optional<ChatTemplate>& chat_template) {
   TokenizerConfig config = read_tokenizer_config(folder);
-  const auto state = std::make_shared<State>(read_file(path, kMaxJsonFileBytes), path.string(), config.declared_tokens);
+  const auto state =
+      std::make_shared<State>(read_tokenizer_json(folder), vocabulary_file(folder).string(), config.declared_tokens);
   Tokenizer tokenizer(state);
+  const Json named_tokens = config.named_tokens;
   state->bos = tokenizer.find_token(config.named_tokens["bos_token"]);
   state->eos = tokenizer.find_token(config.named_tokens["eos_token"]);
-  std::vector<Token>& stops = state->stops = read_end_tokens(folder);
-  for (const std::string& name : config.end_tokens) {
-    if (const std::optional<Token> token = tokenizer.find_token(name)) stops.push_back(*token);
-  }
-  std::sort(stops.begin(), stops.end());
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  std::optional<ChatTemplate> used = chat_template;
+  if (!used && config.chat_templates.contains("default"))
+    used.emplace(config.chat_templates["default"], config.template_file, &named_tokens);
+  state->boundaries = decide_boundary_tokens(folder, config, tokenizer, used ? &*used : nullptr);
   return tokenizer;
+}
+
+Tokenizer Tokenizer::limited_to(int rows) const {
+  Tokenizer limited = *this;
+  limited.rows_ = rows;
+  return limited;
 }
 
 std::vector<Token> Tokenizer::encode_text(std::string_view text, AddSpecial add, bool guarded) const {
@@ -98,7 +101,7 @@ std::vector<Token> Tokenizer::encode_text(std::string_view text, AddSpecial add,
   const TokenizerParts& parts = state_->parts;
   std::vector<Token> tokens;
   WordEncoder encoder(parts.model);
-  const auto add_token = [&](Token token) { tokens.push_back(token); };
+
   const auto add_word = [&](std::string_view word) { encoder.encode(word, tokens); };
   // A marker may be in the model's own vocabulary too, where merges could reach it.
   const auto add_plain_word = [&](std::string_view word) {
@@ -110,6 +113,10 @@ std::vector<Token> Tokenizer::encode_text(std::string_view text, AddSpecial add,
       next_character(word, end);
       add_word(word.substr(start, end - start));
     }
+  };
+  const auto add_token = [&](Token token) {
+    if (token < rows_ || is_stop(token)) return tokens.push_back(token);
+    each_word(parts.pre_tokenizer, normalize(parts.normalizer, token_bytes(token)), false, add_plain_word);
   };
   const auto add_raw_text = [&](std::string_view raw) {
     const std::string normalized = normalize(parts.normalizer, raw);
@@ -125,8 +132,13 @@ std::vector<Token> Tokenizer::encode_text(std::string_view text, AddSpecial add,
   };
   state_->raw_finder.split(text, add_raw_text, add_token);
   if (add == AddSpecial::kNo) return tokens;
-  if (add == AddSpecial::kAlways || std::ranges::mismatch(parts.prefix, tokens).in1 != parts.prefix.end()) {
-    tokens.insert(tokens.begin(), parts.prefix.begin(), parts.prefix.end());
+  std::span<const Token> opening = prefix();
+  if (const std::optional<Token>& begin = state_->boundaries.begin;
+      add == AddSpecial::kYes && opening.empty() && begin) {
+    opening = {&*begin, 1};
+  }
+  if (add == AddSpecial::kAlways || std::ranges::mismatch(opening, tokens).in1 != opening.end()) {
+    tokens.insert(tokens.begin(), opening.begin(), opening.end());
   }
   tokens.insert(tokens.end(), parts.suffix.begin(), parts.suffix.end());
   return tokens;
@@ -149,6 +161,8 @@ std::string Tokenizer::decode(std::span<const Token> tokens, SkipSpecial skip) c
 
 int Tokenizer::size() const { return state_->bytes.size(); }
 
+int Tokenizer::model_size() const { return state_->parts.model.vocabulary.count(); }
+
 bool Tokenizer::has_text(Token token) const { return !token_bytes(token).empty(); }
 
 std::string_view Tokenizer::token_bytes(Token token) const { return state_->bytes[token]; }
@@ -167,6 +181,10 @@ bool Tokenizer::is_special(Token token) const {
   return token >= 0 && token < std::ssize(state_->special) && state_->special[token];
 }
 
+bool Tokenizer::is_added(Token token) const {
+  return std::ranges::count(state_->parts.added_tokens, token, &AddedToken::token) > 0;
+}
+
 std::vector<Token> Tokenizer::control_tokens(std::string_view template_source) const {
   std::vector<Token> tokens;
   for (const AddedToken& added : state_->parts.added_tokens) {
@@ -183,11 +201,13 @@ std::optional<Token> Tokenizer::bos_token() const { return state_->bos; }
 
 std::optional<Token> Tokenizer::eos_token() const { return state_->eos; }
 
-std::span<const Token> Tokenizer::stop_tokens() const { return state_->stops; }
+std::span<const Token> Tokenizer::prefix() const { return state_->parts.prefix; }
 
-bool Tokenizer::is_stop(Token token) const {
-  return std::binary_search(state_->stops.begin(), state_->stops.end(), token);
-}
+std::optional<Token> Tokenizer::begin_token() const { return state_->boundaries.begin; }
+
+std::span<const Token> Tokenizer::stop_tokens() const { return state_->boundaries.stops; }
+
+bool Tokenizer::is_stop(Token token) const { return std::ranges::binary_search(stop_tokens(), token); }
 
 std::string Tokenizer::fingerprint() const {
   Sha256 hash;

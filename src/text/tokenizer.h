@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "text/chat_template.h"
 
 namespace bitsmith {
 
@@ -20,7 +21,7 @@ inline constexpr int64_t kMaxEncodeBytes = 1'000'000'000;
 // in the text, such as <|im_start|>, become one token either way. A rendered chat takes kNo.
 enum class AddSpecial {
   kNo,
-  kYes,     // a text that starts with the begin token does not get a second one, as in mlx-lm
+  kYes,     // with begin_token(); a text that starts with it does not get a second one, as in mlx-lm
   kAlways,  // as in the tokenizers library
 };
 enum class SkipSpecial { kNo, kYes };
@@ -28,8 +29,9 @@ enum class SkipSpecial { kNo, kYes };
 // A BPE tokenizer from tokenizer.json. It never changes: copies share their tables, and any thread may use it.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and the added, named and stop tokens from the configs beside it.
-  static Tokenizer load(const std::filesystem::path& folder);
+  // Reads the folder's vocabulary, and the added, named, begin and stop tokens from the files beside it. A chat
+  // template that is given takes the place of the folder's in deciding the last two.
+  static Tokenizer load(const std::filesystem::path& folder, const std::optional<ChatTemplate>& chat_template = {});
   // From the text of a tokenizer.json alone. `name` says in an error where it came from.
   static Tokenizer parse(std::string_view json, std::string_view name);
 
@@ -42,6 +44,8 @@ class Tokenizer {
 
   // One more than the largest id. A model's head may have more rows.
   int size() const;
+  // Without the added tokens.
+  int model_size() const;
   // False for padding rows and any other id that names no token. Those must never be sampled.
   bool has_text(Token token) const;
   // What the token adds in the middle of a text; it may be part of a character. Empty without text.
@@ -50,14 +54,22 @@ class Tokenizer {
   std::string_view token_name(Token token) const;
   std::optional<Token> find_token(std::string_view name) const;
   bool is_special(Token token) const;
+  // Whether it is matched whole in a text, as markers are, special or not.
+  bool is_added(Token token) const;
   // The special tokens, and the other added tokens that stand in this template. Some may be repeated.
   std::vector<Token> control_tokens(std::string_view template_source) const;
 
   std::optional<Token> bos_token() const;
   std::optional<Token> eos_token() const;
-  // Every end token that config.json, generation_config.json or the tokenizer's config names, sorted.
+  // What tokenizer.json itself puts before a text.
+  std::span<const Token> prefix() const;
+  // These two are the BoundaryTokens.
+  std::optional<Token> begin_token() const;
   std::span<const Token> stop_tokens() const;
   bool is_stop(Token token) const;
+
+  // A copy for a model with this many rows of embedding, which encodes the added tokens past them as ordinary text.
+  Tokenizer limited_to(int rows) const;
 
   // SHA-256 over every id and its name. Equal fingerprints mean that ids have the same meaning.
   std::string fingerprint() const;
@@ -69,6 +81,7 @@ class Tokenizer {
   std::vector<Token> encode_text(std::string_view text, AddSpecial add, bool guarded) const;
 
   std::shared_ptr<const State> state_;
+  int rows_ = kMaxTokenId + 1;
 };
 
 }  // namespace bitsmith

@@ -14,14 +14,6 @@ namespace bitsmith {
 
 namespace {
 
-Json read_object_if_present(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return Json::object();
-  Json value = read_json(path);
-  if (!value.is_object()) fail(ErrorKind::kInput, "{}: expected a JSON object; download it again", path.string());
-  return value;
-}
-
 // In the order in which transformers adds them.
 constexpr const char* kStandardTokenKeys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                               "pad_token", "cls_token", "mask_token"};
@@ -145,6 +137,14 @@ void add_end_tokens(const Json& object, const fs::path& path, std::vector<Token>
 
 }  // namespace
 
+Json read_object_if_present(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) return Json::object();
+  Json value = read_json(path);
+  if (!value.is_object()) fail(ErrorKind::kInput, "{}: expected a JSON object; download it again", path.string());
+  return value;
+}
+
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   TokenizerConfig config;
   for (const auto& [name, file] :
@@ -166,14 +166,26 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   return config;
 }
 
-std::vector<Token> read_end_tokens(const fs::path& folder) {
+std::vector<Token> read_end_tokens(const fs::path& path) {
+  constexpr size_t kMostEndTokens = 1024;
   std::vector<Token> tokens;
-  for (const char* name : {"config.json", "generation_config.json"}) {
-    const Json file = read_object_if_present(folder / name);
-    add_end_tokens(file, folder / name, tokens);
-    if (file.contains("text_config")) add_end_tokens(file["text_config"], folder / name, tokens);
+  const Json file = read_object_if_present(path);
+  add_end_tokens(file, path, tokens);
+  if (file.contains("text_config")) add_end_tokens(file["text_config"], path, tokens);
+  if (tokens.size() > kMostEndTokens) {
+    fail(ErrorKind::kInput, "{}: eos_token_id must be at most {} ids", path.string(), kMostEndTokens);
   }
   return tokens;
+}
+
+SortedJson added_token_entry(const AddedToken& token, Token id) {
+  return {{"id", id},
+          {"content", token.text},
+          {"special", token.special},
+          {"normalized", token.normalized},
+          {"single_word", token.single_word},
+          {"lstrip", token.strips_left},
+          {"rstrip", token.strips_right}};
 }
 
 }  // namespace bitsmith

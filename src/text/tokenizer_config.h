@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "text/tokenizer/added_tokens.h"
 
 // What the small files beside tokenizer.json say. Any of them may be absent.
@@ -20,7 +21,13 @@ struct TokenizerConfig {
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 
-// Every eos_token_id in config.json and generation_config.json.
-std::vector<Token> read_end_tokens(const std::filesystem::path& folder);
+// Every eos_token_id in a config.json or generation_config.json.
+std::vector<Token> read_end_tokens(const std::filesystem::path& path);
+
+// An absent file is an empty object.
+Json read_object_if_present(const std::filesystem::path& path);
+
+// As tokenizer.json lists it.
+SortedJson added_token_entry(const AddedToken& token, Token id);
 
 }  // namespace bitsmith

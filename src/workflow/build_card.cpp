@@ -70,7 +70,7 @@ void write_proven_card(const BuildResult& result, const BuiltModel& build, const
   // The weights may be from an earlier run with other names for the card.
   const Json staged = read_json(folder / kProvenanceName);
   Json provenance = record;
-  for (const char* key : {"recipe", "calibration", "running_memory", "report"}) {
+  for (const char* key : {"recipe", "calibration", "running_memory", "loaders", "report"}) {
     if (staged.contains(key)) provenance[key] = staged[key];
   }
   provenance["evaluation"] = evaluation_json(evaluation);

@@ -16,9 +16,11 @@
 #include "base/units.h"
 #include "checkpoint/mtp_folder.h"
 #include "checkpoint/side_files.h"
+#include "checkpoint/vision.h"
 #include "model/memory_model.h"
 #include "plan/plan_report.h"
 #include "store/result_cache.h"
+#include "workflow/advance_notes.h"
 #include "workflow/build_card.h"
 #include "workflow/build_settings.h"
 #include "workflow/build_writer.h"
@@ -27,6 +29,7 @@
 #include "workflow/provenance.h"
 #include "workflow/scored_models.h"
 #include "workflow/staging.h"
+#include "workflow/stored_type.h"
 
 namespace bitsmith {
 
@@ -102,14 +105,16 @@ class BuildRun {
 
   BuildResult run() {
     prepare();
+    if (!job_.model.dry_run) refuse_small_machine();
+    say_what_the_builds_hold();
     if (job_.model.dry_run) {
       warn_if_machine_is_too_small(result_.needs, rungs_.front().job.output);
       return result_;
     }
-    refuse_small_machine();
     note_needs(result_.needs);
     fetch();
     inputs_.watching([&] {
+      settle_type();
       announce("mtp");
       for (MtpFolder& folder : mtp_folders_) folder.write(files(), stored_type(), backend_);
       write_text();
@@ -134,11 +139,14 @@ class BuildRun {
  private:
   const ModelFiles& files() const { return source_.files(); }
 
-  DType stored_type() const { return make_blueprint({}, files(), rungs_.front().settings.type).type; }
+  DType stored_type() const { return usual_type(files(), rungs_.front().settings.type); }
+
+  bool keeps_vision() const { return rungs_.front().job.keep_vision; }
 
   // All that can be checked and counted from headers.
   void prepare() {
     for (Rung& rung : rungs_) {
+      rung.job.keep_vision = rung.job.keep_vision || (!rung.job.text_only && has_vision_tower(files()));
       const int64_t budget = rung.settings.fit_to(files(), rung.job);
       result_.builds.push_back({rung.target, rung.job.output, rung.job.repo, budget});
       FileSet names = ordered_model_names(files().folder(), rung.job.keep_vision);
@@ -152,17 +160,30 @@ class BuildRun {
     if (!job_.model.dry_run && !job_.text.empty())
       text_files_["text_files"] = text_files_json(job_.text, all_text_files(job_));
     {
-      TextReader reader(files().folder());
+      TextReader reader(files().folder(), files().config().vocab);
       begin_token_ = reader.begin_token();
       largest_compared_ = compared_.check(job_.model.source, files(), reader.tokenizer());
       held_out_ = read_eval_files(reader, proof_);
     }
     estimate();
     const QuantizeSettings& first = rungs_.front().settings;
-    warn_before_writing(files(), make_blueprint(first.recipe, files(), first.type), job_.model.keep_vision);
+
     if (first.calibration.files.empty() || (job_.model.dry_run && !is_quick_to_read(job_.model.calibration))) return;
     text_ = calibration_text(files(), first.calibration, backend_);
     if (std::exchange(tokens_, token_count(text_)) != tokens_) estimate();
+  }
+
+  void say_what_the_builds_hold() {
+    const QuantizeSettings& first = rungs_.front().settings;
+    result_.vision_bytes = first.plan.value().target.other_bytes;
+    result_.notes = parts_left_out(files(), keeps_vision(), job_.model.keep_mtp);
+    if (keeps_vision()) {
+      result_.notes.push_back(fmt::format("the vision tower is kept, and takes {} of the size; --text-only drops it",
+                                          format_size(result_.vision_bytes)));
+    }
+    // A dry run prints them with its result.
+    if (!job_.model.dry_run) print_notes(result_.notes);
+    warn_before_writing(source_, make_blueprint(first.recipe, files(), first.type), keeps_vision());
   }
 
   // The widths of mlx-lm's builds, each once, with the sizes that they are nearest to.
@@ -214,7 +235,11 @@ class BuildRun {
                  ? costs_.add(writer_.cost(costs_), kCachedBytesPerToken * (tokens_ + proof_.max_tokens.value()))
                  : 0;
     };
-    const auto measuring = [&] { return costs_.add(costs_.measuring(plan_settings(0)), costs_.folder_bytes(0)); };
+    const auto measuring = [&] {
+      PhaseCost phase = costs_.measuring(plan_settings(0));
+      costs_.add_peak_search(stored_type(), phase);
+      return costs_.add(phase, costs_.folder_bytes(0));
+    };
     const auto calibrating = [&] {
       // The bits are not known yet, and a plan may give one layer the most of them.
       const Blueprint widest = widest_blueprint(files(), plan_settings(0));
@@ -292,6 +317,11 @@ class BuildRun {
     for (size_t r = 0; r < rungs_.size(); ++r) result_.builds[r].budget_bytes = check_plan(files(), plan_settings(r));
   }
 
+  void settle_type() {
+    rungs_.front().settings.settle_type(files(), backend_);
+    for (Rung& rung : rungs_) rung.settings.type = rung.settings.plan.value().type = rungs_.front().settings.type;
+  }
+
   void write_text() {
     if (!writer_.is_needed()) return;
     announce("write");
@@ -330,8 +360,7 @@ class BuildRun {
     for (size_t r = first; r < std::min(first + at_once_, rungs_.size()); ++r) {
       blueprints.push_back(make_blueprint(plans[r].recipe, files(), rungs_[r].settings.type));
       records.push_back(record(r, plans[r]));
-      orders.push_back(
-          {plans[r].recipe, blueprints.back(), job_.model.keep_vision, text_, max_memory_, records.back()});
+      orders.push_back({plans[r].recipe, blueprints.back(), keeps_vision(), text_, max_memory_, records.back()});
       outputs.push_back(&outputs_[r]);
     }
     outputs_.front().keep();

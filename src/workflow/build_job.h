@@ -32,6 +32,8 @@ struct BuiltModel {
 struct BuildResult {
   std::vector<BuiltModel> builds;  // in the order of the targets
   Needs needs;
+  int64_t vision_bytes = 0;              // of each build's size
+  std::vector<std::string> notes;        // said before the work: what is kept of the source, and what is not
   std::optional<Evaluation> evaluation;  // of the builds, mlx-lm's and the compared models; none in a dry run
   size_t compared = 0;                   // how many of its last models those are
 };

@@ -47,6 +47,7 @@ Json build_json(const BuildResult& result) {
     if (build.repo) entry["repo"] = *build.repo;
     entry["budget_bytes"] = build.budget_bytes;
     entry["bytes"] = build.budget_bytes;
+    if (result.vision_bytes > 0) entry["vision"]["bytes"] = result.vision_bytes;
     if (!result.evaluation) continue;
     entry.update(evaluation["models"][build.scores - 1]);
     entry.update(report_json(build.report));
@@ -54,6 +55,7 @@ Json build_json(const BuildResult& result) {
     entry["upload"] = upload_command(result, build);
   }
   json["needs"] = needs_json(result.needs);
+  json["notes"] = result.notes;
   if (!result.evaluation) return json;
   const Json& models = evaluation["models"];
   json["compared"] = Json::array();
@@ -70,7 +72,11 @@ std::string build_text(const BuildResult& result) {
                               : fmt::format("{}: at most {} ({} bytes)\n", name, format_size(build.budget_bytes),
                                             format_count(build.budget_bytes));
   }
-  if (!result.evaluation) return text + "\n" + format_needs(result.needs);
+  if (!result.evaluation) {
+    text += "\n" + format_needs(result.needs);
+    for (const std::string& line : result.notes) text += fmt::format("note: {}\n", printable(line));
+    return text;
+  }
   text += evaluation_text(*result.evaluation) + "\nTo publish:\n";
   for (const BuiltModel& build : result.builds) text += upload_command(result, build) + "\n";
   return text;

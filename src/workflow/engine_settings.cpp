@@ -21,14 +21,15 @@ void EngineSettings::check() const {
     if (value && value != only)
       fail(ErrorKind::kUsage, "{} {} is not supported; give {}, or leave it out", flag, *value, only);
   };
-  require("--kv-bits", kv_bits, 8);
+  if (kv_bits && kv_bits != 8 && kv_bits != 16)
+    fail(ErrorKind::kUsage, "--kv-bits {} is not supported; give 8 or 16", *kv_bits);
   require("--kv-group-size", kv_group_size, kKvStrip);
   require("--quantized-kv-start", quantized_kv_start, 0);
 }
 
 void EngineSettings::apply(const Model& model, const std::string& name, EngineOptions& options) const {
   check();
-  options.byte_cache = kv_bits.has_value();
+  options.byte_cache = kv_bits == 8;
   options.drafting = {draft == "lookup" ? Draft::kLookup
                       : draft == "mtp"  ? Draft::kMtp
                                         : Draft::kNone,

@@ -70,7 +70,7 @@ struct PreparedEval {
   PreparedEval(const EvalJob& job, bool check_models, Backend& backend)
       : inputs(checked_eval_inputs(job)), teacher(job.teacher, "main", job.adapter), scored(job.models) {
     const ModelFiles& files = teacher.files();
-    TextReader reader(files.folder());
+    TextReader reader(files.folder(), files.config().vocab);
     input = read_eval_files(reader, job.settings);
     load = eval_load(input, job.settings);
     load.models = std::ssize(job.models);

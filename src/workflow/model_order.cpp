@@ -14,6 +14,7 @@
 #include "model/memory_model.h"
 #include "report/folder_check.h"
 #include "report/model_card.h"
+#include "workflow/advance_notes.h"
 #include "workflow/calibrated_build.h"
 
 namespace bitsmith {
@@ -48,18 +49,6 @@ Report saved_report(const ModelFiles& source, const ModelOrder& order, const fs:
   return report;
 }
 
-// A stray layer or bias would mean that the config describes another model than the weights.
-void warn_of_dropped_tensors(const ModelFiles& source) {
-  for (const Shard& shard : source.shards().shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      const std::string& name = tensor.name;
-      if (source.uses(name) || source.expects(name)) continue;
-      warn("{} is no part of the model that config.json describes; it and any like it are left out", name);
-      return;
-    }
-  }
-}
-
 struct Delivery {
   const ModelOrder& order;
   OutputFolder& folder;
@@ -77,6 +66,10 @@ Report finish_model(ModelWriter& writer, const ModelOrder& order, Backend& backe
   if (calibrates)
     report.unreached_experts = unreached_by_layer(provenance["calibration"].at("experts"), source.config());
   provenance["running_memory"] = running_memory_json(source, report.bytes);
+  const LoaderFindings findings = findings_for_build(source, order.blueprint, order.keep_vision);
+  for (const auto* lines : {&findings.problems, &findings.notes}) {
+    for (const std::string& line : *lines) provenance["loaders"].push_back(line);
+  }
   provenance["report"] = report_json(report);
   for (const char* checked_later : {"problems", "notes"}) provenance["report"].erase(checked_later);
   if (!writer.is_finished()) writer.finish(provenance, render_model_card(provenance, source.folder()));
@@ -168,13 +161,6 @@ FileSet ordered_model_names(const fs::path& source, bool keep_vision) {
   FileSet names = names_made_from(source, keep_vision);
   names.insert({kCardName, std::string(kProvenanceName)});
   return names;
-}
-
-void warn_before_writing(const ModelFiles& source, const Blueprint& blueprint, bool keep_vision) {
-  warn_of_dropped_tensors(source);
-  const LoaderFindings findings = check_config_for_mlx(mlx_config(source.config_json(), blueprint, {}, keep_vision));
-  for (const std::string& problem : findings.problems) warn("{}", problem);
-  for (const std::string& line : findings.notes) warn("{}", line);
 }
 
 }  // namespace bitsmith

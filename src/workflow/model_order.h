@@ -31,8 +31,4 @@ std::vector<Report> write_staged_models(const ModelFiles& source, std::span<cons
 // The files that such a model holds beside its shards.
 FileSet ordered_model_names(const fs::path& source, bool keep_vision);
 
-// Of what the build will leave out of the source, and of loaders that will run it differently. It comes before the
-// work, which may then not be worth doing.
-void warn_before_writing(const ModelFiles& source, const Blueprint& blueprint, bool keep_vision);
-
 }  // namespace bitsmith

@@ -14,6 +14,7 @@
 #include "corpus/writing_budget.h"
 #include "hub/settings.h"
 #include "model/memory_model.h"
+#include "model/peak_activation.h"
 #include "plan/probe_budget.h"
 #include "workflow/calibrated_build.h"
 
@@ -88,7 +89,7 @@ int64_t PhaseCosts::start(int64_t other_bytes) {
          fmt::format("{} at {}/s", format_size(needs_.download_bytes), format_size(std::llround(kDownloadRate)))});
   }
   if (!source_.adapter()) return model.opening;
-  const MergeSize& size = source_.merge_size();
+  const MergeOutline& size = source_.merge_outline();
   const int64_t memory = 2 * estimate_stream_memory(files(), threads_) +
                          static_cast<int64_t>(fs::file_size(source_.adapter()->weights_path()));
   require_memory(memory, max_memory_, "merging the adapter");
@@ -144,6 +145,14 @@ PhaseCost PhaseCosts::measuring(const PlanSettings& settings) {
   const MeasuringCost cost = estimate_measuring(files(), settings, threads_);
   return {"measure", mixed_seconds(cost.multiply_adds), memory, cost.disk_bytes,
           fmt::format("{} probes of {}", cost.probes, count_of_tokens(cost.tokens))};
+}
+
+void PhaseCosts::add_peak_search(DType type, PhaseCost& phase) {
+  if (type != DType::kF16) return;
+  const int64_t memory = peak_search_memory(files(), threads_);
+  require_memory(memory, max_memory_, "looking for overflows of float16", "pass --dtype bfloat16");
+  phase.memory_bytes = std::max(phase.memory_bytes, memory);
+  phase.seconds += rates_.seconds(Unit::kProduct, 2 * kPeakSearchTokens * real(files().config().body_multiply_adds()));
 }
 
 PhaseCost PhaseCosts::quantizing(const Blueprint& blueprint) {

@@ -42,6 +42,8 @@ class PhaseCosts {
   int64_t calibrated_at_once(const Blueprint& blueprint, int64_t tokens) const;
   // Adds the phase that writes this many copies of the MTP head.
   int64_t add_mtp_heads(DType type, int64_t copies);
+  // Counts in `phase` the pass that comes before a float16 build.
+  void add_peak_search(DType type, PhaseCost& phase);
   // `plain_builds` of the models are quantized as they run.
   PhaseCost evaluating(const EvalLoad& load, int plain_builds);
   // A model's folder, for tensors of this size.

@@ -13,6 +13,7 @@
 #include "plan/plan_report.h"
 #include "plan/saved_sensitivity.h"
 #include "store/result_cache.h"
+#include "workflow/advance_notes.h"
 #include "workflow/model_order.h"
 #include "workflow/phase_costs.h"
 #include "workflow/provenance.h"
@@ -53,6 +54,7 @@ class QuantizeRun {
       PhaseCost phase = calibrates ? costs.calibrating(plan ? widest_blueprint(files(), *plan) : blueprint_, tokens)
                                    : costs.quantizing(blueprint_);
       phase.disk_bytes += costs.folder_bytes(budget_);
+      costs.add_peak_search(blueprint_.type, phase);
       return costs.add(phase);
     };
     peak_of_phases({fetching, drafting, reading, planning, writing});
@@ -60,11 +62,12 @@ class QuantizeRun {
   }
 
   Report dry_run() const {
-    warn_before_writing(files(), blueprint_, job_.keep_vision);
     for (const std::string& line : blueprint_.fallbacks) warn("{}", line);
     Report report = report_blueprint(blueprint_);
     if (job_.keep_vision) add_vision_tower(files(), blueprint_.type, report);
     report.needs = estimate_needs();
+    report.notes = parts_left_out(files(), job_.keep_vision, job_.keep_mtp);
+    warn_before_writing(source_, blueprint_, job_.keep_vision);
     warn_if_machine_is_too_small(*report.needs, job_.output);
     if (!settings_.plan) return report;
     report.notes.push_back(fmt::format(
@@ -77,14 +80,19 @@ class QuantizeRun {
 
   // What can be refused, and the cost, before anything is downloaded.
   void check(const OutputFolder& folder) const {
-    warn_before_writing(files(), blueprint_, job_.keep_vision);
     folder.check_names(ordered_model_names(files().folder(), job_.keep_vision));
     const Needs needs = estimate_needs();
     folder.require_space(disk_needed_at(needs, folder.path()));
+    print_notes(parts_left_out(files(), job_.keep_vision, job_.keep_mtp));
+    warn_before_writing(source_, blueprint_, job_.keep_vision);
     note_needs_if_long(needs);
   }
 
-  Report run(FunctionRef<Report(const ModelOrder&)> write) {
+  Report run(std::optional<MtpFolder>& head, FunctionRef<Report(const ModelOrder&)> write) {
+    settings_.settle_type(files(), backend_);
+    blueprint_ = make_blueprint(settings_.recipe, files(), settings_.type);
+    if (!settings_.plan) warn_of_lost_grid(files(), blueprint_, backend_);
+    if (head) head->write(files(), blueprint_.type, backend_);
     Json record = provenance_record(job_, source_, quantize_command(job_, source_));
     std::vector<Sequence> text;
     if (blueprint_.uses(Method::kCalibrated)) {
@@ -113,12 +121,12 @@ class QuantizeRun {
 
 // The merged tensors have to outlast the model's own work folder, so the model is staged.
 Report write_merged(const QuantizeJob& job, const QuantizeSettings& settings, Source& source, Staging& staging,
-                    Backend& backend) {
+                    std::optional<MtpFolder>& head, Backend& backend) {
   const Json key = {code_hash(), source.identity(), quantize_command(job, source), recipe_json(settings.recipe),
                     text_files_json(job.calibration, job.calibration)};
   staging.start(Sha256().add(dump_json(key)).finish());
   source.merge(staging.folder() / "merged", backend);
-  Report report = QuantizeRun(job, settings, source, backend).run([&](const ModelOrder& order) {
+  Report report = QuantizeRun(job, settings, source, backend).run(head, [&](const ModelOrder& order) {
     return write_staged_model(source.files(), order, staging, backend);
   });
   staging.deliver();
@@ -135,12 +143,12 @@ Report write_model(const QuantizeJob& job, std::string_view advice_if_not_empty,
     Source source(job.source, job.revision, job.adapter);
     QuantizeRun(job, settings, source, backend).check(output);
     source.download(output.inputs());
-    if (head) head->write(source.files(), make_blueprint(settings.recipe, source.files(), settings.type).type, backend);
+
     const auto write = [&](const ModelOrder& order) {
       return write_ordered_model(source.files(), order, output, backend);
     };
-    Report report = job.adapter ? write_merged(job, settings, source, staging, backend)
-                                : QuantizeRun(job, settings, source, backend).run(write);
+    Report report = job.adapter ? write_merged(job, settings, source, staging, head, backend)
+                                : QuantizeRun(job, settings, source, backend).run(head, write);
     if (head) head->deliver();
     return report;
   } catch (const Error&) {

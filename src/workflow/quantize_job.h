@@ -27,7 +27,7 @@ struct QuantizeJob {
   std::optional<std::string> dtype;    // bfloat16, float16 or float32
   std::optional<std::string> repo, base_model;
   std::optional<int64_t> max_memory;
-  bool keep_vision = false, overwrite = false, dry_run = false;
+  bool keep_vision = false, text_only = false, overwrite = false, dry_run = false;
   bool protect_as_mlx_lm = false;  // for `convert`; see uniform_recipe
   bool keep_mtp = false;
 };

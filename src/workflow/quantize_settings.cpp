@@ -6,6 +6,7 @@
 #include "checkpoint/side_files.h"
 #include "hub/repository.h"
 #include "workflow/provenance.h"
+#include "workflow/stored_type.h"
 
 namespace bitsmith {
 
@@ -51,6 +52,8 @@ void check_flag_conflicts(const QuantizeJob& job) {
     fail(ErrorKind::kUsage, "{} {}: that is no name on the hub; write it as OWNER/NAME, in letters, digits and - _ .",
          flag, *name);
   }
+  if (job.keep_vision && job.text_only)
+    fail(ErrorKind::kUsage, "--keep-vision and --text-only are opposites; give one of them");
   if (job.output.empty() && !job.dry_run)
     fail(ErrorKind::kUsage, "no output was given; name a folder with -o or --output");
   if (job.calibration_tokens && (*job.calibration_tokens < 1 || *job.calibration_tokens > kMaxCalibrationTokens)) {
@@ -94,14 +97,9 @@ QuantizeSettings::QuantizeSettings(const QuantizeJob& job) : type(parse_dtype_fl
 
 int64_t QuantizeSettings::fit_to(const ModelFiles& source, const QuantizeJob& job) {
   if (source.is_affine() && job.bits != kUnquantizedBits) {
-    fail(ErrorKind::kInput, "{} is quantized already; start from the model's BF16, F16, F32 or FP8 source", job.source);
+    fail(ErrorKind::kInput, "{} is quantized already; start from the model's own release", job.source);
   }
-  const std::optional<VisionTower>& vision = source.config().vision;
-  if (job.keep_vision && vision && vision->needs_plain_embedding) {
-    const Rule plain{std::string(class_name(TensorClass::kEmbeddings)), kUnquantizedBits};
-    recipe.rules.push_back(plain);
-    if (plan) plan->overrides.push_back(plain);
-  }
+
   const Blueprint blueprint = make_blueprint(recipe, source, type);
   Report tower;
   if (job.keep_vision) add_vision_tower(source, blueprint.type, tower);
@@ -109,6 +107,11 @@ int64_t QuantizeSettings::fit_to(const ModelFiles& source, const QuantizeJob& jo
   plan->target.other_bytes = tower.bytes;
   plan->target.other_parameters = tower.parameters;
   return check_plan(source, *plan);
+}
+
+void QuantizeSettings::settle_type(const ModelFiles& source, Backend& backend) {
+  type = safe_type(source, type, backend);
+  if (plan) plan->type = type;
 }
 
 Inputs quantize_inputs(const QuantizeJob& job) {
@@ -142,6 +145,7 @@ std::vector<std::string> quantize_command(const QuantizeJob& job, const Source& 
   add("--calibration-tokens", job.calibration_tokens);
   add("--dtype", job.dtype);
   if (job.keep_vision) words.emplace_back("--keep-vision");
+  if (job.text_only) words.emplace_back("--text-only");
   if (job.keep_mtp) words.emplace_back("--keep-mtp");
   add("--repo", job.repo);
   add("--base-model", job.base_model);

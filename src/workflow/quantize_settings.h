@@ -14,6 +14,8 @@ struct QuantizeSettings {
   // Once the model is open: refuses one that the job cannot take, and makes room for its vision tower. Returns the
   // most bytes that the tensors will take.
   int64_t fit_to(const ModelFiles& source, const QuantizeJob& job);
+  // Once the weights are there: sets `type` to safe_type.
+  void settle_type(const ModelFiles& source, Backend& backend);
 
   Recipe recipe;  // with the method and the overrides applied; unused if there is a plan
   std::optional<DType> type;

@@ -11,7 +11,7 @@ Source::Source(std::string name, std::string revision, const std::optional<std::
   if (adapter) adapter_.emplace(*adapter);
   folder_ = headers_.emplace(name_, HubOptions{revision_}).folder();
   download_bytes_ = headers_->download_bytes();
-  if (adapter_) merge_size_ = outline_merged_model(folder_, *adapter_, merged_.emplace("merged").path());
+  if (adapter_) merge_outline_ = outline_merged_model(folder_, *adapter_, merged_.emplace("merged").path());
   files_.emplace(adapter_ ? merged_->path() : folder_);
 }
 

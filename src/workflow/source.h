@@ -22,7 +22,10 @@ class Source {
   const ModelFiles& files() const { return *files_; }
   int64_t download_bytes() const { return download_bytes_; }
   const std::optional<Lora>& adapter() const { return adapter_; }
-  const MergeSize& merge_size() const { return merge_size_; }
+  const MergeOutline& merge_outline() const { return merge_outline_; }
+  std::optional<std::string> stray_tensor() const {
+    return adapter_ ? merge_outline_.stray_tensor : files_->stray_tensor();
+  }
 
   // Adds what it fetched to `inputs`.
   void download(Inputs& inputs);
@@ -44,7 +47,7 @@ class Source {
   std::optional<ScratchFolder> merged_;
   std::optional<ModelFiles> files_;
   int64_t download_bytes_ = 0;
-  MergeSize merge_size_;
+  MergeOutline merge_outline_;
 };
 
 // A folder's own name, without the path to it.

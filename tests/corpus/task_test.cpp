@@ -58,6 +58,16 @@ TEST_F(Tasks, WinograndeVariesTheContext) {
               ElementsAre(TaskItem{"", {"So Ann", "So it"}, 1, "went out."}));
 }
 
+TEST_F(Tasks, ATableMayBeSavedAsATextTableMay) {
+  const TaskItem item{"Question: Why?\nAnswer:", {"a", "b"}, 1};
+  for (const char* table :
+       {"sep=;\r\ngoal;sol1;sol2;label\r\nWhy?;a;b;1\r\n", "```csv\ngoal, sol1, sol2, label\nWhy?, a, b, 1E+00\n```\n",
+        "My tasks\n\nGoal\tSol1\tSOL2\tLabel\n\nWhy?\ta\tb\t1\n",
+        "\xEF\xBB\xBFMy tasks,,,\n,,,\n goal , sol1,sol2,label\nWhy?,a,b,1\n,,,\n"}) {
+    EXPECT_THAT(items("a.csv", table), ElementsAre(item)) << table;
+  }
+}
+
 TEST_F(Tasks, ABadItemNamesItsLineAndCause) {
   EXPECT_THAT(refusal("a.txt", "He\n2\na\n"), HasSubstr("3 of its 6 lines"));
   EXPECT_THAT(refusal("a.jsonl", R"({"query": "q", "choices": ["a", "b"], "gold": 2})"),

@@ -17,7 +17,8 @@ bitsmith_module(format IMPORTS base)
 bitsmith_module(backend IMPORTS format LIBRARIES ${CMAKE_DL_LIBS})
 bitsmith_module(quant IMPORTS backend)
 # No kernel needs these, and they need OpenSSL or are slow to compile.
-set(unused base/sha256.cpp base/json.cpp format/safetensors.cpp format/shard_set.cpp format/shard_writer.cpp)
+set(unused base/sha256.cpp base/json.cpp format/safetensors.cpp format/shard_set.cpp format/shard_writer.cpp
+           format/torch_file.cpp format/torch_pickle.cpp format/zip_archive.cpp)
 list(TRANSFORM unused PREPEND ${BITSMITH_SOURCE_DIR}/)
 set_source_files_properties(${unused} PROPERTIES HEADER_FILE_ONLY ON)
 

@@ -57,10 +57,9 @@ TEST(Answer, HoldsACharacterBackUntilItIsWhole) {
   EXPECT_EQ(cut.finish, Finish::kLength);
 }
 
-TEST(Answer, TheConfigsAndTheTokenizersEndTokensBothStopItUnprinted) {
-  ModelConfig config;
-  config.eos_tokens = {'!'};
-  const Vocabulary vocabulary = make_vocabulary(tiny_hybrid_model().tokenizer, config);
+TEST(Answer, EachOfTheModelsEndTokensStopsItUnprinted) {
+  Vocabulary vocabulary = make_vocabulary(tiny_hybrid_model().tokenizer);
+  vocabulary.stop_tokens.push_back('!');
   for (const Token end : {Token{'!'}, TinyLanguageModel::kEndOfTurn}) {
     const Scripted result = play_script({'a', end, 'b'}, {}, vocabulary);
     EXPECT_EQ(result.text, "a");

@@ -9,6 +9,7 @@
 
 #include "base/interrupt.h"
 #include "base/sha256.h"
+#include "format/shard_set.h"
 #include "hub/mock_server.h"
 #include "hub/settings.h"
 #include "support/errors.h"
@@ -158,10 +159,31 @@ TEST_F(Hub, AStaleIndexFallsBackToTheUsualNames) {
   EXPECT_THAT(store_.take_requests("consolidated"), IsEmpty());
 }
 
-TEST_F(Hub, RefusesARepositoryWithoutSafetensors) {
+TEST_F(Hub, RefusesARepositoryWithoutWeights) {
   files_.erase(kShard);
-  EXPECT_THAT(error_for(kName), HasSubstr("org/model lacks config.json or .safetensors weights"));
+  EXPECT_THAT(error_for(kName), HasSubstr("org/model lacks config.json, or weights as .safetensors"));
   EXPECT_THAT(store_.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, TakesPyTorchFilesOnlyWhereThereAreNoSafetensors) {
+  files_["pytorch_model.bin"] = files_["training_args.bin"] = "a zip";
+  expect_whole_shard();
+  EXPECT_THAT(store_.take_requests(".bin"), IsEmpty());
+  files_.erase(kShard);
+  commit_ = std::string(40, 'b');
+  EXPECT_EQ(read_file(resolve_model(kName) / "pytorch_model.bin", 100), "a zip");
+  EXPECT_THAT(store_.take_requests("training_args"), IsEmpty());
+}
+
+TEST_F(Hub, APyTorchFilesTensorsAreListedWithoutDownloadingIt) {
+  files_.erase(kShard);
+  files_["pytorch_model.bin"] = read_file(test_data("three_tensors.bin"), 10'000);
+  const ModelHeaders headers(kName);
+  const ShardSet shards(headers.folder());
+  ASSERT_NE(shards.find("b"), nullptr);
+  EXPECT_EQ(shards.find("b")->shape, (Shape{3, 2}));
+  EXPECT_EQ(headers.download_bytes(), std::ssize(files_["pytorch_model.bin"]));
+  EXPECT_FALSE(fs::exists(root() / "blobs" / hash_of("pytorch_model.bin")));
 }
 
 TEST_F(Hub, LicencesTemplatesAndAnAdaptersConfigComeToo) {

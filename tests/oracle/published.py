@@ -86,6 +86,7 @@ def as_floats(tensors: dict, config: dict) -> None:
 LAYOUTS = {
     "gemma4": ("gemma4", True, gemma4),
     "gemma4_small": ("gemma4_small", True, gemma4),
+    "gemma4_unified": ("gemma4_unified", True, gemma4),
     "mistral3": ("mistral", True, flat_keys),
     "ministral3": ("ministral3", True, ministral),
     "mixtral": ("mixtral", False, flat_keys),

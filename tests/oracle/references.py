@@ -11,6 +11,9 @@ import torch
 import transformers
 from safetensors.numpy import load_file
 
+# On a Mac the default is Metal, whose float32 products are too coarse for these bounds.
+mx.set_default_device(mx.cpu)
+
 
 def random_ids(count: int, vocabulary: int = 500) -> list[int]:
     return np.random.default_rng(count).integers(3, vocabulary, count).tolist()
@@ -38,6 +41,15 @@ def mlx_logits(folder: Path, ids: list[int]) -> np.ndarray:
     model, _ = mlx_lm.load(str(folder))
     model.set_dtype(mx.float32)
     return np.array(model(mx.array([ids]))[0])
+
+
+def mlx_vlm_model(folder: Path):
+    """As LM Studio loads it, in float32."""
+    from mlx_vlm.utils import load_model
+
+    model = load_model(folder)
+    model.set_dtype(mx.float32)
+    return model
 
 
 def mlx_tensors(folder: Path) -> dict[str, mx.array]:

@@ -171,7 +171,9 @@ def test_chat_edits_lines_dims_thinking_and_prefills_each_turn_once(program, scr
 
 def test_ctrl_c_stops_an_answer_or_clears_the_line_but_not_the_chat(program, tmp_path):
     model = write_scripted_model(tmp_path / "endless", "qwen3_6")
-    (model / "tokenizer_config.json").write_text("{}")  # without its end token, the script repeats for ever
+    # Without an end token, the script repeats for ever.
+    (model / "tokenizer_config.json").write_text("{}")
+    (model / "chat_template.jinja").write_text("{{ messages[-1].content }}")
     with Terminal(program, model) as terminal:
         terminal.await_prompt()
         for keys, sign in ((b"go\n", "Forty"), (b"half a line", "half a line"), (b"again\n", "Forty")):

@@ -61,6 +61,20 @@ def test_mlx_vlm_loads_the_folder_and_gives_our_logits(run, build, figure):
     assert figure("KL of the MTP head to mlx-vlm's", kl) < 1e-8
 
 
+def test_a_pruned_models_head_keeps_all_its_experts(run, tiny_model, tmp_path):
+    def prune(tensors, config):
+        add_head(tensors, config)
+        config["text_config"]["num_experts"] = 8
+        for name in [name for name in tensors if re.search(r"^model.*mlp\.(experts\.|gate\.)", name)]:
+            tensors[name] = tensors[name][:8].clone()
+
+    tiny_models.rewrite(tiny_model("qwen3_5_moe", full=True, fused=True), tmp_path / "source", prune)
+    run("quantize", tmp_path / "source", "-o", tmp_path / "out", "--keep-mtp", "--keep-vision")
+    assert json.loads((tmp_path / "out-mtp/config.json").read_text())["text_config"]["num_experts"] == 12
+    ours = our_logits(run, tmp_path / "out", IDS, "--mtp")
+    assert mean_kl(mlx_vlm_logits(tmp_path / "out", tmp_path / "out-mtp"), ours) < 1e-5
+
+
 def test_the_head_is_the_one_that_mlx_vlm_splits_off_the_source(run, source, build, tmp_path):
     model = shutil.copytree(build, tmp_path / "model")
     split_qwen3_5_mtp(str(source), str(tmp_path / "model-mtp"))

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from gguf_files import encode, write_gguf
 from references import mlx_logits, mlx_tensors, row_kl, transformers_logits
-from tiny_models import SWEPT, add_old_config_keys, rewrite
+from tiny_models import SWEPT, YARN, add_old_config_keys, rewrite
 from tokenizers import Tokenizer
+from transformers import AutoModel
 
 PROSE = Path(__file__).parent / "prose.txt"
 CONTEXT = 48
@@ -94,6 +95,31 @@ def test_a_stored_head_is_used_though_the_teachers_is_tied(run_json, llama, tmp_
     size, _ = write_gguf(llama, tmp_path / "model.gguf", change=change)
     [model] = run_json("eval", tmp_path / "model.gguf", "--teacher", llama, *TEXT)["models"]
     assert (model["bytes"], model["perplexity"]) == (size, pytest.approx(512))
+
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"rms_norm_eps": 0.01},
+        {"rope_parameters": {"rope_type": "linear", "rope_theta": 50_000.0, "factor": 4.0}},
+        {"rope_parameters": YARN},
+        {"rope_parameters": YARN | LLAMA3},
+    ],
+    ids=["epsilon", "linear", "YaRN", "rope_freqs"],
+)
+def test_a_gguf_runs_with_its_own_settings(run_json, tiny_model, llama, scored_like_decoded, tmp_path, own):
+    def store_divisors(tensors, _writer):
+        plain, scaled = (AutoModel.from_pretrained(folder).rotary_emb.inv_freq for folder in (llama, source))
+        if "llama3" in str(own):
+            tensors["rope_freqs.weight"] = (plain / scaled).numpy(), F32
+
+    source, path = tiny_model("llama", "float32", **own), tmp_path / "model.gguf"
+    size, decoded = write_gguf(source, path, "F32", change=store_divisors)
+    assert scored_like_decoded(llama, path, size - 64 * ("llama3" in str(own)), decoded)["kl"]["mean"] > 1e-3
+    assert run_json("eval", path, "--teacher", source, *TEXT)["models"][0]["kl"]["mean"] < 1e-6
 
 
 def replaced(name, shape, kind="F32"):

@@ -198,12 +198,13 @@ def test_mlx_lm_reads_the_scaling_as_transformers_does(exact_build, changed, sca
     assert mean_kl(transformers_logits(source, IDS), mlx_logits(build, IDS)) < 1e-9
 
 
-def test_a_scaling_that_mlx_lm_ignores_is_reported_before_and_after(run, exact_build, changed):
+def test_a_scaling_that_mlx_lm_ignores_is_reported_and_scored_as_it_runs(run, exact_build, changed):
     source = changed(configured(rope_scaling=YARN), "qwen3_moe")
     assert "ignores rope_scaling" in run("quantize", source, "--dry-run").stderr
     build, report = exact_build(source)
     assert any("ignores rope_scaling" in problem for problem in report["problems"])
-    assert mean_kl(our_logits(run, build, IDS), mlx_logits(build, IDS)) > 1e-3, "mlx-lm has learnt it; drop the rule"
+    assert mean_kl(our_logits(run, source, IDS), mlx_logits(build, IDS)) > 1e-3, "mlx-lm has learnt it; drop the rule"
+    assert mean_kl(our_logits(run, build, IDS), mlx_logits(build, IDS)) < 1e-9
 
 
 def test_absent_key_heads_are_those_of_transformers(run, changed):

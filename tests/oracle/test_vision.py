@@ -6,11 +6,12 @@ import shutil
 import mlx.core as mx
 import numpy as np
 import pytest
+import tiny_models
 import torch
 import transformers
 from mlx.utils import tree_flatten
 from mlx_vlm.utils import load_model
-from references import mean_kl, mlx_logits, our_logits, random_ids
+from references import differing, mean_kl, mlx_logits, mlx_tensors, our_logits, random_ids
 
 IDS = random_ids(10)
 
@@ -90,6 +91,26 @@ def test_every_tensor_of_the_tower_arrives(run, run_json, tiny_model, family, tm
     for name, tensor in tower.items():
         expected = tensor.permute(0, 2, 3, 1) if name.endswith("patch_conv.weight") else tensor
         assert np.array_equal(np.array(arrived[name]), expected.numpy()), name
+
+
+def test_gemma_4s_embedder_arrives(run, run_json, tiny_model, tmp_path):
+    loaded, original = carried_along(run, run_json, tiny_model("gemma4_unified", full=True), tmp_path)
+    patches = np.random.default_rng(0).standard_normal((1, 2, 192), dtype=np.float32)
+    places = [[[0, 0], [1, 0]]]
+    with torch.no_grad():
+        expected = original.embed_vision(torch.tensor(patches), torch.tensor(places)).pooler_output.numpy()
+    seen = np.array(loaded.embed_vision(loaded.vision_embedder(mx.array(patches), mx.array(places))))
+    assert np.linalg.norm(seen - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_a_tower_under_the_language_models_name_is_found(run, source, build, tmp_path):
+    def move(tensors, _config):
+        for name in [name for name in tensors if ".visual." in name]:
+            tensors["model.language_model.visual." + name.split("visual.")[1]] = tensors.pop(name)
+
+    tiny_models.rewrite(source, tmp_path / "source", move)
+    run("quantize", tmp_path / "source", "-o", tmp_path / "out", "--keep-vision")
+    assert not differing(mlx_tensors(tmp_path / "out"), mlx_tensors(build))
 
 
 def test_a_source_without_a_tower_is_refused(run, tiny_model, tmp_path):

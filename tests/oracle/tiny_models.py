@@ -137,6 +137,8 @@ FAMILIES |= {
         "hidden_size_per_layer_input": 64,
         "vocab_size_per_layer_input": VOCABULARY,
     },
+    "gemma4_unified": {key: value for key, value in GEMMA4.items() if key != "hidden_size_per_layer_input"}
+    | {"model_type": "gemma4_unified_text", "attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "mistral": DENSE | {"sliding_window": None},
     "ministral3": MINISTRAL,
     "mixtral": {"intermediate_size": 64, "num_local_experts": 12, "num_experts_per_tok": 2},
@@ -193,6 +195,7 @@ GEMMA4_TOWER = SMALL_TOWER | {
     "pooling_kernel_size": 2,
     "use_clipped_linears": True,
 }
+GEMMA4_EMBEDDER = {"patch_size": 4, "pooling_kernel_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32}
 PIXTRAL = SMALL_TOWER | {"model_type": "pixtral", "head_dim": 16, "image_size": 16}
 
 
@@ -248,6 +251,7 @@ def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: di
         tower = {
             "gemma3": {"vision_config": SIGLIP, "mm_tokens_per_image": 4} | tied,
             "gemma4": {"vision_config": GEMMA4_TOWER} | tied,
+            "gemma4_unified": {"vision_config": GEMMA4_EMBEDDER} | tied,
             "mistral3": {"vision_config": PIXTRAL, "image_token_index": VOCABULARY - 1} | tied,
         }.get(wrapper, {"vision_config": VISION})
         config = transformers.AutoConfig.for_model(

@@ -17,7 +17,7 @@ struct TinyLanguageModel {
   explicit TinyLanguageModel(const std::string& family)
       : folder(write(family)), model(folder), tokenizer(Tokenizer::load(folder)) {}
 
-  Vocabulary vocabulary() const { return make_vocabulary(tokenizer, model.config()); }
+  Vocabulary vocabulary() const { return make_vocabulary(tokenizer); }
   Engine engine(const EngineOptions& options = {}) const { return {model, vocabulary(), *backend, options}; }
 
   fs::path write(const std::string& family) {

@@ -20,6 +20,7 @@ class PromptCache:
         self._tokens: list[int] = []
         self._snapshot = _core.Snapshot()
         self._made_by = ""
+        self._vocabulary = ""
         self._from_file = False
 
     @property
@@ -44,6 +45,8 @@ class PromptCache:
         return self.copy()  # a snapshot never changes
 
     def _continue_with(self, model: Model, request: _core.Request) -> None:
+        if self._tokens and self._vocabulary != model._vocabulary:
+            raise ValueError("the prompt cache holds the token ids of another tokenizer; make it again with this model")
         request.prompt = self._tokens + request.prompt
         request.keep_snapshot = True
         if self._made_by == model._native.identity and (not self._from_file or self._snapshot.fits(model._native)):
@@ -53,6 +56,7 @@ class PromptCache:
         if (snapshot := event.snapshot()) is not None:
             self._tokens, self._snapshot = request.prompt, snapshot
             self._made_by, self._from_file = model._native.identity, False
+            self._vocabulary = model._vocabulary
         if event.token >= 0:
             self._tokens.append(event.token)
 
@@ -81,7 +85,12 @@ def trim_prompt_cache(cache: list[PromptCache], num_tokens: int) -> int:
 
 def save_prompt_cache(file_name: StrPath, cache: list[PromptCache], metadata: dict[str, str] | None = None) -> None:
     part, path = _only_part(cache), os.fspath(file_name)
-    note = {"tokens": part._tokens, "made_by": part._made_by, "metadata": metadata or {}}
+    note = {
+        "tokens": part._tokens,
+        "made_by": part._made_by,
+        "vocabulary": part._vocabulary,
+        "metadata": metadata or {},
+    }
     part._snapshot.save(path if path.endswith(".safetensors") else path + ".safetensors", json.dumps(note))
 
 
@@ -92,6 +101,7 @@ def load_prompt_cache(file_name: StrPath, return_metadata: bool = False) -> Any:
     try:
         note = json.loads(text)
         part._tokens, part._made_by, metadata = list(map(int, note["tokens"])), note["made_by"], note["metadata"]
+        part._vocabulary = note["vocabulary"]
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{file_name} is a damaged prompt cache; make it again") from None
     part._from_file = True

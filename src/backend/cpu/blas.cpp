@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 
 #include "base/error.h"
 #include "base/rows.h"
@@ -17,6 +18,33 @@ constexpr const char* kSystemBlas = "/System/Library/Frameworks/Accelerate.frame
 #else
 constexpr const char* kSystemBlas = "none";
 #endif
+
+// The variables in load_blas come too late where NumPy has loaded Accelerate already. From macOS 15 each thread has a
+// setting of its own, which this holds at one thread.
+class SingleBlasThread {
+ public:
+  SingleBlasThread() {
+    if (get_threading == nullptr || set_threading == nullptr) return;
+    earlier_ = get_threading();
+    set_threading(kSingleThreaded);
+  }
+  ~SingleBlasThread() {
+    if (earlier_) set_threading(*earlier_);
+  }
+  SingleBlasThread(const SingleBlasThread&) = delete;
+  SingleBlasThread& operator=(const SingleBlasThread&) = delete;
+
+  static void look_up(void* library) {
+    get_threading = reinterpret_cast<decltype(get_threading)>(dlsym(library, "BLASGetThreading"));
+    set_threading = reinterpret_cast<decltype(set_threading)>(dlsym(library, "BLASSetThreading"));
+  }
+
+ private:
+  static constexpr unsigned kSingleThreaded = 1;
+  static inline unsigned (*get_threading)() = nullptr;
+  static inline int (*set_threading)(unsigned) = nullptr;
+  std::optional<unsigned> earlier_;
+};
 
 float* row_of(const RowSet& rows, int64_t t) {
   return reinterpret_cast<float*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
@@ -32,6 +60,7 @@ Sgemm load_blas(const std::string& library) {
   if (sgemm == nullptr) {
     fail(ErrorKind::kUsage, "BITSMITH_BLAS: {}; name a shared library with cblas_sgemm, or none", dlerror());
   }
+  SingleBlasThread::look_up(handle);
   return reinterpret_cast<Sgemm>(sgemm);
 }
 
@@ -47,6 +76,7 @@ Sgemm default_blas() {
 void blas_gemm(Sgemm sgemm, const GemmBlock& block) {
   constexpr int kRowMajor = 101, kPlain = 111, kTransposed = 112;
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
+  const SingleBlasThread single;
   sgemm(kRowMajor, block.transpose_a ? kTransposed : kPlain, block.transpose_b ? kTransposed : kPlain,
         narrow(block.rows), narrow(std::min(block.cols, block.rows + block.diagonal)), narrow(block.depth), block.alpha,
         block.a, narrow(block.a_stride), block.b, narrow(block.b_stride), block.accumulate ? 1 : 0, block.c,

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "text/boundary_tokens.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer/tokenizer_file.h"
 
@@ -17,7 +18,7 @@ struct Tokenizer::State {
   TokenStrings bytes;
   std::vector<bool> special;
   std::optional<Token> bos, eos;
-  std::vector<Token> stops;
+  BoundaryTokens boundaries;
 };
 
 }  // namespace bitsmith
