@@ -11,8 +11,8 @@ add_compile_options(-fsanitize=fuzzer-no-link -D_GLIBCXX_ASSERTIONS -ffunction-s
 add_link_options(-fsanitize=fuzzer LINKER:--gc-sections,-z,start-stop-gc)
 
 bitsmith_module(base LIBRARIES fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
-bitsmith_module(format IMPORTS base)
-bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
+bitsmith_module(format IMPORTS base LIBRARIES PkgConfig::libzip)
+bitsmith_module(text IMPORTS base LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson protozero::headers)
 file(GLOB model_sources ../src/blocks/*.cpp ../src/families/*.cpp ../src/backend/kv_cache.cpp)
 add_library(bitsmith_settings STATIC ${model_sources} ../src/recipe/recipe.cpp
                                      ../src/quant/quantizer.cpp)
@@ -25,6 +25,8 @@ endfunction()
 
 bitsmith_fuzzer(safetensors format)
 bitsmith_fuzzer(gguf format)
+bitsmith_fuzzer(torch_pickle format)
+bitsmith_fuzzer(torch_file format)
 bitsmith_fuzzer(config settings)
 bitsmith_fuzzer(recipe settings)
 bitsmith_fuzzer(tokenizer text)
