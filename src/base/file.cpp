@@ -13,7 +13,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/sha256.h"
 
 namespace bitsmith {
 
@@ -100,16 +99,12 @@ FileStamp File::stamp() const {
   return {status.st_size, nanoseconds(modified), nanoseconds(changed), status.st_ino};
 }
 
-std::string File::sample_hash() const {
+size_t File::sample_hash() const {
   constexpr int64_t kSamples = 16, kSampleBytes = 4096;
-  const int64_t bytes = size();
-  Sha256 hash;
-  std::string sample(std::min(bytes, kSampleBytes), '\0');
-  for (int64_t s = 0; s < kSamples; ++s) {
-    read_at((bytes - std::ssize(sample)) * s / (kSamples - 1), sample.data(), std::ssize(sample));
-    hash.add(sample);
-  }
-  return hash.finish();
+  const int64_t bytes = size(), each = std::min(bytes, kSampleBytes);
+  std::string samples(kSamples * each, '\0');
+  for (int64_t s = 0; s < kSamples; ++s) read_at((bytes - each) * s / (kSamples - 1), samples.data() + s * each, each);
+  return std::hash<std::string>()(samples);
 }
 
 void File::read_at(int64_t offset, void* data, int64_t bytes) const {

@@ -38,8 +38,8 @@ class File {
   int descriptor() const { return descriptor_; }
   int64_t size() const;
   FileStamp stamp() const;
-  // SHA-256 of a few pieces from all over it.
-  std::string sample_hash() const;
+  // Of a few pieces from all over it.
+  size_t sample_hash() const;
   void read_at(int64_t offset, void* data, int64_t bytes) const;
   void write_at(int64_t offset, const void* data, int64_t bytes) const;
   void resize(int64_t bytes) const;
@@ -69,7 +69,7 @@ class MappedFile {
  private:
   File file_;
   FileStamp stamp_;
-  std::string sample_hash_;
+  size_t sample_hash_;
   mutable std::atomic<int64_t> checked_change_;
   Bytes bytes_;
 };

@@ -130,7 +130,7 @@ MappedFile::MappedFile(File file)
 MappedFile::MappedFile(MappedFile&& other) noexcept
     : file_(std::move(other.file_)),
       stamp_(other.stamp_),
-      sample_hash_(std::move(other.sample_hash_)),
+      sample_hash_(other.sample_hash_),
       checked_change_(other.checked_change_.load()),
       bytes_(std::exchange(other.bytes_, {})) {}
 

@@ -48,14 +48,14 @@ def test_equal_sizes_and_times_do_not_make_models_the_same(run_json, tiny_model,
 @pytest.mark.parametrize("fault", ["copied over", "cut"])
 def test_a_server_answers_with_an_error_once_its_weights_change(program, model, other, fault):
     with serving(program, model) as client:
-        ask = {"model": "model", "prompt": "Hello", "max_tokens": 3}
-        assert client.completions.create(**ask).choices
+        ask = {"model": "model", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
+        assert client.chat.completions.create(**ask).choices
         if fault == "cut":
             os.truncate(model / "model.safetensors", 5000)
         else:
             shutil.copyfile(other / "model.safetensors", model / "model.safetensors")
         with pytest.raises(openai.InternalServerError, match=r"model\.safetensors"):
-            client.completions.create(**ask)
+            client.chat.completions.create(**ask)
 
 
 def test_a_file_that_is_replaced_whole_leaves_a_loaded_model_as_it_was(model, other):
