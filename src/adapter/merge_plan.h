@@ -18,9 +18,8 @@ struct MergedTensor {
 
 struct MergePlan {
   std::map<std::string, MergedTensor> tensors;  // by stored name
-  int64_t vocabulary = 0;
+  int64_t vocabulary = 0;                       // a saved embedding may have added rows
   std::optional<int64_t> per_layer_vocabulary;  // if that embedding is replaced
-                                                // a saved embedding may have added rows
   bool tied = false;                            // one that was trained apart from the head unties them
 };
 

@@ -71,21 +71,21 @@ class MergedFolder {
     std::vector<TensorLayout> layout;
     for (const auto& [name, tensor] : plan_.tensors) {
       layout.push_back(tensor.layout);
-      size_.bytes += tensor.layout.bytes();
-      size_.parameters += tensor.layout.elements();
+      outline_.bytes += tensor.layout.bytes();
+      outline_.parameters += tensor.layout.elements();
       for (const auto& [row, update] : tensor.updates) {
-        size_.multiply_adds += static_cast<double>(update.left.rows * update.left.cols * update.right.cols);
+        outline_.multiply_adds += static_cast<double>(update.left.rows * update.left.cols * update.right.cols);
       }
     }
-    size_.stray_tensor = source_->stray_tensor();
+    outline_.stray_tensor = source_->stray_tensor();
     fs::create_directories(folder / kOverlayFolder);
     shards_.emplace(folder / kOverlayFolder, layout, ShardOptions{.format = source_->is_mlx() ? "mlx" : "pt"});
   }
 
-  const MergeOutline& size() const { return size_; }
+  const MergeOutline& outline() const { return outline_; }
 
   void merge(Backend& backend) const {
-    Progress progress("Merging the adapter", size_.parameters);
+    Progress progress("Merging the adapter", outline_.parameters);
     for (const auto& [name, tensor] : plan_.tensors) {
       merge_tensor(tensor, *shards_, backend, progress);
       source_->release();
@@ -102,7 +102,7 @@ class MergedFolder {
       config["tie_word_embeddings"] = false;
       text_fields(config)["tie_word_embeddings"] = false;
     }
-    shards_->write_index(size_.parameters);
+    shards_->write_index(outline_.parameters);
     SortedJson index = read_sorted_json(folder_ / kOverlayFolder / kShardIndexName);
     SortedJson& files = index["weight_map"];
     for (SortedJson& file : files) file = fmt::format("{}/{}", kOverlayFolder, file.get<std::string>());
@@ -122,7 +122,7 @@ class MergedFolder {
   fs::path folder_;
   std::optional<ModelFiles> source_;
   MergePlan plan_;
-  MergeOutline size_;
+  MergeOutline outline_;
   std::optional<ShardWriter> shards_;
 };
 
@@ -131,7 +131,7 @@ class MergedFolder {
 MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
   const MergedFolder merged(source, lora, folder);
   merged.write_descriptions({});
-  return merged.size();
+  return merged.outline();
 }
 
 void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend) {

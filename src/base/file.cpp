@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -149,6 +150,13 @@ bool File::lock(bool wait) const {
     if (errno != EINTR) fail_on_file("lock", path_);
   }
   return true;
+}
+
+File create_nameless_file(const fs::path& folder, std::string_view purpose) {
+  std::random_device entropy;
+  File file(folder / fmt::format("bitsmith-{}-{:08x}{:08x}", purpose, entropy(), entropy()), File::Open::kCreate);
+  fs::remove(file.path());
+  return file;
 }
 
 }  // namespace bitsmith

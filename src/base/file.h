@@ -84,4 +84,7 @@ void release_mapped(Bytes range);
 // Reads part of a MappedFile in now, which is faster than a fault for each page.
 void prefault_mapped(Bytes range);
 
+// Empty, in `folder`, and gone once it is closed. `purpose` goes into the name that errors give.
+File create_nameless_file(const fs::path& folder, std::string_view purpose);
+
 }  // namespace bitsmith

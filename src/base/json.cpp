@@ -182,6 +182,19 @@ SortedJson read_sorted_json(const std::filesystem::path& path) {
   return parse_python_json_as<SortedJson>(read_file(path, kMaxJsonFileBytes), path.string());
 }
 
+Json read_object_if_present(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) return Json::object();
+  Json value = read_json(path);
+  if (!value.is_object()) fail(ErrorKind::kInput, "{}: expected a JSON object; download it again", path.string());
+  return value;
+}
+
+const Json& member_or_null(const Json& object, const std::string& key) {
+  static const Json null;
+  return object.contains(key) ? object[key] : null;
+}
+
 std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }

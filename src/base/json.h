@@ -26,6 +26,11 @@ SortedJson parse_sorted_json(std::string_view text, std::string_view name);
 Json parse_python_json(std::string_view text, std::string_view name);
 Json read_json(const std::filesystem::path& path);
 SortedJson read_sorted_json(const std::filesystem::path& path);
+// An absent file is an empty object.
+Json read_object_if_present(const std::filesystem::path& path);
+
+// Null too if `object` is no object.
+const Json& member_or_null(const Json& object, const std::string& key);
 
 // Strict JSON: invalid UTF-8 becomes U+FFFD, and NaN and the infinities null. A negative indent gives one line.
 std::string dump_json(const Json& value, int indent = -1);

@@ -19,8 +19,8 @@ std::vector<const StoredTensor*> tower_tensors(const ModelFiles& source) {
     for (const StoredTensor& tensor : shard.tensors) {
       if (!source.config().vision_name(tensor.name) || is_companion(source.shards(), tensor.name)) continue;
       // An adapter's merged matrix stands beside the codes that it replaces.
-      const std::string plain = tensor.name.substr(0, tensor.name.rfind('.')) + ".weight";
-      if (!holds_packed_codes(tensor) || find_weight(source.shards(), plain) == &tensor) tensors.push_back(&tensor);
+      if (!holds_packed_codes(tensor) || find_weight(source.shards(), unpacked_name(tensor)) == &tensor)
+        tensors.push_back(&tensor);
     }
   }
   std::ranges::sort(tensors, {}, &StoredTensor::name);

@@ -151,20 +151,17 @@ class TurnReader {
   }
 
   void add_part(const Json& part, Json& message) {
-    const auto member = [](const Json& object, const char* name) {
-      return object.contains(name) ? object[name] : Json();
-    };
-    const Json type = member(part, "type");
+    const Json& type = member_or_null(part, "type");
     if (type == "tool_use") {
-      add_calls({{"name", member(part, "name")}, {"arguments", member(part, "input")}}, message);
-    } else if (const Json call = member(part, "functionCall"); !call.is_null()) {
-      add_calls({{"name", member(call, "name")}, {"arguments", member(call, "args")}}, message);
+      add_calls({{"name", member_or_null(part, "name")}, {"arguments", member_or_null(part, "input")}}, message);
+    } else if (const Json& call = member_or_null(part, "functionCall"); !call.is_null()) {
+      add_calls({{"name", member_or_null(call, "name")}, {"arguments", member_or_null(call, "args")}}, message);
     } else if (type == "tool_result") {
-      add_result(member(part, "content"));
-    } else if (!member(part, "functionResponse").is_null()) {
-      add_result(member(part["functionResponse"], "response"));
+      add_result(member_or_null(part, "content"));
+    } else if (!member_or_null(part, "functionResponse").is_null()) {
+      add_result(member_or_null(part["functionResponse"], "response"));
     } else if (type == "thinking") {
-      message["reasoning_content"] = member(part, "thinking");
+      message["reasoning_content"] = member_or_null(part, "thinking");
     } else if (const Json* text = find_field(part, Field::kContent); text != nullptr && !text->is_null()) {
       add_content(*text, message);
       name_unread_fields(part, message["content"], text);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/letter_case.h"
 #include "base/log.h"
 #include "text/utf8.h"
 
@@ -44,8 +45,6 @@ const Names& names_of(Field field) {
   return table.at(field);
 }
 
-char lower_letter(char letter) { return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 32) : letter; }
-
 bool same_name(std::string_view name, std::string_view lower) {
   return name.size() == lower.size() && std::ranges::equal(name, lower, {}, lower_letter);
 }
@@ -68,12 +67,6 @@ bool is_prose(std::string_view text) {
       std::ranges::count_if(text, [](char c) { return lower_letter(c) >= 'a' && lower_letter(c) <= 'z'; });
   const auto other = std::ranges::count_if(text, is_utf8_continuation);
   return other >= 8 || (ascii >= 8 && text.find_first_of(" \n") != std::string_view::npos);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), lower_letter);
-  return lower;
 }
 
 bool names_field(std::string_view name, Field field) {

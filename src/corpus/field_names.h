@@ -32,8 +32,6 @@ enum class Field {
   kMetadata,
 };
 
-// ASCII letters only.
-std::string lower_case(std::string_view text);
 // Words, as against a label, a hash or a time. Some scripts put no space between them.
 bool is_prose(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/letter_case.h"
 #include "base/units.h"
 #include "corpus/record_lists.h"
 #include "text/utf8.h"
@@ -62,8 +63,10 @@ class JsonRecords {
         const std::optional<Json> value = small_value(where);
         if (!value) {
           read_large(where, 0, first);
+        } else if (first && next_byte() == '\0') {
+          deliver_lone(*value, where);
         } else {
-          first&& next_byte() == '\0' ? deliver_lone(*value, where) : deliver(*value, where);
+          deliver(*value, where);
         }
       }
     }
@@ -135,14 +138,8 @@ class JsonRecords {
     if (!holds_records(name, value)) return false;
     if (!beside_wrapper || names_field(name, Field::kRecords) || !value.is_array()) return true;
     const Json& first = value.front();
-    return first.is_string() ? is_prose(first.get_ref<const std::string&>())
-                             : first.is_array() || looks_like_record(first);
-  }
-
-  bool looks_like_record(const Json& object) const {
-    if (is_record_ != nullptr) return is_record_(object);
-    return std::ranges::any_of(object.get_ref<const Json::object_t&>(),
-                               [](const auto& member) { return names_text(member.first); });
+    if (first.is_object() && is_record_ != nullptr) return is_record_(first);
+    return first.is_array() || is_text_or_record(first);
   }
 
   void deliver_lists(const Json& object, const std::string& where) {

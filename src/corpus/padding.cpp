@@ -10,18 +10,13 @@ namespace bitsmith {
 
 namespace {
 
-const Json& member_of(const Json& object, const std::string& key) {
-  static const Json null;
-  return object.is_object() && object.contains(key) ? object[key] : null;
-}
-
 bool is_or_lists(const Json& value, const std::string& text) {
   return std::any_of(value.begin(), value.end(), [&](const Json& item) { return item == text; });
 }
 
 bool is_nullable(const Json& schema) {
-  const Json& choices = member_of(schema, schema.contains("anyOf") ? "anyOf" : "oneOf");
-  return is_or_lists(member_of(schema, "type"), "null") || member_of(schema, "nullable") == true ||
+  const Json& choices = member_or_null(schema, schema.contains("anyOf") ? "anyOf" : "oneOf");
+  return is_or_lists(member_or_null(schema, "type"), "null") || member_or_null(schema, "nullable") == true ||
          (choices.is_array() && std::any_of(choices.begin(), choices.end(), is_nullable));
 }
 
@@ -52,21 +47,21 @@ void clean_definition(Json& value) {
 
 void clean_arguments(Json& value, const Json& schema) {
   if (value.is_array()) {
-    for (Json& item : value) clean_arguments(item, member_of(schema, "items"));
+    for (Json& item : value) clean_arguments(item, member_or_null(schema, "items"));
   } else if (value.is_object()) {
-    erase_nulls(value, [&](const std::string& key) { return is_or_lists(member_of(schema, "required"), key); });
+    erase_nulls(value, [&](const std::string& key) { return is_or_lists(member_or_null(schema, "required"), key); });
     for (auto& [key, inner] : value.get_ref<Json::object_t&>())
-      clean_arguments(inner, member_of(member_of(schema, "properties"), key));
+      clean_arguments(inner, member_or_null(member_or_null(schema, "properties"), key));
   }
 }
 
 void clean_call(Json& call, const Json& tools) {
   Json& function = call["function"];
   const auto named = std::find_if(tools.begin(), tools.end(), [&](const Json& tool) {
-    return member_of(member_of(tool, "function"), "name") == member_of(function, "name");
+    return member_or_null(member_or_null(tool, "function"), "name") == member_or_null(function, "name");
   });
-  const Json definition = named != tools.end() ? member_of(*named, "function") : Json();
-  if (function.contains("arguments")) clean_arguments(function["arguments"], member_of(definition, "parameters"));
+  const Json definition = named != tools.end() ? member_or_null(*named, "function") : Json();
+  if (function.contains("arguments")) clean_arguments(function["arguments"], member_or_null(definition, "parameters"));
   for (Json* object : {&function, &call}) {
     if (object->is_object()) erase_nulls(*object, [](const std::string&) { return false; });
   }
@@ -80,7 +75,7 @@ void remove_padding(Json& chat) {
   if (chat.contains("tools")) clean_definition(chat["tools"]);
   for (Json& message : chat["messages"]) {
     if (!message.contains("tool_calls")) continue;
-    for (Json& call : message["tool_calls"]) clean_call(call, member_of(chat, "tools"));
+    for (Json& call : message["tool_calls"]) clean_call(call, member_or_null(chat, "tools"));
   }
 }
 

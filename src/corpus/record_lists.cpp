@@ -11,12 +11,6 @@ namespace {
 
 bool is_list_of_turns(const Json& value) { return value.is_array() && !value.empty() && role_of_turn(value.front()); }
 
-bool is_text_or_record(const Json& value) {
-  if (value.is_string()) return is_prose(value.get_ref<const std::string&>());
-  return value.is_object() && std::ranges::any_of(value.get_ref<const Json::object_t&>(),
-                                                  [](const auto& member) { return names_text(member.first); });
-}
-
 bool are_columns(const Json& object) {
   const size_t length = object.front().size();
   const auto is_column = [&](const Json& value) {
@@ -35,6 +29,12 @@ bool are_columns(const Json& object) {
 }
 
 }  // namespace
+
+bool is_text_or_record(const Json& value) {
+  if (value.is_string()) return is_prose(value.get_ref<const std::string&>());
+  return value.is_object() && std::ranges::any_of(value.get_ref<const Json::object_t&>(),
+                                                  [](const auto& member) { return names_text(member.first); });
+}
 
 bool may_list_records(std::string_view name) {
   constexpr Field kAside[] = {Field::kMetadata, Field::kUnread,  Field::kTests,

@@ -6,6 +6,9 @@
 
 namespace bitsmith {
 
+// Prose, or an object with a field of text.
+bool is_text_or_record(const Json& value);
+
 // False for the names of a record's labels, options and the like, under which only a list of prose or records counts.
 bool may_list_records(std::string_view name);
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/letter_case.h"
 #include "corpus/csv_rows.h"
 #include "corpus/field_names.h"
 #include "text/jinja/strings.h"

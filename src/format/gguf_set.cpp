@@ -1,9 +1,9 @@
 #include "format/gguf_set.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/letter_case.h"
 
 namespace bitsmith {
 
@@ -32,10 +32,8 @@ std::string part_ending(SplitPlace place) { return fmt::format("-{:05}-of-{:05}"
 }  // namespace
 
 bool is_gguf_path(const fs::path& path) {
-  std::string suffix = path.extension().string();
-  std::ranges::transform(suffix, suffix.begin(), [](unsigned char letter) { return std::tolower(letter); });
   std::error_code absent;
-  return suffix == ".gguf" && !fs::is_directory(path, absent);
+  return lower_case(path.extension().string()) == ".gguf" && !fs::is_directory(path, absent);
 }
 
 GgufSet::GgufSet(const fs::path& path) {

@@ -25,9 +25,9 @@ constexpr std::string_view kLegalWords =
     " license licence licenses licences unlicense notice notices copying copyright eula policy ";
 // What a licence covers, and whose it is.
 constexpr std::string_view kLegalQualifiers =
-    " acceptable adapter additional agreement and base code commercial community data dataset lesser model models non "
-    "of open "
-    "original party prohibited research responsible software terms third thirdparty tokenizer usage use v weights "
+    " acceptable adapter additional agreement and base code commercial community data dataset lesser model models "
+    "non of open original party prohibited research responsible software terms third thirdparty tokenizer usage use v "
+    "weights "
     "agpl apache bsd by cc gpl lgpl mit mpl nc openrail rail sa "
     "deepseek gemma google granite llama meta mistral nvidia qianwen qwen tongyi en zh ";
 

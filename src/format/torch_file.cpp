@@ -1,7 +1,6 @@
 #include "format/torch_file.h"
 
 #include <algorithm>
-#include <random>
 
 #include "base/error.h"
 
@@ -70,10 +69,7 @@ void straighten(std::span<const PickledTensor> pickled, std::vector<StoredTensor
                 std::vector<MappedFile>& mappings) {
   const auto is_plain = [](const PickledTensor& tensor) { return tensor.elements() == 0 || is_contiguous(tensor); };
   if (std::ranges::all_of(pickled, is_plain)) return;
-  std::random_device random;
-  File file(fs::temp_directory_path() / fmt::format("bitsmith-tensors-{:08x}{:08x}", random(), random()),
-            File::Open::kCreate);
-  fs::remove(file.path());
+  File file = create_nameless_file(fs::temp_directory_path(), "tensors");
   for (size_t i = 0; i < pickled.size(); ++i) {
     if (!is_plain(pickled[i])) write_contiguous(pickled[i], stored[i].data, file, file.size());
   }

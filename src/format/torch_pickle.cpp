@@ -233,8 +233,8 @@ class PickleMachine {
   }
 
   PickledTensor tensor_of(std::string_view name, const PickleValue& value) const {
-    const std::vector<PickleValue*>&shape = as(Kind::kTuple, value.items[0]).items,
-          &strides = as(Kind::kTuple, value.items[1]).items;
+    const std::vector<PickleValue*>& shape = as(Kind::kTuple, value.items[0]).items;
+    const std::vector<PickleValue*>& strides = as(Kind::kTuple, value.items[1]).items;
     require(shape.size() == strides.size() && shape.size() <= kMaxPickledAxes && value.text.size() <= kMaxPickledName);
     PickledTensor tensor{{std::string(name), dtype_named(value.type->name)},
                          std::string(value.type->name),

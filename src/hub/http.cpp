@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/letter_case.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
@@ -43,9 +44,8 @@ struct Transfer {
     if (line.starts_with("HTTP/")) {
       reply = {.status = std::atoi(std::string(line.substr(line.find(' ') + 1, 3)).c_str())};
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-      reply.headers[name] = line.substr(std::min(line.find_first_not_of(' ', colon + 1), line.size()));
+      reply.headers[lower_case(line.substr(0, colon))] =
+          line.substr(std::min(line.find_first_not_of(' ', colon + 1), line.size()));
     } else if (reply.status == 206) {
       const std::string span = reply.header("content-range");
       position = span.starts_with("bytes ") ? std::strtoll(span.c_str() + 6, nullptr, 10) : -1;

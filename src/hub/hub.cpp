@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/scalar.h"
 #include "format/gguf_set.h"
+#include "format/shard_set.h"
 #include "format/side_file_names.h"
 #include "format/torch_file.h"
 #include "hub/download.h"
@@ -19,7 +20,6 @@ namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kHubIndexName = "model.safetensors.index.json";
 constexpr int64_t kMaxRemoteHeaderBytes = 100'000'000;
 
 bool is_model_folder(const std::string& text) {
@@ -87,13 +87,13 @@ bool holds_whole_model(const fs::path& snapshot) {
     return shards > 0 && (missing.empty() || indexed == 0);
   };
   if (!fs::exists(snapshot / "config.json")) return false;
-  return holds_all(kHubIndexName, is_weight_file) ||
-         (!fs::exists(snapshot / kHubIndexName) && holds_all(kTorchIndexName, is_torch_file));
+  return holds_all(kShardIndexName, is_weight_file) ||
+         (!fs::exists(snapshot / kShardIndexName) && holds_all(kTorchIndexName, is_torch_file));
 }
 
 // Repositories often hold a second copy of the weights, for another runtime.
 std::vector<RemoteFile> choose_weights(const Repository& repository, const fs::path& snapshot) {
-  const std::set<std::string> indexed = indexed_shards(snapshot / kHubIndexName);
+  const std::set<std::string> indexed = indexed_shards(snapshot / kShardIndexName);
   const std::vector<RemoteFile> all = files_where(repository.files, is_weight_file);
   std::vector<RemoteFile> chosen =
       files_where(all, [&](const RemoteFile& file) { return indexed.contains(file.name); });

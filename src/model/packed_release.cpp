@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/letter_case.h"
 #include "base/scalar.h"
 #include "families/config_fields.h"
 #include "model/fp8_scales.h"
@@ -40,9 +41,8 @@ std::string module_path_of(const std::string& name) { return name.substr(0, name
 
 // In lower case. Empty if it is no string.
 std::string text_setting(const Json& settings, const char* key) {
-  std::string text = settings.contains(key) && settings[key].is_string() ? settings[key].get<std::string>() : "";
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
+  const Json& setting = member_or_null(settings, key);
+  return setting.is_string() ? lower_case(setting.get<std::string>()) : "";
 }
 
 bool all_zero(const StoredTensor& tensor) {
@@ -56,12 +56,14 @@ bool all_zero(const StoredTensor& tensor) {
 const StoredTensor* find_weight(const ShardSet& shards, const std::string& name) {
   if (const StoredTensor* plain = shards.find(name); plain != nullptr || !name.ends_with(".weight")) return plain;
   const StoredTensor* packed = shards.find(name + "_packed");
-  return packed != nullptr ? packed : shards.find(name.substr(0, name.rfind('.')) + ".qweight");
+  return packed != nullptr ? packed : shards.find(module_path_of(name) + "qweight");
 }
 
 bool holds_packed_codes(const StoredTensor& tensor) {
   return tensor.name.ends_with(".weight_packed") || tensor.name.ends_with(".qweight") || tensor.type == DType::kI8;
 }
+
+std::string unpacked_name(const StoredTensor& codes) { return module_path_of(codes.name) + "weight"; }
 
 bool is_companion(const ShardSet& shards, const std::string& name) {
   constexpr std::string_view kParts[] = {"scales", "qzeros", "g_idx", "weight_shape", "weight_g_idx"};

@@ -41,6 +41,8 @@ class PackedRelease {
 
 // Whether PackedRelease is the one to read this tensor.
 bool holds_packed_codes(const StoredTensor& tensor);
+// The name of the weights that such codes stand for.
+std::string unpacked_name(const StoredTensor& codes);
 // Whether this tensor only helps to decode another, of FP8 or packed codes.
 bool is_companion(const ShardSet& shards, const std::string& name);
 

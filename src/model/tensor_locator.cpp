@@ -195,11 +195,14 @@ std::vector<MatrixView> TensorLocator::take_small_floats(const StoredTensor& cod
   return views;
 }
 
+const PackedRelease& TensorLocator::packed_release() {
+  return packed_ ? *packed_ : packed_.emplace(folder_, shards_, config_);
+}
+
 TensorLayout TensorLocator::unpacked(const StoredTensor& stored) {
   if (!holds_packed_codes(stored)) return {stored.name, stored.type, stored.shape};
-  if (!packed_) packed_.emplace(folder_, shards_, config_);
-  TensorLayout layout{stored.name.substr(0, stored.name.rfind('.')) + ".weight", stored.type,
-                      packed_->shape_of(stored)};
+
+  TensorLayout layout{unpacked_name(stored), stored.type, packed_release().shape_of(stored)};
   if (layout.shape.size() != 2 || layout.elements() == 0) refuse_quantized(stored.name + " is no packed matrix");
   return layout;
 }
@@ -209,8 +212,8 @@ MatrixView TensorLocator::take_packed(const StoredTensor& codes, const Shape& sh
   if (shape.size() != 2 || !is_integer)
     refuse_quantized(
         fmt::format("{} has type {} and shape {}", codes.name, codes.type_name, format_shape(codes.shape)));
-  if (!packed_) packed_.emplace(folder_, shards_, config_);
-  const PackedRelease::Matrix matrix = packed_->read(codes, shape[0], shape[1]);
+
+  const PackedRelease::Matrix matrix = packed_release().read(codes, shape[0], shape[1]);
   for (const StoredTensor* part : matrix.parts) located_.insert(part->name);
   return matrix.view;
 }

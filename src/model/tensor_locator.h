@@ -43,6 +43,7 @@ class TensorLocator {
   [[noreturn]] void refuse_quantized(const std::string& evidence) const;
   void refuse_if_packed(const std::string& name) const;
   std::vector<MatrixView> take_fp8(const StoredTensor& codes, const Shape& shape);
+  const PackedRelease& packed_release();
   MatrixView take_packed(const StoredTensor& codes, const Shape& shape);
   std::vector<MatrixView> take_small_floats(const StoredTensor& codes, const Shape& shape);
   MatrixView take_affine(const StoredTensor& codes, const Shape& shape);

@@ -3,11 +3,11 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/letter_case.h"
 
 namespace bitsmith {
 
@@ -37,9 +37,7 @@ bool is_class_name(std::string_view name) {
 std::string trimmed_lower_case(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) return {};
-  std::string result(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
-  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return result;
+  return lower_case(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
 }
 
 // Puts the pattern in its plain form too. `where` names the flag or the place in a file.

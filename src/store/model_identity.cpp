@@ -16,23 +16,23 @@ namespace bitsmith {
 
 namespace {
 
-// Its size, its date and a sample of its bytes. Empty if the file cannot be read, which is for its reader to report.
-std::string file_summary(const fs::path& path) {
+// Both are empty if the file cannot be read, which is for its reader to report.
+struct FileIdentity {
+  std::string summary;  // its size, its date and a sample of its bytes
+  // With its inode and change time. Archives and package stores give all files one date, and two builds may differ in
+  // one matrix that no sample meets.
+  std::string whole;
+};
+
+FileIdentity identify_file(const fs::path& path) {
   try {
     const File file(path, File::Open::kRead);
     const FileStamp stamp = file.stamp();
-    return fmt::format("{} {} {}", stamp.size, stamp.modified, file.sample_hash());
+    const std::string summary = fmt::format("{} {} {}", stamp.size, stamp.modified, file.sample_hash());
+    return {summary, fmt::format("{} {} {}", summary, stamp.inode, stamp.changed)};
   } catch (const std::runtime_error&) {
     return {};
   }
-}
-
-// Archives and package stores give all files one date, and two builds may differ in one matrix that no sample meets.
-std::string file_identity(const fs::path& path) {
-  const std::string summary = file_summary(path);
-  if (summary.empty()) return {};
-  const FileStamp stamp = File(path, File::Open::kRead).stamp();
-  return fmt::format("{} {} {}", summary, stamp.inode, stamp.changed);
 }
 
 }  // namespace
@@ -86,18 +86,18 @@ std::string model_identity(const fs::path& folder) {
   }
   Sha256 hash;
   for (const fs::path& name : defining_files(folder)) {
-    hash.add(fmt::format("{} {}\n", name.string(), file_identity(folder / name)));
+    hash.add(fmt::format("{} {}\n", name.string(), identify_file(folder / name).whole));
   }
   return hash.finish();
 }
 
 ModelWatch::ModelWatch(fs::path folder) : folder_(std::move(folder)) {
-  for (const fs::path& name : defining_files(folder_)) summaries_[name] = file_summary(folder_ / name);
+  for (const fs::path& name : defining_files(folder_)) summaries_[name] = identify_file(folder_ / name).summary;
 }
 
 void ModelWatch::check() const {
   for (const auto& [name, summary] : summaries_) {
-    if (file_summary(folder_ / name) == summary) continue;
+    if (identify_file(folder_ / name).summary == summary) continue;
     fail(ErrorKind::kInput, "{} changed during the run; run again once nothing is changing it",
          (folder_ / name).string());
   }

@@ -1,7 +1,6 @@
 #include "store/row_store.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
@@ -14,11 +13,8 @@ RowStore::RowStore(int64_t rows, int64_t cols, int64_t max_memory, fs::path spil
     memory_.resize(rows, cols);
     return;
   }
-  std::random_device entropy;
-  const fs::path path = (spill_folder_.empty() ? fs::temp_directory_path() : spill_folder_) /
-                        fmt::format("bitsmith-rows-{:08x}{:08x}", entropy(), entropy());
-  file_ = std::make_unique<File>(path, File::Open::kCreate);
-  fs::remove(path);
+  file_ = std::make_unique<File>(
+      create_nameless_file(spill_folder_.empty() ? fs::temp_directory_path() : spill_folder_, "rows"));
   file_->resize(rows * row_bytes());
 }
 

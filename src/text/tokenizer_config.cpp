@@ -137,14 +137,6 @@ void add_end_tokens(const Json& object, const fs::path& path, std::vector<Token>
 
 }  // namespace
 
-Json read_object_if_present(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return Json::object();
-  Json value = read_json(path);
-  if (!value.is_object()) fail(ErrorKind::kInput, "{}: expected a JSON object; download it again", path.string());
-  return value;
-}
-
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   TokenizerConfig config;
   for (const auto& [name, file] :

@@ -24,9 +24,6 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 // Every eos_token_id in a config.json or generation_config.json.
 std::vector<Token> read_end_tokens(const std::filesystem::path& path);
 
-// An absent file is an empty object.
-Json read_object_if_present(const std::filesystem::path& path);
-
 // As tokenizer.json lists it.
 SortedJson added_token_entry(const AddedToken& token, Token id);
 

@@ -14,11 +14,6 @@ namespace bitsmith {
 
 namespace {
 
-const Json& member_or_null(const Json& object, const std::string& key) {
-  static const Json null;
-  return object.contains(key) ? object[key] : null;
-}
-
 // JSON, or else the same with Python's quotes and words, a last comma, or line ends inside a string.
 Json parse_container(std::string_view text) {
   std::optional<Json> value = try_parse_json(text);

@@ -16,7 +16,7 @@ constexpr std::string_view kPeakSearchText =
     "The ferry left at 06:45, and by noon the fog had lifted.\n\ndef mean(xs):\n    return sum(xs) / len(xs)\n\n"
     "Is 17 * 23 = 391? \xE8\xAF\xB7\xE8\xA7\xA3\xE9\x87\x8A\xE3\x80\x82";
 
-// That text by itself and as a user's turn, whose markers often bring the largest values.
+// That text, and a user's turn, whose markers often bring the largest values.
 std::vector<Sequence> peak_search_sequences(const ModelFiles& source) {
   std::vector<Sequence> sequences;
   try {
