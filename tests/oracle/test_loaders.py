@@ -69,8 +69,7 @@ def test_text_only_drops_the_tower_and_says_so(run, release, tmp_path, family):
     assert card_fields(out)["pipeline_tag"] == "text-generation"
     ours = our_logits(run, out, IDS)
     assert mean_kl(mlx_logits(out, IDS), ours) < 1e-9
-    if family != "gemma3":  # mlx-vlm's Gemma 3 always builds a tower; the run has said so
-        assert mean_kl(text_logits_in_mlx_vlm(out), ours) < 1e-5
+    assert mean_kl(text_logits_in_mlx_vlm(out), ours) < 1e-5
 
 
 def test_bits_per_weight_count_the_text_and_a_size_counts_everything(run, run_json, release, tmp_path):

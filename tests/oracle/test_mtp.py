@@ -11,8 +11,7 @@ import tiny_models
 import torch
 from mlx_vlm.speculative.drafters import load_drafter
 from mlx_vlm.speculative.drafters.qwen3_5_mtp.split import split_qwen3_5_mtp
-from mlx_vlm.utils import load_model
-from references import mean_kl, our_logits, random_ids
+from references import mean_kl, mlx_vlm_model, our_logits, random_ids
 
 IDS = random_ids(12)
 
@@ -46,9 +45,8 @@ def build(run, source):
 
 
 def mlx_vlm_logits(model_folder, head_folder):
-    model, (head, kind) = load_model(model_folder), load_drafter(str(head_folder))
+    model, (head, kind) = mlx_vlm_model(model_folder), load_drafter(str(head_folder))
     assert kind == "mtp"
-    model.set_dtype(mx.float32)
     head.set_dtype(mx.float32)
     head.reset(model)
     ids = mx.array([IDS])

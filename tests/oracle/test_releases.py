@@ -52,9 +52,11 @@ def release(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3_moe"])
 @pytest.mark.parametrize("name", PACKERS)
-def test_a_packed_release_gives_the_logits_of_its_weights(run, release, name, family):
+def test_a_packed_release_gives_the_logits_of_its_weights(run, release, figure, name, family):
     packed, floats = release(PACKERS[name], family)
-    assert mean_kl(transformers_logits(floats, IDS), our_logits(run, packed, IDS)) < 1e-9
+    assert (
+        figure("KL of a packed release", mean_kl(transformers_logits(floats, IDS), our_logits(run, packed, IDS))) < 1e-9
+    )
 
 
 def test_transformers_reads_compressed_tensors_as_we_do(run, release):
@@ -238,7 +240,7 @@ def test_an_unreadable_pytorch_file_is_named(run, tiny_model, tmp_path, fault):
 
 
 @pytest.mark.parametrize("name", ["GPTQ", "AWQ", "compressed-tensors", "PyTorch"])
-def test_memory_does_not_grow_with_the_layers(run, tiny_model, tmp_path, name):
+def test_memory_does_not_grow_with_the_layers(run, tiny_model, tmp_path, figure, name):
     def repeat(tensors, config):
         for key in [key for key in tensors if ".layers.0." in key]:
             tensors |= {key.replace(".0.", f".{i}."): tensors[key].clone() for i in range(1, layers)}
@@ -252,7 +254,8 @@ def test_memory_does_not_grow_with_the_layers(run, tiny_model, tmp_path, name):
         tiny_models.rewrite(one, source := tmp_path / str(layers), repeat)
         source = source if name in PACKERS else as_pytorch(source, tmp_path / f"pytorch {layers}")
         log = run("quantize", source, "-o", tmp_path / f"out {layers}", "--method", "rtn").stderr
-        peaks.append(float(re.search(r"peak memory ([\d.]+) ?MB", log)[1]))
+        peak = float(re.search(r"peak memory ([\d.]+) ?MB", log)[1])
+        peaks.append(figure(f"Peak MB of quantize, {name}, {layers} layers", peak))
     assert sum(path.stat().st_size for path in source.iterdir()) > 140e6
     assert peaks[1] < peaks[0] + 45  # the kernel maps pages of 2 MB, so runs differ by up to 30 MB
 

@@ -10,8 +10,7 @@ import tiny_models
 import torch
 import transformers
 from mlx.utils import tree_flatten
-from mlx_vlm.utils import load_model
-from references import differing, mean_kl, mlx_logits, mlx_tensors, our_logits, random_ids
+from references import differing, mean_kl, mlx_logits, mlx_tensors, mlx_vlm_model, our_logits, random_ids
 
 IDS = random_ids(10)
 
@@ -33,9 +32,7 @@ def build(run_json, source):
 
 @pytest.fixture(scope="module")
 def in_mlx_vlm(build):
-    model = load_model(build)
-    model.set_dtype(mx.float32)
-    return model
+    return mlx_vlm_model(build)
 
 
 def test_both_loaders_give_our_logits(run, build, in_mlx_vlm):
@@ -60,8 +57,8 @@ def test_gemma_carries_its_tower_and_projector(run, run_json, tiny_model, tmp_pa
     (source / "preprocessor_config.json").write_text("{}")
     assert not run_json("quantize", source, "-o", tmp_path / "out", "--keep-vision")["problems"]
     assert mean_kl(mlx_logits(tmp_path / "out", IDS), our_logits(run, tmp_path / "out", IDS)) < 1e-9
-    loaded = load_model(tmp_path / "out")
-    loaded.set_dtype(mx.float32)
+    loaded = mlx_vlm_model(tmp_path / "out")
+
     pixels = np.random.default_rng(0).standard_normal((1, 3, 16, 16), dtype=np.float32)
     model = transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32).model
     with torch.no_grad():
@@ -75,8 +72,8 @@ def carried_along(run, run_json, source, tmp_path):
     source = shutil.copytree(source, tmp_path / "source")
     (source / "preprocessor_config.json").write_text("{}")
     assert not run_json("quantize", source, "-o", tmp_path / "out", "--keep-vision")["problems"]
-    loaded, ours = load_model(tmp_path / "out"), our_logits(run, tmp_path / "out", IDS)
-    loaded.set_dtype(mx.float32)
+    loaded, ours = mlx_vlm_model(tmp_path / "out"), our_logits(run, tmp_path / "out", IDS)
+
     assert mean_kl(mlx_logits(tmp_path / "out", IDS), ours) < 1e-9
     assert mean_kl(np.array(loaded(mx.array([IDS]), None, None).logits[0]), ours) < 1e-5
     return loaded, transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32).model
