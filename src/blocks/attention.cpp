@@ -32,7 +32,7 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
   BITSMITH_CHECK(projections == Projections::kThree || (!options.qkv_bias && !options.output_gate));
   constexpr TensorClass kClass = TensorClass::kAttention;
   const auto read = [&](const char* name, int64_t outputs) {
-    readers_.push_back(layer.declare_reader(path + name, kClass, outputs));
+    input_projections_.push_back(layer.declare_input(path + name, kClass, outputs));
   };
   if (projections == Projections::kFused) {
     read(".qkv_proj", query_width() + 2 * key_width());
@@ -41,7 +41,7 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
     if (projections != Projections::kQueriesOnly) read(".k_proj", key_width());
     if (projections == Projections::kThree) read(".v_proj", key_width());
   }
-  writer_ = layer.declare_writer(path + "." + options.output_name, kClass, query_width());
+  output_projection_ = layer.declare_output(path + "." + options.output_name, kClass, query_width());
   if (options.qk_norm) {
     const auto norm = [&](const char* name, int64_t all_heads) {
       return Norm(layer, path + name + options.norm_suffix,
@@ -52,17 +52,17 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
     if (options.value_norm) value_norm_ = Norm::without_gain(options.shape.head_dim, options.qk_norm->epsilon);
   }
   if (options.qkv_bias) {
-    query_bias_ = layer.declare_bias(readers_[0], true);
-    key_bias_ = layer.declare_bias(readers_[1], true);
-    value_bias_ = layer.declare_bias(readers_[2], true);
+    query_bias_ = layer.declare_bias(input_projections_[0], true);
+    key_bias_ = layer.declare_bias(input_projections_[1], true);
+    value_bias_ = layer.declare_bias(input_projections_[2], true);
   }
-  output_bias_ = layer.declare_bias(writer_, options.output_bias);
+  output_bias_ = layer.declare_bias(output_projection_, options.output_bias);
   if (options.sinks) sinks_ = layer.declare({.role = path + ".sinks", .cols = options.shape.heads, .spread = 1});
 }
 
 void Attention::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Rows mixed = attend(tensors, project(tensors, x, pass), pass);
-  pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
+  pass.add_output(Operation::kAttentionProjections, tensors, output_projection_, output_bias_, mixed, y);
 }
 
 void Attention::visit_head_metrics(const Tensors& tensors, ConstRows x, std::span<const int64_t> distances,
@@ -85,11 +85,11 @@ void Attention::visit_head_metrics(const Tensors& tensors, ConstRows x, std::spa
   const int64_t size = options_.shape.head_dim, sharing = options_.shape.heads / options_.shape.kv_heads;
   for (int64_t head = 0; head < options_.shape.heads; ++head) {
     visit(
-        readers_[0], head * size * (options_.output_gate ? 2 : 1),
+        input_projections_[0], head * size * (options_.output_gate ? 2 : 1),
         head_metric(inputs.key.slice_cols(head / sharing * size, size), head, size, gains(query_norm_), pass.backend));
   }
   for (int64_t head = 0; head < options_.shape.kv_heads; ++head) {
-    visit(readers_[fused ? 0 : 1], (fused ? query_width() : 0) + head * size,
+    visit(input_projections_[fused ? 0 : 1], (fused ? query_width() : 0) + head * size,
           head_metric(queries.slice_cols(head * sharing * size, sharing * size), head, size, gains(key_norm_),
                       pass.backend));
   }
@@ -98,8 +98,8 @@ void Attention::visit_head_metrics(const Tensors& tensors, ConstRows x, std::spa
 Attention::Inputs Attention::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {
   constexpr Operation kOperation = Operation::kAttentionProjections;
   const int64_t width = key_width();
-  const Product first = product_into(pass.scratch.wide[0], tensors.matrix(readers_[0]), x);
-  if (readers_.size() == 1) {
+  const Product first = product_into(pass.scratch.wide[0], tensors.matrix(input_projections_[0]), x);
+  if (input_projections_.size() == 1) {
     pass.project(kOperation, x, {first});
     const bool fused = options_.projections == Projections::kFused;
     BITSMITH_CHECK(fused || pass.carried.rows == x.rows);
@@ -107,10 +107,10 @@ Attention::Inputs Attention::project(const Tensors& tensors, ConstRows x, const 
                             : pass.carried.slice_cols(options_.shared_column.value_or(0), 2 * width);
     return {first.y.slice_cols(0, query_width()), both.slice_cols(0, width), both.slice_cols(width, width)};
   }
-  const Product key = product_into(pass.scratch.narrow[0], tensors.matrix(readers_[1]), x);
+  const Product key = product_into(pass.scratch.narrow[0], tensors.matrix(input_projections_[1]), x);
   const Rows value = pass.scratch.narrow[1].resize(x.rows, width);
   if (options_.projections == Projections::kThree) {
-    pass.project(kOperation, x, {first, key, {&tensors.matrix(readers_[2]), value}});
+    pass.project(kOperation, x, {first, key, {&tensors.matrix(input_projections_[2]), value}});
   } else {
     pass.project(kOperation, x, {first, key});
     pass.backend.copy(key.y, value);

@@ -55,7 +55,7 @@ class Attention : public Block {
   Rows finish_queries(const Tensors& tensors, Rows query, const Pass& pass) const;
   void finish_keys(const Tensors& tensors, Rows key, Rows value, const Pass& pass) const;
   void rotate(Rows x, const Pass& pass) const;
-  // Returns the writer's input.
+  // Returns the output projection's input.
   Rows attend(const Tensors& tensors, const Inputs& inputs, const Pass& pass) const;
 
   Options options_;

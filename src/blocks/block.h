@@ -22,14 +22,14 @@ class Block {
   virtual void accept(const Tensors& /*tensors*/, const AcceptedDrafts& /*drafts*/, const Pass& /*pass*/) const {}
 
   // The matrices whose input is x.
-  const std::vector<Slot>& readers() const { return readers_; }
+  const std::vector<Slot>& input_projections() const { return input_projections_; }
   // The matrices that have some other input, in the order in which they run; an Observer sees it.
   const std::vector<Slot>& inner() const { return inner_; }
   // The matrix whose output is the block's; an Observer sees its input. A mixture has none, but its parts do.
-  Slot writer() const { return writer_; }
+  Slot output_projection() const { return output_projection_; }
   virtual const MixtureOfExperts* as_mixture() const { return nullptr; }
 
-  // Calls visit(reader, first row, G) for each head of queries and of keys, in order: an error e in the outputs of
+  // Calls visit(projection, first row, G) for each head of queries and of keys, in order: an error e in the outputs of
   // those rows moves attention's scores by e G eᵀ, squared. Each row of x meets the others at its distance.
   using HeadVisitor = FunctionRef<void(Slot, int64_t, ConstRows)>;
   virtual void visit_head_metrics(const Tensors& /*tensors*/, ConstRows /*x*/, std::span<const int64_t> /*distances*/,
@@ -47,8 +47,8 @@ class Block {
   virtual int64_t scratch_floats() const = 0;
 
  protected:
-  std::vector<Slot> readers_, inner_;
-  Slot writer_ = kNoSlot;
+  std::vector<Slot> input_projections_, inner_;
+  Slot output_projection_ = kNoSlot;
 };
 
 }  // namespace bitsmith

@@ -9,7 +9,7 @@ GatedDeltaNet::GatedDeltaNet(Layer& layer, const std::string& path, const Option
     : sizes_(options.sizes), layer_(layer.index) {
   const int64_t heads = sizes_.value_heads;
   const auto read = [&](const char* name, TensorClass tensor_class, int64_t outputs) {
-    readers_.push_back(layer.declare_reader(path + name, tensor_class, outputs));
+    input_projections_.push_back(layer.declare_input(path + name, tensor_class, outputs));
   };
   if (options.fused) {
     read(".in_proj_qkvz", TensorClass::kDeltaNet, sizes_.channels() + value_width());
@@ -21,7 +21,7 @@ GatedDeltaNet::GatedDeltaNet(Layer& layer, const std::string& path, const Option
     read(".in_proj_a", TensorClass::kUnquantized, heads);
     read(".in_proj_b", TensorClass::kUnquantized, heads);
   }
-  writer_ = layer.declare_writer(path + ".out_proj", TensorClass::kDeltaNet, value_width());
+  output_projection_ = layer.declare_output(path + ".out_proj", TensorClass::kDeltaNet, value_width());
   conv_ = layer.declare({.role = path + ".conv1d.weight",
                          .kind = TensorKind::kConvolution,
                          .rows = sizes_.channels(),
@@ -48,13 +48,13 @@ void GatedDeltaNet::order_fused_outputs() {
 
 void GatedDeltaNet::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Rows mixed = recur(tensors, project(tensors, x, pass), pass);
-  pass.write(Operation::kDeltaProjections, tensors, writer_, kNoSlot, mixed, y);
+  pass.add_output(Operation::kDeltaProjections, tensors, output_projection_, kNoSlot, mixed, y);
 }
 
 DeltaInputs GatedDeltaNet::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {
   Workspace& scratch = pass.scratch;
-  const auto read = [&](RowBuffer& into, int reader) {
-    return product_into(into, tensors.matrix(readers_[reader]), x);
+  const auto read = [&](RowBuffer& into, int input) {
+    return product_into(into, tensors.matrix(input_projections_[input]), x);
   };
   if (order_[0].empty()) {
     const Product qkv = read(scratch.wide[0], 0), z = read(scratch.wide[1], 1);

@@ -8,8 +8,9 @@ namespace bitsmith {
 class GatedDeltaNet : public Block {
  public:
   struct Options {
-    DeltaNet sizes;      // its spans are left empty
-    bool fused = false;  // two readers in place of four, in_proj_qkvz and in_proj_ba, each ordered by key head
+    DeltaNet sizes;  // its spans are left empty
+    // Two input projections in place of four: in_proj_qkvz and in_proj_ba, each ordered by key head.
+    bool fused = false;
   };
 
   GatedDeltaNet(Layer& layer, const std::string& path, const Options& options);
@@ -29,13 +30,13 @@ class GatedDeltaNet : public Block {
   void order_fused_outputs();
   DeltaNet with_weights(const Tensors& tensors) const;
   DeltaInputs project(const Tensors& tensors, ConstRows x, const Pass& pass) const;
-  // Returns the writer's input.
+  // Returns the output projection's input.
   Rows recur(const Tensors& tensors, const DeltaInputs& inputs, const Pass& pass) const;
 
   DeltaNet sizes_;
   int layer_;
   Slot conv_, a_log_, dt_bias_, norm_;
-  std::vector<int32_t> order_[2];  // of the fused readers' outputs, to have q, k, v and z, and b and a
+  std::vector<int32_t> order_[2];  // of the fused input projections' outputs, to have q, k, v and z, and b and a
 };
 
 }  // namespace bitsmith

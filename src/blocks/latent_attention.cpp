@@ -9,9 +9,9 @@ LatentAttention::LatentAttention(Layer& layer, const std::string& path, const Op
   constexpr TensorClass kClass = TensorClass::kAttention;
   const int64_t heads = options.heads, queries = heads * (options.plain_dim + options.rotary_dim);
   const bool low_rank = options.query_rank > 0;
-  readers_ = {layer.declare_reader(path + (low_rank ? ".q_a_proj" : ".q_proj"), kClass,
-                                   low_rank ? options.query_rank : queries),
-              layer.declare_reader(path + ".kv_a_proj_with_mqa", kClass, key_width())};
+  input_projections_ = {
+      layer.declare_input(path + (low_rank ? ".q_a_proj" : ".q_proj"), kClass, low_rank ? options.query_rank : queries),
+      layer.declare_input(path + ".kv_a_proj_with_mqa", kClass, key_width())};
   if (low_rank) {
     query_norm_ = Norm(layer, path + ".q_a_layernorm", options.query_rank, options.norm);
     query_up_ = inner_.emplace_back(layer.declare_inner(path + ".q_b_proj", kClass, queries, options.query_rank));
@@ -26,10 +26,10 @@ LatentAttention::LatentAttention(Layer& layer, const std::string& path, const Op
   into_latent_ = declare_by_head(".embed_q", options.latent, options.plain_dim, Packing::kHeadColumns, 0);
   out_of_latent_ =
       declare_by_head(".unembed_out", options.value_dim, options.latent, Packing::kHeadRows, options.plain_dim);
-  writer_ = layer.declare_writer(path + ".o_proj", kClass, heads * options.value_dim);
-  query_bias_ = layer.declare_bias(readers_[0], options.bias && low_rank);
-  key_bias_ = layer.declare_bias(readers_[1], options.bias);
-  output_bias_ = layer.declare_bias(writer_, options.bias);
+  output_projection_ = layer.declare_output(path + ".o_proj", kClass, heads * options.value_dim);
+  query_bias_ = layer.declare_bias(input_projections_[0], options.bias && low_rank);
+  key_bias_ = layer.declare_bias(input_projections_[1], options.bias);
+  output_bias_ = layer.declare_bias(output_projection_, options.bias);
   for (const int32_t first : {0, 1}) {
     for (int32_t i = first; i < options.rotary_dim; i += 2) pairs_apart_.push_back(i);
   }
@@ -39,8 +39,8 @@ void LatentAttention::forward(const Tensors& tensors, ConstRows x, Rows y, const
   constexpr Operation kOperation = Operation::kAttentionProjections;
   Workspace& scratch = pass.scratch;
   const int64_t heads = options_.heads;
-  Product query = product_into(scratch.wide[0], tensors.matrix(readers_[0]), x);
-  const Product compressed = product_into(scratch.narrow[0], tensors.matrix(readers_[1]), x);
+  Product query = product_into(scratch.wide[0], tensors.matrix(input_projections_[0]), x);
+  const Product compressed = product_into(scratch.narrow[0], tensors.matrix(input_projections_[1]), x);
   pass.project(kOperation, x, {query, compressed});
   if (query_up_ != kNoSlot) {
     const Rows low = query.y;
@@ -59,7 +59,7 @@ void LatentAttention::forward(const Tensors& tensors, ConstRows x, Rows y, const
   if (!pass.shows(out_of_latent_, latents)) return;
   const Rows mixed = scratch.mixed.resize(x.rows, heads * options_.value_dim);
   project_heads(tensors, out_of_latent_, latents, by_head(mixed, heads), pass);
-  pass.write(kOperation, tensors, writer_, output_bias_, mixed, y);
+  pass.add_output(kOperation, tensors, output_projection_, output_bias_, mixed, y);
 }
 
 Rows LatentAttention::attend(const Tensors& tensors, ConstRows query_heads, Rows queries, Rows compressed,

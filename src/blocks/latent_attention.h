@@ -16,7 +16,8 @@ class LatentAttention : public Block {
     float scale = 1;                                   // of the scores
     Rotary rotary = {};                                // it turns neighbours
     NormOptions norm = {};
-    bool bias = false;  // on the readers, unless that is the queries' only matrix, and on the writer
+    // On the output projection and the input projections, except a q_proj that is not low-rank.
+    bool bias = false;
   };
 
   LatentAttention(Layer& layer, const std::string& path, const Options& options);

@@ -42,7 +42,7 @@ Slot Layer::declare(TensorInfo tensor) {
   return tensors.emplace_back(std::move(tensor)).slot;
 }
 
-Slot Layer::declare_reader(const std::string& path, TensorClass tensor_class, int64_t outputs) {
+Slot Layer::declare_input(const std::string& path, TensorClass tensor_class, int64_t outputs) {
   return declare({path, TensorKind::kMatrix, tensor_class, 1, outputs, hidden});
 }
 
@@ -50,7 +50,7 @@ Slot Layer::declare_inner(const std::string& path, TensorClass tensor_class, int
   return declare({path, TensorKind::kMatrix, tensor_class, 1, outputs, inputs});
 }
 
-Slot Layer::declare_writer(const std::string& path, TensorClass tensor_class, int64_t inputs) {
+Slot Layer::declare_output(const std::string& path, TensorClass tensor_class, int64_t inputs) {
   const Slot slot = declare({path, TensorKind::kMatrix, tensor_class, 1, hidden, inputs});
   tensors[slot].writes = true;
   return slot;

@@ -27,7 +27,8 @@ struct Branch {
   Slot residual_gain = kNoSlot;         // one number that multiplies the residual afterwards; it needs a post_norm too
 
   void forward(const Tensors& tensors, Rows residual, const Pass& pass) const;
-  // Whether the block's output joins the residual linearly, so that its writer can make up for an error there.
+  // Whether the block's output joins the residual linearly, so that its output projection can make up for an error
+  // there.
   bool joins_linearly() const { return !post_norm; }
 };
 
@@ -40,12 +41,12 @@ struct Layer {
 
   // The tensor belongs to the branch that is added next.
   Slot declare(TensorInfo tensor);
-  // A matrix from the hidden size to `outputs`.
-  Slot declare_reader(const std::string& path, TensorClass tensor_class, int64_t outputs);
-  // A matrix between a block's readers and its writer.
+  // An input projection: a matrix from the hidden size to `outputs`.
+  Slot declare_input(const std::string& path, TensorClass tensor_class, int64_t outputs);
+  // A matrix between a block's input and output projections.
   Slot declare_inner(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs);
-  // A matrix from `inputs` to the hidden size.
-  Slot declare_writer(const std::string& path, TensorClass tensor_class, int64_t inputs);
+  // An output projection: a matrix from `inputs` to the hidden size.
+  Slot declare_output(const std::string& path, TensorClass tensor_class, int64_t inputs);
   // The bias of a matrix, or kNoSlot if it has none.
   Slot declare_bias(Slot matrix, bool present);
 

@@ -11,8 +11,8 @@ LayerEmbeddings::LayerEmbeddings(Layer& outer, const Options& options)
     : width_(options.width),
       table_(outer.declare_inner("embed_tokens_per_layer", TensorClass::kEmbeddings, options.vocab,
                                  options.layers * options.width)),
-      projection_(outer.declare_reader("per_layer_model_projection", TensorClass::kUnquantized,
-                                       options.layers * options.width)),
+      projection_(
+          outer.declare_input("per_layer_model_projection", TensorClass::kUnquantized, options.layers * options.width)),
       norm_(outer, "per_layer_projection_norm", options.width, options.norm) {}
 
 void LayerEmbeddings::forward(const Tensors& tensors, std::span<const Token> tokens, ConstRows embedded,
@@ -36,16 +36,16 @@ void LayerEmbeddings::forward(const Tensors& tensors, std::span<const Token> tok
 
 LayerEmbeddingGate::LayerEmbeddingGate(Layer& layer, const std::string& path, const Options& options)
     : width_(options.width), column_(layer.index * options.width) {
-  readers_ = {layer.declare_reader(path + "_input_gate", TensorClass::kMlp, width_)};
-  writer_ = layer.declare_writer(path + "_projection", TensorClass::kMlp, width_);
+  input_projections_ = {layer.declare_input(path + "_input_gate", TensorClass::kMlp, width_)};
+  output_projection_ = layer.declare_output(path + "_projection", TensorClass::kMlp, width_);
 }
 
 void LayerEmbeddingGate::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   BITSMITH_CHECK(pass.carried.rows == x.rows);
-  const Product gate = product_into(pass.scratch.wide[0], tensors.matrix(readers_[0]), x);
+  const Product gate = product_into(pass.scratch.wide[0], tensors.matrix(input_projections_[0]), x);
   pass.project(Operation::kMlp, x, {gate});
   pass.backend.glu(Nonlinearity::kGeluTanh, gate.y, pass.carried.slice_cols(column_, width_));
-  pass.write(Operation::kMlp, tensors, writer_, kNoSlot, gate.y, y);
+  pass.add_output(Operation::kMlp, tensors, output_projection_, kNoSlot, gate.y, y);
 }
 
 }  // namespace bitsmith

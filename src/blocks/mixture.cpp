@@ -12,9 +12,9 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
     : options_(options), layer_(layer.index) {
   const std::string prefix = path.empty() ? "" : path + ".";
   const auto declare_router = [&](const std::string& name, int64_t outputs) {
-    TensorInfo& tensor = layer.tensors[layer.declare_reader(prefix + name, TensorClass::kUnquantized, outputs)];
+    TensorInfo& tensor = layer.tensors[layer.declare_input(prefix + name, TensorClass::kUnquantized, outputs)];
     tensor.routes = tensor.mlx_lm_protects = true;
-    return (options.router_norm ? inner_ : readers_).emplace_back(tensor.slot);
+    return (options.router_norm ? inner_ : input_projections_).emplace_back(tensor.slot);
   };
   const auto make_stack = [&](Slot slot, const std::vector<SourceName>& sources) {
     TensorInfo& tensor = layer.tensors[slot];
@@ -40,9 +40,9 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
   }
   routed_ = layer.block<Mlp>(prefix + options.stack,
                              {options.width, options.nonlinearity, options.bias, TensorClass::kRoutedExperts});
-  make_stack(routed_->readers()[0], options.gate_sources);
-  make_stack(routed_->readers()[1], options.up_sources);
-  make_stack(routed_->writer(), options.down_sources);
+  make_stack(routed_->input_projections()[0], options.gate_sources);
+  make_stack(routed_->input_projections()[1], options.up_sources);
+  make_stack(routed_->output_projection(), options.down_sources);
   for (const Slot slot : routed_->biases()) {
     if (slot == kNoSlot) continue;
     layer.tensors[slot].kind = TensorKind::kVectors;

@@ -7,16 +7,17 @@ namespace bitsmith {
 Mlp::Mlp(Layer& layer, const std::string& path, const Options& options) : options_(options) {
   const bool fused = options.up.empty();
   BITSMITH_CHECK(!fused || !options.bias);
-  gate_ = layer.declare_reader(path + "." + options.gate, options.tensor_class, (fused ? 2 : 1) * options.width);
-  readers_ = {gate_};
+  gate_ = layer.declare_input(path + "." + options.gate, options.tensor_class, (fused ? 2 : 1) * options.width);
+  input_projections_ = {gate_};
   if (!fused) {
-    up_ = readers_.emplace_back(layer.declare_reader(path + "." + options.up, options.tensor_class, options.width));
+    up_ = input_projections_.emplace_back(
+        layer.declare_input(path + "." + options.up, options.tensor_class, options.width));
     layer.tensors[up_].same_format_as = gate_;
   }
-  writer_ = layer.declare_writer(path + "." + options.down, options.tensor_class, options.width);
+  output_projection_ = layer.declare_output(path + "." + options.down, options.tensor_class, options.width);
   gate_bias_ = layer.declare_bias(gate_, options.bias);
-  up_bias_ = layer.declare_bias(readers_.back(), options.bias);
-  down_bias_ = layer.declare_bias(writer_, options.bias);
+  up_bias_ = layer.declare_bias(input_projections_.back(), options.bias);
+  down_bias_ = layer.declare_bias(output_projection_, options.bias);
 }
 
 void Mlp::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
@@ -35,13 +36,14 @@ void Mlp::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass)
     pass.add_bias(tensors, up_bias_, up);
     pass.backend.glu(options_.nonlinearity, gate, up);
   }
-  pass.write(Operation::kMlp, tensors, writer_, down_bias_, gate, y);
+  pass.add_output(Operation::kMlp, tensors, output_projection_, down_bias_, gate, y);
 }
 
 Experts Mlp::experts(const Tensors& tensors) const {
   const auto bias = [&](Slot slot) { return slot == kNoSlot ? std::span<const float>() : tensors.values(slot); };
-  return {tensors.stack(gate_), tensors.stack(up_), tensors.stack(writer_), options_.nonlinearity,
-          bias(gate_bias_),     bias(up_bias_),     bias(down_bias_)};
+  return {tensors.stack(gate_),  tensors.stack(up_), tensors.stack(output_projection_),
+          options_.nonlinearity, bias(gate_bias_),   bias(up_bias_),
+          bias(down_bias_)};
 }
 
 }  // namespace bitsmith

@@ -4,8 +4,8 @@ namespace bitsmith {
 
 namespace {
 
-struct StopAtWriter : Observer {
-  bool on_writer_input(ConstRows) override { return false; }
+struct StopAtOutput : Observer {
+  bool on_output_projection(ConstRows) override { return false; }
 };
 
 }  // namespace
@@ -16,7 +16,7 @@ MtpHead::MtpHead(int64_t hidden, int layers, NormOptions norm)
       embedding_norm(outer.norm("pre_fc_norm_embedding", norm)),
       hidden_norm(outer.norm("pre_fc_norm_hidden", norm)),
       final_norm(outer.norm("norm", norm)),
-      join(outer.declare_writer("fc", TensorClass::kAttention, 2 * hidden)) {}
+      join(outer.declare_output("fc", TensorClass::kAttention, 2 * hidden)) {}
 
 std::vector<TensorInfo> MtpHead::tensors() const {
   std::vector<TensorInfo> all = outer.tensors;
@@ -36,7 +36,7 @@ void MtpHead::forward(const Tensors& outer_tensors, const Tensors& layer_tensors
   hidden_norm.forward(outer_tensors, hidden, both.slice_cols(hidden.cols, hidden.cols), pass.backend);
   pass.project(Operation::kOther, both, {{&outer_tensors.matrix(join), embedded}});
   if (keys_only) {
-    StopAtWriter stop;
+    StopAtOutput stop;
     pass.observer = &stop;
     return layer.branches.front().forward(layer_tensors, embedded, pass);
   }

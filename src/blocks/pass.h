@@ -46,11 +46,11 @@ struct AcceptedDrafts {
 // Scratch that is reused from call to call, so that a decode step allocates nothing.
 struct Workspace {
   RowBuffer normed;                // a block's input
-  RowBuffer wide[2], narrow[2];    // its readers' outputs; blocks share them by size
-  RowBuffer mixed;                 // its writer's input
-  RowBuffer written;               // its writer's output
+  RowBuffer wide[2], narrow[2];    // its input projections' outputs; blocks share them by size
+  RowBuffer mixed;                 // its output projection's input
+  RowBuffer projected;             // its output projection's result
   RowBuffer branch;                // its own output, where that is normed or scaled before it joins the residual
-  RowBuffer inner[2];              // what lies between its readers and its writer
+  RowBuffer inner[2];              // what lies between its input projections and its output projection
   RowBuffer carried;               // see Pass
   std::vector<RowBuffer> drafted;  // by layer: what a recurrent block needs to advance over the last batch's drafts
   std::vector<RotaryTable> rotary_tables;
@@ -64,8 +64,9 @@ struct Workspace {
 class Observer {
  public:
   virtual ~Observer() = default;
-  // Sees the input of a block's writer. Returning false ends the block there, with nothing added to its output.
-  virtual bool on_writer_input(ConstRows x) = 0;
+  // Sees the input of a block's output projection. Returning false ends the block there, with nothing added to its
+  // output.
+  virtual bool on_output_projection(ConstRows x) = 0;
   // The same for one of Block::inner. For a stack, x has a row for each head of each token.
   virtual bool on_inner_input(Slot /*slot*/, ConstRows /*x*/) { return true; }
   // Sees the result of each product with one matrix, before any bias.
@@ -99,8 +100,8 @@ struct Pass {
   void keep_drafted(int layer, std::initializer_list<ConstRows> parts) const;
   // y += the vector in `bias`, unless that is kNoSlot.
   void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
-  // y += x · writerᵀ + bias, unless the observer ends the block.
-  void write(Operation operation, const Tensors& tensors, Slot writer, Slot bias, ConstRows x, Rows y) const;
+  // y += x · projectionᵀ + bias, unless the observer ends the block.
+  void add_output(Operation operation, const Tensors& tensors, Slot output, Slot bias, ConstRows x, Rows y) const;
 };
 
 // Contiguous rows seen as one row for each head.

@@ -7,20 +7,20 @@ namespace bitsmith {
 // Its matrices count as attention's, whose place it takes.
 ShortConvolution::ShortConvolution(Layer& layer, const std::string& path, const Options& options)
     : layer_(layer.index), taps_(options.taps), channels_(layer.hidden) {
-  readers_ = {layer.declare_reader(path + ".in_proj", TensorClass::kAttention, 3 * channels_)};
-  writer_ = layer.declare_writer(path + ".out_proj", TensorClass::kAttention, channels_);
+  input_projections_ = {layer.declare_input(path + ".in_proj", TensorClass::kAttention, 3 * channels_)};
+  output_projection_ = layer.declare_output(path + ".out_proj", TensorClass::kAttention, channels_);
   conv_ = layer.declare({.role = path + ".conv.weight",
                          .kind = TensorKind::kConvolution,
                          .rows = channels_,
                          .cols = taps_,
                          .spread = 1 / std::sqrt(static_cast<float>(taps_))});
-  input_bias_ = layer.declare_bias(readers_[0], options.bias);
+  input_bias_ = layer.declare_bias(input_projections_[0], options.bias);
   if (options.bias) conv_bias_ = layer.declare({.role = path + ".conv.bias", .cols = channels_});
-  output_bias_ = layer.declare_bias(writer_, options.bias);
+  output_bias_ = layer.declare_bias(output_projection_, options.bias);
 }
 
 void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  const Product all = product_into(pass.scratch.wide[0], tensors.matrix(readers_[0]), x);
+  const Product all = product_into(pass.scratch.wide[0], tensors.matrix(input_projections_[0]), x);
   pass.project(Operation::kAttentionProjections, x, {all});
   const Rows mixed = pass.scratch.mixed.resize(x.rows, channels_);
   {
@@ -40,7 +40,7 @@ void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, cons
     pass.add_bias(tensors, conv_bias_, mixed);
     pass.backend.multiply(all.y.slice_cols(channels_, channels_), mixed);
   }
-  pass.write(Operation::kAttentionProjections, tensors, writer_, output_bias_, mixed, y);
+  pass.add_output(Operation::kAttentionProjections, tensors, output_projection_, output_bias_, mixed, y);
 }
 
 void ShortConvolution::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {

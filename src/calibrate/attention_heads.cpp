@@ -27,7 +27,7 @@ std::vector<int64_t> spread_distances(int64_t count) {
 std::vector<std::vector<HeadFeedback>> attention_heads(const LayerWork& work, const Branch& branch,
                                                        const TokenSample& sample) {
   std::vector<std::vector<HeadFeedback>> heads(work.settings.targets.size());
-  if (!branch.block->mixes_tokens() || !work.calibrates_any(branch.block->readers())) return heads;
+  if (!branch.block->mixes_tokens() || !work.calibrates_any(branch.block->input_projections())) return heads;
   std::vector<int64_t> rows(std::min(sample.size(), kBatchRows));
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
     const int64_t stride = sample.size() / std::ssize(rows);

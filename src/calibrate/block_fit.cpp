@@ -10,18 +10,18 @@ namespace bitsmith {
 
 namespace {
 
-class WriterFit : private Observer {
+class OutputProjectionFit : private Observer {
  public:
-  WriterFit(LayerWork& work, const BlockJob& job, bool cross_validate, bool corrects_drift)
+  OutputProjectionFit(LayerWork& work, const BlockJob& job, bool cross_validate, bool corrects_drift)
       : work_(work),
         job_(job),
-        slot_(job.branch.block->writer()),
+        slot_(job.branch.block->output_projection()),
         source_(work.source.stack(slot_)[job.index]),
         corrects_drift_(corrects_drift),
         hessian_(source_.cols, cross_validate ? job.sample.size() : 0),
         drift_(corrects_drift_ ? source_.cols : 0, source_.rows) {}
 
-  // `tensors` has the readers as the student will have them.
+  // `tensors` has the input projections as the student will have them.
   void observe(Tensors& tensors) {
     tensors.replace(slot_, {source_});
     const TokenSample& sample = job_.sample;
@@ -52,7 +52,7 @@ class WriterFit : private Observer {
   SplitHessian take_hessian() { return std::move(hessian_); }
 
  private:
-  bool on_writer_input(ConstRows x) override {
+  bool on_output_projection(ConstRows x) override {
     work_.backend.copy(x, inputs_.resize(x.rows, x.cols));
     return corrects_drift_;
   }
@@ -67,7 +67,7 @@ class WriterFit : private Observer {
     hessian_.add(x, batch.weights, work_.backend);
     if (!corrects_drift_) return;
 
-    // What the unrounded writer's output lacks, for the student's residual to equal the teacher's.
+    // What the unrounded output projection's output lacks, for the student's residual to equal the teacher's.
     const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, teacher_, work_.backend.pool());
     subtract_rows(errors, residual, errors, work_.backend.pool());
     if (job_.branch.scale != 1) work_.backend.scale(errors, 1 / job_.branch.scale);
@@ -85,40 +85,41 @@ class WriterFit : private Observer {
   RowBuffer inputs_, teacher_;
 };
 
-void fit_readers(LayerWork& work, const BlockJob& job, std::optional<double>& shrinkage, Tensors& tensors) {
-  const std::vector<Slot>& readers = job.branch.block->readers();
+void fit_input_projections(LayerWork& work, const BlockJob& job, std::optional<double>& shrinkage, Tensors& tensors) {
+  const std::vector<Slot>& inputs = job.branch.block->input_projections();
   const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
-  if (work.calibrates_any(readers)) {
+  if (work.calibrates_any(inputs)) {
     hessian = {normed_hessian(work, job.branch.norm, job.sample, !shrinkage), shrinkage, job.layer_hessian,
                work.backend};
   }
-  for (const Slot slot : readers) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
+  for (const Slot slot : inputs) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }
 
 }  // namespace
 
 void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages) {
   Tensors tensors = work.student;
-  fit_readers(work, job, shrinkages.readers, tensors);
+  fit_input_projections(work, job, shrinkages.input, tensors);
   fit_inner_matrices(work, job.branch, job.sample, tensors);
-  const Slot slot = job.branch.block->writer();
+  const Slot slot = job.branch.block->output_projection();
   if (!work.target(slot).calibrated()) {
     DampedHessian none;
     work.quantize(slot, job.index, none);
     return;
   }
-  WriterFit writer(work, job, !shrinkages.writer, job.layer_hessian == nullptr && job.branch.joins_linearly());
-  writer.observe(tensors);
-  writer.quantize(shrinkages.writer);
+  OutputProjectionFit fit(work, job, !shrinkages.output, job.layer_hessian == nullptr && job.branch.joins_linearly());
+  fit.observe(tensors);
+  fit.quantize(shrinkages.output);
 }
 
-SplitHessian writer_hessian(LayerWork& work, const BlockJob& job) {
+SplitHessian output_projection_hessian(LayerWork& work, const BlockJob& job) {
   Tensors tensors = work.student;
-  for (const Slot slot : job.branch.block->readers()) tensors.replace(slot, {work.student.stack(slot)[job.index]});
-  WriterFit writer(work, job, true, false);
-  writer.observe(tensors);
-  return writer.take_hessian();
+  for (const Slot slot : job.branch.block->input_projections())
+    tensors.replace(slot, {work.student.stack(slot)[job.index]});
+  OutputProjectionFit fit(work, job, true, false);
+  fit.observe(tensors);
+  return fit.take_hessian();
 }
 
 SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate) {

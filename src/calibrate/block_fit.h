@@ -11,7 +11,7 @@ namespace bitsmith {
 
 // For Hessian::estimate. One that is absent is found by cross-validation, and filled in.
 struct Shrinkages {
-  std::optional<double> readers, writer;
+  std::optional<double> input, output;
 };
 
 struct BlockJob {
@@ -23,11 +23,12 @@ struct BlockJob {
   const SplitHessian* layer_hessian = nullptr;
 };
 
-// Quantizes the readers, then the writer on what they now give it. Threads may work on different experts.
+// Quantizes the input projections, then the output projection on what they now give it. Threads may work on different
+// experts.
 void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages);
 
-// The Hessian of the writer's input, with the readers as the student has them now.
-SplitHessian writer_hessian(LayerWork& work, const BlockJob& job);
+// The Hessian of the output projection's input, with the input projections as the student has them now.
+SplitHessian output_projection_hessian(LayerWork& work, const BlockJob& job);
 // The Hessian of a norm's output on the student's rows.
 SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate);
 

@@ -30,7 +30,7 @@ int64_t matrix_bytes(const TensorInfo& matrix, int64_t drifting_outputs = 0) {
 // The most that fitting one block holds at once, when it runs on `rows` rows at a time.
 int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   int64_t bytes = 0;
-  for (const Slot slot : block.readers()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
+  for (const Slot slot : block.input_projections()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
   // The sample that attention's heads are weighed on has scratch of its own.
   if (block.mixes_tokens()) {
     bytes = std::max(bytes, kFloatBytes * std::min(rows, kBatchRows) * (layer.hidden + block.scratch_floats()));
@@ -39,12 +39,12 @@ int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
     const TensorInfo& inner = layer.tensors[slot];
     bytes = std::max(bytes, matrix_bytes(inner) + kFloatBytes * inner.cols * (rows + inner.count * inner.cols));
   }
-  if (block.writer() == kNoSlot) return bytes;
-  const TensorInfo& writer = layer.tensors[block.writer()];
+  if (block.output_projection() == kNoSlot) return bytes;
+  const TensorInfo& output = layer.tensors[block.output_projection()];
   // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
-  int64_t row_floats = writer.cols + 2 * layer.hidden;
+  int64_t row_floats = output.cols + 2 * layer.hidden;
   if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * layer.hidden;
-  return std::max(bytes, kFloatBytes * rows * row_floats + matrix_bytes(writer, writer.count > 1 ? 0 : writer.rows));
+  return std::max(bytes, kFloatBytes * rows * row_floats + matrix_bytes(output, output.count > 1 ? 0 : output.rows));
 }
 
 // The bytes that a run needs besides its two streams.
@@ -102,7 +102,8 @@ double multiply_adds(const ModelFiles& source, int64_t tokens) {
     const auto cols = static_cast<double>(tensor.cols);
     if (!tensor.copied) total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
     if (tensor.layer == kOutsideLayers || tensor.tensor_class == TensorClass::kUnquantized) continue;
-    // Student, teacher and one pass for statistics. A Hessian costs cols² / 2 a token, and two readers share one.
+    // Student, teacher and one pass for statistics. A Hessian costs cols² / 2 a token, and two input projections share
+    // one.
     const double product = static_cast<double>(tensor.rows) * cols, hessian = cols * cols / (tensor.writes ? 2 : 4);
     const double passes = (kInt8Cost * all + teacher) * product, statistics = kInt8Cost * product + hessian;
     total += tensor.count > 1 ? static_cast<double>(tensor.active) * (passes + all * statistics)

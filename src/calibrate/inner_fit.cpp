@@ -15,7 +15,7 @@ class InnerInputs : public Observer {
       hessians.emplace_back(tensor.cols, head == 0 ? sample.size() : 0);
   }
 
-  bool on_writer_input(ConstRows) override { return false; }
+  bool on_output_projection(ConstRows) override { return false; }
 
   bool on_inner_input(Slot slot, ConstRows x) override {
     if (slot != slot_) return true;

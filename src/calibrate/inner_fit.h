@@ -6,7 +6,7 @@
 namespace bitsmith {
 
 // Quantizes each of Block::inner on the inputs that the student gives it, and puts it into `tensors`, which has the
-// readers as the student will. `sample` is the first rows of the sweep.
+// input projections as the student will. `sample` is the first rows of the sweep.
 void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample& sample, Tensors& tensors);
 
 }  // namespace bitsmith

@@ -49,23 +49,23 @@ void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSampl
   std::erase_if(others, [&](int64_t expert) { return std::ranges::count(pilots, expert) > 0; });
   // The longest first, so that the threads end together.
   std::ranges::stable_sort(others, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
-  fit_each(others, {geometric_mean(found, &Shrinkages::readers), geometric_mean(found, &Shrinkages::writer)});
+  fit_each(others, {geometric_mean(found, &Shrinkages::input), geometric_mean(found, &Shrinkages::output)});
 }
 
 void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture, const TokenSample& tokens) {
   const Norm& norm = branch.norm;
-  const bool calibrates_routers = work.calibrates_any(mixture.readers());
+  const bool calibrates_routers = work.calibrates_any(mixture.input_projections());
   const SplitHessian all_tokens = normed_hessian(work, norm, tokens, true);
   std::optional<double> shrinkage;
   DampedHessian hessian =
       calibrates_routers ? DampedHessian(all_tokens, shrinkage, nullptr, work.backend) : DampedHessian();
-  for (const Slot slot : mixture.readers()) {
+  for (const Slot slot : mixture.input_projections()) {
     work.quantize(slot, 0, hessian);
     work.adopt(slot);
   }
   hessian = {};
   fit_inner_matrices(work, branch, tokens, work.student);
-  if (work.source.layer().tensors[mixture.routed()->writer()].copied && !mixture.shared()) return;
+  if (work.source.layer().tensors[mixture.routed()->output_projection()].copied && !mixture.shared()) return;
 
   const ExpertSamples samples = sample_experts(work, norm, mixture, tokens);
   work.result.expert_tokens = samples.chosen;

@@ -86,16 +86,17 @@ class ErrorSampler {
  private:
   void add_block(const BlockJob& job, Shrinkages& shrinkages) {
     const Block& block = *job.branch.block;
-    if (work_.calibrates_any(block.readers())) {
-      add(block.readers(), job.index, normed_hessian(work_, job.branch.norm, job.sample, true), job.layer_hessian,
-          shrinkages.readers);
+    if (work_.calibrates_any(block.input_projections())) {
+      add(block.input_projections(), job.index, normed_hessian(work_, job.branch.norm, job.sample, true),
+          job.layer_hessian, shrinkages.input);
     }
     const auto heads = attention_heads(work_, job.branch, job.sample);
-    for (const Slot slot : block.readers()) {
+    for (const Slot slot : block.input_projections()) {
       head_gains_[slot] = head_feedback_gain(heads[slot], work_.source.matrix(slot).rows);
     }
-    const Slot writer = block.writer();
-    if (work_.target(writer).spec) add({&writer, 1}, job.index, writer_hessian(work_, job), nullptr, shrinkages.writer);
+    const Slot output = block.output_projection();
+    if (work_.target(output).spec)
+      add({&output, 1}, job.index, output_projection_hessian(work_, job), nullptr, shrinkages.output);
   }
 
   double output_error(ConstRows rows, const AffineMatrix& quantized, const SplitHessian& hessian) const {

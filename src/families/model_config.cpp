@@ -18,9 +18,9 @@ std::string_view without_wrappers(std::string_view name) {
 
 void ModelConfig::complete() {
   outer = {kOutsideLayers, hidden};
-  outer.declare_reader("embed_tokens", TensorClass::kEmbeddings, vocab);
+  outer.declare_input("embed_tokens", TensorClass::kEmbeddings, vocab);
   final_norm = outer.norm(final_norm_name, norm);
-  outer.declare_reader("lm_head", TensorClass::kHead, vocab);
+  outer.declare_input("lm_head", TensorClass::kHead, vocab);
   outer.tensors[kHeadSlot].mlx_lm_protects = mlx_lm_protects_head;
   if (per_layer) layer_embeddings.emplace(outer, *per_layer);
   for (TensorInfo& tensor : outer.tensors) tensor.name = mlx_prefixes.name_of(tensor);

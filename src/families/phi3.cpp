@@ -10,7 +10,7 @@ namespace bitsmith {
 
 namespace {
 
-// Phi-3 and Phi-4: Llama with its readers fused, and LongRoPE.
+// Phi-3 and Phi-4: Llama with its input projections fused, and LongRoPE.
 class Phi3 : public Family {
  public:
   std::vector<std::string_view> model_types() const override { return {"phi3"}; }

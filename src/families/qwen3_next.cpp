@@ -8,7 +8,7 @@ namespace bitsmith {
 
 namespace {
 
-// The forerunner of Qwen3.5's MoE, with the DeltaNet's readers fused and no wrapper around the text model.
+// The forerunner of Qwen3.5's MoE, with the DeltaNet's input projections fused and no wrapper around the text model.
 class Qwen3Next : public Family {
  public:
   std::vector<std::string_view> model_types() const override { return {"qwen3_next"}; }

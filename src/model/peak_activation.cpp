@@ -53,18 +53,18 @@ class PeakSearch : private Observer {
     }
   }
 
-  bool on_writer_input(ConstRows x) override {
+  bool on_output_projection(ConstRows x) override {
     see(x);
     return true;
   }
-  bool on_inner_input(Slot, ConstRows x) override { return on_writer_input(x); }
+  bool on_inner_input(Slot, ConstRows x) override { return on_output_projection(x); }
   void on_product(ConstRows y) override { see(y); }
 
   // The mixture's own kernel shows only the weighted sum, so each expert runs again on the rows that chose it.
   void see_experts(const MixtureOfExperts& mixture, const Weights& weights) {
     const Block& expert_block = *mixture.routed();
-    std::vector<Slot> slots = expert_block.readers();
-    slots.push_back(expert_block.writer());
+    std::vector<Slot> slots = expert_block.input_projections();
+    slots.push_back(expert_block.output_projection());
     const Routing routing = scratch_.routing;
     const RowBuffer normed(scratch_.normed.view());
     Tensors one = weights;

@@ -132,13 +132,14 @@ TEST_P(CalibrateFamily, EachTensorRoundedAloneAtEightBitsStaysNearTheSource) {
   }
 }
 
-TEST_F(Calibrate, ATiedHeadIsAlsoFittedToTheFirstLayersReaders) {
+TEST_F(Calibrate, ATiedHeadIsAlsoFittedToTheFirstLayersInputProjections) {
   const Model model(make("llama", SynthFormat::kBf16, {{"tie_word_embeddings", true}}).folder());
-  // Readers that see only a few directions, so there is much to gain.
+  // Input projections that see only a few directions, so there is much to gain.
   Weights first_layer = model.layers[0];
-  const MatrixView few = first_layer.matrix(first_layer.layer().branches[0].block->readers()[0]).slice_rows(0, 4);
+  const MatrixView few =
+      first_layer.matrix(first_layer.layer().branches[0].block->input_projections()[0]).slice_rows(0, 4);
   for (const Branch& branch : first_layer.layer().branches) {
-    for (const Slot slot : branch.block->readers()) first_layer.replace(slot, {few});
+    for (const Slot slot : branch.block->input_projections()) first_layer.replace(slot, {few});
     first_layer.replace_values(branch.norm.gain(), std::vector<float>(few.cols, 1));
   }
   const auto read = [&](const MatrixView& embedding) {
@@ -147,12 +148,12 @@ TEST_F(Calibrate, ATiedHeadIsAlsoFittedToTheFirstLayersReaders) {
     backend_->matmul(few, rows, outputs);
     return outputs;
   };
-  const auto error_with = [&](const Weights* readers) {
+  const auto error_with = [&](const Weights* next_layer) {
     const LayerSweep start(*backend_, model.outer, text_);
     Streams streams{start, start};
     LayerSettings settings{std::vector<TensorTarget>(model.outer.layer().tensors.size())};
     settings.targets[kEmbeddingSlot].spec = {4, 64};
-    const LayerResult result = calibrate_head(model.outer, settings, streams, *backend_, readers);
+    const LayerResult result = calibrate_head(model.outer, settings, streams, *backend_, next_layer);
     return compare_rows(read(model.outer.matrix(kEmbeddingSlot)), read(result.tensors[kEmbeddingSlot][0].matrix.view()))
         .error;
   };

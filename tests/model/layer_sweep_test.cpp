@@ -67,7 +67,7 @@ TEST_F(LayerSweepTest, ACopyResumesByBranches) {
 
 TEST_F(LayerSweepTest, ATrialShowsAnObserverEveryRowAndLeavesThemUnchanged) {
   struct RowCounter : Observer {
-    bool on_writer_input(ConstRows x) override {
+    bool on_output_projection(ConstRows x) override {
       rows += x.rows;
       return true;
     }
