@@ -9,8 +9,10 @@ void bitsmith::fuzz(std::string_view input) {
   const std::string_view line = input.substr(0, input.find('\n'));
   const Json tools = parse_json(line, "tools");
   const std::string text = repair_utf8(input.substr(line.size()));
-  for (int syntax = 0; syntax <= static_cast<int>(ToolSyntax::kHarmony); ++syntax) {
-    const ReplyFormat format = {static_cast<ToolSyntax>(syntax), true, text.size() % 2 == 0};
+  std::vector<ToolSyntax> syntaxes(std::begin(kToolSyntaxes), std::end(kToolSyntaxes));
+  syntaxes.emplace_back();  // a model without tool calls
+  for (const ToolSyntax& syntax : syntaxes) {
+    const ReplyFormat format = {syntax, true, text.size() % 2 == 0};
     ReplyParser parser(format, &tools);
     Reply reply;
     for (size_t start = 0, end = 0; end < text.size(); start = end) {

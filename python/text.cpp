@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "bindings.h"
-#include "text/call_tags.h"
 #include "text/chat_template.h"
 #include "text/detokenizer.h"
+#include "text/reply_parser.h"
 
 namespace bitsmith {
 
@@ -75,8 +75,8 @@ void bind_text(nb::module_& module) {
       .def("finish", &Detokenizer::finish);
   module.def("read_calls", &read_calls, no_gil);
   module.def("call_tags", [](std::string_view template_source) {
-    const CallTags tags = call_tags(detect_reply_format(template_source, "").tool_syntax);
-    return std::pair(tags.open, tags.close);
+    const ToolSyntax syntax = detect_reply_format(template_source, "").tool_syntax;
+    return std::pair(syntax.has_channels ? "" : syntax.open, syntax.close);
   });
 }
 

@@ -27,7 +27,7 @@ void collect_definitions(const Json& schema, const Json& definitions, Json& used
 // allow spaces around a value, which would become part of a string.
 class ArgumentList {
  public:
-  ArgumentList(ToolSyntax syntax, const Json& definitions, SchemaAllowance& allowance)
+  ArgumentList(const ToolSyntax& syntax, const Json& definitions, SchemaAllowance& allowance)
       : syntax_(syntax), definitions_(definitions), allowance_(allowance) {}
 
   Json of(const Json& object) const {
@@ -45,9 +45,8 @@ class ArgumentList {
   }
 
  private:
-  bool is_python() const { return syntax_ == ToolSyntax::kPythonList || syntax_ == ToolSyntax::kPythonLines; }
   Json after_another(const Json& argument) const {
-    return is_python() ? tags::sequence({tags::text(", "), argument}) : argument;
+    return syntax_.keyword_arguments ? tags::sequence({tags::text(", "), argument}) : argument;
   }
 
   Json unlisted(const Json& schema) const {
@@ -61,7 +60,8 @@ class ArgumentList {
     std::vector<Json> all, later;
     std::optional<size_t> first_required;
     for (const auto& [name, schema] : object["properties"].items()) {
-      if (name.empty() || name.find_first_of(is_python() ? "=:,(){}[]\"' \n" : "<>\n") != std::string::npos) {
+      if (name.empty() ||
+          name.find_first_of(syntax_.keyword_arguments ? "=:,(){}[]\"' \n" : "<>\n") != std::string::npos) {
         throw Unenforceable(fmt::format("this model's calls cannot have an argument named '{:.100}'", name));
       }
       const bool required = std::ranges::count(keyword_of(object, "required"), Json(name)) > 0;
@@ -69,7 +69,7 @@ class ArgumentList {
       all.push_back(argument(tags::text(name), schema));
       later.push_back(required ? after_another(all.back()) : tags::optional(after_another(all.back())));
     }
-    if (!is_python()) return tags::sequence(std::move(later));
+    if (!syntax_.keyword_arguments) return tags::sequence(std::move(later));
     // The first that is written has no comma before it.
     Json start = all[0];
     const size_t last_start = first_required.value_or(all.size() - 1);
@@ -81,14 +81,16 @@ class ArgumentList {
   }
 
   Json argument(const Json& name, const Json& schema) const {
-    if (is_python()) return tags::sequence({name, tags::text("="), json_value(schema)});
-    if (syntax_ == ToolSyntax::kXml) {
-      return tags::sequence({tags::text("<parameter="), name, tags::text(">\n"),
-                             raw_value(schema, "\n</parameter>", "<parameter="), tags::text("\n")});
+    if (syntax_.keyword_arguments) return tags::sequence({name, tags::text("="), json_value(schema)});
+    if (syntax_.value_open.empty()) {
+      return tags::sequence({tags::text(syntax_.key_open), name, tags::text(">\n"),
+                             raw_value(schema, fmt::format("\n{}", kParameterClose), syntax_.key_open),
+                             tags::text("\n")});
     }
     const Json newline = tags::optional(tags::text("\n"));
-    return tags::sequence({tags::text("<arg_key>"), name, tags::text("</arg_key>"), newline, tags::text("<arg_value>"),
-                           raw_value(schema, "</arg_value>", "<arg_value>"), newline});
+    return tags::sequence({tags::text(syntax_.key_open), name, tags::text(kKeyClose), newline,
+                           tags::text(syntax_.value_open), raw_value(schema, kValueClose, syntax_.value_open),
+                           newline});
   }
 
   Json json_value(Json schema) const {
@@ -117,20 +119,21 @@ class ArgumentList {
     if (schema.contains("pattern")) return closed(tags::regex(schema["pattern"].get<std::string>()));
     const auto least = schema.value<int64_t>("minLength", 0);
     if (schema.contains("maxLength")) return tags::counted_text(least, schema["maxLength"].get<int64_t>(), close);
-    const Json rest = tags::any_text({close.substr(close.find('<')), open, "</tool_call>"});
+    const Json rest = tags::any_text({close.substr(close.find('<')), open, syntax_.close});
     return closed(least == 0 ? rest : tags::sequence({tags::regex(fmt::format(R"([^\n]{{{}}})", least)), rest}));
   }
 
-  ToolSyntax syntax_;
+  const ToolSyntax& syntax_;
   const Json& definitions_;
   SchemaAllowance& allowance_;
 };
 
 }  // namespace
 
-Json arguments_tag(const Json& parameters, ToolSyntax syntax, SchemaOptions options, SchemaAllowance& allowance) {
-  options.raw_arguments = syntax == ToolSyntax::kXml || syntax == ToolSyntax::kArgumentTags;
-  if (syntax == ToolSyntax::kGemma) options.spelling = Spelling::kGemma;
+Json arguments_tag(const Json& parameters, const ToolSyntax& syntax, SchemaOptions options,
+                   SchemaAllowance& allowance) {
+  options.raw_arguments = !syntax.key_open.empty();
+  if (!syntax.quote.empty()) options.spelling = Spelling::kGemma;
   Json object =
       parameters.is_null() || parameters == Json::object() ? Json{{"properties", Json::object()}} : parameters;
   if (!object.is_object() || (object.contains("type") && object["type"] != "object" && options.exact)) {
@@ -138,9 +141,8 @@ Json arguments_tag(const Json& parameters, ToolSyntax syntax, SchemaOptions opti
   }
   object["type"] = "object";
   const Json narrow = narrow_schema(object, options, allowance);
-  if (syntax == ToolSyntax::kGemma) return tags::value(narrow, "gemma");
-  if (!options.raw_arguments && syntax != ToolSyntax::kPythonList && syntax != ToolSyntax::kPythonLines)
-    return tags::value(narrow);
+  if (!syntax.quote.empty()) return tags::value(narrow, "gemma");
+  if (!options.raw_arguments && !syntax.keyword_arguments) return tags::value(narrow);
 
   const ArgumentList list(syntax, keyword_of(narrow, "$defs"), allowance);
   try {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "grammar/schema.h"
-#include "text/reply_parser.h"
+#include "text/tool_syntax.h"
 
 namespace bitsmith {
 
 // The structural tag of a call's arguments, as a model with this syntax writes them and ReplyParser reads them.
-Json arguments_tag(const Json& parameters, ToolSyntax syntax, SchemaOptions options, SchemaAllowance& allowance);
+Json arguments_tag(const Json& parameters, const ToolSyntax& syntax, SchemaOptions options, SchemaAllowance& allowance);
 
 }  // namespace bitsmith

@@ -43,13 +43,13 @@ xgrammar::TokenizerInfo describe_vocabulary(const Tokenizer& tokenizer) {
   return {texts, xgrammar::VocabType::RAW, std::nullopt, std::vector<int32_t>()};
 }
 
-std::vector<Token> special_tokens_outside(const std::string& tag, const Tokenizer& tokenizer, ToolSyntax syntax) {
+std::vector<Token> special_tokens_outside(const std::string& tag, const Tokenizer& tokenizer,
+                                          const ToolSyntax& syntax) {
   std::vector<Token> tokens;
   for (Token token = 0; token < tokenizer.size(); ++token) {
     if (!tokenizer.is_special(token)) continue;
     const std::string_view text = tokenizer.token_bytes(token);
-    const bool quotes = syntax == ToolSyntax::kGemma && text == R"(<|"|>)";
-    if (!quotes && tag.find(text) == std::string::npos) tokens.push_back(token);
+    if (text != syntax.quote && tag.find(text) == std::string::npos) tokens.push_back(token);
   }
   return tokens;
 }

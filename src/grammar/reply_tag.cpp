@@ -12,13 +12,6 @@ namespace bitsmith {
 
 namespace {
 
-// A reply's calls are `opening` and then `rest`, once or more.
-struct CallsTag {
-  std::vector<std::string_view> openings;
-  Json rest;
-  bool repeats = false;
-};
-
 struct OfferedTool {
   std::string name;
   Json arguments;  // their tag
@@ -27,7 +20,7 @@ struct OfferedTool {
 const Json& function_of(const Json& tool) { return tool.contains("function") ? tool["function"] : tool; }
 bool is_strict(const Json& tool) { return keyword_of(function_of(tool), "strict") == true; }
 
-std::vector<OfferedTool> offered_tools(const OutputRules& rules, ToolSyntax syntax, SchemaAllowance& allowance) {
+std::vector<OfferedTool> offered_tools(const OutputRules& rules, const ToolSyntax& syntax, SchemaAllowance& allowance) {
   const bool forced = rules.tool_choice == ToolChoice::kRequired;
   std::vector<OfferedTool> offered;
   for (const Json& tool : *rules.tools) {
@@ -48,42 +41,57 @@ std::vector<OfferedTool> offered_tools(const OutputRules& rules, ToolSyntax synt
   return offered;
 }
 
-class CallWriter {
+// The structural tags of calls to these tools.
+class CallGrammar {
  public:
-  CallWriter(std::vector<OfferedTool> tools, bool several) : tools_(std::move(tools)), several_(several) {}
+  CallGrammar(const ToolSyntax& syntax, std::vector<OfferedTool> tools, bool several)
+      : syntax_(syntax), tools_(std::move(tools)), several_(several) {}
 
-  CallsTag calls(ToolSyntax syntax) const {
-    const Json newline = tags::optional(tags::text("\n"));
-    switch (syntax) {
-      case ToolSyntax::kXml:
-        return {{"<tool_call>"}, call("\n<function=", ">\n", "</function>\n</tool_call>"), several_};
-      case ToolSyntax::kTaggedJson:
-        return {{"<tool_call>"},
-                tags::sequence({newline, json_call("arguments"), newline, tags::text("</tool_call>")}),
-                several_};
-      case ToolSyntax::kArgumentTags:
-        return {
-            {"<tool_call>"}, tags::one_of({call("", "", "</tool_call>"), call("", "\n", "</tool_call>")}), several_};
-      case ToolSyntax::kGemma: return {{"<|tool_call>"}, call("call:", "", "<tool_call|>"), several_};
-      case ToolSyntax::kJsonList: return {{"<|tool_call|>", "<tool_call>"}, json_list()};
-      case ToolSyntax::kMistral:
-        return {{"[TOOL_CALLS]"}, tags::one_of({call("", "[ARGS]", ""), json_list()}), several_};
-      case ToolSyntax::kDeepSeek: return {{"<｜tool▁calls▁begin｜>"}, deepseek_list()};
-      case ToolSyntax::kPythonList:
-        return {{"<|tool_call_start|>"}, list("[", call("", "(", ")"), tags::text(", "), "]<|tool_call_end|>")};
-      case ToolSyntax::kPythonLines:
-        return {{"<function_calls>"}, list("", call("", "(", ")"), tags::text("\n"), "</function_calls>")};
-      case ToolSyntax::kBareJson: return {{"", "<|python_tag|>"}, json_call("parameters")};
-      case ToolSyntax::kHarmony:
-        return {{"<|channel|>commentary to=functions."},
-                tags::one_of({call("", " <|constrain|>json<|message|>", ""), call("", " json<|message|>", "")})};
-      case ToolSyntax::kNone: break;
+  Json only_calls() const {
+    std::vector<Json> options;
+    for (const std::string_view opening : openings()) options.push_back(tags::text(opening));
+    const Json once = tags::sequence({tags::one_of(std::move(options)), after_opening()});
+    if (!several_ || !syntax_.repeats) return once;
+    return tags::sequence({once, tags::any_number_of(tags::sequence({newline_, once}))});
+  }
+
+  // The text may hold nothing else that ReplyParser would take for a call.
+  Json text_or_calls() const {
+    if (syntax_.whole_reply) {
+      return tags::one_of({only_calls(), tags::sequence({tags::regex(R"([^{< \t\r\n])"), tags::any_text()})});
+    }
+    std::vector<std::string_view> excluded;
+    if (!syntax_.stray_tag.empty()) excluded.push_back(syntax_.stray_tag);
+    return tags::text_with(openings(), after_opening(), several_ && syntax_.repeats, excluded);
+  }
+
+ private:
+  std::vector<std::string_view> openings() const {
+    return syntax_.other_open.empty() ? std::vector{syntax_.open} : std::vector{syntax_.open, syntax_.other_open};
+  }
+
+  Json after_opening() const { return tags::sequence({body(), tags::text(syntax_.close)}); }
+
+  Json body() const {
+    switch (syntax_.body) {
+      case CallBody::kXml: return call(fmt::format("\n{}", kFunctionOpen), ">\n", fmt::format("{}\n", kFunctionClose));
+      case CallBody::kJson: return tags::sequence({newline_, json_call("arguments"), newline_});
+      case CallBody::kBareJson: return json_call("parameters");
+      case CallBody::kJsonList: return json_list();
+      case CallBody::kArgumentTags: return tags::one_of({call("", "", ""), call("", "\n", "")});
+      case CallBody::kGemma: return call(kGemmaCall, "", "");
+      case CallBody::kMistral: return tags::one_of({call("", kMistralArguments, ""), json_list()});
+      case CallBody::kDeepSeek: return list("", deepseek_call(), newline_, "");
+      case CallBody::kPythonList: return list("[", call("", "(", ")"), tags::text(", "), "]");
+      case CallBody::kPythonLines: return list("", call("", "(", ")"), tags::text("\n"), "");
+      case CallBody::kHarmony:
+        return tags::one_of({call("", " <|constrain|>json<|message|>", ""), call("", " json<|message|>", "")});
+      case CallBody::kNone: break;
     }
     fail(ErrorKind::kInput,
          "tool_choice and strict tools need a chat template with a known syntax for calls, and this model has none");
   }
 
- private:
   Json call(std::string_view before_name, std::string_view after_name, std::string_view end,
             bool quoted = false) const {
     std::vector<Json> options;
@@ -108,40 +116,21 @@ class CallWriter {
     return tags::sequence({tags::optional(tags::text(" ")), list("[", json_call("arguments"), tags::text(", "), "]")});
   }
 
-  Json deepseek_list() const {
-    const Json either =
-        tags::one_of({call("", "<｜tool▁sep｜>", ""), call("function<｜tool▁sep｜>", "\n```json\n", "\n```")});
-    return list("", tags::sequence({tags::text("<｜tool▁call▁begin｜>"), either, tags::text("<｜tool▁call▁end｜>")}),
-                tags::optional(tags::text("\n")), "<｜tool▁calls▁end｜>");
+  Json deepseek_call() const {
+    const Json either = tags::one_of({call("", kDeepSeekSeparator, ""),
+                                      call(fmt::format("function{}", kDeepSeekSeparator), "\n```json\n", "\n```")});
+    return tags::sequence({tags::text(kDeepSeekCallOpen), either, tags::text(kDeepSeekCallClose)});
   }
 
+  const ToolSyntax& syntax_;
   std::vector<OfferedTool> tools_;
   bool several_;
+  Json newline_ = tags::optional(tags::text("\n"));
 };
-
-Json only_calls(const CallsTag& calls) {
-  std::vector<Json> openings;
-  openings.reserve(calls.openings.size());
-  for (const std::string_view opening : calls.openings) openings.push_back(tags::text(opening));
-  const Json once = tags::sequence({tags::one_of(std::move(openings)), calls.rest});
-  if (!calls.repeats) return once;
-  return tags::sequence({once, tags::any_number_of(tags::sequence({tags::optional(tags::text("\n")), once}))});
-}
-
-// The text may hold nothing else that ReplyParser would take for a call.
-Json text_or_calls(const CallsTag& calls, ToolSyntax syntax) {
-  if (syntax == ToolSyntax::kBareJson) {
-    return tags::one_of({only_calls(calls), tags::sequence({tags::regex(R"([^{< \t\r\n])"), tags::any_text()})});
-  }
-  std::vector<std::string_view> excluded;
-  if (syntax == ToolSyntax::kXml || syntax == ToolSyntax::kTaggedJson) excluded.emplace_back("<function=");
-  return tags::text_with(calls.openings, calls.rest, calls.repeats, excluded);
-}
 
 Json thinking_tag(const ReplyFormat& format) {
   const ThinkTags& think = format.think;
-  const Json after =
-      format.tool_syntax == ToolSyntax::kHarmony ? tags::text("<|start|>assistant") : tags::regex(R"(\n{0,2})");
+  const Json after = format.tool_syntax.has_channels ? tags::text(kHarmonyTurn) : tags::regex(R"(\n{0,2})");
   const Json thought = tags::sequence({tags::any_text({think.close}), tags::text(think.close), after});
   if (format.starts_in_reasoning) return thought;
   return format.has_reasoning ? tags::optional(tags::sequence({tags::text(think.open), thought})) : tags::text("");
@@ -157,8 +146,8 @@ std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat
     return std::nullopt;
 
   SchemaAllowance allowance;
-  const ToolSyntax syntax = format.tool_syntax;
-  const bool has_channels = syntax == ToolSyntax::kHarmony && format.has_reasoning;
+  const ToolSyntax& syntax = format.tool_syntax;
+  const bool has_channels = syntax.has_channels && format.has_reasoning;
   std::vector<Json> answers;
   if (!forced && (rules.schema != nullptr || has_channels)) {
     const Json content = rules.schema != nullptr
@@ -168,8 +157,8 @@ std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat
   }
   if (may_call) {
     const bool several = rules.parallel_calls && (!forced || rules.tool_name.empty());
-    const CallsTag calls = CallWriter(offered_tools(rules, syntax, allowance), several).calls(syntax);
-    answers.push_back(forced || !answers.empty() ? only_calls(calls) : text_or_calls(calls, syntax));
+    const CallGrammar calls(syntax, offered_tools(rules, syntax, allowance), several);
+    answers.push_back(forced || !answers.empty() ? calls.only_calls() : calls.text_or_calls());
   }
   return dump_json({{"type", "structural_tag"},
                     {"format", tags::sequence({thinking_tag(format), tags::one_of(std::move(answers))})}});

@@ -61,7 +61,7 @@ std::shared_ptr<const Grammar> compile_grammar(const Chat& chat, const ReplyForm
     throw ApiError(400, "'tool_choice' demands a call, but there are no 'tools' that this server can offer",
                    "tool_choice");
   }
-  if (offers_tools(chat) && format.tool_syntax == ToolSyntax::kNone) {
+  if (offers_tools(chat) && !format.tool_syntax.exists()) {
     throw ApiError(400,
                    "'tools' is not supported by this model: its chat template has no known form of tool call; the "
                    "server's --chat-template can give it another",

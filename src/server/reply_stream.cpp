@@ -78,10 +78,8 @@ class ReplyStream final : public Listener, public std::enable_shared_from_this<R
     if (event.finish) piece.reply.append(parser.finish(event.is_stop_token ? Ending::kByModel : Ending::kCut));
     std::vector<ToolCall>& calls = piece.reply.tool_calls;
     if (rules_.one_tool_call && calls.size() > 1) calls.resize(1);
-    // Mistral's templates refuse any id but nine letters and digits.
-    const bool short_ids = rules_.format->tool_syntax == ToolSyntax::kMistral;
     while (piece.call_ids.size() < calls.size()) {
-      piece.call_ids.push_back(short_ids ? random_id("").substr(0, 9) : random_id("call_"));
+      piece.call_ids.push_back(rules_.format->tool_syntax.short_ids ? random_id("").substr(0, 9) : random_id("call_"));
     }
   }
 

@@ -11,7 +11,6 @@ namespace bitsmith {
 
 namespace {
 
-constexpr std::string_view kGemmaQuote = R"(<|"|>)";
 constexpr int kMaxLiteralDepth = 100;
 
 // After the first thing that it cannot read, it has no text left and `failed` is set.
@@ -204,7 +203,7 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
 
 std::vector<ToolCall> read_gemma_call(std::string_view text) {
   LiteralReader reader(text, LiteralReader::Style::kLoose);
-  if (!reader.accept("call:")) return {};
+  if (!reader.accept(kGemmaCall)) return {};
   ToolCall call = reader.call("{", ":", "}");
   if (reader.failed() || !reader.at_end()) return {};
   return {std::move(call)};

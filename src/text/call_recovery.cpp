@@ -1,30 +1,19 @@
 #include "text/call_recovery.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-
-#include "text/call_literals.h"
-#include "text/call_tags.h"
 
 namespace bitsmith {
 
-CallRecovery::CallRecovery(const ToolCallReader& reader, ToolSyntax syntax) : reader_(reader), syntax_(syntax) {
-  if (syntax == ToolSyntax::kNone) return;
-  if (syntax == ToolSyntax::kDeepSeek) openings_.emplace_back(kDeepSeekCallOpen);
+CallRecovery::CallRecovery(const ToolCallReader& reader, const ToolSyntax& syntax) : reader_(reader), syntax_(syntax) {
+  if (!syntax.exists()) return;
+  // Models of any family slip into the first two forms.
+  const std::string_view forms[] = {"<function=NAME>", syntax.whole_reply ? "" : kJsonCallStart, syntax.untagged[0],
+                                    syntax.untagged[1]};
   for (const std::string& name : reader.names()) {
-    const auto add = [&](std::string_view before, std::string_view after) {
-      openings_.push_back(fmt::format("{}{}{}", before, name, after));
-    };
-    add(kFunctionOpen, ">");
-    if (syntax != ToolSyntax::kBareJson) add(R"({"name": ")", "\"");
-    if (syntax == ToolSyntax::kJsonList || syntax == ToolSyntax::kMistral) add(R"([{"name": ")", "\"");
-    if (syntax == ToolSyntax::kMistral) add("", "[ARGS]");
-    if (syntax == ToolSyntax::kGemma) add("call:", "{");
-    if (syntax == ToolSyntax::kPythonList) add("[", "(");
-    if (syntax == ToolSyntax::kArgumentTags) {
-      add("", "<arg_key>");
-      add("", "\n<arg_key>");
+    for (const std::string_view form : forms) {
+      if (form.empty()) continue;
+      std::string& opening = openings_.emplace_back(form);
+      if (const size_t place = form.find("NAME"); place != std::string_view::npos) opening.replace(place, 4, name);
     }
   }
   std::ranges::sort(openings_);
@@ -40,34 +29,28 @@ bool CallRecovery::may_be_opening(std::string_view text) const {
 }
 
 std::vector<ToolCall> CallRecovery::read_any_form(std::string_view text) const {
-  constexpr std::string_view kArguments = "[ARGS]";
   if (text.starts_with(kFunctionOpen)) return reader_.read_xml_list(text);
-  if (text.starts_with('{')) return reader_.read_bare_json(text);
-  if (text.starts_with(kDeepSeekCallOpen)) return ToolCallReader::read_deepseek(text);
-  if (text.starts_with("call:")) return read_gemma_call(text);
-  if (auto calls = ToolCallReader::read_json_list(text); !calls.empty()) return calls;
-  if (auto calls = read_python_calls(text); !calls.empty()) return calls;
-  const size_t mark = text.find(kArguments);
-  const std::optional<ToolCall> call =
-      syntax_ == ToolSyntax::kMistral && mark != std::string_view::npos
-          ? ToolCallReader::read_arguments(text.substr(0, mark), text.substr(mark + kArguments.size()))
-      : syntax_ == ToolSyntax::kArgumentTags ? reader_.read_argument_tags(text)
-                                             : std::nullopt;
-  return call ? std::vector{*call} : std::vector<ToolCall>();
+  if (text.starts_with('{')) return reader_.read_body(CallBody::kBareJson, text);
+  if (text.starts_with(kDeepSeekCallOpen)) return reader_.read_body(CallBody::kDeepSeek, text);
+  if (text.starts_with(kGemmaCall)) return reader_.read_body(CallBody::kGemma, text);
+  for (const CallBody body : {CallBody::kJsonList, CallBody::kPythonList}) {
+    if (auto calls = reader_.read_body(body, text); !calls.empty()) return calls;
+  }
+  // Nothing tells the family of a call that starts with its name, so only the model's own is tried.
+  return syntax_.name_first ? reader_.read_body(syntax_.body, text) : std::vector<ToolCall>();
 }
 
 // The text is cut at every tag. One that stood inside a value leaves pieces that are no calls.
 std::optional<Reply> CallRecovery::recover(std::string_view text, bool is_whole_reply) const {
-  const CallTags tags = call_tags(syntax_);
-  const std::string_view close = tags.close.empty() ? "</tool_call>" : tags.close;
-  const std::string_view other_open = syntax_ == ToolSyntax::kBareJson ? kPythonTag : kCallListOpen;
+  const std::string_view close = syntax_.close.empty() ? kCallClose : syntax_.close;
+  const std::string_view other_open = syntax_.other_open.empty() ? kCallListOpen : syntax_.other_open;
   Reply reply;
   std::string_view before;  // the tag before the piece
   while (!text.empty()) {
     size_t end = 0;
     std::string_view after;
     for (; end < text.size() && after.empty(); end += after.empty() ? 1 : 0) {
-      for (const std::string_view tag : {tags.open, close, other_open}) {
+      for (const std::string_view tag : {syntax_.open, close, other_open}) {
         if (!tag.empty() && text.substr(end).starts_with(tag)) after = tag;
       }
     }

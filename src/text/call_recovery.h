@@ -13,8 +13,8 @@ namespace bitsmith {
 // offered tool, and they must be the end of a turn that the model itself ended.
 class CallRecovery {
  public:
-  // It borrows the reader.
-  CallRecovery(const ToolCallReader& reader, ToolSyntax syntax);
+  // It borrows both.
+  CallRecovery(const ToolCallReader& reader, const ToolSyntax& syntax);
 
   // Whether the text is how a call without its opening tag starts, or may still become that.
   bool is_opening(std::string_view text) const;
@@ -27,7 +27,7 @@ class CallRecovery {
   std::vector<ToolCall> read_any_form(std::string_view text) const;
 
   const ToolCallReader& reader_;
-  ToolSyntax syntax_;
+  const ToolSyntax& syntax_;
   std::vector<std::string> openings_;  // sorted
 };
 

@@ -20,7 +20,7 @@ std::optional<Effort> nearest_effort(std::string_view template_source, Effort wa
   const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
   if (!mentions("reasoning_effort")) return std::nullopt;
   // gpt-oss's template prints any word, but the model was trained on three.
-  if (detect_reply_format(template_source, "").tool_syntax == ToolSyntax::kHarmony) {
+  if (detect_reply_format(template_source, "").tool_syntax.has_channels) {
     return std::clamp(wanted, Effort::kLow, Effort::kHigh);
   }
   std::vector<Effort> known;  // the highest first, to win a tie

@@ -4,9 +4,7 @@
 #include <cctype>
 #include <utility>
 
-#include "text/call_literals.h"
 #include "text/call_recovery.h"
-#include "text/call_tags.h"
 #include "text/reply_splitter.h"
 #include "text/tokenizer.h"
 #include "text/tool_calls.h"
@@ -26,34 +24,22 @@ bool is_name_byte(char byte) {
          std::string_view("_-.:/").find(byte) != std::string_view::npos;
 }
 
-ToolSyntax detect_tool_syntax(std::string_view source) {
-  const auto mentions = [&](std::string_view text) { return source.find(text) != std::string_view::npos; };
-  if (mentions("<|channel|>") && mentions("<|message|>")) return ToolSyntax::kHarmony;
-  if (mentions("<tool_call>")) {
-    if (mentions("<arg_key>")) return ToolSyntax::kArgumentTags;
-    return mentions("<function=") ? ToolSyntax::kXml : ToolSyntax::kTaggedJson;
-  }
-  if (mentions(kCallListOpen)) return ToolSyntax::kJsonList;
-  for (const ToolSyntax syntax :
-       {ToolSyntax::kGemma, ToolSyntax::kMistral, ToolSyntax::kDeepSeek, ToolSyntax::kPythonList}) {
-    if (mentions(call_tags(syntax).open)) return syntax;
-  }
-  // LFM2's first templates only list the tools.
-  if (mentions("List of tools: ")) return ToolSyntax::kPythonList;
-  if (mentions("<function_calls>") && !mentions("<invoke")) return ToolSyntax::kPythonLines;
-  return mentions("<|start_header_id|>") && mentions("tool_calls") ? ToolSyntax::kBareJson : ToolSyntax::kNone;
-}
-
 }  // namespace
 
 ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt, const Tokenizer* tokenizer) {
-  const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
-  ReplyFormat format{detect_tool_syntax(template_source)};
+  const auto mentions = [&](std::string_view text) {
+    return !text.empty() && template_source.find(text) != std::string_view::npos;
+  };
+  const ToolSyntax* syntax = std::ranges::find_if(kToolSyntaxes, [&](const ToolSyntax& known) {
+    const auto& [instead, besides, never] = known.marks;
+    return (mentions(known.open) || mentions(instead)) && (besides.empty() || mentions(besides)) && !mentions(never);
+  });
+  ReplyFormat format{syntax == std::end(kToolSyntaxes) ? ToolSyntax() : *syntax};
   prompt = trim_reply_spaces(prompt);
-  if (format.tool_syntax == ToolSyntax::kHarmony) {
+  if (format.tool_syntax.has_channels) {
     format.think = {"<|channel|>analysis<|message|>", "<|end|>",
                     "<|end|><|start|>assistant<|channel|>final<|message|>"};
-    format.has_reasoning = prompt.ends_with("<|start|>assistant");
+    format.has_reasoning = prompt.ends_with(kHarmonyTurn);
     return format;
   }
   static constexpr ThinkTags kKnownTags[] = {
@@ -85,8 +71,7 @@ class TagSplitter final : public ReplySplitter {
  public:
   TagSplitter(const ReplyFormat& format, const Json* tools)
       : reader_(tools),
-        syntax_(reader_.has_tools() ? format.tool_syntax : ToolSyntax::kNone),
-        tags_(call_tags(syntax_)),
+        syntax_(reader_.has_tools() ? format.tool_syntax : ToolSyntax()),
         recovery_(reader_, syntax_),
         think_(format.think),
         may_open_reasoning_(format.has_reasoning),
@@ -98,8 +83,8 @@ class TagSplitter final : public ReplySplitter {
       case Reading::kText: return add_to_text(byte);
       case Reading::kCallStart: return add_to_call_start(byte);
       case Reading::kCall: return add_to_call(byte);
-      case Reading::kCallList: return add_to_call_list(byte);
-      case Reading::kNamedCall: return add_to_named_call(byte);
+      case Reading::kCallList:
+      case Reading::kNamedCall: return add_to_unclosed_call(byte);
       case Reading::kBareCall: return add_to_bare_call(byte);
       case Reading::kDamagedCall: return pending_.push_back(byte);
     }
@@ -123,8 +108,8 @@ class TagSplitter final : public ReplySplitter {
  private:
   enum class Reading { kText, kCallStart, kCall, kCallList, kNamedCall, kBareCall, kDamagedCall };
 
-  bool has_tagged_calls() const { return !tags_.open.empty(); }
-  bool may_be_bare_call() const { return syntax_ == ToolSyntax::kBareJson && at_start_ && !in_reasoning_; }
+  bool has_tagged_calls() const { return !syntax_.open.empty(); }
+  bool may_be_bare_call() const { return syntax_.whole_reply && at_start_ && !in_reasoning_; }
   // Only the end of the turn shows whether a damaged call is one, so it holds up the stream. Thoughts never do.
   bool may_recover() const { return recovers_ && !in_reasoning_; }
   bool may_be_untagged_call() const {
@@ -148,9 +133,9 @@ class TagSplitter final : public ReplySplitter {
   bool pending_may_be_tag() const {
     return (in_reasoning_ && think_.close.starts_with(pending_)) ||
            (may_open_reasoning_ && think_.open.starts_with(pending_)) ||
-           (has_tagged_calls() && tags_.open.starts_with(pending_)) ||
-           (syntax_ == ToolSyntax::kJsonList && kCallListOpen.starts_with(pending_)) ||
-           (may_be_bare_call() && (kPythonTag.starts_with(pending_) || pending_ == "{")) || may_be_untagged_call();
+           ((has_tagged_calls() || may_be_bare_call()) &&
+            (syntax_.open.starts_with(pending_) || syntax_.other_open.starts_with(pending_))) ||
+           (may_be_bare_call() && pending_ == "{") || may_be_untagged_call();
   }
 
   void add_space(char byte) {
@@ -167,11 +152,11 @@ class TagSplitter final : public ReplySplitter {
       reject_last_byte();
     } else if (pending_ == think_.open || pending_ == think_.close) {
       switch_section(pending_ == think_.open);
-    } else if (pending_ == tags_.open || pending_ == kCallListOpen) {  // Granite 3.1 writes either
+    } else if (has_tagged_calls() && (pending_ == syntax_.open || pending_ == syntax_.other_open)) {
       reading_ = Reading::kCallStart;
       call_start_.clear();
       body_start_ = pending_.size();
-    } else if (may_be_bare_call() && (pending_ == kPythonTag || pending_ == "{")) {
+    } else if (may_be_bare_call() && (pending_ == syntax_.other_open || pending_ == "{")) {
       reading_ = Reading::kBareCall;
     } else if (may_be_untagged_call() && recovery_.is_opening(pending_)) {
       reading_ = Reading::kDamagedCall;
@@ -201,18 +186,18 @@ class TagSplitter final : public ReplySplitter {
     if (call_start_.empty() && is_reply_space(byte)) return;
     call_start_ += byte;
     const size_t name =
-        tags_.name_first ? std::ranges::find_if_not(call_start_, is_name_byte) - call_start_.begin() : 0;
+        syntax_.name_first ? std::ranges::find_if_not(call_start_, is_name_byte) - call_start_.begin() : 0;
     std::string_view start = std::string_view(call_start_).substr(name);
     if (name > 0) start = trim_reply_spaces(start);
-    if (start == tags_.start) {
-      reading_ = !tags_.close.empty() ? Reading::kCall : name > 0 ? Reading::kNamedCall : Reading::kCallList;
+    if (start == syntax_.start) {
+      reading_ = !syntax_.close.empty() ? Reading::kCall : name > 0 ? Reading::kNamedCall : Reading::kCallList;
       position_ = {};
       closing_tags_ = quoted_calls_ = 0;
     } else if (may_recover() && (call_start_ == "{" || call_start_ == "[" || recovery_.is_opening(call_start_))) {
       reading_ = Reading::kDamagedCall;
     } else if (may_recover() && recovery_.may_be_opening(call_start_)) {
       return;
-    } else if (!tags_.start.starts_with(start) || call_start_.size() > kLongestToolName) {
+    } else if (!syntax_.start.starts_with(start) || call_start_.size() > kLongestToolName) {
       pending_.resize(pending_.size() - call_start_.size());
       release_pending();
       for (const char again : std::exchange(call_start_, {})) add(again);
@@ -228,56 +213,41 @@ class TagSplitter final : public ReplySplitter {
       return switch_section(false);
     }
     // A value quotes a whole call, or this call was never closed.
-    if (may_recover() && syntax_ == ToolSyntax::kXml && pending_.ends_with(tags_.open)) ++quoted_calls_;
-    if (!pending_.ends_with(tags_.close)) return;
+    if (may_recover() && syntax_.nests && pending_.ends_with(syntax_.open)) ++quoted_calls_;
+    if (!pending_.ends_with(syntax_.close)) return;
     if (quoted_calls_ > 0) {
       --quoted_calls_;
       return;
     }
     // The closing tag may also stand inside a value.
     const std::string_view body = trim_reply_spaces(
-        std::string_view(pending_).substr(0, pending_.size() - tags_.close.size()).substr(body_start_));
-    if (syntax_ == ToolSyntax::kTaggedJson) {
-      if (!position_.in_string()) end_call(ToolCallReader::read_json(body));
-    } else if (syntax_ == ToolSyntax::kXml) {
-      if (!body.ends_with(kFunctionClose) && !body.ends_with(kParameterClose)) return;
-      const std::optional<ToolCall> call = reader_.read_xml(body);
-      if (call || recovers_ || unclosed_parameters(body) <= 0) end_call(call);
-    } else if (std::vector<ToolCall> calls = read_calls(body); !calls.empty() || ++closing_tags_ == kMostClosingTags) {
-      end_calls(std::move(calls));
+        std::string_view(pending_).substr(0, pending_.size() - syntax_.close.size()).substr(body_start_));
+    switch (syntax_.body) {
+      case CallBody::kJson:
+        if (!position_.in_string()) end_calls(reader_.read_body(syntax_.body, body));
+        return;
+      case CallBody::kXml:
+        if (!body.ends_with(kFunctionClose) && !body.ends_with(kParameterClose)) return;
+        return end_if_read(body, recovers_ || unclosed_parameters(body) <= 0);
+      default: return end_if_read(body, ++closing_tags_ == kMostClosingTags);
     }
   }
 
-  std::vector<ToolCall> read_calls(std::string_view body) const {
-    if (syntax_ == ToolSyntax::kArgumentTags) return as_list(reader_.read_argument_tags(body));
-    if (syntax_ == ToolSyntax::kDeepSeek) return ToolCallReader::read_deepseek(body);
-    return syntax_ == ToolSyntax::kGemma ? read_gemma_call(body) : read_python_calls(body);
+  void end_if_read(std::string_view body, bool is_last_chance) {
+    std::vector<ToolCall> calls = reader_.read_body(syntax_.body, body);
+    if (!calls.empty() || is_last_chance) end_calls(std::move(calls));
   }
 
-  // NAME[ARGS]{...} ends with its object. An id may stand between the two.
-  void add_to_named_call(char byte) {
+  // With no closing tag, a JSON list ends at the first bracket outside its calls, and NAME[ARGS]{...} with its object.
+  void add_to_unclosed_call(char byte) {
     pending_ += byte;
     position_.advance(byte);
-    if (byte != '}' || position_.in_string() || position_.depth() > 0) return;
-    constexpr std::string_view kArguments = "[ARGS]";
+    const bool named = reading_ == Reading::kNamedCall;
+    if (byte != (named ? '}' : ']') || position_.in_string() || position_.depth() > 0) return;
     const std::string_view body = std::string_view(pending_).substr(body_start_);
-    const size_t mark = body.find(kArguments);
-    if (mark == std::string_view::npos) return release_pending();
-    end_call(ToolCallReader::read_arguments(body.substr(0, body.find('[')), body.substr(mark + kArguments.size())));
+    if (named && body.find(kMistralArguments) == std::string_view::npos) return release_pending();
+    end_calls(reader_.read_body(named ? syntax_.body : CallBody::kJsonList, body));
   }
-
-  // No tag closes the list: it ends at the first bracket outside its calls.
-  void add_to_call_list(char byte) {
-    pending_ += byte;
-    position_.advance(byte);
-    if (byte != ']' || position_.in_string() || position_.depth() > 0) return;
-    end_calls(ToolCallReader::read_json_list(std::string_view(pending_).substr(body_start_)));
-  }
-
-  static std::vector<ToolCall> as_list(const std::optional<ToolCall>& call) {
-    return call ? std::vector{*call} : std::vector<ToolCall>();
-  }
-  void end_call(const std::optional<ToolCall>& call) { end_calls(as_list(call)); }
 
   void end_calls(std::vector<ToolCall> calls) {
     if (calls.empty() && may_recover()) {
@@ -301,7 +271,7 @@ class TagSplitter final : public ReplySplitter {
       end_calls(std::move(recovered->tool_calls));
       ready_.content += recovered->content;
     } else if (may_recover() && reading_ != Reading::kBareCall &&
-               unclosed_parameters(std::string_view(pending_).substr(0, pending_.find(tags_.open))) <= 0) {
+               unclosed_parameters(std::string_view(pending_).substr(0, pending_.find(syntax_.open))) <= 0) {
       // Sound calls may have followed the damaged one, unless they are inside one of its values.
       recovers_ = false;
       reading_ = Reading::kText;
@@ -318,8 +288,8 @@ class TagSplitter final : public ReplySplitter {
   }
 
   void finish_bare_call() {
-    ready_.tool_calls =
-        reader_.read_bare_json(std::string_view(pending_).substr(pending_[0] == '{' ? 0 : kPythonTag.size()));
+    ready_.tool_calls = reader_.read_body(
+        syntax_.body, std::string_view(pending_).substr(pending_[0] == '{' ? 0 : syntax_.other_open.size()));
     if (ready_.tool_calls.empty()) return;
     spaces_.clear();
     pending_.clear();
@@ -328,7 +298,6 @@ class TagSplitter final : public ReplySplitter {
 
   ToolCallReader reader_;
   ToolSyntax syntax_;
-  CallTags tags_;
   CallRecovery recovery_;
   ThinkTags think_;
   Reading reading_ = Reading::kText;
@@ -347,8 +316,8 @@ class TagSplitter final : public ReplySplitter {
 }  // namespace
 
 ReplyParser::ReplyParser(const ReplyFormat& format, const Json* tools)
-    : state_(format.tool_syntax == ToolSyntax::kHarmony ? make_harmony_splitter(format, tools)
-                                                        : std::make_unique<TagSplitter>(format, tools)) {}
+    : state_(format.tool_syntax.has_channels ? make_harmony_splitter(format, tools)
+                                             : std::make_unique<TagSplitter>(format, tools)) {}
 ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;

@@ -6,23 +6,9 @@
 #include <vector>
 
 #include "base/json.h"
+#include "text/tool_syntax.h"
 
 namespace bitsmith {
-
-enum class ToolSyntax {
-  kNone,
-  kXml,           // Qwen3.5, Qwen3.6: <tool_call><function=NAME><parameter=KEY>...
-  kTaggedJson,    // Qwen2.5, Qwen3: <tool_call>{"name": ..., "arguments": ...}</tool_call>
-  kBareJson,      // Llama 3: the whole reply is {"name": ..., "parameters": ...}
-  kJsonList,      // Granite 3: <|tool_call|>[{"name": ..., "arguments": ...}, ...]
-  kArgumentTags,  // GLM: <tool_call>NAME<arg_key>KEY</arg_key><arg_value>...
-  kGemma,         // Gemma 4: <|tool_call>call:NAME{KEY:<|"|>text<|"|>}<tool_call|>
-  kMistral,       // [TOOL_CALLS]NAME[ARGS]{...}, or [TOOL_CALLS] and a JSON list
-  kDeepSeek,      // a name and JSON, between tags for each call and tags for all
-  kPythonList,    // LFM2: <|tool_call_start|>[NAME(KEY=1), ...]<|tool_call_end|>
-  kPythonLines,   // OLMo 3: <function_calls>NAME(KEY=1) ...</function_calls>
-  kHarmony,       // gpt-oss: the whole reply is messages, each with a channel and perhaps a recipient
-};
 
 // What stands around reasoning.
 struct ThinkTags {
@@ -32,7 +18,7 @@ struct ThinkTags {
 
 // How a model writes its reply.
 struct ReplyFormat {
-  ToolSyntax tool_syntax = ToolSyntax::kNone;
+  ToolSyntax tool_syntax = {};
   bool has_reasoning = false;        // it may open a think block
   bool starts_in_reasoning = false;  // the prompt has opened the block already
   ThinkTags think = {};

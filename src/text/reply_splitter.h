@@ -22,7 +22,7 @@ class ReplySplitter {
   Reply ready_;
 };
 
-// For ToolSyntax::kHarmony.
+// For a syntax that has channels.
 std::unique_ptr<ReplySplitter> make_harmony_splitter(const ReplyFormat& format, const Json* tools);
 
 }  // namespace bitsmith

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "text/call_literals.h"
-#include "text/call_tags.h"
 
 namespace bitsmith {
 
@@ -133,7 +132,7 @@ std::optional<std::string_view> take_parameter_text(std::string_view& text, cons
   if (unclosed <= 0) return value;
 
   const std::string_view head = value->substr(0, value->find(kParameterOpen));
-  if (holds(head, kFunctionOpen) || holds(head, kFunctionClose) || holds(head, "</tool_call>")) {
+  if (holds(head, kFunctionOpen) || holds(head, kFunctionClose) || holds(head, kCallClose)) {
     while (unclosed > 0) {
       value = take_up_to(text, kParameterClose, kParameterOpen);
       if (!value) return std::nullopt;
@@ -172,6 +171,50 @@ std::optional<ToolCall> call_in_json(const Json& given) {
     if (!arguments.is_object() && !value.is_null()) return std::nullopt;
   }
   return ToolCall{call["name"].get<std::string>(), arguments.is_null() ? "{}" : dump_json(arguments)};
+}
+
+// V3.1 writes NAME, the separator and JSON. V3 and R1 write "function", the separator, NAME and fenced JSON.
+std::vector<ToolCall> read_deepseek(std::string_view text) {
+  constexpr std::string_view kFence = "```json", kFenceEnd = "```";
+  std::vector<ToolCall> calls;
+  for (text = trim_reply_spaces(text); !text.empty();) {
+    const std::string_view body =
+        take_between(text, kDeepSeekCallOpen, kDeepSeekCallClose, kDeepSeekCallOpen).value_or("");
+    const size_t separator = body.find(kDeepSeekSeparator);
+    if (separator == std::string_view::npos) return {};
+    std::string_view name = body.substr(0, separator),
+                     json = trim_reply_spaces(body.substr(separator + kDeepSeekSeparator.size()));
+    if (const size_t fence = json.find(kFence); fence != std::string_view::npos && !json.starts_with('{')) {
+      name = json.substr(0, fence);
+      json.remove_prefix(fence + kFence.size());
+      if (json.ends_with(kFenceEnd)) json.remove_suffix(kFenceEnd.size());
+    }
+    std::optional<ToolCall> call = ToolCallReader::read_arguments(name, json);
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
+}
+
+// NAME[ARGS]{...}. An id may stand between the name and the mark.
+std::optional<ToolCall> read_mistral(std::string_view text) {
+  const size_t mark = text.find(kMistralArguments);
+  if (mark == std::string_view::npos) return std::nullopt;
+  return ToolCallReader::read_arguments(text.substr(0, text.find('[')), text.substr(mark + kMistralArguments.size()));
+}
+
+std::optional<ToolCall> read_json(std::string_view text) { return call_in_json(parse_container(text)); }
+
+std::vector<ToolCall> read_json_list(std::string_view text) {
+  const Json list = parse_container(text);
+  if (!list.is_array()) return {};
+  std::vector<ToolCall> calls;
+  for (const Json& item : list) {
+    std::optional<ToolCall> call = call_in_json(item);
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
 }
 
 }  // namespace
@@ -238,18 +281,18 @@ std::vector<ToolCall> ToolCallReader::read_xml_list(std::string_view text) const
 }
 
 std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text) const {
-  constexpr std::string_view kKey = "<arg_key>", kValue = "<arg_value>";
-  const size_t name_end = std::min(text.find(kKey), text.size());
+  const size_t name_end = std::min(text.find(kKeyOpen), text.size());
   const std::string_view name = trim_reply_spaces(text.substr(0, name_end));
   if (!is_tool_name(name)) return std::nullopt;
   const Json& schema = member_of(name, "parameters");
   Json arguments = Json::object();
   for (text.remove_prefix(name_end); !text.empty();) {
-    const std::optional<std::string_view> key = take_between(text, kKey, "</arg_key>", kValue);
-    const std::optional<std::string_view> value = take_between(text, kValue, "</arg_value>", kKey);
+    const std::optional<std::string_view> key = take_between(text, kKeyOpen, kKeyClose, kValueOpen);
+    const std::optional<std::string_view> value = take_between(text, kValueOpen, kValueClose, kKeyOpen);
     if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
     // One that was never closed has swallowed the next.
-    if (key->find(kKey) != std::string_view::npos || value->find(kValue) != std::string_view::npos) return std::nullopt;
+    if (key->find(kKeyOpen) != std::string_view::npos || value->find(kValueOpen) != std::string_view::npos)
+      return std::nullopt;
     const std::string parameter(trim_reply_spaces(*key));
     arguments[parameter] = typed_value(*value, types_of(schema, parameter));
   }
@@ -261,43 +304,6 @@ std::optional<ToolCall> ToolCallReader::read_arguments(std::string_view name, st
   name = trim_reply_spaces(name);
   if (!is_tool_name(name) || !arguments.is_object()) return std::nullopt;
   return ToolCall{std::string(name), dump_json(arguments)};
-}
-
-// V3.1 writes NAME, the separator and JSON. V3 and R1 write "function", the separator, NAME and fenced JSON.
-std::vector<ToolCall> ToolCallReader::read_deepseek(std::string_view text) {
-  constexpr std::string_view kSeparator = "<｜tool▁sep｜>", kFence = "```json", kFenceEnd = "```";
-  std::vector<ToolCall> calls;
-  for (text = trim_reply_spaces(text); !text.empty();) {
-    const std::string_view body =
-        take_between(text, kDeepSeekCallOpen, "<｜tool▁call▁end｜>", kDeepSeekCallOpen).value_or("");
-    const size_t separator = body.find(kSeparator);
-    if (separator == std::string_view::npos) return {};
-    std::string_view name = body.substr(0, separator),
-                     json = trim_reply_spaces(body.substr(separator + kSeparator.size()));
-    if (const size_t fence = json.find(kFence); fence != std::string_view::npos && !json.starts_with('{')) {
-      name = json.substr(0, fence);
-      json.remove_prefix(fence + kFence.size());
-      if (json.ends_with(kFenceEnd)) json.remove_suffix(kFenceEnd.size());
-    }
-    std::optional<ToolCall> call = read_arguments(name, json);
-    if (!call) return {};
-    calls.push_back(std::move(*call));
-  }
-  return calls;
-}
-
-std::optional<ToolCall> ToolCallReader::read_json(std::string_view text) { return call_in_json(parse_container(text)); }
-
-std::vector<ToolCall> ToolCallReader::read_json_list(std::string_view text) {
-  const Json list = parse_container(text);
-  if (!list.is_array()) return {};
-  std::vector<ToolCall> calls;
-  for (const Json& item : list) {
-    std::optional<ToolCall> call = call_in_json(item);
-    if (!call) return {};
-    calls.push_back(std::move(*call));
-  }
-  return calls;
 }
 
 std::vector<ToolCall> ToolCallReader::read_bare_json(std::string_view text) const {
@@ -314,6 +320,25 @@ std::vector<ToolCall> ToolCallReader::read_bare_json(std::string_view text) cons
     start = end;
   }
   return calls;
+}
+
+std::vector<ToolCall> ToolCallReader::read_body(CallBody body, std::string_view text) const {
+  std::optional<ToolCall> call;
+  switch (body) {
+    case CallBody::kXml: call = read_xml(text); break;
+    case CallBody::kJson: call = read_json(text); break;
+    case CallBody::kArgumentTags: call = read_argument_tags(text); break;
+    case CallBody::kMistral: call = read_mistral(text); break;
+    case CallBody::kBareJson: return read_bare_json(text);
+    case CallBody::kJsonList: return read_json_list(text);
+    case CallBody::kGemma: return read_gemma_call(text);
+    case CallBody::kDeepSeek: return read_deepseek(text);
+    case CallBody::kPythonList:
+    case CallBody::kPythonLines: return read_python_calls(text);
+    case CallBody::kHarmony:
+    case CallBody::kNone: break;
+  }
+  return call ? std::vector{*call} : std::vector<ToolCall>();
 }
 
 void JsonPosition::advance(char byte) {

@@ -21,24 +21,19 @@ class ToolCallReader {
   bool offers(std::string_view name) const { return functions_.contains(name); }
   bool is_strict(std::string_view name) const;
 
-  // <function=NAME>...</function>, with values typed by the tool's schema.
-  std::optional<ToolCall> read_xml(std::string_view text) const;
-  // Several of those, where the last value of each may lack its closing tag. Empty unless all can be read.
+  // What stands between a syntax's tags. Empty unless all of it can be read.
+  std::vector<ToolCall> read_body(CallBody body, std::string_view text) const;
+  // Several XML calls, where the last value of each may lack its closing tag. Empty unless all can be read.
   std::vector<ToolCall> read_xml_list(std::string_view text) const;
-  // NAME<arg_key>KEY</arg_key><arg_value>...</arg_value>..., typed in the same way.
-  std::optional<ToolCall> read_argument_tags(std::string_view text) const;
   // A call whose name is known, from a JSON object.
   static std::optional<ToolCall> read_arguments(std::string_view name, std::string_view text);
-  // What stands between DeepSeek's outer tags. Empty unless all can be read.
-  static std::vector<ToolCall> read_deepseek(std::string_view text);
-  // {"name": ..., "arguments": ...}
-  static std::optional<ToolCall> read_json(std::string_view text);
-  // A JSON list of such calls. Empty unless all can be read.
-  static std::vector<ToolCall> read_json_list(std::string_view text);
-  // JSON calls with semicolons or spaces between them. Nothing marks them as calls, so each must name an offered tool.
-  std::vector<ToolCall> read_bare_json(std::string_view text) const;
 
  private:
+  // In these two a value is bare text, so the tool's schema gives its type.
+  std::optional<ToolCall> read_xml(std::string_view text) const;
+  std::optional<ToolCall> read_argument_tags(std::string_view text) const;
+  // JSON calls with semicolons or spaces between them. Nothing marks them as calls, so each must name an offered tool.
+  std::vector<ToolCall> read_bare_json(std::string_view text) const;
   // A member of the tool's definition; a JSON null if there is no such tool or member.
   const Json& member_of(std::string_view name, const std::string& key) const;
 

@@ -4,6 +4,7 @@
 
 #include "grammar/vocabulary.h"
 #include "support/errors.h"
+#include "support/tool_syntax.h"
 
 namespace bitsmith {
 namespace {
@@ -62,14 +63,14 @@ void expect_valid_call(const ToolCall& call) {
 
 TEST(ReplyGrammar, AForcedCallInEachSyntaxIsReadBackWithValidArguments) {
   std::mt19937 random(1);
-  for (int number = 1; number <= static_cast<int>(ToolSyntax::kHarmony); ++number) {
-    ReplyFormat format{static_cast<ToolSyntax>(number)};
+  for (const ToolSyntax& syntax : kToolSyntaxes) {
+    ReplyFormat format{syntax};
     const OutputRules rules{.tools = &two_tools(), .tool_choice = ToolChoice::kRequired};
     const auto grammar = reply_compiler().compile(rules, format);
-    format.has_reasoning = format.tool_syntax == ToolSyntax::kHarmony;  // its parser then expects a header
+    format.has_reasoning = syntax.has_channels;  // its parser then expects a header
     for (int trial = 0; trial < 6; ++trial) {
       const std::string text = random_reply(*grammar, random);
-      SCOPED_TRACE(fmt::format("syntax {}: {}", number, text));
+      SCOPED_TRACE(fmt::format("{}: {}", syntax.name, text));
       ReplyParser parser(format, &two_tools());
       Reply reply = parser.add(text);
       reply.append(parser.finish());
@@ -86,7 +87,7 @@ constexpr std::string_view kXmlMove =
     "2]\n</parameter>\n</function>\n</tool_call>";
 
 TEST(ReplyGrammar, ToolChoiceDecidesWhatMayBeWritten) {
-  const ReplyFormat xml{ToolSyntax::kXml};
+  const ReplyFormat xml{testing::syntax_of("Qwen3.5")};
   const std::string both = fmt::format("{}\n{}", kXmlMove, kXmlRest);
   const auto automatic = reply_compiler().compile({.tools = &two_tools()}, xml);
   EXPECT_TRUE(allows(*automatic, "Just text."));
@@ -111,7 +112,7 @@ TEST(ReplyGrammar, ToolChoiceDecidesWhatMayBeWritten) {
 TEST(ReplyGrammar, OnlyAStrictToolIsRefusedForItsSchema) {
   Json tools = Json::parse(R"([{"name": "tag", "parameters": {"properties": {"text": {"type": "string", "minLength": 1},
       "tags": {"type": "array", "items": {"type": "integer"}, "uniqueItems": true}}, "required": ["tags"]}}])");
-  const ReplyFormat xml{ToolSyntax::kXml};
+  const ReplyFormat xml{testing::syntax_of("Qwen3.5")};
   const OutputRules forced{.tools = &tools, .tool_choice = ToolChoice::kRequired};
   const auto call = [](std::string_view tags) {
     return fmt::format(
@@ -150,7 +151,8 @@ TEST(ReplyGrammar, SpecialTokensComeOnlyWhereTheSyntaxHasThem) {
   ASSERT_TRUE(text.accept('"'));
   EXPECT_THAT(allowed_tokens(text), ::testing::ElementsAre(testing::kGrammarStop));
 
-  GrammarMatcher call = testing::matcher_of(*reply_compiler().compile({.tools = &two_tools()}, {ToolSyntax::kMistral}));
+  GrammarMatcher call =
+      testing::matcher_of(*reply_compiler().compile({.tools = &two_tools()}, {testing::syntax_of("Mistral")}));
   EXPECT_THAT(allowed_tokens(call),
               ::testing::AllOf(Contains(testing::kGrammarCallMark), Not(Contains(testing::kGrammarTurnStart))));
 }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "server/loopback.h"
 #include "server/reply_stream.h"
+#include "support/tool_syntax.h"
 
 namespace bitsmith {
 namespace {
@@ -153,7 +154,7 @@ std::vector<std::string> respond_with(std::string_view fields, const std::vector
   const auto exchange = std::make_shared<RecordingExchange>();
   RequestLog log({LogLevel::kCritical});
   const auto stream = make_reply_stream(
-      {ReplyFormat{ToolSyntax::kTaggedJson, true, true}, tools, !std::get<Chat>(call.input).parallel_calls},
+      {ReplyFormat{testing::syntax_of("Qwen3"), true, true}, tools, !std::get<Chat>(call.input).parallel_calls},
       std::move(call.writer), std::make_shared<LoggedExchange>(HttpRequest(), exchange, log));
   stream->on_accepted({.prompts = {{1}}});
   exchange->silence();

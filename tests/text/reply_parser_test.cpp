@@ -6,14 +6,16 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "support/tool_syntax.h"
 #include "text/utf8.h"
 
 namespace bitsmith {
 namespace {
 
-constexpr ReplyFormat kThinkingXml = {ToolSyntax::kXml, true, true}, kPlainXml = {ToolSyntax::kXml};
-constexpr ReplyFormat kQwen3Reply = {ToolSyntax::kTaggedJson, true}, kLlamaReply = {ToolSyntax::kBareJson};
-constexpr ReplyFormat kGraniteReply = {ToolSyntax::kJsonList};
+constexpr ReplyFormat kThinkingXml = {testing::syntax_of("Qwen3.5"), true, true},
+                      kPlainXml = {testing::syntax_of("Qwen3.5")};
+constexpr ReplyFormat kQwen3Reply = {testing::syntax_of("Qwen3"), true}, kLlamaReply = {testing::syntax_of("Llama 3")};
+constexpr ReplyFormat kGraniteReply = {testing::syntax_of("Granite 3")};
 
 const Json& offered_tools() {
   static const Json tools = parse_json(R"([{"type": "function", "function": {"name": "f", "parameters": {"properties": {
@@ -50,9 +52,9 @@ TEST(ReplyParser, DetectsTheFormat) {
   const std::string_view source = "<think> <tool_call> <function=";
   EXPECT_TRUE(detect_reply_format(source, "a\n<think>\n").starts_in_reasoning);
   EXPECT_FALSE(detect_reply_format(source, "<think>\n\n</think>\n\n").has_reasoning);
-  EXPECT_EQ(detect_reply_format(source, "").tool_syntax, ToolSyntax::kXml);
-  EXPECT_EQ(detect_reply_format("<tool_call>", "").tool_syntax, ToolSyntax::kTaggedJson);
-  EXPECT_EQ(detect_reply_format("<|start_header_id|> tool_calls", "").tool_syntax, ToolSyntax::kBareJson);
+  EXPECT_EQ(detect_reply_format(source, "").tool_syntax.name, "Qwen3.5");
+  EXPECT_EQ(detect_reply_format("<tool_call>", "").tool_syntax.name, "Qwen3");
+  EXPECT_EQ(detect_reply_format("<|start_header_id|> tool_calls", "").tool_syntax.name, "Llama 3");
 }
 
 TEST(ReplyParser, SplitsReasoningFromContent) {
@@ -112,7 +114,7 @@ TEST(ReplyParser, ReadsJsonCalls) {
 }
 
 TEST(ReplyParser, ReadsAListOfCalls) {
-  EXPECT_EQ(detect_reply_format("answer with <|tool_call|> and a list", "").tool_syntax, ToolSyntax::kJsonList);
+  EXPECT_EQ(detect_reply_format("answer with <|tool_call|> and a list", "").tool_syntax.name, "Granite 3");
   const std::string list = R"([{"arguments": {"list": [1], "text": "}]"}, "name": "f"}, {"name": "f"}])";
   for (const std::string tag : {"<|tool_call|>", "<tool_call> "}) {
     const std::string reply = tag + list;
@@ -198,7 +200,7 @@ TEST(ReplyParser, DamagedCallsGiveJsonOrText) {
 
 TEST(ReplyParser, ReadsPythonsLiterals) {
   const auto read = [](const std::string& calls) {
-    return split_reply({ToolSyntax::kPythonLines}, "<function_calls>" + calls + "</function_calls>");
+    return split_reply({testing::syntax_of("OLMo 3")}, "<function_calls>" + calls + "</function_calls>");
   };
   EXPECT_EQ(read(R"(a.b(x='it's', y=True, z=-2e3, u="\ud83d\ude00\q",))"),
             R"(||a.b{"x":"it's","y":true,"z":-2000.0,"u":"😀\\q"})");
@@ -212,7 +214,9 @@ TEST(ReplyParser, ReadsPythonsLiterals) {
 
 TEST(ReplyParser, ReadsGemmasLooseStringsOnlyWhereTheyAreClear) {
   const auto reply = [](const std::string& members) { return "<|tool_call>call:f{" + members + "}<tool_call|>"; };
-  const auto read = [&](const std::string& members) { return split_reply({ToolSyntax::kGemma}, reply(members)); };
+  const auto read = [&](const std::string& members) {
+    return split_reply({testing::syntax_of("Gemma 4")}, reply(members));
+  };
   EXPECT_EQ(read(R"(n:1,a:Tokyo, Japan<|"|>,b:celsius,c="x",d:true,e:kelvin)"),
             R"(||f{"n":1,"a":"Tokyo, Japan","b":"celsius","c":"x","d":true,"e":"kelvin"})");
   for (const std::string unclear : {"a:x,y", "a:x,y,b:1", "a:x:y"}) EXPECT_EQ(read(unclear), "|" + reply(unclear));
@@ -222,7 +226,7 @@ TEST(ReplyParser, AnUnclosedArgumentDoesNotSwallowTheNextCall) {
   const std::string text =
       "<tool_call>f<arg_key>a</arg_key><arg_value>1</tool_call>"
       "<tool_call>f<arg_key>b</arg_key><arg_value>2</arg_value></tool_call>";
-  EXPECT_EQ(split_reply({ToolSyntax::kArgumentTags}, text), "|" + text);
+  EXPECT_EQ(split_reply({testing::syntax_of("GLM")}, text), "|" + text);
 }
 
 constexpr const char* kFunction = "<function=f>\n<parameter=int>\n1\n</parameter>\n</function>";
@@ -231,7 +235,7 @@ constexpr const char* kJsonCall = R"({"name": "f", "arguments": {"int": 1}})";
 TEST(ReplyParser, RecoversCallsWhoseMeaningIsClear) {
   const std::string function = kFunction, json = kJsonCall, open = "<tool_call>\n", close = "\n</tool_call>";
   const std::string python = "{'name': 'f', 'arguments': {'int': 1,}}", call = R"(|f{"int":1})";
-  for (const ReplyFormat& format : {kPlainXml, kQwen3Reply, ReplyFormat{ToolSyntax::kArgumentTags}}) {
+  for (const ReplyFormat& format : {kPlainXml, kQwen3Reply, ReplyFormat{testing::syntax_of("GLM")}}) {
     for (const std::string& body : {function, json}) {
       EXPECT_EQ(whole_turn(format, body), "|" + call);
       for (const std::string& text : {open + body + close, body + close, open + body}) {
@@ -239,22 +243,22 @@ TEST(ReplyParser, RecoversCallsWhoseMeaningIsClear) {
       }
       EXPECT_EQ(whole_turn(format, open + body + "\n" + open + body + close), "|" + call + call);
       EXPECT_EQ(whole_turn(format, body + close + "\nDone"),
-                format.tool_syntax == ToolSyntax::kArgumentTags ? "|" + body + close + "\nDone" : "|\nDone" + call);
+                format.tool_syntax.name == "GLM" ? "|" + body + close + "\nDone" : "|\nDone" + call);
     }
     EXPECT_EQ(whole_turn(format, open + python + close), "|" + call);
   }
   for (const auto& [syntax, text] : std::vector<std::pair<ToolSyntax, std::string>>{
-           {ToolSyntax::kXml, "<tool_call><function=f><parameter=int>1</function></tool_call>"},
-           {ToolSyntax::kBareJson, R"(<function=f>{"int": 1}</function>)"},
-           {ToolSyntax::kJsonList, "<|tool_call|>" + json},
-           {ToolSyntax::kJsonList, "[" + json + "]"},
-           {ToolSyntax::kArgumentTags, "f\n<arg_key>int</arg_key><arg_value>1</arg_value></tool_call>"},
-           {ToolSyntax::kGemma, "<|tool_call>call:f{int:1}"},
-           {ToolSyntax::kGemma, "call:f{int:1}<tool_call|>"},
-           {ToolSyntax::kMistral, R"(f[ARGS]{"int": 1})"},
-           {ToolSyntax::kDeepSeek, R"(<｜tool▁call▁begin｜>f<｜tool▁sep｜>{"int": 1}<｜tool▁call▁end｜>)"},
-           {ToolSyntax::kPythonList, "[f(int=1)]"},
-           {ToolSyntax::kPythonLines, "<function_calls>f(int=1)"}}) {
+           {testing::syntax_of("Qwen3.5"), "<tool_call><function=f><parameter=int>1</function></tool_call>"},
+           {testing::syntax_of("Llama 3"), R"(<function=f>{"int": 1}</function>)"},
+           {testing::syntax_of("Granite 3"), "<|tool_call|>" + json},
+           {testing::syntax_of("Granite 3"), "[" + json + "]"},
+           {testing::syntax_of("GLM"), "f\n<arg_key>int</arg_key><arg_value>1</arg_value></tool_call>"},
+           {testing::syntax_of("Gemma 4"), "<|tool_call>call:f{int:1}"},
+           {testing::syntax_of("Gemma 4"), "call:f{int:1}<tool_call|>"},
+           {testing::syntax_of("Mistral"), R"(f[ARGS]{"int": 1})"},
+           {testing::syntax_of("DeepSeek"), R"(<｜tool▁call▁begin｜>f<｜tool▁sep｜>{"int": 1}<｜tool▁call▁end｜>)"},
+           {testing::syntax_of("LFM2"), "[f(int=1)]"},
+           {testing::syntax_of("OLMo 3"), "<function_calls>f(int=1)"}}) {
     EXPECT_EQ(whole_turn({syntax}, text), "|" + call) << text;
     EXPECT_EQ(split_reply({syntax}, text), "|" + text);
   }
