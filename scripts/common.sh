@@ -24,7 +24,7 @@ apt_packages() {
     build)
       echo g++ cmake ninja-build 'pkg-config|pkgconf' ca-certificates nlohmann-json3-dev libcli11-dev libfmt-dev \
         'libboost-dev|libboost1.81-dev' 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libpcre2-dev \
-        libutf8proc-dev libedit-dev zlib1g-dev libsimdjson-dev libzip-dev libprotozero-dev
+        libutf8proc-dev libedit-dev zlib1g-dev libsimdjson-dev libzip-dev libprotozero-dev libyaml-cpp-dev
       ;;
     test) echo libgtest-dev libgmock-dev python3-venv python3-dev git 'libopenblas0-pthread|libopenblas0-serial' ;;
     check)
@@ -38,7 +38,7 @@ brew_packages() {
   case $1 in
     build)
       echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson xgrammar \
-        libzip protozero
+        libzip protozero yaml-cpp
       ;;
     test) echo googletest python@3.12 ;;
     check) die "scripts/check needs Debian's packages; on macOS run scripts/test" ;;

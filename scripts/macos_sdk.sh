@@ -44,7 +44,7 @@ install_macos_sdk() {
 
   # Not pinned, because Homebrew's are not.
   CONDA_OVERRIDE_OSX=14.0 conda_install "$folder/libraries" --platform osx-arm64 --no-deps 'fmt>=12' libboost-headers \
-    libcurl libcxx libedit libzlib openssl "python=$version" simdjson zlib
+    libcurl libcxx libedit libzlib openssl "python=$version" simdjson yaml-cpp zlib
   # These have the same headers on every system.
   conda_install "$folder/headers" --no-deps cli11 gtest libutf8proc libzip nlohmann_json pcre2
   stub_library "$folder/headers/lib" pcre2-8

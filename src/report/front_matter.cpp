@@ -1,178 +1,154 @@
 #include "report/front_matter.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
-#include <utility>
 #include <vector>
 
 #include "base/json.h"
 #include "base/log.h"
 #include "format/shard_set.h"
+#include "text/utf8.h"
 
 namespace bitsmith {
 
 namespace {
 
-// A key at the top level, and all of its lines as they stand. Copying them needs no knowledge of YAML's values.
+// Bounds both the YAML that is parsed, at some hundred bytes of memory for each value, and what is copied from it.
+constexpr int64_t kMaxYamlBytes = 1'000'000, kMaxEntries = 100;
+
+// A key at the top level. Assigning to a YAML::Node would change every alias of it, so entries are never assigned.
 struct YamlEntry {
-  std::string key, lines;
+  std::string key;
+  YAML::Node value;
 };
-
-std::string_view trim_blanks(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\n");
-  return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\n") + 1 - first);
-}
-
-std::string_view unquoted(std::string_view text) {
-  const bool quoted = text.size() >= 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
-  return quoted ? text.substr(1, text.size() - 2) : text;
-}
-
-// Follows quotes and brackets, inside which a value may go on at the start of a line.
-class OpenValue {
- public:
-  bool in_comment() const { return in_comment_; }
-  bool is_open() const { return quote_ != 0 || depth_ > 0; }
-
-  // Returns false for a character that is quoted or in a comment.
-  bool read(char letter) {
-    const bool outside = quote_ == 0;
-    in_comment_ = letter != '\n' && (in_comment_ || (outside && letter == '#' && (last_ == ' ' || last_ == '\n')));
-    if (in_comment_) return false;
-    // Inside single quotes, two stand for one.
-    const bool doubled = std::exchange(just_closed_, false) && letter == '\'' && last_ == '\'';
-    if (escaped_) {
-      escaped_ = false;
-    } else if (!outside) {
-      escaped_ = quote_ == '"' && letter == '\\';
-      just_closed_ = letter == quote_;
-      if (just_closed_) quote_ = 0;
-    } else if ((letter == '"' || letter == '\'') && (at_start_ || doubled)) {
-      quote_ = letter;
-    } else if ((letter == '[' || letter == '{') && (at_start_ || depth_ > 0)) {
-      ++depth_;
-    } else if ((letter == ']' || letter == '}') && depth_ > 0) {
-      --depth_;
-    }
-    if (letter != ' ' && letter != '\n')
-      at_start_ = depth_ > 0 && std::string_view("[{,:").find(letter) != std::string_view::npos;
-    last_ = letter;
-    return outside;
-  }
-
- private:
-  char quote_ = 0, last_ = 0;
-  int depth_ = 0;
-  bool escaped_ = false, at_start_ = true, just_closed_ = false, in_comment_ = false;
-};
-
-std::vector<YamlEntry> read_front_matter(const fs::path& path) {
-  if (!fs::is_regular_file(path) || fs::file_size(path) > kMaxCardBytes) return {};
-  std::string text = read_file(path, kMaxCardBytes);
-  std::erase(text, '\r');
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  std::istringstream lines{std::string(trim_blanks(text))};
-  std::string line;
-  if (!std::getline(lines, line) || trim_blanks(line) != "---") return {};
-  std::vector<YamlEntry> entries(1);
-  for (OpenValue value; std::getline(lines, line);) {
-    if (line.starts_with("---") && trim_blanks(line) == "---") {
-      if (value.is_open()) break;
-      return entries;
-    }
-    const size_t colon = line.find(':');
-    const bool starts = !value.is_open() && colon != std::string::npos && line.find_first_of(" \t-#") != 0;
-    if (starts) {
-      entries.push_back({std::string(unquoted(trim_blanks(std::string_view(line).substr(0, colon))))});
-      value = {};
-    }
-    if (starts || value.is_open()) {
-      for (const char letter : line.substr(starts ? colon + 1 : 0) + "\n") value.read(letter);
-    }
-    entries.back().lines += line + "\n";
-  }
-  warn("{}: its front matter cannot be read; add the licence, the gating and the tags to the new card", path.string());
-  return {};
-}
-
-// A value without its comments, on one line. It ends with its brackets, and a comma between them parts it.
-std::vector<std::string> scalars_in(std::string_view value, bool bracketed) {
-  std::vector<std::string> items(1);
-  OpenValue open;
-  for (const char letter : value) {
-    if (open.read(letter) && bracketed && (letter == '[' || letter == ',' || letter == ']')) {
-      items.emplace_back();
-    } else if (letter == '\n' || (letter == ' ' && items.back().ends_with(' '))) {
-      if (!items.back().ends_with(' ')) items.back() += ' ';
-    } else if (!open.in_comment()) {
-      items.back() += letter;
-    }
-  }
-  return items;
-}
-
-// The items of `[a, b]`, of lines that start with a dash, or a lone value, each as it is written. Only plain and quoted
-// strings are kept.
-std::vector<std::string> list_items(const YamlEntry& entry) {
-  std::vector<std::string> values(1);
-  std::istringstream lines(entry.lines.substr(entry.lines.find(':') + 1));
-  for (std::string line; std::getline(lines, line);) {
-    std::string_view text = trim_blanks(line);
-    if (text == "-" || text.starts_with("- ")) {
-      values.emplace_back();
-      text.remove_prefix(1);
-    } else if (text.starts_with('&')) {
-      text.remove_prefix(std::min(text.find(' '), text.size()));
-    }
-    if (!text.starts_with('#')) values.back() += std::string(text) + "\n";
-  }
-  std::vector<std::string> items;
-  for (const std::string& value : values) {
-    for (const std::string& part : scalars_in(value, trim_blanks(value).starts_with('['))) {
-      const std::string_view item = trim_blanks(part);
-      const bool plain = item.find_first_of("&*|>!{") != 0 && item.find(": ") == std::string_view::npos;
-      if (!item.empty() && item != "null" && item != "~" && (plain || unquoted(item) != item)) items.emplace_back(item);
-    }
-  }
-  return items;
-}
 
 bool is_carried(std::string_view key) {
   if (key.starts_with("adapter_")) key.remove_prefix(key.find('_') + 1);
   return key.starts_with("license") || key.starts_with("extra_gated_") || key == "language" || key == "datasets";
 }
 
-YamlEntry renamed(const YamlEntry& entry, const std::string& prefix) {
-  return {prefix + entry.key, dump_json(prefix + entry.key) + entry.lines.substr(entry.lines.find(':'))};
+// Aliases are written out in the new card, and a hostile card's may multiply or form a loop.
+void check_expanded_size(const YAML::Node& node, int64_t& room, int depth = 0) {
+  constexpr int kBytesPerValue = 100, kMaxDepth = 32;
+  room -= kBytesPerValue + std::ssize(node.Scalar());
+  if (room < 0 || depth > kMaxDepth) throw YAML::Exception(node.Mark(), "too large");
+  for (const auto& item : node) {
+    if (node.IsMap()) check_expanded_size(item.first, room, depth + 1);
+    check_expanded_size(node.IsMap() ? item.second : item, room, depth + 1);
+  }
+}
+
+// The tags, and the entries that the new card takes over.
+std::vector<YamlEntry> read_front_matter(const fs::path& path) {
+  if (!fs::is_regular_file(path) || fs::file_size(path) > kMaxCardBytes) return {};
+  std::string text = read_file(path, kMaxCardBytes), yaml, line;
+  std::erase(text, '\r');
+  std::istringstream lines(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  const auto is_fence = [&] { return line.substr(0, line.find_last_not_of(" \t") + 1) == "---"; };
+  if (!std::getline(lines >> std::ws, line) || !is_fence()) return {};
+  while (std::getline(lines, line) && !is_fence()) yaml += line + "\n";
+  try {
+    int64_t room = kMaxYamlBytes;
+    if (!lines || std::ssize(yaml) > room) throw YAML::Exception({}, "no end");
+    // yaml-cpp lets a quote that is never closed swallow all that follows, and so this last key too.
+    const YAML::Node card = YAML::Load(yaml + "bitsmith_end: 1\n");
+    if (!card["bitsmith_end"]) throw YAML::Exception({}, "an open quote");
+    std::vector<YamlEntry> entries;
+    for (const auto& member : card) {
+      const std::string& key = member.first.Scalar();
+      if (!is_carried(key) && key != "tags") continue;
+      room -= kMaxYamlBytes / kMaxEntries;
+      check_expanded_size(member.first, room);
+      check_expanded_size(member.second, room);
+      entries.push_back({key, member.second});
+    }
+    return entries;
+  } catch (const YAML::Exception&) {
+    warn("{}: its front matter cannot be read; add the licence, the gating and the tags to the new card",
+         path.string());
+    return {};
+  }
+}
+
+// yaml-cpp reads the escapes \_ and \N as bytes of Latin-1.
+std::string scalar_text(std::string text) {
+  for (size_t at = 0; (at += valid_utf8_prefix(std::string_view(text).substr(at))) < text.size();) {
+    std::string character;
+    append_utf8(character, static_cast<unsigned char>(text[at]));
+    text.replace(at, 1, character);
+  }
+  return text;
+}
+
+// What was quoted stays quoted. By itself yaml-cpp would write "no" as no, which the hub reads as false.
+void emit(const YAML::Node& node, YAML::Emitter& out) {
+  if (node.IsScalar()) {
+    const bool was_plain = node.Tag().empty() || node.Tag() == "?";
+    out << (was_plain ? YAML::Auto : YAML::DoubleQuoted) << scalar_text(node.Scalar());
+  } else if (node.size() == 0) {
+    out << node;
+  } else {
+    out << (node.IsMap() ? YAML::BeginMap : YAML::BeginSeq);
+    for (const auto& item : node) {
+      if (node.IsMap()) emit(item.first, out);
+      emit(node.IsMap() ? item.second : item, out);
+    }
+    out << (node.IsMap() ? YAML::EndMap : YAML::EndSeq);
+  }
+}
+
+std::string to_yaml(const YAML::Node& node) {
+  YAML::Emitter out;
+  emit(node, out);
+  return out.c_str();
+}
+
+// The hub's own tools do not indent a list.
+std::string entry_lines(const std::string& key, const YAML::Node& value) {
+  if (value.IsSequence() && value.size() > 0) return to_yaml(YAML::Node(key)) + ":\n" + to_yaml(value) + "\n";
+  YAML::Emitter out;
+  emit(value, out << YAML::BeginMap << scalar_text(key));
+  return (out << YAML::EndMap).c_str() + std::string("\n");
+}
+
+// The scalars of a list, or a lone one.
+std::vector<YAML::Node> list_items(const YAML::Node& value) {
+  if (value.IsScalar()) return {value};
+  std::vector<YAML::Node> items;
+  for (const auto& item : value) {
+    if (value.IsSequence() && item.IsScalar()) items.push_back(item);
+  }
+  return items;
+}
+
+void add_if_new(std::vector<YAML::Node>& items, const YAML::Node& item) {
+  if (std::ranges::count(items, item.Scalar(), &YAML::Node::Scalar) == 0) items.push_back(item);
 }
 
 // The build holds both models, so the terms of both apply. Where each has a key, lists are joined, and any other value
 // of the adapter's stands beside the source's as adapter_KEY.
 void add_adapter_entries(const std::vector<YamlEntry>& adapter, std::vector<YamlEntry>& entries) {
-  for (const YamlEntry& entry : adapter) {
-    // An alias would need its anchor, whose name the source may use too.
-    if (!is_carried(entry.key) || entry.lines.find(": *") != std::string::npos) continue;
-    const auto same = std::ranges::find(entries, entry.key, &YamlEntry::key);
+  for (const auto& [key, value] : adapter) {
+    if (!is_carried(key)) continue;
+    const auto same = std::ranges::find(entries, key, &YamlEntry::key);
     if (same == entries.end()) {
-      entries.push_back(entry);
-    } else if (entry.key == "license" || entry.key == "language" || entry.key == "datasets") {
-      std::vector<std::string> items = list_items(*same);
+      entries.push_back({key, value});
+    } else if (key == "license" || key == "language" || key == "datasets") {
+      std::vector<YAML::Node> items = list_items(same->value);
       const size_t before = items.size();
-      for (const std::string& item : list_items(entry)) {
-        if (std::ranges::count(items, unquoted(item), unquoted) == 0) items.push_back(item);
-      }
-      if (items.size() > before) same->lines = fmt::format("{}:\n- {}\n", entry.key, fmt::join(items, "\n- "));
-    } else if (same->lines != entry.lines) {
-      entries.push_back(renamed(entry, "adapter_"));
+      for (const YAML::Node& item : list_items(value)) add_if_new(items, item);
+      if (items.size() > before) same->value.reset(YAML::Node(items));
+    } else if (to_yaml(same->value) != to_yaml(value)) {
+      entries.push_back({"adapter_" + key, value});
     }
   }
 }
 
-// Not those of what the build leaves out, nor of the form that the source was stored in.
+// False for a tag that names a part which the build leaves out, or the number format of the source.
 bool holds_for_build(std::string_view tag, bool has_tower) {
   std::string words = " ";
   for (const unsigned char letter : tag)
@@ -187,38 +163,24 @@ bool holds_for_build(std::string_view tag, bool has_tower) {
                    "compressed tensors", "int4", "int8", "w4a16", "w8a16", "w8a8"});
 }
 
-// Whether it defines an anchor that `text` seems to use.
-bool is_aliased_in(const YamlEntry& entry, const std::string& text) {
-  const size_t mark = entry.lines.find(" &");
-  if (mark == std::string::npos) return false;
-  const std::string name = entry.lines.substr(mark + 2, entry.lines.find_first_of(" \n", mark + 2) - mark - 2);
-  return !name.empty() && text.find("*" + name) != std::string::npos;
-}
-
 }  // namespace
 
 std::string card_front_matter(const fs::path& source_folder, const std::string& base_model, std::string_view relation,
                               bool has_tower) {
   std::vector<YamlEntry> entries = read_front_matter(source_folder / "README.md");
   add_adapter_entries(read_front_matter(source_folder / kOverlayFolder / "README.md"), entries);
-  std::vector<std::string> tags = {"mlx", "bitsmith"};
-  std::string kept, carried;
-  for (const YamlEntry& entry : entries) carried += is_carried(entry.key) ? entry.lines : "";
-  for (const YamlEntry& entry : entries) {
-    if (is_carried(entry.key)) {
-      kept += entry.lines;
-    } else if (!entry.key.empty() && is_aliased_in(entry, carried)) {
-      kept += renamed(entry, "source_").lines;
-    }
-    if (entry.key != "tags") continue;
-    for (const std::string& tag : list_items(entry)) {
-      if (std::ranges::count(tags, unquoted(tag), unquoted) == 0 && holds_for_build(unquoted(tag), has_tower))
-        tags.push_back(tag);
+  std::vector<YAML::Node> tags = {YAML::Node("mlx"), YAML::Node("bitsmith")};
+  std::string kept;
+  for (const auto& [key, value] : entries) {
+    if (is_carried(key)) kept += entry_lines(key, value);
+    if (key != "tags") continue;
+    for (const YAML::Node& tag : list_items(value)) {
+      if (holds_for_build(tag.Scalar(), has_tower)) add_if_new(tags, tag);
     }
   }
-  std::string text = fmt::format("---\nlibrary_name: mlx\npipeline_tag: {}\ntags:\n",
-                                 has_tower ? "image-text-to-text" : "text-generation");
-  for (const std::string& tag : tags) text += "- " + tag + "\n";
+  std::string text =
+      fmt::format("---\nlibrary_name: mlx\npipeline_tag: {}\n{}", has_tower ? "image-text-to-text" : "text-generation",
+                  entry_lines("tags", YAML::Node(tags)));
   if (!base_model.empty())
     text += fmt::format("base_model: {}\nbase_model_relation: {}\n", dump_json(base_model), relation);
   return text + kept + "---\n";

@@ -1,5 +1,6 @@
 #include "report/model_card.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
@@ -33,6 +34,22 @@ TEST(ModelCard, HasFrontMatterTrueBitsAndAQuotedCommand) {
   EXPECT_THAT(card, HasSubstr("| mlp | 2,000 | 4.80 | 4/128 (75%), 6/32 (25%) |"));
   EXPECT_THAT(card, HasSubstr(R"(bitsmith quantize 'it'\''s $HOME')"));
   EXPECT_THAT(card_for({{"source", "mine"}}, source.path()), Not(HasSubstr("base_model")));
+}
+
+TEST(ModelCard, HostileFrontMatterIsLeftOut) {
+  std::string bomb = "a0: &a0 [x, x]\n";
+  for (int i = 1; i < 30; ++i) bomb += fmt::format("a{0}: &a{0} [*a{1}, *a{1}, *a{1}, *a{1}]\n", i, i - 1);
+  const testing::TempFolder source;
+  const auto card_after = [&](const std::string& yaml) {
+    write_file(source / "README.md", "---\nlicense: mit\n" + yaml + "\n---\n");
+    return card_for({{"source", "mine"}}, source.path());
+  };
+  EXPECT_THAT(card_after(bomb), HasSubstr("license: mit\n"));
+  for (const std::string& yaml :
+       {bomb + "datasets: *a29", std::string("tags: &loop [*loop]"), "a: " + std::string(50'000, '['),
+        "a: " + std::string(2'000'000, 'b'), std::string("a: 'never closed\n\nb: [")}) {
+    EXPECT_THAT(card_after(yaml), Not(HasSubstr("license: mit"))) << yaml.substr(0, 30);
+  }
 }
 
 TEST(ModelCard, AnEvaluationReplacesOnlyTheEarlierOne) {
