@@ -6,8 +6,6 @@
 
 #include "engine/engine.h"
 
-// Loops around an idle engine, for callers that just want answers. They call check_interrupt() between steps,
-// and throw the error of any request that fails.
 namespace bitsmith {
 
 struct Completion {
@@ -17,11 +15,8 @@ struct Completion {
   Usage usage;
 };
 
+// Runs an idle engine until the answer ends, calling check_interrupt() between steps. It throws the request's error.
 // `on_event` sees each token as it is made, and returns false to stop.
 Completion generate(Engine& engine, Request request, const std::function<bool(const Event&)>& on_event = {});
-
-// Batched, with the answers in the order of the requests. `on_done` gets the index of each as it ends.
-std::vector<Completion> generate_all(Engine& engine, std::vector<Request> requests,
-                                     const std::function<void(size_t)>& on_done = {});
 
 }  // namespace bitsmith

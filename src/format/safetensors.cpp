@@ -140,10 +140,4 @@ std::string safetensors_header(std::span<const TensorLayout> tensors, std::strin
   return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
-void write_safetensors(const std::filesystem::path& path, const TensorLayout& tensor, Bytes data) {
-  BITSMITH_CHECK(std::ssize(data) == tensor.bytes());
-  write_file(path,
-             safetensors_header({&tensor, 1}, "pt").append(reinterpret_cast<const char*>(data.data()), data.size()));
-}
-
 }  // namespace bitsmith

@@ -45,7 +45,4 @@ Safetensors parse_safetensors(Bytes file, std::string_view name);
 // The length and the header for tensors stored in this order, padded so that the data starts on a cache line.
 std::string safetensors_header(std::span<const TensorLayout> tensors, std::string_view format);
 
-// A file of one tensor, replaced in one step.
-void write_safetensors(const std::filesystem::path& path, const TensorLayout& tensor, Bytes data);
-
 }  // namespace bitsmith

@@ -146,8 +146,16 @@ class Synthesizer {
   Blueprint blueprint_;
 };
 
-void synthesize_named(const Json& original, std::string_view name, const Inputs& inputs, const fs::path& output,
-                      const SynthOptions& options, ThreadPool& pool) {
+}  // namespace
+
+void synthesize_from_file(const fs::path& path, const fs::path& output, const SynthOptions& options, ThreadPool& pool) {
+  const fs::path file = fs::is_directory(path) ? path / "config.json" : path;
+  const std::string name = file.string();
+  Inputs inputs;
+  inputs.add_file(file);
+  // The config may be that of a real model.
+  if (file.filename() == kConfigName) inputs.add_model(fs::absolute(file).parent_path());
+  const Json original = read_json(file);
   if (parse_model_config(original, name).vocab < kMinSynthVocab) {
     fail(ErrorKind::kInput, "{}: vocab_size is too small for a byte-level tokenizer; give at least {}", name,
          kMinSynthVocab);
@@ -172,22 +180,6 @@ void synthesize_named(const Json& original, std::string_view name, const Inputs&
   synthesizer.write(folder, names, pool);
   write_json(folder.work() / "config.json", json);
   folder.commit();
-}
-
-}  // namespace
-
-void synthesize(const Json& config, const fs::path& output, const SynthOptions& options, ThreadPool& pool) {
-  synthesize_named(config, "the config", {}, output, options, pool);
-}
-
-void synthesize_from_file(const fs::path& config, const fs::path& output, const SynthOptions& options,
-                          ThreadPool& pool) {
-  const fs::path file = fs::is_directory(config) ? config / "config.json" : config;
-  Inputs inputs;
-  inputs.add_file(file);
-  // The config may be that of a real model.
-  if (file.filename() == kConfigName) inputs.add_model(fs::absolute(file).parent_path());
-  synthesize_named(read_json(file), file.string(), inputs, output, options, pool);
 }
 
 }  // namespace bitsmith

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "base/thread_pool.h"
 
 namespace bitsmith {
@@ -24,9 +23,7 @@ struct SynthOptions {
 
 // A whole model folder with seeded random weights, a byte-level tokenizer (ids below 256 are bytes) and a ChatML
 // template. The vocabulary must have at least 259 entries; <|endoftext|>, <|im_start|> and <|im_end|> are 256 to 258.
-void synthesize(const Json& config, const fs::path& output, const SynthOptions& options, ThreadPool& pool);
-// The same from a config file, such as those of tests/data/configs.
-void synthesize_from_file(const fs::path& config, const fs::path& output, const SynthOptions& options,
-                          ThreadPool& pool);
+// `path` is a config file, such as those of tests/data/configs, or a folder that has one.
+void synthesize_from_file(const fs::path& path, const fs::path& output, const SynthOptions& options, ThreadPool& pool);
 
 }  // namespace bitsmith

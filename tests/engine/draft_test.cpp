@@ -7,6 +7,7 @@
 #include "engine/generate.h"
 #include "format/shard_writer.h"
 #include "support/families.h"
+#include "support/generate_all.h"
 #include "support/served_model.h"
 
 namespace bitsmith {
@@ -54,7 +55,7 @@ TEST_P(DraftFamily, LookupChangesNoLogitAloneOrInABatch) {
       requests.push_back(all.emplace_back(text, with_edits(text, 9 + 4 * seed)).request);
     }
     Engine engine = tiny.engine({.batch = {.max_running = batch}, .drafting = {kind}});
-    generate_all(engine, requests);
+    testing::generate_all(engine, requests);
     accepted = engine.load().accepted_tokens;
     EXPECT_EQ(engine.load().drafted_tokens > accepted, kind != Draft::kNone);
     return std::pair(*all[0].sums, *all[1].sums);

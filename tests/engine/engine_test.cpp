@@ -10,6 +10,7 @@
 #include "engine/prefix_cache.h"
 #include "grammar/grammar.h"
 #include "support/errors.h"
+#include "support/generate_all.h"
 #include "support/served_model.h"
 
 namespace bitsmith {
@@ -178,7 +179,8 @@ TEST(Engine, ATurnIsReusedEvenIfTheTemplateDropsItsThinkBlock) {
 TEST(Engine, RecurrentStateIsSavedAtIntervalsAndForRequestsThatArriveTogether) {
   const std::string start = random_digits(1100, 1);
   Engine engine = tiny_hybrid_model().engine({.cache_bytes = kRoomyCache});
-  const auto together = generate_all(engine, {request_for(start + "A", 1), request_for(start.substr(0, 300) + "B", 1)});
+  const auto together =
+      testing::generate_all(engine, {request_for(start + "A", 1), request_for(start.substr(0, 300) + "B", 1)});
   EXPECT_EQ(together[1].usage.cached_tokens, 300);
   EXPECT_EQ(generate(engine, request_for(start.substr(0, 1030) + "C", 1)).usage.cached_tokens, 1024);
 }
@@ -272,8 +274,8 @@ TEST(Engine, TheContextBoundsPromptAndAnswer) {
   Engine engine = tiny_hybrid_model().engine({.context = 12});
   EXPECT_THAT(error_of([&] { engine.add(request_for(random_digits(15, 1))); }),
               AllOf(HasSubstr("15"), HasSubstr("12")));
-  const auto completions =
-      generate_all(engine, {{.prompt = {1, 2, 3}, .ignore_end = true}, request_for("abcde", 99), request_for("a", 0)});
+  const auto completions = testing::generate_all(
+      engine, {{.prompt = {1, 2, 3}, .ignore_end = true}, request_for("abcde", 99), request_for("a", 0)});
   EXPECT_EQ(completions[0].tokens.size(), 9);
   EXPECT_EQ(completions[1].tokens.size(), 7);
   EXPECT_EQ(completions[2].tokens.size(), 0);
@@ -296,7 +298,7 @@ TEST(Engine, CanBeUsedAgainAfterAStepThrows) {
   const Trace before = trace_of(engine, request_for("abc"));
   Request failing = request_for("abc");
   failing.process_logits = [](auto, auto) { fail(ErrorKind::kInput, "from the callback"); };
-  EXPECT_EQ(error_of([&] { generate_all(engine, {request_for("x"), failing}); }), "from the callback");
+  EXPECT_EQ(error_of([&] { testing::generate_all(engine, {request_for("x"), failing}); }), "from the callback");
   EXPECT_EQ(trace_of(engine, request_for("abc")), before);
 }
 
