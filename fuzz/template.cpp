@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "base/utf8.h"
 #include "target.h"
 #include "text/chat_template.h"
-#include "text/utf8.h"
 
 // A first line that starts with a bracket is the messages. The rest is the template.
 void bitsmith::fuzz(std::string_view input) {

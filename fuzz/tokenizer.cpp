@@ -1,7 +1,7 @@
 #include "text/tokenizer.h"
 
+#include "base/utf8.h"
 #include "target.h"
-#include "text/utf8.h"
 
 // The first line is a text, and the rest is tokenizer.json.
 void bitsmith::fuzz(std::string_view input) {

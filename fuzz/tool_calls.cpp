@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "base/utf8.h"
 #include "target.h"
 #include "text/reply_parser.h"
-#include "text/utf8.h"
 
 // The first line is the tools, and the rest is a reply. Nothing that a model writes may be refused.
 void bitsmith::fuzz(std::string_view input) {

@@ -5,12 +5,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "base/utf8.h"
 #include "cli/generation_flags.h"
 #include "cli/template_flags.h"
 #include "engine/prompt.h"
 #include "grammar/grammar.h"
 #include "hub/hub.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "cli/generation_flags.h"
 #include "cli/template_flags.h"
 #include "hub/hub.h"
 #include "text/chat_prompt.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

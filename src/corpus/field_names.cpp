@@ -7,7 +7,7 @@
 
 #include "base/letter_case.h"
 #include "base/log.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace bitsmith {
 

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/letter_case.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "corpus/record_lists.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/letter_case.h"
+#include "base/utf8.h"
 #include "corpus/csv_rows.h"
 #include "corpus/field_names.h"
 #include "text/jinja/strings.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

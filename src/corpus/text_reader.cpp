@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "corpus/documents.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

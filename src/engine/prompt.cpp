@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/function_ref.h"
+#include "base/utf8.h"
 #include "text/chat_prompt.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "base/units.h"
+#include "base/utf8.h"
 #include "chart/kl_chart.h"
 #include "eval/evaluation_report.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

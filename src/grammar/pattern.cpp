@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace bitsmith {
 

@@ -10,8 +10,8 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "format/shard_set.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -9,7 +9,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace bitsmith {
 

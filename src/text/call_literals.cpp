@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/utf8.h"
 #include "text/tool_calls.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

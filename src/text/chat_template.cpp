@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/renderer.h"
 #include "text/jinja/strings.h"
 #include "text/marker_guard.h"
 #include "text/tokenizer_config.h"
 #include "text/tool_calls.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/tokenizer/state.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

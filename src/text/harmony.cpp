@@ -2,9 +2,9 @@
 // call, a recipient. The prompt has opened the first header, and the token that ends the turn is not in the text.
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "text/reply_splitter.h"
 #include "text/tool_calls.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

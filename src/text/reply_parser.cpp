@@ -4,11 +4,11 @@
 #include <cctype>
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/call_recovery.h"
 #include "text/reply_splitter.h"
 #include "text/tokenizer.h"
 #include "text/tool_calls.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

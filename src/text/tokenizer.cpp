@@ -8,11 +8,11 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/sha256.h"
+#include "base/utf8.h"
 #include "text/detokenizer.h"
 #include "text/guard.h"
 #include "text/tokenizer/state.h"
 #include "text/tokenizer_config.h"
-#include "text/utf8.h"
 #include "text/vocabulary_file.h"
 
 namespace bitsmith {

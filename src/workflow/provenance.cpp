@@ -7,10 +7,10 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/sha256.h"
+#include "base/utf8.h"
 #include "base/version.h"
 #include "checkpoint/side_files.h"
 #include "corpus/text_file.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -6,9 +6,9 @@
 #include <random>
 
 #include "base/file.h"
+#include "base/utf8.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 namespace {

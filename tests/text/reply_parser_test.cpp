@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/utf8.h"
 #include "support/tool_syntax.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 namespace {

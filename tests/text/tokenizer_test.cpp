@@ -5,11 +5,11 @@
 #include <random>
 
 #include "base/file.h"
+#include "base/utf8.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/openai/common.h"
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace bitsmith {
 

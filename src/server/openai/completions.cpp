@@ -1,10 +1,10 @@
 // /v1/completions
 #include <map>
 
+#include "base/utf8.h"
 #include "server/openai/common.h"
 #include "server/shared_fields.h"
 #include "text/detokenizer.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/printing.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/strings.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

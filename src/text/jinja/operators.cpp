@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/formatting.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

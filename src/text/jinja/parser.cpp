@@ -6,8 +6,8 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/lexer.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

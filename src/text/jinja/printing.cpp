@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "text/guard.h"
 #include "text/jinja/budget.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/formatting.h"
 #include "text/jinja/printing.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

@@ -5,8 +5,8 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
-#include "text/utf8.h"
 
 namespace bitsmith::jinja {
 

@@ -7,7 +7,7 @@
 #include <bit>
 #include <functional>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace bitsmith {
 

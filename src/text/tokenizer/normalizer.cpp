@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
 
 namespace bitsmith {
 
