@@ -51,7 +51,7 @@ class BenchCommand : public Command {
             {"--batch", &options_.batch, "Sequences that decode together"},
             {"--context", &options_.context, "Prefill on, untimed, to this many tokens before decoding"},
             {"--num-draft-tokens", &options_.drafts, "Drafts to verify in each step, which still counts as one token"},
-            {"--kv-bits", &engine_.kv_bits, "8 halves the memory of keys and values"},
+            {"--kv-bits", &kv_bits_, "8 halves the memory of keys and values"},
             activations_argument(activations_),
             {"--bandwidth", &bandwidth_, "The machine's memory bandwidth in GB/s, to show the share that is reached"},
             {"--json", &json_, "Print one JSON object"}};
@@ -62,9 +62,8 @@ class BenchCommand : public Command {
     check_flag_range("--decode-tokens", options_.decode_tokens, 0, kMaxBenchTokens);
     check_flag_range("--context", options_.context, 0, kMaxBenchTokens);
     check_flag_range("--batch", options_.batch, 1, 256);
-    check_flag_range("--num-draft-tokens", options_.drafts, 0, kMaxDraftTokens);
-    engine_.check();
-    options_.byte_cache = engine_.kv_bits == 8;
+    EngineSettings{.draft = "none", .num_draft_tokens = options_.drafts, .kv_bits = kv_bits_}.check();
+    options_.byte_cache = kv_bits_ == 8;
     if (bandwidth_ && !(*bandwidth_ > 0)) fail(ErrorKind::kUsage, "--bandwidth is {}; give GB/s above 0", *bandwidth_);
     const Model model(resolve_model(model_));
     options_.context = std::max(options_.context, options_.prompt_tokens);
@@ -141,7 +140,7 @@ class BenchCommand : public Command {
   }
 
   std::string model_, activations_ = "int8";
-  EngineSettings engine_;
+  std::optional<int> kv_bits_;
   BenchmarkOptions options_;
   std::optional<double> bandwidth_;
   bool json_ = false;

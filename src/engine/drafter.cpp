@@ -33,9 +33,6 @@ Drafter::Drafter(const Model& model, const Drafting& drafting, Runner& runner)
       row_cost_(cost_of_row(model)),
       draft_cost_(row_cost_) {
   BITSMITH_CHECK((drafting.kind == Draft::kMtp) == (drafting.head != nullptr));
-  if (const int most = drafting.most_tokens.value_or(0); most < 0 || most > kMaxDraftTokens) {
-    fail(ErrorKind::kUsage, "num_draft_tokens is {}; give 0 to {}", most, kMaxDraftTokens);
-  }
   if (!drafting.head) return;
   mtp_.emplace(model, *drafting.head, runner);
   // Capped, so that the head of a shallow model is still tried.

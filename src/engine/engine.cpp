@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/prompt.h"
 #include "engine/runner.h"
 #include "engine/sequence_pool.h"
 #include "format/shard_set.h"
@@ -238,10 +239,7 @@ void Engine::check_weights() const {
 void Engine::check(const Request& request) const {
   check_weights();
   if (request.prompt.empty()) fail(ErrorKind::kInput, "the prompt has no tokens; give some text");
-  if (std::ssize(request.prompt) >= context()) {
-    fail(ErrorKind::kInput, "the prompt has {} tokens, but the context holds {} with the answer; shorten the prompt",
-         request.prompt.size(), context());
-  }
+  if (std::ssize(request.prompt) >= context()) throw PromptTooLong(std::ssize(request.prompt), context());
   check_token_ids(request.prompt, state_->vocab, "the prompt");
   if (request.thinking_limit) check_token_ids(request.thinking_limit->closing, state_->vocab, "the end of thinking");
   if (request.max_tokens.value_or(0) < 0) fail(ErrorKind::kInput, "max_tokens is negative; give 0 or more");

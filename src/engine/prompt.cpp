@@ -5,6 +5,7 @@
 
 #include "base/function_ref.h"
 #include "base/utf8.h"
+#include "engine/snapshot.h"
 #include "text/chat_prompt.h"
 
 namespace bitsmith {
@@ -25,15 +26,6 @@ void refuse_if_far_too_long(std::string_view text, int64_t context,
       throw PromptTooLong(tokens * std::ssize(text) / static_cast<int64_t>(end), context, true);
     }
   }
-}
-
-// How many of the prompt's tokens another prompt would start with.
-int64_t tokens_shared_with(std::string_view other, std::string_view prompt, std::span<const Token> tokens,
-                           const ChatPrompter& prompter) {
-  size_t shared = std::ranges::mismatch(prompt, other).in1 - prompt.begin();
-  while (shared < prompt.size() && is_utf8_continuation(prompt[shared])) --shared;
-  const std::vector<Token> start = prompter.encode(prompt.substr(0, shared));
-  return std::ranges::mismatch(tokens, start).in1 - tokens.begin();
 }
 
 // The start of another chat with the same system messages.
@@ -106,13 +98,19 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
 
   if (options.add_generation_prompt && !options.continue_final_message) {
     options.add_generation_prompt = false;
-    const auto shared_with = [&](const Json& other) {
-      return tokens_shared_with(prompter.render(other, options), prompt, request.prompt, prompter);
+    // How many bytes of the prompt another chat's would start with.
+    const auto shared_bytes = [&](const Json& other) {
+      const std::string text = prompter.render(other, options);
+      size_t shared = std::ranges::mismatch(prompt, text).in1 - prompt.begin();
+      while (shared < prompt.size() && is_utf8_continuation(prompt[shared])) --shared;
+      return shared;
     };
     // Templates rewrite the start of an answer once it is history, so the next turn shares only what comes before it.
-    request.reusable_tokens = shared_with(messages);
+    // That start is short, so it is tokenized again and not the history.
+    const int64_t opening = std::ssize(prompter.encode(prompt.substr(shared_bytes(messages))));
+    request.reusable_tokens = std::max<int64_t>(std::ssize(request.prompt) - opening, 0);
     if (const Json other = other_chat(messages); other.size() > 1 || options.tools != nullptr) {
-      request.shared_prefixes = {shared_with(other)};
+      request.shared_prefixes = {shared_length(request.prompt, prompter.encode(prompt.substr(0, shared_bytes(other))))};
     }
   }
   if (thinking_tokens && (chat.format.has_reasoning || chat.format.starts_in_reasoning)) {

@@ -14,7 +14,7 @@ namespace {
 // Copies into `used` the definitions that the schema reaches.
 void collect_definitions(const Json& schema, const Json& definitions, Json& used) {
   if (!schema.is_structured()) return;
-  if (const Json& reference = keyword_of(schema, "$ref"); reference.is_string()) {
+  if (const Json& reference = member_or_null(schema, "$ref"); reference.is_string()) {
     const std::string path = reference.get<std::string>(), name = path.substr(path.rfind('/') + 1);
     if (used.contains(name) || !definitions.contains(name)) return;
     used[name] = definitions[name];
@@ -41,7 +41,7 @@ class ArgumentList {
       throw Unenforceable(
           "enum, const, propertyNames, minProperties and maxProperties cannot apply to the arguments as a whole");
     }
-    return object.contains("properties") ? listed(object) : unlisted(keyword_of(object, "additionalProperties"));
+    return object.contains("properties") ? listed(object) : unlisted(member_or_null(object, "additionalProperties"));
   }
 
  private:
@@ -64,7 +64,7 @@ class ArgumentList {
           name.find_first_of(syntax_.keyword_arguments ? "=:,(){}[]\"' \n" : "<>\n") != std::string::npos) {
         throw Unenforceable(fmt::format("this model's calls cannot have an argument named '{:.100}'", name));
       }
-      const bool required = std::ranges::count(keyword_of(object, "required"), Json(name)) > 0;
+      const bool required = std::ranges::count(member_or_null(object, "required"), Json(name)) > 0;
       if (required && !first_required) first_required = all.size();
       all.push_back(argument(tags::text(name), schema));
       later.push_back(required ? after_another(all.back()) : tags::optional(after_another(all.back())));
@@ -109,13 +109,13 @@ class ArgumentList {
   Json raw_value(const Json& schema, std::string_view close, std::string_view open) const {
     const auto closed = [&](const Json& value) { return tags::sequence({value, tags::text(close)}); };
     std::vector<Json> options;
-    for (const Json& option : keyword_of(schema, "anyOf")) options.push_back(raw_value(option, close, open));
+    for (const Json& option : member_or_null(schema, "anyOf")) options.push_back(raw_value(option, close, open));
     if (!options.empty()) return tags::one_of(std::move(options));
-    for (const Json& listed : keyword_of(schema, "enum")) {
+    for (const Json& listed : member_or_null(schema, "enum")) {
       options.push_back(tags::text(listed.is_string() ? listed.get<std::string>() : dump_json(listed)));
     }
     if (!options.empty()) return closed(tags::one_of(std::move(options)));
-    if (!schema.empty() && keyword_of(schema, "type") != "string") return closed(json_value(schema));
+    if (!schema.empty() && member_or_null(schema, "type") != "string") return closed(json_value(schema));
     if (schema.contains("pattern")) return closed(tags::regex(schema["pattern"].get<std::string>()));
     const auto least = schema.value<int64_t>("minLength", 0);
     if (schema.contains("maxLength")) return tags::counted_text(least, schema["maxLength"].get<int64_t>(), close);
@@ -144,7 +144,7 @@ Json arguments_tag(const Json& parameters, const ToolSyntax& syntax, SchemaOptio
   if (!syntax.quote.empty()) return tags::value(narrow, "gemma");
   if (!options.raw_arguments && !syntax.keyword_arguments) return tags::value(narrow);
 
-  const ArgumentList list(syntax, keyword_of(narrow, "$defs"), allowance);
+  const ArgumentList list(syntax, member_or_null(narrow, "$defs"), allowance);
   try {
     return list.of(narrow);
   } catch (const Unenforceable& reason) {

@@ -110,11 +110,8 @@ class PatternReader {
 
   char32_t take_character() {
     if (rest_.empty()) throw Unenforceable("it ends too soon");
-    const auto lead = static_cast<unsigned char>(rest_[0]);
-    size_t length = 1;
-    while (length < rest_.size() && is_utf8_continuation(rest_[length])) ++length;
-    char32_t character = length == 1 ? lead : lead & (0x7FU >> length);
-    for (size_t i = 1; i < length; ++i) character = character << 6 | (rest_[i] & 0x3F);
+    size_t length = 0;
+    const char32_t character = next_character(rest_, length);
     rest_.remove_prefix(length);
     return character;
   }

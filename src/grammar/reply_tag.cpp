@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "grammar/call_arguments.h"
-#include "grammar/schema_merge.h"
 #include "grammar/tags.h"
 
 namespace bitsmith {
@@ -18,20 +17,20 @@ struct OfferedTool {
 };
 
 const Json& function_of(const Json& tool) { return tool.contains("function") ? tool["function"] : tool; }
-bool is_strict(const Json& tool) { return keyword_of(function_of(tool), "strict") == true; }
+bool is_strict(const Json& tool) { return member_or_null(function_of(tool), "strict") == true; }
 
 std::vector<OfferedTool> offered_tools(const OutputRules& rules, const ToolSyntax& syntax, SchemaAllowance& allowance) {
   const bool forced = rules.tool_choice == ToolChoice::kRequired;
   std::vector<OfferedTool> offered;
   for (const Json& tool : *rules.tools) {
-    const Json& name = keyword_of(function_of(tool), "name");
+    const Json& name = member_or_null(function_of(tool), "name");
     if (!name.is_string() || std::ssize(name.get_ref<const std::string&>()) > kMaxSchemaTextBytes) {
       fail(ErrorKind::kInput, "each of tools needs a name, of up to {} bytes", kMaxSchemaTextBytes);
     }
     if (forced && !rules.tool_name.empty() && name != rules.tool_name) continue;
     // A tool that is not strict is left alone when the model chooses to call it.
     const Json& parameters =
-        forced || is_strict(tool) ? keyword_of(function_of(tool), "parameters") : any_json_object();
+        forced || is_strict(tool) ? member_or_null(function_of(tool), "parameters") : any_json_object();
     const SchemaOptions options{fmt::format("the parameters of the tool {:.100}", dump_json(name)), is_strict(tool)};
     allowance.bytes -= std::ssize(name.get_ref<const std::string&>());
     offered.push_back({name.get<std::string>(), arguments_tag(parameters, syntax, options, allowance)});

@@ -29,7 +29,7 @@ const std::vector<std::pair<std::string, std::vector<std::string>>>& keywords_by
 // The first of the keywords that is there.
 const Json& first_keyword(const Json& schema, std::initializer_list<const char*> keys) {
   const auto* found = std::ranges::find_if(keys, [&](const char* key) { return schema.contains(key); });
-  return keyword_of(schema, found == keys.end() ? *keys.begin() : *found);
+  return member_or_null(schema, found == keys.end() ? *keys.begin() : *found);
 }
 
 // Long strings count as several.
@@ -119,10 +119,11 @@ class SchemaNarrower {
       if (options_.exact) {
         fail(ErrorKind::kInput, "{} cannot be enforced at {:.200}: {}", options_.name, place.path, reason.what());
       }
-      const Json& type = keyword_of(schema, "type");
+      const Json& type = member_or_null(schema, "type");
       if (type == "object") return {{"type", type}, {"additionalProperties", true}};
       if (type == "array")
-        return narrow_array({{"items", keyword_of(schema, "items").is_object() ? schema["items"] : Json(true)}}, place);
+        return narrow_array({{"items", member_or_null(schema, "items").is_object() ? schema["items"] : Json(true)}},
+                            place);
       const bool scalar = type == "string" || type == "integer" || type == "number" || type == "boolean";
       return scalar ? Json{{"type", type}} : Json::object();
     }
@@ -171,7 +172,7 @@ class SchemaNarrower {
     };
     if (schema.contains("$ref")) merge(resolve(schema["$ref"]));
     if (schema.contains("allOf") && !schema["allOf"].is_array()) throw Unenforceable("allOf is not a list");
-    for (const Json& part : keyword_of(schema, "allOf")) merge(part);
+    for (const Json& part : member_or_null(schema, "allOf")) merge(part);
     return flat;
   }
 
@@ -248,7 +249,7 @@ class SchemaNarrower {
         throw Unenforceable(
             fmt::format("options {} and {} of oneOf may overlap; use anyOf, or tell them apart by a const", i, other));
       }
-      for (const Json& name : keyword_of(flat[i], "required")) {
+      for (const Json& name : member_or_null(flat[i], "required")) {
         if (name.is_string()) tags.erase(name.get<std::string>());
       }
       if (!tags.empty()) options[i] = {{"allOf", Json::array({options[i], {{"required", tags}}})}};
@@ -258,11 +259,11 @@ class SchemaNarrower {
   // Adds to `tags` any property that must be written for this to hold.
   bool rules_out(const Json& written, const Json& other, int depth, std::set<std::string>& tags) {
     if (differ_plainly(written, other)) return true;
-    const Json& properties = keyword_of(written, "properties");
+    const Json& properties = member_or_null(written, "properties");
     const std::set<std::string> types = written.contains("type") ? allowed_types(written) : implied_types(written);
     if (types != std::set<std::string>{"object"} || !properties.is_object()) return false;
     for (const auto& [name, property] : properties.items()) {
-      const Json& theirs = keyword_of(keyword_of(other, "properties"), name);
+      const Json& theirs = member_or_null(member_or_null(other, "properties"), name);
       if (theirs.is_object() && property.is_object() &&
           differ_plainly(flatten(property, depth), flatten(theirs, depth))) {
         tags.insert(name);
@@ -274,8 +275,8 @@ class SchemaNarrower {
         written.contains("patternProperties")) {
       return false;
     }
-    const Json& required = keyword_of(written, "required");
-    return std::ranges::any_of(keyword_of(other, "required"), [&](const Json& name) {
+    const Json& required = member_or_null(written, "required");
+    return std::ranges::any_of(member_or_null(other, "required"), [&](const Json& name) {
       return name.is_string() && !properties.contains(name.get<std::string>()) &&
              std::ranges::count(required, name) == 0;
     });
@@ -298,15 +299,15 @@ class SchemaNarrower {
   Json narrow_array(const Json& schema, const Place& place) {
     const int64_t least = count_keyword(schema, "minItems").value_or(0);
     const std::optional<int64_t> most = count_keyword(schema, "maxItems");
-    if (keyword_of(schema, "uniqueItems") == true && most.value_or(2) > 1)
+    if (member_or_null(schema, "uniqueItems") == true && most.value_or(2) > 1)
       throw Unenforceable("a grammar cannot express uniqueItems");
     if (most && *most < least) throw Unenforceable("minItems is more than maxItems");
-    const bool draft_tuple = keyword_of(schema, "items").is_array();
+    const bool draft_tuple = member_or_null(schema, "items").is_array();
     const std::string tuple_key = draft_tuple ? "items" : "prefixItems";
     const Json& rest = first_keyword(schema, {draft_tuple ? "additionalItems" : "items", "unevaluatedItems"});
 
     Json narrow = {{"type", "array"}}, tuple = Json::array();
-    for (const Json& item : keyword_of(schema, tuple_key)) {
+    for (const Json& item : member_or_null(schema, tuple_key)) {
       if (std::ssize(tuple) == most) break;
       tuple.push_back(this->narrow(item, place.inside(fmt::format("{}/{}", tuple_key, tuple.size()))));
     }
@@ -333,7 +334,7 @@ class SchemaNarrower {
     Json listed = schema.contains("properties") ? schema["properties"] : Json::object();
     if (!listed.is_object()) throw Unenforceable("properties is not an object");
     std::set<std::string> required;
-    for (const Json& name : keyword_of(schema, "required")) {
+    for (const Json& name : member_or_null(schema, "required")) {
       if (!name.is_string() || !schema["required"].is_array()) throw Unenforceable("required is not a list of names");
       required.insert(name.get<std::string>());
     }
@@ -364,9 +365,9 @@ class SchemaNarrower {
   }
 
   void narrow_keys(const Json& schema, bool lists_properties, const Place& place, Json& narrow) {
-    const Json& patterns = keyword_of(schema, "patternProperties");
+    const Json& patterns = member_or_null(schema, "patternProperties");
     Json names = schema.contains("propertyNames") ? flatten(schema["propertyNames"], place.depth) : Json::object();
-    if (keyword_of(names, "type") == "string") names.erase("type");
+    if (member_or_null(names, "type") == "string") names.erase("type");
     if (patterns.empty() && names.empty()) return;
     const bool bare_keys =
         options_.spelling == Spelling::kGemma || (place.level == Level::kTop && options_.raw_arguments);

@@ -23,15 +23,16 @@ Json both_of(const Json& a, const Json& b) { return {{"allOf", Json::array({a, b
 void check_rest(const Json& schema, const Json& other) {
   for (const char* rest : {"additionalProperties", "unevaluatedProperties"}) {
     if (!schema.contains(rest) || schema[rest] == true) continue;
-    for (const auto& [name, property] : keyword_of(other, "properties").items()) {
-      if (!keyword_of(schema, "properties").contains(name)) {
+    for (const auto& [name, property] : member_or_null(other, "properties").items()) {
+      if (!member_or_null(schema, "properties").contains(name)) {
         throw Unenforceable(
             fmt::format("one part of allOf has {}, and another adds the property '{:.100}'", rest, name));
       }
     }
     if (other.contains("patternProperties")) throw Unenforceable(fmt::format("{} meets patternProperties", rest));
   }
-  if (schema.contains("items") && keyword_of(other, "prefixItems").size() > keyword_of(schema, "prefixItems").size()) {
+  if (schema.contains("items") &&
+      member_or_null(other, "prefixItems").size() > member_or_null(schema, "prefixItems").size()) {
     throw Unenforceable("one part of allOf has items, and another prefixItems");
   }
 }
@@ -99,12 +100,6 @@ bool is_assertion(const std::string& keyword) {
   return assertions.contains(keyword);
 }
 
-const Json& keyword_of(const Json& schema, const std::string& key) {
-  static const Json absent;
-  const auto found = schema.find(key);
-  return found == schema.end() ? absent : *found;
-}
-
 std::set<std::string> allowed_types(const Json& schema) {
   static const std::set<std::string> all = {"array", "boolean", "integer", "null", "number", "object", "string"};
   if (!schema.contains("type")) return all;
@@ -121,7 +116,7 @@ std::set<std::string> allowed_types(const Json& schema) {
 
 Json listed_values(const Json& schema) {
   if (!schema.contains("const") && !schema.contains("enum")) return nullptr;
-  const Json& listed = keyword_of(schema, "enum");
+  const Json& listed = member_or_null(schema, "enum");
   if (schema.contains("enum") && !listed.is_array()) throw Unenforceable("enum is not a list");
   const std::set<std::string> types = allowed_types(schema);
   Json values = Json::array();
@@ -134,7 +129,7 @@ Json listed_values(const Json& schema) {
 }
 
 void merge_schema(Json& schema, const Json& other) {
-  if (keyword_of(other, "properties").size() + keyword_of(schema, "properties").size() >
+  if (member_or_null(other, "properties").size() + member_or_null(schema, "properties").size() >
       2 * size_t{kMaxSchemaProperties}) {
     throw Unenforceable(fmt::format("an object may have {} properties", kMaxSchemaProperties));
   }

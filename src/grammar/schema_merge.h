@@ -11,9 +11,6 @@ namespace bitsmith {
 // Whether the keyword restricts a value. Others, known or not, are annotations.
 bool is_assertion(const std::string& keyword);
 
-// Null if there is no such key, or no object.
-const Json& keyword_of(const Json& schema, const std::string& key);
-
 // JSON Schema's names for the types that the schema allows. "integer" is there wherever "number" is.
 std::set<std::string> allowed_types(const Json& schema);
 

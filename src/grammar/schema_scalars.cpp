@@ -51,9 +51,9 @@ struct Bound {
 // The tighter of minimum and exclusiveMinimum; `sign` is −1 for the maximum.
 std::optional<Bound> read_bound(const Json& schema, const char* inclusive, const char* exclusive, int sign) {
   std::optional<Bound> bound;
-  const Json& flag = keyword_of(schema, exclusive);  // a boolean in draft 4
+  const Json& flag = member_or_null(schema, exclusive);  // a boolean in draft 4
   for (const char* key : {inclusive, exclusive}) {
-    const Json& value = keyword_of(schema, key);
+    const Json& value = member_or_null(schema, key);
     if (value.is_null() || (key == exclusive && flag.is_boolean())) continue;
     if (!value.is_number()) throw Unenforceable(fmt::format("{} is not a number", key));
     const auto number = value.get<double>();
@@ -73,7 +73,7 @@ std::optional<Bound> upper_bound_of(const Json& schema) {
 }  // namespace
 
 std::optional<int64_t> count_keyword(const Json& schema, const std::string& key) {
-  const Json& value = keyword_of(schema, key);
+  const Json& value = member_or_null(schema, key);
   if (value.is_null()) return std::nullopt;
   const double count = value.is_number() ? value.get<double>() : -1;
   if (count < 0 || count != std::floor(count)) throw Unenforceable(fmt::format("{} is not a count", key));
@@ -96,11 +96,11 @@ Json narrow_string(const Json& schema, Spelling spelling, int64_t& pattern_size)
   const int64_t least = count_keyword(schema, "minLength").value_or(0);
   const std::optional<int64_t> most = count_keyword(schema, "maxLength");
   if (most && *most < least) throw Unenforceable("minLength is more than maxLength");
-  if (const Json& pattern = keyword_of(schema, "pattern"); !pattern.is_null()) {
+  if (const Json& pattern = member_or_null(schema, "pattern"); !pattern.is_null()) {
     if (!pattern.is_string()) throw Unenforceable("pattern is not a string");
     if (least > 0 || most) throw Unenforceable("pattern cannot go with minLength or maxLength; count in the pattern");
     match("pattern", pattern.get<std::string>());
-  } else if (const std::optional<std::string> format = format_pattern(keyword_of(schema, "format"))) {
+  } else if (const std::optional<std::string> format = format_pattern(member_or_null(schema, "format"))) {
     if (least > 1 || most) throw Unenforceable("format cannot go with minLength or maxLength");
     match("format", *format);
   } else if (spelling == Spelling::kGemma && (least > 0 || most)) {
@@ -126,7 +126,7 @@ Json narrow_integer(const Json& schema) {
   if (least > most) throw Unenforceable("no integer lies between minimum and maximum");
   if (lower) narrow["minimum"] = static_cast<int64_t>(least);
   if (upper) narrow["maximum"] = static_cast<int64_t>(most);
-  if (const Json& step = keyword_of(schema, "multipleOf"); !step.is_null() && step != 1) {
+  if (const Json& step = member_or_null(schema, "multipleOf"); !step.is_null() && step != 1) {
     const double divisor = step.is_number() ? step.get<double>() : 0;
     if (divisor < 1 || divisor > kMaxDivisor || divisor != std::floor(divisor) ||
         ((lower || upper) && most - least >= kMaxRangeWithDivisor)) {

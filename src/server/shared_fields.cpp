@@ -34,24 +34,15 @@ void read_logit_bias(Fields& fields, Sampling& sampling) {
 }
 
 Sampling read_sampling(Fields& fields, Sampling sampling) {
-  const auto number = [&](std::string_view name, double& target, double low, double high) {
-    target = fields.number(name, low, high).value_or(target);
-  };
-  const auto count = [&](std::string_view name, int& target, int low) {
-    target = std::max(0, static_cast<int>(fields.integer(name, low, INT32_MAX).value_or(target)));
-  };
-  number("temperature", sampling.temperature, 0, 100);
-  number("top_p", sampling.top_p, 0, 1);
-  number("min_p", sampling.min_p, 0, 1);
-  count("top_k", sampling.top_k, -1);
+  sampling.repetition_penalty = fields.number("repeat_penalty", 0, 100).value_or(sampling.repetition_penalty);
+  read_common_sampling(fields, sampling);
   if (fields.number("top_p", 0, 1) == 0.0) sampling.top_k = 1;  // to OpenAI the smallest set; to the sampler, all
-  number("repeat_penalty", sampling.repetition_penalty, 0, 100);
-  number("repetition_penalty", sampling.repetition_penalty, 0, 100);
-  number("presence_penalty", sampling.presence_penalty, -2, 2);
-  number("frequency_penalty", sampling.frequency_penalty, -2, 2);
-  count("repetition_context_size", sampling.repetition_context, 0);
-  count("presence_context_size", sampling.presence_context, 0);
-  count("frequency_context_size", sampling.frequency_context, 0);
+  const auto count = [&](std::string_view name, int& target) {
+    target = static_cast<int>(fields.integer(name, 0, INT32_MAX).value_or(target));
+  };
+  count("repetition_context_size", sampling.repetition_context);
+  count("presence_context_size", sampling.presence_context);
+  count("frequency_context_size", sampling.frequency_context);
   if (const auto seed = fields.integer("seed", INT64_MIN, INT64_MAX)) sampling.seed = static_cast<uint64_t>(*seed);
   read_logit_bias(fields, sampling);
   return sampling;
@@ -101,6 +92,19 @@ void switch_thinking(Chat& chat, bool on) {
 }
 
 }  // namespace
+
+void read_common_sampling(Fields& fields, Sampling& sampling) {
+  const auto number = [&](std::string_view name, double& target, double low, double high) {
+    target = fields.number(name, low, high).value_or(target);
+  };
+  number("temperature", sampling.temperature, 0, 100);
+  number("top_p", sampling.top_p, 0, 1);
+  number("min_p", sampling.min_p, 0, 1);
+  number("repetition_penalty", sampling.repetition_penalty, 0, 100);
+  number("presence_penalty", sampling.presence_penalty, -2, 2);
+  number("frequency_penalty", sampling.frequency_penalty, -2, 2);
+  sampling.top_k = std::max(0, static_cast<int>(fields.integer("top_k", -1, INT32_MAX).value_or(sampling.top_k)));
+}
 
 ApiCall read_settings(Fields& fields, const ServedModel& model) {
   check_model_name(fields, model);
@@ -181,8 +185,8 @@ Json read_function(Fields& definition, std::string_view schema_name) {
   return {{"type", "function"}, {"function", std::move(function)}};
 }
 
-ToolChoice read_tool_mode(Fields& fields, std::string_view name) {
-  const std::string mode = fields.one_of(name, {"auto", "none", "required", "any"}).value_or("auto");
+ToolChoice read_tool_mode(Fields& fields, std::string_view name, std::initializer_list<std::string_view> modes) {
+  const std::string mode = fields.one_of(name, modes).value_or("auto");
   return mode == "auto" ? ToolChoice::kAuto : mode == "none" ? ToolChoice::kNone : ToolChoice::kRequired;
 }
 

@@ -6,6 +6,8 @@
 // The fields that every protocol takes, as its own or as extensions that other local servers have made common.
 namespace bitsmith {
 
+// The fields that a request and generation_config.json both have. One that is absent keeps its value.
+void read_common_sampling(Fields& fields, Sampling& sampling);
 // The model's name, sampling, stop strings, the answer's length and `stream`.
 ApiCall read_settings(Fields& fields, const ServedModel& model);
 // Thinking and the template's variables.
@@ -18,7 +20,9 @@ std::optional<Json> read_output_format(Fields& format, Fields& holder);
 // A tool as chat templates take it, from a flat definition whose schema is under `schema_name`.
 Json read_function(Fields& definition, std::string_view schema_name);
 // "auto", "none" or "required".
-ToolChoice read_tool_mode(Fields& fields, std::string_view name);
+// Any of `modes` but "auto" and "none" asks for a call.
+ToolChoice read_tool_mode(Fields& fields, std::string_view name,
+                          std::initializer_list<std::string_view> modes = {"auto", "none", "required", "any"});
 void keep_only_tools(Chat& chat, std::vector<std::string> names);
 
 // Builds a chat's messages from a protocol's items. What the assistant does in a row is one turn.

@@ -18,17 +18,12 @@ namespace {
 constexpr const char* kStandardTokenKeys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                               "pad_token", "cls_token", "mask_token"};
 
-const Json& setting_of(const Json& object, const char* key) {
-  static const Json null;
-  return object.contains(key) ? object[key] : null;
-}
-
 // A token is a string, or an object with the string as "content" and its flags. Anything else gives no text.
 AddedToken declared_token(const Json& value, bool special) {
   const auto flag = [&](const char* key, bool fallback) {
-    return setting_of(value, key).is_boolean() ? value[key].get<bool>() : fallback;
+    return member_or_null(value, key).is_boolean() ? value[key].get<bool>() : fallback;
   };
-  const Json& text = value.is_object() ? setting_of(value, "content") : value;
+  const Json& text = value.is_object() ? member_or_null(value, "content") : value;
   special = special || flag("special", false);
   return {text.is_string() ? text.get<std::string>() : "",
           kAbsentToken,
@@ -40,7 +35,7 @@ AddedToken declared_token(const Json& value, bool special) {
 }
 
 void add_named_tokens(const Json& file, TokenizerConfig& config) {
-  for (const Json* names : {&file, &setting_of(file, "extra_special_tokens")}) {
+  for (const Json* names : {&file, &member_or_null(file, "extra_special_tokens")}) {
     if (!names->is_object()) continue;
     for (const auto& [key, value] : names->items()) {
       const std::string text = declared_token(value, true).text;
@@ -53,7 +48,8 @@ void add_named_tokens(const Json& file, TokenizerConfig& config) {
 
 const Json& listed_special_tokens(const Json& file) {
   static const Json none = Json::array();
-  const Json &extra = setting_of(file, "extra_special_tokens"), &older = setting_of(file, "additional_special_tokens");
+  const Json &extra = member_or_null(file, "extra_special_tokens"),
+             &older = member_or_null(file, "additional_special_tokens");
   return extra.is_array() && !extra.empty() ? extra : older.is_array() ? older : none;
 }
 
@@ -61,14 +57,14 @@ const Json& listed_special_tokens(const Json& file) {
 std::vector<AddedToken> read_special_tokens(const Json& settings, const Json& token_map) {
   std::vector<AddedToken> tokens;
   const auto add = [&](const Json& value) { tokens.push_back(declared_token(value, true)); };
-  for (const char* key : kStandardTokenKeys) add(setting_of(token_map.contains(key) ? token_map : settings, key));
+  for (const char* key : kStandardTokenKeys) add(member_or_null(token_map.contains(key) ? token_map : settings, key));
   for (const Json* file : {&token_map, &settings}) {
     for (const auto& [key, value] : file->items()) {
       if (key.ends_with("_token") && std::ranges::count(kStandardTokenKeys, key) == 0) add(value);
     }
   }
   for (const Json* file : {&settings, &token_map}) {
-    const Json& named = setting_of(*file, "extra_special_tokens");
+    const Json& named = member_or_null(*file, "extra_special_tokens");
     if (named.is_object()) std::ranges::for_each(named, add);
   }
   std::ranges::for_each(listed_special_tokens(settings), add);

@@ -57,9 +57,8 @@ void read_message_tools(Fields& fields, ApiCall& call, Chat& chat) {
     chat.tools.push_back(read_function(tool, "input_schema"));
   });
   Fields choice = fields.nested("tool_choice");
-  const std::string type = choice.one_of("type", {"auto", "none", "any", "tool"}).value_or("auto");
-  chat.tool_choice = type == "auto" ? ToolChoice::kAuto : type == "none" ? ToolChoice::kNone : ToolChoice::kRequired;
-  if (type == "tool") chat.tool_name = choice.required_text("name");
+  chat.tool_choice = read_tool_mode(choice, "type", {"auto", "none", "any", "tool"});
+  if (choice.text("type") == "tool") chat.tool_name = choice.required_text("name");
   if (choice.boolean("disable_parallel_tool_use").value_or(false)) chat.parallel_calls = false;
 }
 
