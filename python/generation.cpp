@@ -172,7 +172,9 @@ void bind_generation(nb::module_& module) {
       .def_rw("draft", &EngineSettings::draft)
       .def_rw("draft_model", &EngineSettings::draft_model)
       .def_rw("num_draft_tokens", &EngineSettings::num_draft_tokens)
-      .def_rw("kv_bits", &EngineSettings::kv_bits);
+      .def_rw("kv_bits", &EngineSettings::kv_bits)
+      .def_rw("kv_group_size", &EngineSettings::kv_group_size)
+      .def_rw("quantized_kv_start", &EngineSettings::quantized_kv_start);
   nb::class_<Generation>(module, "Generation")
       .def(
           "__init__",

@@ -53,9 +53,10 @@ void bind_text(nb::module_& module) {
       .def("is_special", &Tokenizer::is_special)
       .def("fingerprint", &Tokenizer::fingerprint, no_gil)
       .def("model_size", &Tokenizer::model_size)
-      .def("begin_token", &Tokenizer::begin_token)
-      .def("bos_token", &Tokenizer::bos_token)
-      .def("eos_token", &Tokenizer::eos_token)
+      .def("named_token", &Tokenizer::named_token)
+      .def(
+          "encode_prompt",
+          [](const Tokenizer& self, std::string_view text) { return self.encode(text, AddSpecial::kYes); }, no_gil)
       .def("stop_tokens",
            [](const Tokenizer& self) { return std::vector(self.stop_tokens().begin(), self.stop_tokens().end()); });
   nb::class_<ChatTemplate>(module, "ChatTemplate")

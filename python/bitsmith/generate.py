@@ -78,9 +78,7 @@ def _prompt_tokens(tokenizer: Tokenizer | None, prompt: str | Iterable[int]) -> 
         return [int(token) for token in prompt]
     if tokenizer is None:
         raise TypeError("generate_step takes token ids, not text")
-    has_begin_token = tokenizer.bos_token is not None and prompt.startswith(tokenizer.bos_token)
-    tokens, begin = tokenizer.encode(prompt, add_special_tokens=not has_begin_token), tokenizer._native.begin_token()
-    return tokens if begin is None or tokens[:1] == [begin] else [begin, *tokens]
+    return list(tokenizer._native.encode_prompt(prompt))  # type: ignore[attr-defined]
 
 
 def _schema_text(schema: Any) -> str:
@@ -128,10 +126,8 @@ def _engine_settings(options: Mapping[str, Any]) -> _core.EngineSettings:
     """As in mlx-lm, a keyword that only qualifies another does nothing by itself."""
     settings = _core.EngineSettings()
     if options.get("kv_bits") not in (None, 16):
-        for name, only in ("kv_bits", 8), ("kv_group_size", 64), ("quantized_kv_start", 0):
-            if options.get(name, only) != only:
-                raise ValueError(f"{name}={options[name]!r} is not supported; give {only}, or leave it out")
-        settings.kv_bits = 8
+        for name in "kv_bits", "kv_group_size", "quantized_kv_start":
+            setattr(settings, name, options.get(name))
     if options.get("draft") is not None:
         settings.draft = options["draft"]
         if options.get("num_draft_tokens") is not None:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, SupportsInt
 
 from . import _core
@@ -71,25 +70,20 @@ class Tokenizer:
 
     def __init__(self, path: StrPath) -> None:
         self._native = _core.Tokenizer.load(os.fspath(path))
-        self._path = Path(path)
         self._grammars = _core.GrammarCompiler(self._native)
         self._template = _core.ChatTemplate.load(os.fspath(path))
         self.chat_template: str | None = self._template.source() if self._template else None
-        self.bos_token_id = self._native.bos_token()
-        self.eos_token_id = self._native.eos_token()
-        self.bos_token = None if self.bos_token_id is None else self._native.token_name(self.bos_token_id)
-        self.eos_token = None if self.eos_token_id is None else self._native.token_name(self.eos_token_id)
+        self.bos_token_id, self.bos_token = self._named_token("bos_token")
+        self.eos_token_id, self.eos_token = self._named_token("eos_token")
         self.eos_token_ids = set(self._native.stop_tokens())
-        self.pad_token, self.unk_token = self._named_token("pad_token"), self._named_token("unk_token")
+        self.pad_token, self.unk_token = self._named_token("pad_token")[1], self._named_token("unk_token")[1]
         tags = [pair for pair in _THINK_TAGS if self._has_tags(*pair)]
         self.think_start: str | None = tags[0][0] if tags else None
         self.think_end: str | None = tags[0][1] if tags else None
 
-    def _named_token(self, key: str) -> str | None:
-        for name in ("tokenizer_config.json", "special_tokens_map.json"):
-            if (self._path / name).is_file() and (token := json.loads((self._path / name).read_bytes()).get(key)):
-                return str(token["content"] if isinstance(token, dict) else token)
-        return None
+    def _named_token(self, key: str) -> tuple[int | None, str | None]:
+        token = self._native.named_token(key)  # type: ignore[attr-defined]
+        return token, None if token is None else self._native.token_name(token)
 
     def _has_tags(self, *tags: str) -> bool:
         return all(self._native.find_token(tag[: tag.index(">") + 1]) is not None for tag in tags)

@@ -76,8 +76,7 @@ Tokenizer Tokenizer::load(const fs::path& folder, const std::optional<ChatTempla
       std::make_shared<State>(read_tokenizer_json(folder), vocabulary_file(folder).string(), config.declared_tokens);
   Tokenizer tokenizer(state);
   const Json named_tokens = config.named_tokens;
-  state->bos = tokenizer.find_token(config.named_tokens["bos_token"]);
-  state->eos = tokenizer.find_token(config.named_tokens["eos_token"]);
+  state->named_tokens = config.named_tokens;
   std::optional<ChatTemplate> used = chat_template;
   if (!used && config.chat_templates.contains("default"))
     used.emplace(config.chat_templates["default"], config.template_file, &named_tokens);
@@ -197,9 +196,10 @@ std::vector<Token> Tokenizer::control_tokens(std::string_view template_source) c
   return tokens;
 }
 
-std::optional<Token> Tokenizer::bos_token() const { return state_->bos; }
-
-std::optional<Token> Tokenizer::eos_token() const { return state_->eos; }
+std::optional<Token> Tokenizer::named_token(const std::string& key) const {
+  const auto found = state_->named_tokens.find(key);
+  return found == state_->named_tokens.end() ? std::nullopt : find_token(found->second);
+}
 
 std::span<const Token> Tokenizer::prefix() const { return state_->parts.prefix; }
 

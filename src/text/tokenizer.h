@@ -59,8 +59,10 @@ class Tokenizer {
   // The special tokens, and the other added tokens that stand in this template. Some may be repeated.
   std::vector<Token> control_tokens(std::string_view template_source) const;
 
-  std::optional<Token> bos_token() const;
-  std::optional<Token> eos_token() const;
+  // The token that the configs name under a key such as "pad_token".
+  std::optional<Token> named_token(const std::string& key) const;
+  std::optional<Token> bos_token() const { return named_token("bos_token"); }
+  std::optional<Token> eos_token() const { return named_token("eos_token"); }
   // What tokenizer.json itself puts before a text.
   std::span<const Token> prefix() const;
   // These two are the BoundaryTokens.

@@ -164,7 +164,8 @@ def test_errors_are_ordinary_exceptions(loaded, source, tmp_path):
     for error, words, action in [
         ((ValueError, OSError), "config.json", lambda: load(tmp_path)),
         (ValueError, "adapter_path", lambda: load(source, adapter_path="adapters")),
-        (ValueError, "kv_bits", lambda: generate(*loaded, "a", kv_bits=4)),
+        (ValueError, "kv.bits", lambda: generate(*loaded, "a", kv_bits=4)),
+        (ValueError, "kv.group.size", lambda: generate(*loaded, "a", kv_bits=8, kv_group_size=32)),
         (ValueError, "xtc_probability", lambda: make_sampler(xtc_probability=0.5)),
         (ValueError, "top.p", lambda: generate(*loaded, "a", sampler=make_sampler(1, top_p=7))),
         (ValueError, "token", lambda: generate(*loaded, [10**8])),

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "text/boundary_tokens.h"
@@ -17,7 +18,7 @@ struct Tokenizer::State {
   AddedTokenFinder raw_finder, normalized_finder;
   TokenStrings bytes;
   std::vector<bool> special;
-  std::optional<Token> bos, eos;
+  std::map<std::string, std::string> named_tokens;  // "bos_token" to "<s>"
   BoundaryTokens boundaries;
 };
 
