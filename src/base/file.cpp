@@ -54,6 +54,13 @@ int lock_whole_file(int descriptor, bool wait) {
 
 }  // namespace
 
+void refuse_lfs_pointer(std::string_view start, std::string_view name) {
+  constexpr size_t kLargestPointer = 1024;
+  if (start.starts_with("version https://git-lfs") && start.size() < kLargestPointer) {
+    fail(ErrorKind::kInput, "{} is a Git LFS pointer; fetch its contents with `git lfs pull` in its folder", name);
+  }
+}
+
 std::string read_file(const fs::path& path, int64_t max_bytes) {
   const File file(path, File::Open::kRead);
   std::string contents;

@@ -17,6 +17,9 @@ std::string read_file(const fs::path& path, int64_t max_bytes);
 // Writes beside `path`, then renames, so a reader sees the old file or the whole new one.
 void write_file(const fs::path& path, std::string_view contents);
 
+// A clone without Git LFS has a few lines of text in place of each large file. `start` is a file's first bytes.
+void refuse_lfs_pointer(std::string_view start, std::string_view name);
+
 // What the system knows of a file without reading it. Times are in nanoseconds.
 struct FileStamp {
   int64_t size = 0, modified = 0;

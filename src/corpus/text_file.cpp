@@ -48,10 +48,7 @@ constexpr Signature kSignatures[] = {
 size_t text_prefix(std::string_view bytes) { return std::min(valid_utf8_prefix(bytes), bytes.find('\0')); }
 
 void refuse_other_formats(std::string_view start, const std::string& name) {
-  constexpr size_t kLargestPointer = 1024;
-  if (start.starts_with("version https://git-lfs.") && start.size() < kLargestPointer) {
-    fail(ErrorKind::kInput, "{} is a Git LFS pointer, not the data; fetch the data with `git lfs pull`", name);
-  }
+  refuse_lfs_pointer(start, name);
   // Prose may start with "PAR1" too.
   const bool has_control = std::ranges::any_of(
       start.substr(0, 8), [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); });

@@ -57,10 +57,7 @@ HeaderEntry parse_header_entry(const std::string& name, const SortedJson& entry,
 
 std::string_view header_text(Bytes file, std::string_view name) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (text.starts_with("version ") && text.size() < 1024) {
-    fail(ErrorKind::kInput, "{} is a Git LFS pointer, not the weights; fetch them with 'git lfs pull' in its folder",
-         name);
-  }
+  refuse_lfs_pointer(text, name);
   if (std::ssize(file) < kLengthBytes) {
     fail(ErrorKind::kInput, "{} has only {} bytes, too few for a safetensors file; fetch it again", name, file.size());
   }

@@ -9,11 +9,8 @@ namespace bitsmith {
 namespace {
 
 const ByteSource& checked_to_be_zip(const ByteSource& source) {
-  const std::string start = source.read(0, std::min<int64_t>(source.size, 8));
-  if (start == "version ") {
-    fail(ErrorKind::kInput, "{} is a Git LFS pointer, not the weights; fetch them with 'git lfs pull' in its folder",
-         source.name);
-  }
+  const std::string start = source.read(0, std::min<int64_t>(source.size, 64));
+  refuse_lfs_pointer(start, source.name);
   if (start.starts_with("\x80")) {
     fail(ErrorKind::kInput,
          "{} is a bare pickle, as torch wrote before 1.6, which is not read; save the model with save_pretrained",

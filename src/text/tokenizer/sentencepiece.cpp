@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/utf8.h"
 
 namespace bitsmith {
@@ -75,8 +76,7 @@ void read_normalizer_spec(protozero::pbf_reader message, PieceModel& model) {
 }
 
 PieceModel read_piece_model(std::string_view proto) {
-  if (proto.starts_with("version "))
-    fail(ErrorKind::kInput, "this is a Git LFS pointer; fetch the file with `git lfs pull`");
+  refuse_lfs_pointer(proto, "this");
   PieceModel model;
   try {
     for (protozero::pbf_reader message(proto.data(), proto.size()); message.next();) {

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/utf8.h"
 
@@ -290,8 +291,7 @@ Json read_model(ondemand::object object, TokenTable& vocabulary, std::vector<Mer
 }  // namespace
 
 TokenizerParts parse_tokenizer_parts(std::string json, const DeclaredTokens& declared) {
-  if (json.starts_with("version "))
-    fail(ErrorKind::kInput, "this is a Git LFS pointer; fetch the file with `git lfs pull`");
+  refuse_lfs_pointer(json, "this");
   if (const size_t valid = valid_utf8_prefix(json); valid != json.size()) {
     fail(ErrorKind::kInput, "not UTF-8 at byte {}; download the file again", valid);
   }
