@@ -20,7 +20,6 @@ constexpr float kRoundingMargin = 1.001F;
 }  // namespace
 
 void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
-  if (!std::exchange(cleared_, true)) backend.fill(sum_, 0);
   backend.gemm(x, x, sum_, {.transpose_a = true, .accumulate = true, .lower_only = true, .bf16 = true});
   for (const double weight : weights) {
     weight_ += weight;
@@ -30,7 +29,7 @@ void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend)
 
 double Hessian::mean_energy() const {
   double trace = 0;
-  for (int64_t i = 0; i < inputs() && cleared_; ++i) trace += sum_[i][i];
+  for (int64_t i = 0; i < inputs(); ++i) trace += sum_[i][i];
   return trace / static_cast<double>(inputs());
 }
 
@@ -42,7 +41,6 @@ bool Hessian::informative() const {
 Hessian Hessian::copy(Backend& backend) const {
   Hessian result(0);
   backend.copy(sum_, result.sum_.resize(inputs(), inputs()));
-  result.cleared_ = cleared_;
   result.weight_ = weight_;
   result.squared_weight_ = squared_weight_;
   return result;
@@ -63,14 +61,12 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* 
   }
   RowBuffer result;
   result.resize(inputs(), inputs());
-  const auto blend_row = [&](int64_t i) {
+  pool->for_each_row(inputs(), inputs(), [&](int64_t i) {
     const float *own = sum_[i], *other = prior != nullptr ? prior->sum_[i] : own;
     float* row = result[i];
     for (int64_t j = 0; j <= i; ++j) row[j] = own_share * own[j] + prior_share * other[j];
     std::fill(row + i + 1, row + inputs(), 0);
-  };
-  if (pool != nullptr) pool->for_each_row(inputs(), inputs(), blend_row);
-  for (int64_t i = 0; i < inputs() && pool == nullptr; ++i) blend_row(i);
+  });
   const double typical = std::max(typical_energy(result), energy * 1e-3);
   // Half of the diagonal matrix is the estimate's own diagonal, and half is the same for every input.
   const double half = shrinkage / 2 * width / tokens;

@@ -9,13 +9,12 @@ namespace bitsmith {
 // H = Σ weight · x xᵀ over the inputs x of one matrix. A row's error e changes the outputs by e H eᵀ, squared.
 class Hessian {
  public:
-  explicit Hessian(int64_t inputs) { sum_.resize(inputs, inputs); }
+  explicit Hessian(int64_t inputs) : sum_(inputs, inputs) {}
 
   // Row i of `x` has been multiplied by √weights[i] already.
   void add(ConstRows x, std::span<const float> weights, Backend& backend);
 
   int64_t inputs() const { return sum_.rows(); }
-  // Once something has been added.
   ConstRows sum() const { return sum_; }
   // How many equally weighted tokens would give as steady an estimate.
   double effective_tokens() const { return squared_weight_ > 0 ? weight_ * weight_ / squared_weight_ : 0; }
@@ -27,13 +26,12 @@ class Hessian {
   // The lower triangle of an estimate that holds up on other text, at the scale of the sum. The fewer the tokens, the
   // nearer it is to `prior` if that is given, and to a diagonal matrix, which counts as `shrinkage` tokens for each
   // input.
-  RowBuffer estimate(double shrinkage, const Hessian* prior = nullptr, ThreadPool* pool = nullptr) const;
+  RowBuffer estimate(double shrinkage, const Hessian* prior, ThreadPool* pool) const;
 
   Hessian copy(Backend& backend) const;
 
  private:
-  RowBuffer sum_;         // lower triangle
-  bool cleared_ = false;  // by the first add, which has threads to do it
+  RowBuffer sum_;  // lower triangle
   double weight_ = 0, squared_weight_ = 0;
 };
 

@@ -28,9 +28,6 @@ void limit_outliers(Rows errors, Backend& backend) {
 
 void OutputDrift::add(ConstRows x, Rows errors, int64_t first_half, Backend& backend) {
   limit_outliers(errors, backend);
-  if (!std::exchange(cleared_, true)) {
-    for (RowBuffer& sum : halves_) backend.fill(sum, 0);
-  }
   const auto add_rows = [&](RowBuffer& sum, int64_t first, int64_t count) {
     if (count == 0) return;
     backend.gemm(x.slice_rows(first, count), errors.slice_rows(first, count), sum,

@@ -10,9 +10,7 @@ namespace bitsmith {
 // This finds the change of weights that takes back the part of that error which the inputs predict.
 class OutputDrift {
  public:
-  OutputDrift(int64_t inputs, int64_t outputs) {
-    for (RowBuffer& sum : halves_) sum.resize(inputs, outputs);
-  }
+  OutputDrift(int64_t inputs, int64_t outputs) : halves_{RowBuffer(inputs, outputs), RowBuffer(inputs, outputs)} {}
 
   // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian. Rows of `errors`
   // that are far longer than the others are shortened in place.
@@ -25,7 +23,6 @@ class OutputDrift {
 
  private:
   std::array<RowBuffer, 2> halves_;  // Σ x errorᵀ
-  bool cleared_ = false;             // by the first add, which has threads to do it
 };
 
 }  // namespace bitsmith

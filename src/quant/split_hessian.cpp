@@ -28,12 +28,12 @@ double gptq_loss(const HessianFactor& factor, ConstRows inputs, Backend& backend
 }  // namespace
 
 SplitHessian::SplitHessian(int64_t inputs, int64_t rows)
-    : whole_(inputs), half_(rows / 2), stride_(std::max<int64_t>(ceil_div(rows - half_, kHeldOutRows), 1)) {
-  held_out_.resize(inputs, ceil_div(rows - half_, stride_));
-}
+    : whole_(inputs),
+      half_(rows / 2),
+      stride_(std::max<int64_t>(ceil_div(rows - half_, kHeldOutRows), 1)),
+      held_out_(inputs, ceil_div(rows - half_, stride_)) {}
 
 void SplitHessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
-  if (added_ == 0) backend.fill(held_out_, 0);
   const int64_t early = std::clamp<int64_t>(half_ - added_, 0, x.rows), late = x.rows - early;
   if (early > 0) whole_.add(x.slice_rows(0, early), weights.first(early), backend);
   if (early > 0 && added_ + early == half_) first_half_ = whole_.copy(backend);

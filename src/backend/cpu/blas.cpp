@@ -46,10 +46,6 @@ class SingleBlasThread {
   std::optional<unsigned> earlier_;
 };
 
-float* row_of(const RowSet& rows, int64_t t) {
-  return reinterpret_cast<float*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
-}
-
 }  // namespace
 
 Sgemm load_blas(const std::string& library) {
@@ -91,16 +87,16 @@ void blas_product(Sgemm sgemm, const CpuKernels& kernels, const ProductBlock& bl
     const int64_t depth = std::min(kDepth, block.weight->cols - k);
     inputs.resize(block.tokens, depth);
     weights.resize(block.count, depth);
-    for (int64_t t = 0; t < block.tokens; ++t) std::copy_n(row_of(block.x, t) + k, depth, inputs[t]);
+    for (int64_t t = 0; t < block.tokens; ++t) std::copy_n(row_at<float>(block.x, t) + k, depth, inputs[t]);
     for (int64_t i = 0; i < block.count; ++i) kernels.decode(*block.weight, block.first + i, k, depth, weights[i]);
     blas_gemm(sgemm, {inputs[0], weights[0], sums[0], depth, depth, block.count, block.tokens, block.count, depth,
                       false, true, k > 0, 1, block.count, nullptr});
   }
   for (int64_t t = 0; t < block.tokens; ++t) {
     if (block.accumulate) {
-      kernels.add(sums[t], block.count, row_of(block.y, t));
+      kernels.add(sums[t], block.count, row_at<float>(block.y, t));
     } else {
-      std::copy_n(sums[t], block.count, row_of(block.y, t));
+      std::copy_n(sums[t], block.count, row_at<float>(block.y, t));
     }
   }
 }

@@ -35,6 +35,12 @@ struct RowSet {
   const int32_t* index = nullptr;
 };
 
+// Always inlined, so that no copy built for one instruction set can reach the callers of another.
+template <class T>
+inline __attribute__((always_inline)) T* row_at(const RowSet& rows, int64_t t) {
+  return reinterpret_cast<T*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
+}
+
 // A row of int8 activations, x ≈ d · z: all z, then each group's d, then each group's d · Σz.
 // The two float arrays are padded with zeros to whole cache lines.
 struct Int8Layout {

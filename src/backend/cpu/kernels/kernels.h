@@ -21,11 +21,6 @@ inline constexpr bool kManyRegisters = false;
 
 BITSMITH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-template <class T>
-BITSMITH_INLINE T* row_at(const RowSet& rows, int64_t t) {
-  return reinterpret_cast<T*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
-}
-
 template <int kValue>
 struct Constant {
   static constexpr int value = kValue;
