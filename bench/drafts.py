@@ -4,10 +4,8 @@ import argparse
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-from process import PROGRAM
-from rounds import Round, print_ratios
+from rounds import Round, print_ratios, round_parser
 
 CODE = """def read_scores(path):
     scores = {}
@@ -52,13 +50,10 @@ def measure(options: argparse.Namespace) -> Round:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser = round_parser(__doc__)
     parser.add_argument("--draft", choices=["lookup", "mtp"], default="lookup")
     parser.add_argument("--tokens", type=int, default=200)
     parser.add_argument("--threads")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
     print_ratios(lambda: measure(options), options.rounds)
 

@@ -2,10 +2,8 @@
 
 import argparse
 import os
-from pathlib import Path
 
-from process import PROGRAM
-from rounds import PROBE, Round, bandwidth, bench, print_ratios
+from rounds import PROBE, Round, bandwidth, bench, print_ratios, round_parser
 
 
 def measure(options: argparse.Namespace) -> Round:
@@ -21,13 +19,10 @@ def measure(options: argparse.Namespace) -> Round:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
+    parser = round_parser(__doc__)
     parser.add_argument("--contexts", type=int, nargs=2, default=[512, 4096])
     parser.add_argument("--decode-tokens", type=int, default=64)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
     print_ratios(lambda: measure(options), options.rounds)
 

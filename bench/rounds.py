@@ -1,5 +1,6 @@
 """Ratios from alternating rounds. Both sides of each are timed in the same round, since a machine's speed wanders."""
 
+import argparse
 import json
 import re
 import statistics
@@ -22,9 +23,18 @@ def bandwidth(probe: Path, threads: int) -> float:
     return float(re.findall(r"bandwidth: ([\d.]+) GB/s", run([probe, threads]).output)[0])
 
 
-def bench(program: Path, model: Path, threads: int, prompt: int, decode: int, *flags: object) -> Any:
+def bench(program: Path, model: Path | str, threads: int, prompt: int, decode: int, *flags: object) -> Any:
     tokens = ["--prompt-tokens", prompt, "--decode-tokens", decode]
     return json.loads(run([program, "bench", "--json", "--model", model, "--threads", threads, *tokens, *flags]).output)
+
+
+def round_parser(description: str | None) -> argparse.ArgumentParser:
+    """With the arguments of every comparison in rounds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("model")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--program", type=Path, default=PROGRAM)
+    return parser
 
 
 def print_ratios(measure: Callable[[], Round], count: int) -> None:
