@@ -1,18 +1,6 @@
-# Defines the target xgrammar: the system's library if there is one (Homebrew has it, Debian does not), else one built
-# from its makers' source package.
-find_path(XGRAMMAR_INCLUDE_DIR xgrammar/compiler.h)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
-find_library(XGRAMMAR_LIBRARY xgrammar)
-if(XGRAMMAR_INCLUDE_DIR AND DLPACK_INCLUDE_DIR AND XGRAMMAR_LIBRARY)
-  # It installs no version number, so an argument that src/grammar needs stands for one.
-  file(STRINGS ${XGRAMMAR_INCLUDE_DIR}/xgrammar/compiler.h xgrammar_is_recent REGEX enable_dynamic_compilation)
-endif()
-if(xgrammar_is_recent)
-  add_library(xgrammar UNKNOWN IMPORTED)
-  set_target_properties(xgrammar PROPERTIES IMPORTED_LOCATION ${XGRAMMAR_LIBRARY})
-  target_include_directories(xgrammar INTERFACE ${XGRAMMAR_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
-  return()
-endif()
+# Defines the target xgrammar, from its makers' source package. src/grammar works around the faults of exactly this
+# version, so a copy on the system will not do.
+set(BITSMITH_XGRAMMAR_ARCHIVE "" CACHE FILEPATH "Another build folder's libxgrammar.a, to link instead of compiling one")
 
 include(FetchContent)
 set(xgrammar_folder 3a/2f/5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93)
@@ -22,13 +10,19 @@ FetchContent_Declare(xgrammar
   URL_HASH SHA256=87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90
   SOURCE_SUBDIR include)
 FetchContent_MakeAvailable(xgrammar)
+set(xgrammar_headers ${xgrammar_SOURCE_DIR}/include ${xgrammar_SOURCE_DIR}/3rdparty/dlpack/include)
+
+if(BITSMITH_XGRAMMAR_ARCHIVE)
+  add_library(xgrammar STATIC IMPORTED)
+  set_target_properties(xgrammar PROPERTIES IMPORTED_LOCATION ${BITSMITH_XGRAMMAR_ARCHIVE})
+  target_include_directories(xgrammar INTERFACE ${xgrammar_headers})
+  return()
+endif()
 
 file(GLOB_RECURSE xgrammar_sources ${xgrammar_SOURCE_DIR}/cpp/*.cc)
 list(FILTER xgrammar_sources EXCLUDE REGEX /tvm_ffi/)
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
-target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_SOURCE_DIR}/include
-                                                  ${xgrammar_SOURCE_DIR}/3rdparty/dlpack/include
-                                           PRIVATE ${xgrammar_SOURCE_DIR}/3rdparty/picojson)
+target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar_headers} PRIVATE ${xgrammar_SOURCE_DIR}/3rdparty/picojson)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
 target_compile_options(xgrammar PRIVATE -w)
 # Checking its own memory would only slow the build. TSan must see its atomics, so that one stays.

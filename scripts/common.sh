@@ -37,8 +37,8 @@ apt_packages() {
 brew_packages() {
   case $1 in
     build)
-      echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson xgrammar \
-        libzip protozero yaml-cpp
+      echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson libzip \
+        protozero yaml-cpp
       ;;
     test) echo googletest python@3.12 ;;
     check) die "scripts/check needs Debian's packages; on macOS run scripts/test" ;;
@@ -96,6 +96,12 @@ conda_install() {
   micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$@" >&2
 }
 
+# locked FOLDER COMMAND...: .ci/run's two series of stages both use build/, and must take turns. macOS has no flock.
+locked() {
+  mkdir -p "$1"
+  if have flock; then flock "$@"; else "${@:2}"; fi
+}
+
 # configure FOLDER [CMAKE_OPTION...]. A new folder compiles each module as one file, which takes a third of the time.
 configure() {
   local folder=$1
@@ -105,14 +111,15 @@ configure() {
   elif [ $# = 0 ] && [ -f "$folder/cmake_install.cmake" ]; then
     return
   fi
-  cmake -B "$folder" --log-level=WARNING "$@" >/dev/null
+  locked "$folder" cmake -B "$folder" --log-level=WARNING "$@" >/dev/null
 }
 
 # compile FOLDER [TARGET...]
 compile() {
   local folder=$1
   shift
-  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(cores)}" --target "${@:-all}" -- -k 0 >&2
+  locked "$folder" cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(cores)}" \
+    --target "${@:-all}" -- -k 0 >&2
 }
 
 find_python() {
