@@ -70,23 +70,32 @@ def teacher(source, tmp_path_factory):
     return transformers_logits(source, IDS)
 
 
-@pytest.fixture(scope="module")
-def quantized(run, source, tmp_path_factory):
-    output = tmp_path_factory.mktemp("quantized") / "model"
-    run("quantize", source, "-o", output)
-    return output
-
-
 def test_source_matches_transformers(run, source, teacher, figure):
     assert figure("KL to transformers", mean_kl(teacher, our_logits(run, source, IDS))) < MAX_KL
 
 
-def test_our_build_matches_mlx_lm(run, quantized, figure):
+def test_our_build_matches_mlx_lm(run, source, tmp_path, figure):
+    quantized = tmp_path / "out"
+    run("quantize", source, "-o", quantized)
     assert figure("KL to mlx-lm", mean_kl(mlx_logits(quantized, IDS), our_logits(run, quantized, IDS))) < MAX_KL
 
 
-def test_mlx_lm_generates_from_our_build(quantized):
-    model, tokenizer = mlx_lm.load(str(quantized))
+# The logits above show the weights. Generating adds the tokenizer, the template and a cache, so one of each kind does.
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "llama", "dtype": "float16"},
+        {"family": "granitemoe", "dtype": "fp8"},
+        {"family": "qwen3_5_moe", "full": True},
+        {"family": "gemma3", "full": True},
+        {"family": "glm4_moe_lite", "fused": True},
+        {"family": "lfm2", "conv_bias": True, "conv_L_cache": 4},
+    ],
+    ids=lambda options: options["family"],
+)
+def test_mlx_lm_generates_from_our_build(run, tiny_model, options, tmp_path):
+    run("quantize", tiny_model(**options), "-o", tmp_path / "out")
+    model, tokenizer = mlx_lm.load(str(tmp_path / "out"))
     prompt = tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}], add_generation_prompt=True)
     steps = list(mlx_lm.stream_generate(model, tokenizer, prompt, max_tokens=3))
     assert steps[-1].finish_reason in ("length", "stop")

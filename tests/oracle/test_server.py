@@ -4,9 +4,7 @@ import json
 import random
 import re
 import shutil
-import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
@@ -91,13 +89,6 @@ def metric(client, name):
     with urllib.request.urlopen(str(client.base_url.join("/metrics"))) as response:
         lines = response.read().decode().splitlines()
     return next(float(line.split()[1]) for line in lines if line.startswith(f"bitsmith_{name} "))
-
-
-def wait_for(client, name, value):
-    deadline = time.monotonic() + 30
-    while metric(client, name) != value:
-        assert time.monotonic() < deadline, f"{name} never became {value}"
-        time.sleep(0.01)
 
 
 @both_ways
@@ -389,17 +380,6 @@ def test_the_prompt_is_the_one_that_transformers_renders(hybrid, hybrid_model, s
     assert [logprob for _, logprob in trace(ours)] == expected.choices[0].logprobs.token_logprobs
 
 
-def test_eight_at_once_get_what_they_get_alone(hybrid, uncached):
-    def ask(client, index):
-        messages = [{"role": "user", "content": f"Question {index}. " * (1 + 9 * index)}]
-        options = {"max_tokens": 90 - 11 * index, "logprobs": True, "extra_body": {"ignore_eos": True}}
-        return trace(chat(client, index % 2 == 1, messages, **options))
-
-    with ThreadPoolExecutor(8) as pool:
-        together = list(pool.map(lambda index: ask(hybrid, index), range(8)))
-    assert together == [ask(uncached, index) for index in range(8)]
-
-
 def test_a_seed_repeats_its_text(hybrid):
     first, again, other = (trace(chat(hybrid, temperature=1, seed=n, max_tokens=12, logprobs=True)) for n in (1, 1, 2))
     assert first == again != other
@@ -434,17 +414,6 @@ def test_a_thousand_chats_stay_within_the_cache_limit(program, hybrid_model):
         assert 1e6 < metric(client, "prefix_cache_bytes") <= 2e6
 
 
-def test_a_client_that_leaves_stops_the_work(scripted):
-    before = metric(scripted, "requests_cancelled_total")
-    with scripted.chat.completions.create(
-        model="any", messages=HELLO, stream=True, extra_body={"ignore_eos": True}
-    ) as stream:
-        next(stream), next(stream)
-    wait_for(scripted, "requests_cancelled_total", before + 1)
-    assert metric(scripted, "requests_running") == 0
-    assert play(scripted, "count").message.content == "one two three"
-
-
 @both_ways
 @pytest.mark.parametrize(
     ("options", "named"),
@@ -462,24 +431,14 @@ def test_a_refusal_names_its_cause_and_the_next_request_works(hybrid, stream, op
     assert chat(hybrid, max_tokens=1).usage.completion_tokens == 1
 
 
-def test_the_key_and_the_model_name(program, scripted_model, hybrid_model):
+def test_the_key_flag_and_the_model_name(program, scripted_model, hybrid_model):
+    """tests/server has the rules for keys, and concurrency, leaving clients and shutdown, which run under TSan."""
     with serving(program, scripted_model, "--api-key", "key") as client:
         assert [model.id for model in client.models.list()] == [str(scripted_model)]
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="other").models.list()
         with pytest.raises(openai.NotFoundError, match="cannot load"):
             client.completions.create(model=str(hybrid_model), prompt="Hello")
-
-
-def test_sigterm_ends_a_running_stream_with_an_error(program, scripted_model):
-    with serving(program, scripted_model) as client:
-        never_ending = {"stream": True, "logit_bias": {"0": 100}, "stop": "!" * 200 + "?"}
-        stream = client.chat.completions.create(model="any", messages=HELLO, **never_ending)
-        next(stream)
-        client.process.terminate()
-        with pytest.raises(openai.APIError, match="shutting down"):
-            list(stream)
-        client.process.wait(timeout=60)
 
 
 def test_a_real_model_answers_as_in_transformers(program, real_model):

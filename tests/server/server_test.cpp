@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <csignal>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -250,23 +251,22 @@ TEST(Server, ChecksTheKeyAndTheOrigin) {
   }
 }
 
-TEST(Server, StoppingTellsTheClientsThatAreLeft) {
+TEST(Server, SigtermTellsTheClientsThatAreLeft) {
   ServerOptions options = slow_single_slot();
   options.http.grace_seconds = 0;
+  options.http.stop_on_signal = true;
   RunningServer server(options);
-  std::thread stopper;
-  {
-    LoopbackClient idle(server.port()), streaming(server.port()), waiting(server.port());
-    streaming.send(LoopbackClient::format(kCompletions, completion_body("a", 4000, true)));
-    ASSERT_TRUE(server.wait_for("requests_running", 1));
-    waiting.send(LoopbackClient::format(kCompletions, completion_body("b", 1)));
-    ASSERT_TRUE(server.wait_for("requests_waiting", 1));
-    stopper = std::thread([&] { server.stop(); });
-    EXPECT_THAT(streaming.receive().events(), ::testing::Contains(HasSubstr("shutting down")));
-    expect_api_error(waiting.receive(), 503, "shutting down");
-    EXPECT_EQ(idle.receive().status, 0);
-  }
-  stopper.join();
+  LoopbackClient idle(server.port()), streaming(server.port()), waiting(server.port());
+  streaming.send(LoopbackClient::format(kCompletions, completion_body("a", 4000, true)));
+  ASSERT_TRUE(server.wait_for("requests_running", 1));
+  waiting.send(LoopbackClient::format(kCompletions, completion_body("b", 1)));
+  ASSERT_TRUE(server.wait_for("requests_waiting", 1));
+  ASSERT_EQ(std::raise(SIGTERM), 0);
+  // Clients raise an exception for an event that has this member.
+  EXPECT_THAT(streaming.receive().events(),
+              ::testing::Contains(AllOf(HasSubstr(R"({"error":)"), HasSubstr("shutting down"))));
+  expect_api_error(waiting.receive(), 503, "shutting down");
+  EXPECT_EQ(idle.receive().status, 0);
 }
 
 TEST(Server, APortInUseIsAnError) {
