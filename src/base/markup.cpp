@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/log.h"
+#include "base/strings.h"
 
 namespace bitsmith {
 
@@ -17,15 +18,9 @@ std::string escape_markdown(std::string_view text) {
 }
 
 std::string escape_xml(std::string_view text) {
-  std::string escaped;
-  for (const char letter : printable(text)) {
-    switch (letter) {
-      case '<': escaped += "&lt;"; break;
-      case '>': escaped += "&gt;"; break;
-      case '&': escaped += "&amp;"; break;
-      case '"': escaped += "&quot;"; break;
-      default: escaped += letter;
-    }
+  std::string escaped = printable(text);
+  for (const auto& [letter, entity] : {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}}) {
+    escaped = replaced(escaped, letter, entity);
   }
   return escaped;
 }
@@ -38,13 +33,8 @@ std::string shell_command(std::span<const std::string> words) {
   std::string line;
   for (const std::string& word : words) {
     if (!line.empty()) line += ' ';
-    if (!word.empty() && std::ranges::all_of(word, is_plain)) {
-      line += word;
-      continue;
-    }
-    line += '\'';
-    for (const char letter : printable(word)) line += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-    line += '\'';
+    const bool needs_quotes = word.empty() || !std::ranges::all_of(word, is_plain);
+    line += needs_quotes ? "'" + replaced(printable(word), "'", "'\\''") + "'" : word;
   }
   return line;
 }

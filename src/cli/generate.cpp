@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "base/utf8.h"
 #include "cli/generation_flags.h"
@@ -17,15 +18,6 @@ namespace bitsmith {
 namespace {
 
 constexpr int64_t kMaxPromptBytes = 64'000'000, kMaxSchemaFileBytes = 8'000'000;
-
-std::string replace_in_prompt(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
-}
 
 class GenerateCommand : public Command {
  public:
@@ -92,9 +84,9 @@ class GenerateCommand : public Command {
 
  private:
   std::string read_prompt() const {
-    std::string text = prompt_ == "-" ? replace_in_prompt(read_file("/dev/stdin", kMaxPromptBytes), "\r\n", "\n")
-                                      : replace_in_prompt(replace_in_prompt(prompt_, "\\n", "\n"), "\\t", "\t");
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    std::string text = prompt_ == "-" ? replaced(read_file("/dev/stdin", kMaxPromptBytes), "\r\n", "\n")
+                                      : replaced(replaced(prompt_, "\\n", "\n"), "\\t", "\t");
+    text = std::string(without_bom(text));
     if (!is_valid_utf8(text)) {
       fail(ErrorKind::kInput, "--prompt is not UTF-8 at byte {}; convert it first", valid_utf8_prefix(text));
     }
@@ -105,8 +97,7 @@ class GenerateCommand : public Command {
     if (!json_schema_) return std::nullopt;
     if (prefill_response_)
       fail(ErrorKind::kUsage, "--json-schema covers the whole answer; leave --prefill-response out");
-    const size_t first = json_schema_->find_first_not_of(" \t\r\n");
-    if (first != std::string::npos && (*json_schema_)[first] == '{') return parse_json(*json_schema_, "--json-schema");
+    if (trimmed(*json_schema_).starts_with('{')) return parse_json(*json_schema_, "--json-schema");
     return parse_json(read_file(*json_schema_, kMaxSchemaFileBytes), *json_schema_);
   }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/units.h"
 
 namespace bitsmith {
@@ -62,10 +63,7 @@ ParsedRow parse_csv_row(std::string_view text, char delimiter, bool quoting = tr
 
 }  // namespace
 
-std::string_view trimmed_cell(std::string_view cell) {
-  cell.remove_prefix(std::min(cell.find_first_not_of(" \t"), cell.size()));
-  return cell.substr(0, cell.find_last_not_of(" \t") + 1);
-}
+std::string_view trimmed_cell(std::string_view cell) { return trimmed(cell, " \t"); }
 
 std::vector<CsvRow> first_csv_rows(std::string_view text, char delimiter, size_t count) {
   std::vector<CsvRow> rows;

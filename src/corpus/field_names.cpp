@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "base/letter_case.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 
 namespace bitsmith {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/letter_case.h"
+#include "base/strings.h"
 #include "corpus/csv_rows.h"
 #include "corpus/json_records.h"
 

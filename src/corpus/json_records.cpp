@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/letter_case.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "corpus/record_lists.h"

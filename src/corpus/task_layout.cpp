@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/letter_case.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "corpus/csv_rows.h"
 #include "corpus/field_names.h"
@@ -54,14 +54,6 @@ int find_answer(const Json& record, const char* key, const Strings& labels) {
   const std::string plain = number.is_number() ? as_text(number) : lower_case(answer);
   return static_cast<int>((exact != labels.end() ? exact : std::ranges::find(labels, plain, lower_case)) -
                           labels.begin());
-}
-
-std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size())) {
-    result.append(text.substr(0, at)).append(to);
-  }
-  return result.append(text);
 }
 
 // Python's str.capitalize.

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 
 namespace bitsmith {
@@ -99,7 +100,7 @@ void TextFile::read_block() {
   held_back_ = text.substr(text.size() - unfinished);
   text.remove_suffix(unfinished);
   if (!std::exchange(started_, true)) {
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    text = without_bom(text);
     refuse_other_formats(text, name_);
   }
   if (const size_t valid = text_prefix(text); valid < text.size()) {
@@ -107,10 +108,7 @@ void TextFile::read_block() {
     fail(ErrorKind::kInput, "{}: this is not UTF-8 text{}; save the file as UTF-8", where(),
          text[valid] == '\0' ? " (it has a zero byte, as UTF-16 and binary files do)" : "");
   }
-  for (size_t at = 0; (at = text.find("\r\n")) != std::string_view::npos; text.remove_prefix(at + 1)) {
-    text_ += text.substr(0, at);
-  }
-  text_ += text;
+  text_ += replaced(text, "\r\n", "\n");
 }
 
 }  // namespace bitsmith

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/letter_case.h"
+#include "base/strings.h"
 
 namespace bitsmith {
 

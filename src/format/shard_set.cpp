@@ -1,7 +1,6 @@
 #include "format/shard_set.h"
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -9,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "format/torch_file.h"
 
 namespace bitsmith {
@@ -46,9 +46,7 @@ FileNames numbered_set_of(const std::string& name) {
   const size_t tail = 2 * kDigits + 4 + fs::path(name).extension().string().size();
   if (name.size() < tail || name.compare(name.size() - tail + kDigits, 4, "-of-") != 0) return {name};
   const size_t number_at = name.size() - tail;
-  const char* digits = name.data() + number_at + kDigits + 4;
-  int total = 0;
-  if (std::from_chars(digits, digits + kDigits, total).ptr != digits + kDigits) return {name};
+  const int total = parse_integer<int>(name.substr(number_at + kDigits + 4, kDigits)).value_or(0);
   // A few tools count from zero.
   const int first = name.compare(number_at, kDigits, "00000") == 0 ? 0 : 1;
   FileNames names = {name};

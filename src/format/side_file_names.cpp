@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/strings.h"
+
 namespace bitsmith {
 
 namespace {
@@ -31,17 +33,14 @@ constexpr std::string_view kLegalQualifiers =
     "agpl apache bsd by cc gpl lgpl mit mpl nc openrail rail sa "
     "deepseek gemma google granite llama meta mistral nvidia qianwen qwen tongyi en zh ";
 
-bool lists_word(std::string_view list, const std::string& word) {
-  return list.find(" " + word + " ") != std::string_view::npos;
-}
+bool lists_word(std::string_view list, const std::string& word) { return contains(list, " " + word + " "); }
 
 bool is_small_letter(char letter) { return letter >= 'a' && letter <= 'z'; }
 
 // In lower case. Digits and punctuation only part them.
 std::vector<std::string> words_of_name(std::string_view name) {
   std::vector<std::string> words(1);
-  for (char letter : name) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  for (const char letter : lower_case(name)) {
     if (is_small_letter(letter)) {
       words.back() += letter;
     } else {
@@ -67,9 +66,8 @@ bool is_legal_file(std::string_view name) {
   const auto fits = [&](const std::string& word) { return is_legal(word) || lists_word(kLegalQualifiers, word); };
   const bool terms_of_use = std::ranges::count(words, "terms") > 0 && std::ranges::count(words, "use") > 0;
   // By custom capitals mark the real thing, whatever else the name says.
-  const bool in_capitals = std::ranges::none_of(name, is_small_letter) ||
-                           name.find("LICENSE") != std::string_view::npos ||
-                           name.find("LICENCE") != std::string_view::npos;
+  const bool in_capitals =
+      std::ranges::none_of(name, is_small_letter) || contains(name, "LICENSE") || contains(name, "LICENCE");
   // No list holds every owner: license_yi, NOTICE.smollm.
   const bool with_owner = words.size() == 2 && !lists_word(kNotOwners, words[1]) &&
                           (words[0] == "license" || words[0] == "licence" || name.starts_with("NOTICE."));

@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/letter_case.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "base/version.h"
@@ -44,8 +44,7 @@ struct Transfer {
     if (line.starts_with("HTTP/")) {
       reply = {.status = std::atoi(std::string(line.substr(line.find(' ') + 1, 3)).c_str())};
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      reply.headers[lower_case(line.substr(0, colon))] =
-          line.substr(std::min(line.find_first_not_of(' ', colon + 1), line.size()));
+      reply.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1), " ");
     } else if (reply.status == 206) {
       const std::string span = reply.header("content-range");
       position = span.starts_with("bytes ") ? std::strtoll(span.c_str() + 6, nullptr, 10) : -1;

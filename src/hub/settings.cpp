@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace bitsmith {
 
@@ -40,9 +41,9 @@ fs::path expand_path(std::string path) {
   return path;
 }
 
-bool means_true(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  return text == "1" || text == "ON" || text == "YES" || text == "TRUE";
+bool means_true(std::string_view value) {
+  const std::string text = lower_case(value);
+  return text == "1" || text == "on" || text == "yes" || text == "true";
 }
 
 std::string read_token(const fs::path& home) {
@@ -54,9 +55,7 @@ std::string read_token(const fs::path& home) {
     token = read_file(file, kMaxTokenFileBytes);
     origin = file.string();
   }
-  if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
-  token.erase(0, token.find_first_not_of(" \t\r\n"));
+  token = std::string(trimmed(without_bom(token)));
   if (!std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter <= '~'; })) {
     fail(ErrorKind::kInput, "{} holds spaces or control characters; it should hold only the access token", origin);
   }

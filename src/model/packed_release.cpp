@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/letter_case.h"
 #include "base/scalar.h"
+#include "base/strings.h"
 #include "families/config_fields.h"
 #include "model/fp8_scales.h"
 

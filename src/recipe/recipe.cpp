@@ -1,13 +1,13 @@
 #include "recipe/recipe.h"
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/letter_case.h"
+#include "base/strings.h"
 
 namespace bitsmith {
 
@@ -34,11 +34,7 @@ bool is_class_name(std::string_view name) {
   return name == kRouters || name == kGates || name == kProtected;
 }
 
-std::string trimmed_lower_case(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return lower_case(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
-}
+std::string trimmed_lower_case(std::string_view text) { return lower_case(trimmed(text)); }
 
 // Puts the pattern in its plain form too. `where` names the flag or the place in a file.
 Rule checked_rule(Rule rule, ErrorKind kind, std::string_view where) {
@@ -60,9 +56,8 @@ void check_recipe_keys(const Json& object, std::initializer_list<std::string_vie
   if (!object.is_object()) fail(ErrorKind::kInput, "{} must be a JSON object", where);
   for (const auto& item : object.items()) {
     if (std::ranges::count(known, item.key()) > 0) continue;
-    std::string list;
-    for (const std::string_view key : known) list += fmt::format("{}{}", list.empty() ? "" : ", ", key);
-    fail(ErrorKind::kInput, "{}: unknown key \"{}\"; the keys are {}", where, item.key(), list);
+    fail(ErrorKind::kInput, "{}: unknown key \"{}\"; the keys are {}", where, item.key(),
+         fmt::format("{}", fmt::join(known, ", ")));
   }
 }
 
@@ -169,11 +164,9 @@ Rule parse_override(std::string_view text) {
     fail(ErrorKind::kUsage, "--set {}: write PATTERN=BITS or PATTERN=BITS/GROUP, such as down_proj=6/32", text);
   };
   const auto number = [&](std::string_view part) {
-    const std::string digits = trimmed_lower_case(part);
-    int value = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc() || end != digits.data() + digits.size()) refuse();
-    return value;
+    const std::optional<int> value = parse_integer<int>(trimmed(part));
+    if (!value) refuse();
+    return *value;
   };
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos) refuse();

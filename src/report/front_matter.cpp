@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "format/shard_set.h"
 
@@ -47,7 +48,7 @@ std::vector<YamlEntry> read_front_matter(const fs::path& path) {
   if (!fs::is_regular_file(path) || fs::file_size(path) > kMaxCardBytes) return {};
   std::string text = read_file(path, kMaxCardBytes), yaml, line;
   std::erase(text, '\r');
-  std::istringstream lines(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  std::istringstream lines{std::string(without_bom(text))};
   const auto is_fence = [&] { return line.substr(0, line.find_last_not_of(" \t") + 1) == "---"; };
   if (!std::getline(lines >> std::ws, line) || !is_fence()) return {};
   while (std::getline(lines, line) && !is_fence()) yaml += line + "\n";
@@ -150,13 +151,10 @@ void add_adapter_entries(const std::vector<YamlEntry>& adapter, std::vector<Yaml
 
 // False for a tag that names a part which the build leaves out, or the number format of the source.
 bool holds_for_build(std::string_view tag, bool has_tower) {
-  std::string words = " ";
-  for (const unsigned char letter : tag)
-    words += std::isalnum(letter) != 0 ? static_cast<char>(std::tolower(letter)) : ' ';
-  words += ' ';
-  const auto has_any = [&](std::initializer_list<std::string_view> list) {
-    return std::ranges::any_of(
-        list, [&](std::string_view word) { return words.find(fmt::format(" {} ", word)) != std::string::npos; });
+  std::string words = " " + lower_case(tag) + " ";
+  std::ranges::replace_if(words, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
+  const auto has_any = [&](std::initializer_list<std::string> list) {
+    return std::ranges::any_of(list, [&](const std::string& word) { return contains(words, " " + word + " "); });
   };
   if (!has_tower && has_any({"image", "vision", "visual", "video", "multimodal", "vlm", "vl"})) return false;
   return !has_any({"audio", "speech", "any to any", "mtp", "multi token prediction", "fp8", "gptq", "awq",

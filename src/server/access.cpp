@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/sha256.h"
+#include "base/strings.h"
 
 namespace bitsmith {
 
@@ -12,9 +13,8 @@ bool has_api_key(const HttpRequest& request, std::string_view key) {
   const auto is_key = [&](std::string_view given) {
     return Sha256().add(given).finish() == Sha256().add(key).finish();
   };
-  const auto lower = [](unsigned char c) { return static_cast<char>(std::tolower(c)); };
   const std::string_view authorization = request.authorization;
-  const bool is_bearer = std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower);
+  const bool is_bearer = lower_case(authorization.substr(0, kScheme.size())) == kScheme;
   return is_key(request.api_key) || (is_bearer && is_key(authorization.substr(kScheme.size())));
 }
 

@@ -1,7 +1,8 @@
 #include "server/shared_fields.h"
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/strings.h"
 
 namespace bitsmith {
 
@@ -22,14 +23,11 @@ void read_logit_bias(Fields& fields, Sampling& sampling) {
   const Json* biases = fields.object("logit_bias");
   if (biases == nullptr) return;
   for (auto bias = biases->begin(); bias != biases->end(); ++bias) {
-    const std::string& key = bias.key();
-    Token token = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (error != std::errc() || end != key.data() + key.size() || !bias->is_number() ||
-        std::abs(bias->get<double>()) > 100) {
+    const std::optional<Token> token = parse_integer<Token>(bias.key());
+    if (!token || !bias->is_number() || std::abs(bias->get<double>()) > 100) {
       fields.refuse("logit_bias", "must map token ids to numbers from -100 to 100");
     }
-    sampling.logit_bias.emplace_back(token, bias->get<float>());
+    sampling.logit_bias.emplace_back(*token, bias->get<float>());
   }
 }
 

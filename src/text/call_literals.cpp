@@ -23,7 +23,7 @@ class LiteralReader {
   };
 
   LiteralReader(std::string_view text, Style style)
-      : rest_(trim_reply_spaces(text)), escaped_(style == Style::kEscaped), loose_(style == Style::kLoose) {}
+      : rest_(trimmed(text)), escaped_(style == Style::kEscaped), loose_(style == Style::kLoose) {}
 
   bool failed() const { return failed_; }
   bool at_end() const { return rest_.empty(); }
@@ -44,7 +44,7 @@ class LiteralReader {
   Json container() { return rest_.find_first_of("[({") == 0 ? value(0) : stop(); }
 
  private:
-  void skip(size_t count) { rest_ = trim_reply_spaces(rest_.substr(std::min(count, rest_.size()))); }
+  void skip(size_t count) { rest_ = trimmed(rest_.substr(std::min(count, rest_.size()))); }
 
   Json stop() {
     failed_ = true;
@@ -55,7 +55,7 @@ class LiteralReader {
   std::string_view take_until(std::string_view ends) {
     const std::string_view word = rest_.substr(0, rest_.find_first_of(ends));
     skip(word.size());
-    return trim_reply_spaces(word);
+    return trimmed(word);
   }
 
   // Whether another item comes before `close`. Reads the comma or the closing mark.
@@ -103,7 +103,7 @@ class LiteralReader {
     const bool quoted = rest_.substr(end).starts_with(kGemmaQuote);
     if (rest_[end] == ':' || rest_[end] == '=') end = rest_.rfind(',', end);
     if (end == std::string_view::npos || (!quoted && rest_[end] != ',' && rest_[end] != '}')) return {};
-    const std::string_view text = trim_reply_spaces(rest_.substr(0, end));
+    const std::string_view text = trimmed(rest_.substr(0, end));
     if (text.empty() || (!quoted && (text.find(',') != std::string_view::npos || read_scalar(text)))) return {};
     skip(end + (quoted ? kGemmaQuote.size() : 0));
     return std::string(text);
@@ -139,15 +139,13 @@ class LiteralReader {
   }
 
   bool can_follow_string(size_t at) const {
-    at = rest_.find_first_not_of(kReplySpaces, at);
+    at = rest_.find_first_not_of(kSpaces, at);
     return at != std::string_view::npos && std::string_view(",:)]}").find(rest_[at]) != std::string_view::npos;
   }
 
-  std::optional<char32_t> hex_at(size_t at, size_t digits) const {
+  std::optional<uint32_t> hex_at(size_t at, size_t digits) const {
     const std::string_view text = rest_.substr(std::min(at, rest_.size()), digits);
-    uint32_t number = 0;
-    const char* end = std::from_chars(text.data(), text.data() + text.size(), number, 16).ptr;
-    return end - text.data() == static_cast<int64_t>(digits) ? std::optional<char32_t>(number) : std::nullopt;
+    return text.size() == digits ? parse_integer<uint32_t>(text, 16) : std::nullopt;
   }
 
   // `at` is past the backslash. Returns where the escape ends.

@@ -54,7 +54,7 @@ std::optional<Reply> CallRecovery::recover(std::string_view text, bool is_whole_
         if (!tag.empty() && text.substr(end).starts_with(tag)) after = tag;
       }
     }
-    if (const std::string_view piece = trim_reply_spaces(text.substr(0, end)); !piece.empty()) {
+    if (const std::string_view piece = trimmed(text.substr(0, end)); !piece.empty()) {
       // After a sentence, JSON or Python with no tag at all may as well be an example.
       const bool marked = is_whole_reply || !before.empty() || !after.empty() || piece.starts_with('<');
       const std::vector<ToolCall> calls = marked ? read_any_form(piece) : std::vector<ToolCall>();

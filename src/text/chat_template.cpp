@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/renderer.h"
@@ -117,9 +118,8 @@ Json without_thinking_beside_text_and_calls(Json chat) {
 }
 
 bool tests_for_null_content(std::string_view source) {
-  constexpr std::string_view kTests[] = {"content is none", "content'] is none", "content\"] is none"};
-  return std::ranges::any_of(kTests,
-                             [&](std::string_view test) { return source.find(test) != std::string_view::npos; });
+  return contains(source, "content is none") || contains(source, "content'] is none") ||
+         contains(source, "content\"] is none");
 }
 
 // The template cannot say where the last message ends, so a mark is put there and sought in the result.
@@ -200,10 +200,9 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
 ChatTemplate ChatTemplate::load_instead(const std::filesystem::path& folder, const std::string& text_or_path,
                                         std::string_view flag) {
   const bool is_text = text_or_path.find("{{") != std::string::npos || text_or_path.find("{%") != std::string::npos;
-  std::string source = is_text ? text_or_path : read_file(text_or_path, jinja::kMaxTemplateBytes);
-  if (source.starts_with("\xEF\xBB\xBF")) source.erase(0, 3);
+  const std::string source = is_text ? text_or_path : read_file(text_or_path, jinja::kMaxTemplateBytes);
   const Json named_tokens = read_tokenizer_config(folder).named_tokens;
-  ChatTemplate loaded(source, is_text ? flag : text_or_path, &named_tokens);
+  ChatTemplate loaded(without_bom(source), is_text ? flag : text_or_path, &named_tokens);
   const State& state = *loaded.state_;
   if (!state.plain.failure.empty()) fail(ErrorKind::kInput, "{}: chat template: {}", state.name, state.plain.failure);
   return loaded;

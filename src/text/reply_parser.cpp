@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostClosingTags = 16;
 constexpr size_t kLongestToolName = 256;
 
-bool is_reply_space(char byte) { return kReplySpaces.find(byte) != std::string_view::npos; }
+bool is_reply_space(char byte) { return kSpaces.find(byte) != std::string_view::npos; }
 bool is_name_byte(char byte) {
   return std::isalnum(static_cast<unsigned char>(byte)) != 0 ||
          std::string_view("_-.:/").find(byte) != std::string_view::npos;
@@ -27,15 +27,13 @@ bool is_name_byte(char byte) {
 }  // namespace
 
 ReplyFormat detect_reply_format(std::string_view template_source, std::string_view prompt, const Tokenizer* tokenizer) {
-  const auto mentions = [&](std::string_view text) {
-    return !text.empty() && template_source.find(text) != std::string_view::npos;
-  };
+  const auto mentions = [&](std::string_view text) { return !text.empty() && contains(template_source, text); };
   const ToolSyntax* syntax = std::ranges::find_if(kToolSyntaxes, [&](const ToolSyntax& known) {
     const auto& [instead, besides, never] = known.marks;
     return (mentions(known.open) || mentions(instead)) && (besides.empty() || mentions(besides)) && !mentions(never);
   });
   ReplyFormat format{syntax == std::end(kToolSyntaxes) ? ToolSyntax() : *syntax};
-  prompt = trim_reply_spaces(prompt);
+  prompt = trimmed(prompt);
   if (format.tool_syntax.has_channels) {
     format.think = {"<|channel|>analysis<|message|>", "<|end|>",
                     "<|end|><|start|>assistant<|channel|>final<|message|>"};
@@ -188,7 +186,7 @@ class TagSplitter final : public ReplySplitter {
     const size_t name =
         syntax_.name_first ? std::ranges::find_if_not(call_start_, is_name_byte) - call_start_.begin() : 0;
     std::string_view start = std::string_view(call_start_).substr(name);
-    if (name > 0) start = trim_reply_spaces(start);
+    if (name > 0) start = trimmed(start);
     if (start == syntax_.start) {
       reading_ = !syntax_.close.empty() ? Reading::kCall : name > 0 ? Reading::kNamedCall : Reading::kCallList;
       position_ = {};
@@ -220,8 +218,8 @@ class TagSplitter final : public ReplySplitter {
       return;
     }
     // The closing tag may also stand inside a value.
-    const std::string_view body = trim_reply_spaces(
-        std::string_view(pending_).substr(0, pending_.size() - syntax_.close.size()).substr(body_start_));
+    const std::string_view body =
+        trimmed(std::string_view(pending_).substr(0, pending_.size() - syntax_.close.size()).substr(body_start_));
     switch (syntax_.body) {
       case CallBody::kJson:
         if (!position_.in_string()) end_calls(reader_.read_body(syntax_.body, body));
@@ -245,7 +243,7 @@ class TagSplitter final : public ReplySplitter {
     const bool named = reading_ == Reading::kNamedCall;
     if (byte != (named ? '}' : ']') || position_.in_string() || position_.depth() > 0) return;
     const std::string_view body = std::string_view(pending_).substr(body_start_);
-    if (named && body.find(kMistralArguments) == std::string_view::npos) return release_pending();
+    if (named && !contains(body, kMistralArguments)) return release_pending();
     end_calls(reader_.read_body(named ? syntax_.body : CallBody::kJsonList, body));
   }
 
@@ -283,7 +281,7 @@ class TagSplitter final : public ReplySplitter {
   void add_to_bare_call(char byte) {
     pending_ += byte;
     if (byte != ':' || std::exchange(saw_first_key_, true) || pending_[0] != '{') return;
-    const std::string_view key = trim_reply_spaces(std::string_view(pending_).substr(1, pending_.size() - 2));
+    const std::string_view key = trimmed(std::string_view(pending_).substr(1, pending_.size() - 2));
     if (key != R"("name")" && key != R"("type")" && key != R"("parameters")") release_pending();
   }
 

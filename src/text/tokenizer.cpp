@@ -1,13 +1,13 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/sha256.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "text/detokenizer.h"
 #include "text/guard.h"
@@ -26,16 +26,9 @@ std::string bytes_of_name(const DecoderRules& rules, std::string_view name) {
     return bytes ? std::move(*bytes) : std::string(name);
   }
   if (rules.byte_fallback && name.size() == 6 && name.starts_with("<0x") && name.ends_with('>')) {
-    unsigned char byte = 0;
-    if (std::from_chars(&name[3], &name[5], byte, 16).ptr == &name[5]) return {static_cast<char>(byte)};
+    if (const auto byte = parse_integer<unsigned char>(name.substr(3, 2), 16)) return {static_cast<char>(*byte)};
   }
-  std::string text;
-  while (!name.empty()) {
-    const bool is_mark = !rules.space_mark.empty() && name.starts_with(rules.space_mark);
-    text += is_mark ? ' ' : name[0];
-    name.remove_prefix(is_mark ? rules.space_mark.size() : 1);
-  }
-  return text;
+  return rules.space_mark.empty() ? std::string(name) : replaced(name, rules.space_mark, " ");
 }
 
 }  // namespace

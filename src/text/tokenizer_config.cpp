@@ -1,13 +1,13 @@
 #include "text/tokenizer_config.h"
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "text/tokenizer.h"
 
 namespace bitsmith {
@@ -75,9 +75,8 @@ std::vector<AddedToken> read_special_tokens(const Json& settings, const Json& to
 }
 
 Token declared_id(std::string_view digits, const fs::path& path) {
-  Token id = kAbsentToken;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, id).ptr != end || id < 0) {
+  const Token id = parse_integer<Token>(digits).value_or(-1);
+  if (id < 0) {
     fail(ErrorKind::kInput, "{}: {:.40} is not a token id; download the file again", path.string(), digits);
   }
   return id;

@@ -82,7 +82,7 @@ std::string_view in_json_spelling(std::string_view word) {
 
 // Text that fits none of the types stays a string.
 Json typed_value(std::string_view text, const std::set<std::string>& types) {
-  const std::string_view bare = trim_reply_spaces(text);
+  const std::string_view bare = trimmed(text);
   std::optional<Json> value = try_parse_json(in_json_spelling(bare));
   if (!value && !types.empty() && !types.contains("string")) value = read_python_container(bare);
   if (!value || value->is_string()) return text;
@@ -98,7 +98,7 @@ Json typed_value(std::string_view text, const std::set<std::string>& types) {
 std::optional<std::string> take_named_tag(std::string_view& text, std::string_view opening) {
   const size_t end = text.find_first_of(">\n");
   if (!text.starts_with(opening) || end == std::string_view::npos || text[end] != '>') return std::nullopt;
-  const std::string_view name = trim_reply_spaces(text.substr(opening.size(), end - opening.size()));
+  const std::string_view name = trimmed(text.substr(opening.size(), end - opening.size()));
   text.remove_prefix(end + 1);
   return name.empty() ? std::nullopt : std::optional(std::string(name));
 }
@@ -106,7 +106,7 @@ std::optional<std::string> take_named_tag(std::string_view& text, std::string_vi
 // Values are not escaped, so `closing` counts only before `next` or the end.
 std::optional<std::string_view> take_up_to(std::string_view& text, std::string_view closing, std::string_view next) {
   for (size_t end = text.find(closing); end != std::string_view::npos; end = text.find(closing, end + 1)) {
-    const std::string_view rest = trim_reply_spaces(text.substr(end + closing.size()));
+    const std::string_view rest = trimmed(text.substr(end + closing.size()));
     if (rest.empty() || rest.starts_with(next)) return std::exchange(text, rest).substr(0, end);
   }
   return std::nullopt;
@@ -120,8 +120,6 @@ std::optional<std::string_view> take_between(std::string_view& text, std::string
   return take_up_to(text, closing, next);
 }
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
 // A value's text up to its closing tag. An opening tag inside it may be text, part of a call that the value quotes, or
 // the next parameter after a closing tag that the model dropped. Nothing if that is not clear.
 std::optional<std::string_view> take_parameter_text(std::string_view& text, const Json& schema) {
@@ -132,7 +130,7 @@ std::optional<std::string_view> take_parameter_text(std::string_view& text, cons
   if (unclosed <= 0) return value;
 
   const std::string_view head = value->substr(0, value->find(kParameterOpen));
-  if (holds(head, kFunctionOpen) || holds(head, kFunctionClose) || holds(head, kCallClose)) {
+  if (contains(head, kFunctionOpen) || contains(head, kFunctionClose) || contains(head, kCallClose)) {
     while (unclosed > 0) {
       value = take_up_to(text, kParameterClose, kParameterOpen);
       if (!value) return std::nullopt;
@@ -145,7 +143,7 @@ std::optional<std::string_view> take_parameter_text(std::string_view& text, cons
     text = whole.substr(head.size());
     return head;
   }
-  const bool only_mentions = !holds(*value, "\n<parameter=") && count_of(kParameterOpen, *value) == 1;
+  const bool only_mentions = !contains(*value, "\n<parameter=") && count_of(kParameterOpen, *value) == 1;
   return only_mentions ? value : std::nullopt;
 }
 
@@ -156,7 +154,7 @@ std::string_view without_framing_lines(std::string_view value) {
 }
 
 bool is_tool_name(std::string_view name) {
-  return !name.empty() && name.find_first_of(kReplySpaces) == std::string_view::npos;
+  return !name.empty() && name.find_first_of(kSpaces) == std::string_view::npos;
 }
 
 std::optional<ToolCall> call_in_json(const Json& given) {
@@ -177,13 +175,13 @@ std::optional<ToolCall> call_in_json(const Json& given) {
 std::vector<ToolCall> read_deepseek(std::string_view text) {
   constexpr std::string_view kFence = "```json", kFenceEnd = "```";
   std::vector<ToolCall> calls;
-  for (text = trim_reply_spaces(text); !text.empty();) {
+  for (text = trimmed(text); !text.empty();) {
     const std::string_view body =
         take_between(text, kDeepSeekCallOpen, kDeepSeekCallClose, kDeepSeekCallOpen).value_or("");
     const size_t separator = body.find(kDeepSeekSeparator);
     if (separator == std::string_view::npos) return {};
     std::string_view name = body.substr(0, separator),
-                     json = trim_reply_spaces(body.substr(separator + kDeepSeekSeparator.size()));
+                     json = trimmed(body.substr(separator + kDeepSeekSeparator.size()));
     if (const size_t fence = json.find(kFence); fence != std::string_view::npos && !json.starts_with('{')) {
       name = json.substr(0, fence);
       json.remove_prefix(fence + kFence.size());
@@ -245,11 +243,11 @@ const Json& ToolCallReader::member_of(std::string_view name, const std::string& 
 bool ToolCallReader::is_strict(std::string_view name) const { return member_of(name, "strict") == true; }
 
 std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
-  text = trim_reply_spaces(text);
+  text = trimmed(text);
   const std::optional<std::string> name = take_named_tag(text, kFunctionOpen);
   if (!name) return std::nullopt;
   if (text.ends_with(kFunctionClose)) text.remove_suffix(kFunctionClose.size());
-  text = trim_reply_spaces(text);
+  text = trimmed(text);
   if (text.starts_with('{')) return read_arguments(*name, text);  // Llama 3.1's other form
   const Json& schema = member_of(*name, "parameters");
 
@@ -267,13 +265,12 @@ std::optional<ToolCall> ToolCallReader::read_xml(std::string_view text) const {
 
 std::vector<ToolCall> ToolCallReader::read_xml_list(std::string_view text) const {
   std::vector<ToolCall> calls;
-  for (text = trim_reply_spaces(text); !text.empty();) {
+  for (text = trimmed(text); !text.empty();) {
     const std::optional<std::string_view> closed = take_up_to(text, kFunctionClose, kFunctionOpen);
     if (!closed && !text.ends_with(kParameterClose)) return {};
     const std::string body(closed ? *closed : std::exchange(text, {}));
     std::optional<ToolCall> call = read_xml(body);
-    if (!call && !trim_reply_spaces(body).ends_with(kParameterClose))
-      call = read_xml(body + std::string(kParameterClose));
+    if (!call && !trimmed(body).ends_with(kParameterClose)) call = read_xml(body + std::string(kParameterClose));
     if (!call) return {};
     calls.push_back(std::move(*call));
   }
@@ -282,7 +279,7 @@ std::vector<ToolCall> ToolCallReader::read_xml_list(std::string_view text) const
 
 std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text) const {
   const size_t name_end = std::min(text.find(kKeyOpen), text.size());
-  const std::string_view name = trim_reply_spaces(text.substr(0, name_end));
+  const std::string_view name = trimmed(text.substr(0, name_end));
   if (!is_tool_name(name)) return std::nullopt;
   const Json& schema = member_of(name, "parameters");
   Json arguments = Json::object();
@@ -291,9 +288,8 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
     const std::optional<std::string_view> value = take_between(text, kValueOpen, kValueClose, kKeyOpen);
     if (!key || !value || arguments.size() == kMaxJsonKeys) return std::nullopt;
     // One that was never closed has swallowed the next.
-    if (key->find(kKeyOpen) != std::string_view::npos || value->find(kValueOpen) != std::string_view::npos)
-      return std::nullopt;
-    const std::string parameter(trim_reply_spaces(*key));
+    if (contains(*key, kKeyOpen) || contains(*value, kValueOpen)) return std::nullopt;
+    const std::string parameter(trimmed(*key));
     arguments[parameter] = typed_value(*value, types_of(schema, parameter));
   }
   return ToolCall{std::string(name), dump_json(arguments)};
@@ -301,7 +297,7 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
 
 std::optional<ToolCall> ToolCallReader::read_arguments(std::string_view name, std::string_view text) {
   const Json arguments = parse_container(text);
-  name = trim_reply_spaces(name);
+  name = trimmed(name);
   if (!is_tool_name(name) || !arguments.is_object()) return std::nullopt;
   return ToolCall{std::string(name), dump_json(arguments)};
 }
@@ -359,11 +355,6 @@ std::optional<Json> try_parse_json(std::string_view text) {
 std::optional<Json> read_scalar(std::string_view text) {
   std::optional<Json> value = try_parse_json(in_json_spelling(text));
   return value && value->is_primitive() ? value : std::nullopt;
-}
-
-std::string_view trim_reply_spaces(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kReplySpaces), text.size()));
-  return text.substr(0, text.find_last_not_of(kReplySpaces) + 1);
 }
 
 int64_t count_of(std::string_view part, std::string_view text) {

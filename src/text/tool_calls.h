@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "text/reply_parser.h"
 
 namespace bitsmith {
@@ -57,8 +58,6 @@ std::optional<Json> try_parse_json(std::string_view text);
 // A number, or true, false or null as JSON or Python spells it.
 std::optional<Json> read_scalar(std::string_view text);
 
-inline constexpr std::string_view kReplySpaces = " \t\r\n";
-std::string_view trim_reply_spaces(std::string_view text);
 int64_t count_of(std::string_view part, std::string_view text);
 // How many more <parameter= than </parameter> there are.
 int64_t unclosed_parameters(std::string_view text);

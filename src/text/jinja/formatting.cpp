@@ -1,10 +1,10 @@
 #include "text/jinja/formatting.h"
 
-#include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/printing.h"
@@ -18,12 +18,6 @@ namespace {
        repair_utf8(field.substr(0, 40)));
 }
 
-std::optional<size_t> whole_number(std::string_view text) {
-  size_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
 std::string converted(const Value& value, std::string_view conversion) {
   constexpr size_t kMostDigits = 100;
   if (conversion.empty() || conversion == "s") return to_text(value);
@@ -34,7 +28,7 @@ std::string converted(const Value& value, std::string_view conversion) {
   std::optional<size_t> digits;
   if (conversion == "f") digits = 6;
   if (conversion.starts_with('.') && conversion.ends_with('f'))
-    digits = whole_number(conversion.substr(1, conversion.size() - 2));
+    digits = parse_integer<size_t>(conversion.substr(1, conversion.size() - 2));
   if (!digits || *digits > kMostDigits) refuse_field(conversion);
   spend(kStepCost + *digits);
   return fmt::format("{:.{}f}", value.as_real(), *digits);
@@ -54,7 +48,7 @@ Value format_with_braces(std::string_view text, const Arguments& arguments) {
     const size_t end = text.find('}', at);
     if (end == at || end == std::string_view::npos) refuse_field(text.substr(at));
     const std::string_view field = text.substr(at + 1, end - at - 1), name = field.substr(0, field.find(':'));
-    const std::optional<size_t> index = name.empty() ? std::optional(next++) : whole_number(name);
+    const std::optional<size_t> index = name.empty() ? std::optional(next++) : parse_integer<size_t>(name);
     const Value* value = find_member(arguments.named, name);
     if (index && *index < arguments.positional.size()) value = &arguments.positional[*index];
     if (value == nullptr) refuse_field(field);

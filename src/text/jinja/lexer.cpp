@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "text/jinja/strings.h"
 
@@ -16,11 +17,7 @@ constexpr std::string_view kNameCharacters = "0123456789_abcdefghijklmnopqrstuvw
 
 // Jinja reads any line ending as \n, and drops one at the end.
 std::string with_plain_line_ends(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  std::string plain;
-  for (size_t i = 0; i < source.size(); ++i) {
-    if (source.substr(i, 2) != "\r\n") plain += source[i] == '\r' ? '\n' : source[i];
-  }
+  std::string plain = replaced(replaced(without_bom(source), "\r\n", "\n"), "\r", "\n");
   if (plain.ends_with('\n')) plain.pop_back();
   return plain;
 }
