@@ -131,6 +131,17 @@ void require_no_window(const ConfigFields& fields, const ModelConfig& config, in
   }
 }
 
+std::vector<bool> read_hybrid_layers(const ConfigFields& fields) {
+  return read_full_attention(fields, "linear_attention", fields.size("full_attention_interval", kMaxLayers + 1, 4));
+}
+
+void check_hybrid_interval(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
+  const int interval = fields.size("full_attention_interval", kMaxLayers + 1, 4);
+  const int period = full_attention_period(read_hybrid_layers(fields));
+  findings.require(interval == period || (period > config.layer_count() && interval > period),
+                   "config.json: full_attention_interval disagrees with layer_types, and loaders go by the interval");
+}
+
 void spell_out_sizes(const ConfigFields& fields, const ModelConfig& config, Json& out) {
   const AttentionShape shape = read_attention_shape(fields, config);
   if (!fields.given("rms_norm_eps")) out["rms_norm_eps"] = fields.positive("rms_norm_eps", 1e-6);
@@ -145,6 +156,11 @@ void write_flat_rope(const ConfigFields& fields, Json& out) {
   if (out.contains("rope_parameters")) out["rope_parameters"] = rope.parameters();
   out["rope_theta"] = rope.base();
   out["rope_scaling"] = rope.scaling();
+}
+
+void Family::write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const {
+  spell_out_sizes(fields, config, json);
+  write_flat_rope(fields, json);
 }
 
 void check_flat_config(const ConfigFields& fields, LoaderFindings& findings, std::optional<double> default_base) {

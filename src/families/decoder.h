@@ -50,6 +50,11 @@ void add_feed_forward(Layer& layer, const ModelConfig& config, const std::string
   layer.add({layer.norm("post_attention_layernorm", config.norm), layer.block<Kind>(path, options)});
 }
 
+// For each layer of a model with DeltaNets, whether it has attention in their place.
+std::vector<bool> read_hybrid_layers(const ConfigFields& fields);
+// Loaders go by full_attention_interval and ignore layer_types.
+void check_hybrid_interval(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+
 // MLX loaders have defaults of their own, or none, so no size is left to a default.
 void spell_out_sizes(const ConfigFields& fields, const ModelConfig& config, Json& out);
 // rope_theta and rope_scaling, which transformers 5 no longer saves.

@@ -105,16 +105,14 @@ class DeepSeek : public Family {
         std::ranges::all_of(config.layers,
                             [&](const Layer& layer) { return sparse[layer.index] == (layer.index >= dense); }),
         "config.json: first_k_dense_replace disagrees with mlp_layer_types, and mlx-lm goes by the first");
-    if (config.model_type == "deepseek_v3") {
-      findings.notes.emplace_back(
-          "mlx-swift-lm's DeepSeek-V3 knows only kv_b_proj, not mlx-lm's embed_q and unembed_out, so Swift apps refuse "
-          "this model");
-    }
-    if (config.top_k == 1 && renormalizes(fields)) {
-      findings.notes.emplace_back(
-          "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than transformers "
-          "does");
-    }
+    findings.note_if(
+        config.model_type == "deepseek_v3",
+        "mlx-swift-lm's DeepSeek-V3 knows only kv_b_proj, not mlx-lm's embed_q and unembed_out, so Swift apps refuse "
+        "this model");
+    findings.note_if(
+        config.top_k == 1 && renormalizes(fields),
+        "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than transformers "
+        "does");
     if (!has_latents(config)) {
       check_keys(fields, {"rope_scaling", "head_dim", "use_qk_norm", "attention_bias", "partial_rotary_factor"},
                  findings);

@@ -17,6 +17,9 @@ struct LoaderFindings {
   void require(bool holds, std::string problem) {
     if (!holds) problems.push_back(std::move(problem));
   }
+  void note_if(bool applies, std::string note) {
+    if (applies) notes.push_back(std::move(note));
+  }
 };
 
 // All that is particular to one architecture. `fields` are the text model's, with the family's defaults.
@@ -33,7 +36,8 @@ class Family {
   // An option that would change the maths and is not implemented is an error.
   virtual void describe(const ConfigFields& fields, ModelConfig& config) const = 0;
   // Edits `json`, a copy of the whole config, so that it says the same in the keys that MLX loaders read.
-  virtual void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const = 0;
+  // By default it writes Llama's sizes and rotary settings.
+  virtual void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const;
   // Holds the config of an MLX folder to what the loaders implement.
   virtual void check(const ConfigFields& fields, const ModelConfig& config, const Json& json,
                      LoaderFindings& findings) const = 0;

@@ -97,21 +97,18 @@ class Gemma3 : public Family {
     findings.require(!fields.flag("attention_bias", false),
                      "mlx-lm's Gemma 3 has no attention biases, so it refuses this model");
     full_rope(fields).check(findings);
-    if (!config.tied_embeddings) {
-      findings.notes.emplace_back(
-          "mlx-vlm's Gemma 3, which LM Studio uses, puts the embedding in the place of this model's own head, so it "
-          "refuses the model or computes other logits");
-    }
-    if (full_rope(fields).type() != "default") {
-      findings.notes.emplace_back(
-          "mlx-vlm 0.6.12, which LM Studio has pinned, ignores Gemma 3's rotary scaling and computes other logits; "
-          "0.8.6 applies it");
-    }
-    if (config.nested && has_mixed_quantization(json)) {
-      findings.notes.emplace_back(
-          "mlx-swift-lm's vision loader gives all of Gemma 3 one width, so it refuses a mixed build; its text loader "
-          "takes one");
-    }
+    findings.note_if(
+        !config.tied_embeddings,
+        "mlx-vlm's Gemma 3, which LM Studio uses, puts the embedding in the place of this model's own head, so it "
+        "refuses the model or computes other logits");
+    findings.note_if(
+        full_rope(fields).type() != "default",
+        "mlx-vlm 0.6.12, which LM Studio has pinned, ignores Gemma 3's rotary scaling and computes other logits; "
+        "0.8.6 applies it");
+    findings.note_if(
+        config.nested && has_mixed_quantization(json),
+        "mlx-swift-lm's vision loader gives all of Gemma 3 one width, so it refuses a mixed build; its text loader "
+        "takes one");
   }
 
  private:

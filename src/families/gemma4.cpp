@@ -134,14 +134,12 @@ class Gemma4 : public Family {
                      "and num_global_key_value_heads");
     findings.require(!config.nested || json.value("vocab_size", Json(262'144)) == config.vocab,
                      "config.json has no top-level vocab_size, so mlx-lm takes 262,144; add it");
-    if (!config.tied_embeddings) {
-      findings.notes.emplace_back(
-          "mlx-vlm's Gemma 4, which LM Studio uses, always ties the head to the embedding, so it refuses this model or "
-          "ignores its head");
-    }
-    if (config.experts > 0)
-      findings.notes.emplace_back(
-          "mlx-swift-lm's text loader has no Gemma 4 experts up to 3.31.4, and refuses this model");
+    findings.note_if(
+        !config.tied_embeddings,
+        "mlx-vlm's Gemma 4, which LM Studio uses, always ties the head to the embedding, so it refuses this model or "
+        "ignores its head");
+    findings.note_if(config.experts > 0,
+                     "mlx-swift-lm's text loader has no Gemma 4 experts up to 3.31.4, and refuses this model");
   }
 
   void change_layer_count(const ConfigFields& fields, int layers, Json& text) const override {

@@ -37,8 +37,7 @@ class GptOss : public Family {
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
     fields.add_defaults(json);
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
+    Family::write_mlx_config(fields, config, json);
     json["layer_types"] = layer_types(full_attention(fields), "sliding_attention");
   }
 

@@ -45,8 +45,7 @@ class Granite : public Family {
 
   // mlx-lm has no defaults for this family.
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
+    Family::write_mlx_config(fields, config, json);
     for (const char* key : kMultipliers) json[key] = fields.positive(key, 1);
     json["attention_bias"] = fields.flag("attention_bias", false);
     if (sparse(config)) {
@@ -62,11 +61,10 @@ class Granite : public Family {
     check_flat_config(fields, findings);
     check_plain_head_dim(fields, config, findings);
     if (sparse(config)) note_unknown_to_swift(config, findings);
-    if (config.embedding_scale != 1) {
-      findings.notes.emplace_back(
-          "mlx-vlm's Granite, which LM Studio uses, leaves out embedding_multiplier when it is given token ids, and "
-          "then computes other logits");
-    }
+    findings.note_if(
+        config.embedding_scale != 1,
+        "mlx-vlm's Granite, which LM Studio uses, leaves out embedding_multiplier when it is given token ids, and "
+        "then computes other logits");
     for (const char* key : kMultipliers) {
       findings.require(fields.given(key), std::string("config.json has no ") + key + ", which mlx-lm needs; add it");
     }

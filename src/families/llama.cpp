@@ -30,14 +30,9 @@ class Llama : public Family {
     config.gguf.interleave_rotary_pairs(attention.shape);
   }
 
-  void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
-  }
-
   void check(const ConfigFields& fields, const ModelConfig&, const Json&, LoaderFindings& findings) const override {
     check_flat_config(fields, findings, 10'000);
-    if (RopeConfig(fields).type() == "yarn") findings.notes.emplace_back("mlx-swift-lm's Llama refuses YaRN");
+    findings.note_if(RopeConfig(fields).type() == "yarn", "mlx-swift-lm's Llama refuses YaRN");
   }
 };
 

@@ -58,11 +58,9 @@ class Olmo3 : public Family {
     const std::vector<bool> kinds = full_attention(fields);
     const int64_t count = std::count(kinds.begin(), kinds.end(), true);
     findings.require(count > 0 && count < config.layer_count(), "mlx-lm's olmo3 fails without both kinds of attention");
-    if (!has_one_rope(fields) && (sliding.base() != full.base() || sliding.type() != "default")) {
-      findings.notes.emplace_back(
-          "mlx-lm gives the sliding layers the full layers' rotary base, unscaled, so a build "
-          "computes other logits than transformers does");
-    }
+    findings.note_if(!has_one_rope(fields) && (sliding.base() != full.base() || sliding.type() != "default"),
+                     "mlx-lm gives the sliding layers the full layers' rotary base, unscaled, so a build "
+                     "computes other logits than transformers does");
   }
 
  private:

@@ -26,18 +26,12 @@ class Qwen2 : public Family {
     config.gguf = {"qwen2", attention.shape, RopeConfig(fields).base()};
   }
 
-  void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
-  }
-
   void check(const ConfigFields& fields, const ModelConfig& config, const Json&,
              LoaderFindings& findings) const override {
     check_flat_config(fields, findings);
     check_plain_head_dim(fields, config, findings);
-    if (RopeConfig(fields).type() == "yarn") {
-      findings.notes.emplace_back("mlx-swift-lm's Qwen2 ignores YaRN, so it computes other logits than were measured");
-    }
+    findings.note_if(RopeConfig(fields).type() == "yarn",
+                     "mlx-swift-lm's Qwen2 ignores YaRN, so it computes other logits than were measured");
   }
 };
 

@@ -35,7 +35,7 @@ class Qwen35 : public Family {
     attention.qk_norm = config.norm;
     attention.output_gate = true;
     const DeltaNet net = read_delta_net(fields, config);
-    const std::vector<bool> full = full_attention(fields);
+    const std::vector<bool> full = read_hybrid_layers(fields);
     const auto add_branches = [&](Layer& layer, bool attends) {
       if (attends) {
         add_mixer<Attention>(layer, config, "self_attn", attention);
@@ -63,7 +63,7 @@ class Qwen35 : public Family {
       text["norm_topk_prob"] = true;
     }
     text["model_type"] = config.model_type + "_text";
-    text["full_attention_interval"] = require_period(full_attention(fields));
+    text["full_attention_interval"] = require_period(read_hybrid_layers(fields));
     const DeltaNet net = read_delta_net(fields, config);
     text["linear_num_key_heads"] = net.key_heads;
     text["linear_num_value_heads"] = net.value_heads;
@@ -89,9 +89,7 @@ class Qwen35 : public Family {
              LoaderFindings& findings) const override {
     findings.require(json["model_type"] == config.model_type,
                      fmt::format("config.json: loaders do not know this model_type; write {}", config.model_type));
-    const int period = full_attention_period(full_attention(fields));
-    findings.require(interval(fields) == period || (period > config.layer_count() && interval(fields) > period),
-                     "config.json: full_attention_interval disagrees with layer_types, and loaders go by the interval");
+    check_hybrid_interval(fields, config, findings);
     findings.require(fields.object("rope_parameters").given("rope_theta"),
                      "config.json has no rope_parameters.rope_theta, so loaders use a wrong rotary base; add it");
     findings.require(
@@ -102,12 +100,6 @@ class Qwen35 : public Family {
 
  private:
   static bool sparse(std::string_view model_type) { return model_type.starts_with("qwen3_5_moe"); }
-
-  static int interval(const ConfigFields& fields) { return fields.size("full_attention_interval", kMaxLayers + 1, 4); }
-
-  static std::vector<bool> full_attention(const ConfigFields& fields) {
-    return read_full_attention(fields, "linear_attention", interval(fields));
-  }
 
   // A source groups the value heads by their key head. In GGUF the key heads take turns.
   static void add_gguf_modules(const DeltaNet& net, GgufLayout& layout) {

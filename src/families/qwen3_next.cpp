@@ -26,7 +26,7 @@ class Qwen3Next : public Family {
     Attention::Options attention = read_attention(fields, config, true);
     attention.qk_norm = config.norm;
     attention.output_gate = true;
-    const std::vector<bool> full = full_attention(fields);
+    const std::vector<bool> full = read_hybrid_layers(fields);
     const std::vector<int> dense_layers = fields.indices("mlp_only_layers");
     for (Layer& layer : config.layers) {
       if (full[layer.index]) {
@@ -45,10 +45,9 @@ class Qwen3Next : public Family {
 
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
     fields.add_defaults(json);
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
+    Family::write_mlx_config(fields, config, json);
     json["partial_rotary_factor"] = RopeConfig(fields).fraction();
-    json["full_attention_interval"] = require_period(full_attention(fields));
+    json["full_attention_interval"] = require_period(read_hybrid_layers(fields));
     json["num_experts"] = experts(fields).experts;
     json["mlp_only_layers"] = fields.indices("mlp_only_layers");
   }
@@ -57,18 +56,10 @@ class Qwen3Next : public Family {
              LoaderFindings& findings) const override {
     check_flat_config(fields, findings);
     check_keys(fields, {"partial_rotary_factor", "norm_topk_prob", "num_experts", "mlp_only_layers"}, findings);
-    const int period = full_attention_period(full_attention(fields));
-    findings.require(interval(fields) == period || (period > config.layer_count() && interval(fields) > period),
-                     "config.json: full_attention_interval disagrees with layer_types, and loaders go by the interval");
+    check_hybrid_interval(fields, config, findings);
   }
 
  private:
-  static int interval(const ConfigFields& fields) { return fields.size("full_attention_interval", kMaxLayers + 1, 4); }
-
-  static std::vector<bool> full_attention(const ConfigFields& fields) {
-    return read_full_attention(fields, "linear_attention", interval(fields));
-  }
-
   static MixtureOfExperts::Options experts(const ConfigFields& fields) {
     MixtureOfExperts::Options options = read_experts(fields, "moe_intermediate_size");
     options.shared_width = fields.size("shared_expert_intermediate_size", kMaxWidth);

@@ -36,11 +36,6 @@ class SmolLm3 : public Family {
     }
   }
 
-  void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
-    spell_out_sizes(fields, config, json);
-    write_flat_rope(fields, json);
-  }
-
   void check(const ConfigFields& fields, const ModelConfig&, const Json&, LoaderFindings& findings) const override {
     check_flat_config(fields, findings, 10'000);
   }
