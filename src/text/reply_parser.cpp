@@ -316,8 +316,6 @@ class TagSplitter final : public ReplySplitter {
 ReplyParser::ReplyParser(const ReplyFormat& format, const Json* tools)
     : state_(format.tool_syntax.has_channels ? make_harmony_splitter(format, tools)
                                              : std::make_unique<TagSplitter>(format, tools)) {}
-ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
-ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;
 
 Reply ReplyParser::add(std::string_view text) {

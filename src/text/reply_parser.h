@@ -57,8 +57,6 @@ class ReplyParser {
  public:
   // `tools` is OpenAI's array, and is copied. If it is null or empty, calls are left in the content as text.
   explicit ReplyParser(const ReplyFormat& format, const Json* tools = nullptr);
-  ReplyParser(ReplyParser&&) noexcept;
-  ReplyParser& operator=(ReplyParser&&) noexcept;
   ~ReplyParser();
 
   // Takes valid UTF-8 from a Detokenizer, with SkipSpecial::kNo, and gives what has become certain.
