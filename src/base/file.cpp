@@ -54,6 +54,11 @@ int lock_whole_file(int descriptor, bool wait) {
 
 }  // namespace
 
+bool exists_quietly(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::exists(path, unreadable);
+}
+
 void refuse_lfs_pointer(std::string_view start, std::string_view name) {
   constexpr size_t kLargestPointer = 1024;
   if (start.starts_with("version https://git-lfs") && start.size() < kLargestPointer) {

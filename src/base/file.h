@@ -12,6 +12,9 @@ namespace bitsmith {
 
 namespace fs = std::filesystem;
 
+// False also where the system will not say, for which fs::exists throws.
+bool exists_quietly(const fs::path& path);
+
 // Also reads pipes. A file larger than `max_bytes` is an error.
 std::string read_file(const fs::path& path, int64_t max_bytes);
 // Writes beside `path`, then renames, so a reader sees the old file or the whole new one.

@@ -183,8 +183,7 @@ SortedJson read_sorted_json(const std::filesystem::path& path) {
 }
 
 Json read_object_if_present(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return Json::object();
+  if (!exists_quietly(path)) return Json::object();
   Json value = read_json(path);
   if (!value.is_object()) fail(ErrorKind::kInput, "{}: expected a JSON object; download it again", path.string());
   return value;

@@ -123,14 +123,6 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
   return chat;
 }
 
-ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
-                              const std::vector<ChatMessage>& messages, const ChatOptions& options,
-                              std::optional<int64_t> max_thinking_tokens, const PromptOptions& prompt_options) {
-  Json list = Json::array();
-  for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
-  return make_chat_request(tokenizer, chat_template, list, options, max_thinking_tokens, prompt_options);
-}
-
 std::shared_ptr<const Json> parse_template_variables(std::string_view text, std::string_view flag) {
   try {
     Json variables = parse_json(text, flag);

@@ -43,10 +43,6 @@ struct ChatRequest {
 ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const Json& messages,
                               ChatOptions options = {}, std::optional<int64_t> max_thinking_tokens = {},
                               const PromptOptions& prompt_options = {});
-ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& chat_template,
-                              const std::vector<ChatMessage>& messages, const ChatOptions& options = {},
-                              std::optional<int64_t> max_thinking_tokens = {},
-                              const PromptOptions& prompt_options = {});
 
 // A JSON object for ChatOptions::variables. `flag` names the argument in an error.
 std::shared_ptr<const Json> parse_template_variables(std::string_view text, std::string_view flag);

@@ -116,6 +116,7 @@ ShardSet::ShardSet(const fs::path& folder) {
   drop_overlaid_tensors(shards_, folder / kOverlayFolder);
   for (const Shard& shard : shards_) {
     for (const StoredTensor& tensor : shard.tensors) {
+      tensors_.push_back(&tensor);
       if (by_name_.emplace(tensor.name, &tensor).second) continue;
       fail(ErrorKind::kInput, "{} repeats tensor {} of another file; remove the files left from another build",
            shard.path.string(), tensor.name);

@@ -25,6 +25,8 @@ class ShardSet {
   explicit ShardSet(const fs::path& folder);
 
   const std::vector<Shard>& shards() const { return shards_; }
+  // Those of all shards, in their order.
+  const std::vector<const StoredTensor*>& tensors() const { return tensors_; }
   // Null if there is none.
   const StoredTensor* find(std::string_view name) const;
   // Whether the folder's index named none of the files, and was passed over.
@@ -37,6 +39,7 @@ class ShardSet {
  private:
   std::vector<MappedFile> mappings_;
   std::vector<Shard> shards_;
+  std::vector<const StoredTensor*> tensors_;
   std::unordered_map<std::string_view, const StoredTensor*> by_name_;
   bool stale_index_ = false;
 };

@@ -14,28 +14,24 @@ constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kHowToApply = "give its base model as the source, and the adapter as --adapter";
 constexpr const char* kHowToMerge = "merge it first, with PEFT's merge_and_unload or mlx_lm.fuse";
 
-bool holds(const fs::path& folder, const char* name) {
-  std::error_code unreadable;
-  return fs::exists(folder / name, unreadable);
-}
-
 bool has_peft_weights(const fs::path& folder) {
-  return holds(folder, "adapter_model.safetensors") || holds(folder, "adapter_model.bin");
+  return exists_quietly(folder / "adapter_model.safetensors") || exists_quietly(folder / "adapter_model.bin");
 }
 
 bool has_adapter(const fs::path& folder) {
-  return holds(folder, kAdapterConfig) || holds(folder, "adapters.safetensors") || has_peft_weights(folder);
+  return exists_quietly(folder / kAdapterConfig) || exists_quietly(folder / "adapters.safetensors") ||
+         has_peft_weights(folder);
 }
 
 }  // namespace
 
 void check_for_adapter_files(const fs::path& folder) {
   if (has_adapter(folder)) {
-    if (!holds(folder, "config.json")) {
+    if (!exists_quietly(folder / "config.json")) {
       fail(ErrorKind::kInput, "{} is a LoRA adapter, not a whole model; {}", folder.string(), kHowToApply);
     }
     if (has_peft_weights(folder) ||
-        (holds(folder, kAdapterConfig) && read_json(folder / kAdapterConfig).contains("peft_type"))) {
+        (exists_quietly(folder / kAdapterConfig) && read_json(folder / kAdapterConfig).contains("peft_type"))) {
       fail(ErrorKind::kInput,
            "{} holds a PEFT adapter, which would be left out; give the folder as --adapter too, or move the adapter_* "
            "files away to use the weights "
@@ -53,12 +49,10 @@ void check_for_adapter_files(const fs::path& folder) {
 }
 
 void check_for_adapter_tensors(const fs::path& folder, const ShardSet& shards) {
-  for (const Shard& shard : shards.shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      if (tensor.name.find(".lora_") == std::string::npos) continue;
-      fail(ErrorKind::kInput, "{}: tensor {} belongs to a LoRA adapter that is not merged; {}", folder.string(),
-           tensor.name, kHowToMerge);
-    }
+  for (const StoredTensor* tensor : shards.tensors()) {
+    if (tensor->name.find(".lora_") == std::string::npos) continue;
+    fail(ErrorKind::kInput, "{}: tensor {} belongs to a LoRA adapter that is not merged; {}", folder.string(),
+         tensor->name, kHowToMerge);
   }
 }
 

@@ -24,8 +24,7 @@ MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const Tens
     : config(files.config()) {
   constexpr int64_t kCode = 48'000'000, kAllocatorSlack = 24'000'000, kPerStoredTensor = 1500;
   constexpr int64_t kParsingPerToken = 800, kKeptPerToken = 100;
-  int64_t headers = 0;
-  for (const Shard& shard : files.shards().shards()) headers += kPerStoredTensor * std::ssize(shard.tensors);
+  const int64_t headers = kPerStoredTensor * std::ssize(files.shards().tensors());
   opening = kCode + headers + kParsingPerToken * config.vocab;
   program = kCode + headers + kKeptPerToken * config.vocab + kAllocatorSlack;
 

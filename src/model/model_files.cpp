@@ -166,19 +166,15 @@ bool ModelFiles::expects(std::string_view stored_name) const {
 }
 
 std::optional<std::string> ModelFiles::stray_tensor() const {
-  for (const Shard& shard : shards().shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      if (!uses(tensor.name) && !expects(tensor.name)) return tensor.name;
-    }
+  for (const StoredTensor* tensor : shards().tensors()) {
+    if (!uses(tensor->name) && !expects(tensor->name)) return tensor->name;
   }
   return {};
 }
 
 int64_t ModelFiles::bytes() const {
   int64_t total = 0;
-  for (const Shard& shard : shards().shards()) {
-    for (const StoredTensor& tensor : shard.tensors) total += uses(tensor.name) ? std::ssize(tensor.data) : 0;
-  }
+  for (const StoredTensor* tensor : shards().tensors()) total += uses(tensor->name) ? std::ssize(tensor->data) : 0;
   return total;
 }
 

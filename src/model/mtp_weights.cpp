@@ -14,10 +14,8 @@ namespace {
 
 std::optional<std::string> mtp_prefix(const ShardSet& shards) {
   constexpr std::string_view kMark = "pre_fc_norm_hidden.weight";
-  for (const Shard& shard : shards.shards()) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      if (tensor.name.ends_with(kMark)) return tensor.name.substr(0, tensor.name.size() - kMark.size());
-    }
+  for (const StoredTensor* tensor : shards.tensors()) {
+    if (tensor->name.ends_with(kMark)) return tensor->name.substr(0, tensor->name.size() - kMark.size());
   }
   return std::nullopt;
 }

@@ -26,12 +26,10 @@ void refuse_unknown_modes(const Json& settings, std::string_view folder) {
 // What comes before the first of `endings` that is stored under wrappers alone.
 std::optional<std::string> find_prefix(const ShardSet& shards, std::initializer_list<std::string_view> endings) {
   for (const std::string_view ending : endings) {
-    for (const Shard& shard : shards.shards()) {
-      for (const StoredTensor& tensor : shard.tensors) {
-        if (!tensor.name.ends_with(ending)) continue;
-        const std::string prefix = tensor.name.substr(0, tensor.name.size() - ending.size());
-        if (without_wrappers(prefix).empty()) return prefix;
-      }
+    for (const StoredTensor* tensor : shards.tensors()) {
+      if (!tensor->name.ends_with(ending)) continue;
+      const std::string prefix = tensor->name.substr(0, tensor->name.size() - ending.size());
+      if (without_wrappers(prefix).empty()) return prefix;
     }
   }
   return {};

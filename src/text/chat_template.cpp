@@ -150,6 +150,8 @@ Json normalize_chat(const Json& messages, AsSent as_sent) {
 
 }  // namespace
 
+void to_json(Json& json, const ChatMessage& message) { json = {{"role", message.role}, {"content", message.content}}; }
+
 Json normalize_messages(const Json& messages) { return normalize_chat(messages, {}); }
 
 std::string message_text(const Json& message) {
@@ -277,12 +279,6 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
   } catch (const Error& error) {
     fail(error.kind(), "the model's chat template failed on this chat: {}", error.what());
   }
-}
-
-std::string ChatTemplate::render(const std::vector<ChatMessage>& messages, const ChatOptions& options) const {
-  Json list = Json::array();
-  for (const ChatMessage& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
-  return render(list, options);
 }
 
 const std::string& ChatTemplate::source(const ChatOptions& options) const {

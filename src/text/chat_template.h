@@ -19,6 +19,8 @@ inline constexpr int kMaxTemplateVariables = 256;
 struct ChatMessage {
   std::string role, content;
 };
+// With this, a vector of messages converts to the JSON that a template takes.
+void to_json(Json& json, const ChatMessage& message);
 
 // The pointers are borrowed for the call, and may be null.
 struct ChatOptions {
@@ -51,7 +53,6 @@ class ChatTemplate {
   // Normalizes the messages first. A chat that the template refuses is an ErrorKind::kInput with its reason.
   // Encode the result with AddSpecial::kNo.
   std::string render(const Json& messages, const ChatOptions& options = {}) const;
-  std::string render(const std::vector<ChatMessage>& messages, const ChatOptions& options = {}) const;
 
   // Of the template that render() takes for these options: a model may have a second one for tools.
   const std::string& source(const ChatOptions& options = {}) const;

@@ -137,7 +137,7 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   for (const auto& [name, file] :
        {std::pair("tool_use", "additional_chat_templates/tool_use.jinja"), std::pair("default", "chat_template.jinja"),
         std::pair("default", "additional_chat_templates/default.jinja")}) {
-    if (std::error_code ignored; !fs::exists(folder / file, ignored)) continue;
+    if (!exists_quietly(folder / file)) continue;
     config.template_file = (folder / file).string();
     config.chat_templates[name] = read_file(folder / file, kMaxJsonFileBytes);
   }

@@ -9,18 +9,9 @@
 
 namespace bitsmith {
 
-namespace {
-
-bool folder_has(const fs::path& folder, const char* name) {
-  std::error_code absent;
-  return fs::exists(folder / name, absent);
-}
-
-}  // namespace
-
 fs::path vocabulary_file(const fs::path& folder) {
   for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
-    if (folder_has(folder, name)) return folder / name;
+    if (exists_quietly(folder / name)) return folder / name;
   }
   return {};
 }
@@ -40,13 +31,13 @@ std::string read_tokenizer_json(const fs::path& folder) {
 }
 
 std::string missing_vocabulary(const fs::path& folder) {
-  if (folder_has(folder, "tiktoken.model")) {
+  if (exists_quietly(folder / "tiktoken.model")) {
     return "tokenizer.json is missing. The vocabulary is in tiktoken.model, which loaders read only through the "
            "source's Python code, and that is never run or copied; add a tokenizer.json made by transformers' "
            "convert_tiktoken_to_fast, or copy tokenization_*.py into the build yourself";
   }
   for (const char* name : {"tekken.json", "vocab.json"}) {
-    if (!folder_has(folder, name)) continue;
+    if (!exists_quietly(folder / name)) continue;
     return fmt::format(
         "tokenizer.json is missing. The vocabulary is in {}, which neither bitsmith nor Swift reads; "
         "transformers converts it, with AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
