@@ -54,40 +54,33 @@ class ReplyPrinter {
 class ChatCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
-    std::vector<Argument> arguments = {
-        model_argument(model_),
-        {"--system-prompt", &system_prompt_, "A system message at the start"},
-        {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
-        chat_template_argument(chat_template_),
-        allow_markers_argument(allow_markers_),
-        {"--verbose", &verbose_, "Print token counts and speed after each answer"},
-        activations_argument(activations_)};
-    answer_.add_to(arguments);
-    add_engine_arguments(engine_, arguments);
-    refused_.add_to(arguments, {"--adapter-path", "--xtc-probability", "--xtc-threshold", "--max-kv-size"},
-                    {"--trust-remote-code", "--pipeline"});
+    std::vector<Argument> arguments =
+        flags_.around({{"--system-prompt", &system_prompt_, "A system message at the start"},
+                       {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+                       {"--verbose", &verbose_, "Print token counts and speed after each answer"}});
+    flags_.refused.add_to(arguments, {"--adapter-path", "--xtc-probability", "--xtc-threshold", "--max-kv-size"},
+                          {"--trust-remote-code", "--pipeline"});
     return arguments;
   }
 
   void run(Backend& backend) override {
-    refused_.check();
-    answer_.check();
-    engine_.check();
+    flags_.check();
     variables_ = parse_template_variables(template_config_, "--chat-template-config");
-    const fs::path folder = resolve_model(model_);
+    const fs::path folder = resolve_model(flags_.model);
     const Model model(folder);
 
-    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
+    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, flags_.chat_template);
     if (!chat_template)
-      fail(ErrorKind::kInput, "{} has no chat template; give --chat-template, or use 'bitsmith generate'", model_);
+      fail(ErrorKind::kInput, "{} has no chat template; give --chat-template, or use 'bitsmith generate'",
+           flags_.model);
     const Tokenizer tokenizer = Tokenizer::load(folder, chat_template);
 
     // Only the latest snapshots can be of use. Short steps let Ctrl-C act soon.
-    EngineOptions options{.activations = parse_activations(activations_),
+    EngineOptions options{.activations = parse_activations(flags_.activations),
                           .cache_bytes = INT64_MAX / 2,
                           .cache_entries = 3,
                           .batch = {.chunk_alone = 256}};
-    engine_.apply(model, model_, options);
+    flags_.engine.apply(model, flags_.model, options);
     Engine engine(model, make_vocabulary(tokenizer), backend, options);
     LineEditor editor;
     if (editor.interactive()) note("{}", kChatHelp);
@@ -115,10 +108,10 @@ class ChatCommand : public Command {
     messages_.push_back({"user", text});
     try {
       const ChatOptions options{.variables = variables_.get()};
-      ChatRequest chat = make_chat_request(tokenizer, chat_template, messages_, options, answer_.max_thinking_tokens,
-                                           {allow_markers_, engine.context()});
-      chat.request.sampling = answer_.sampling;
-      chat.request.max_tokens = answer_.token_limit();
+      ChatRequest chat = make_chat_request(tokenizer, chat_template, messages_, options,
+                                           flags_.answer.max_thinking_tokens, {flags_.allow_markers, engine.context()});
+      chat.request.sampling = flags_.answer.sampling;
+      chat.request.max_tokens = flags_.answer.token_limit();
       messages_.push_back({"assistant", answer(engine, std::move(chat))});
     } catch (const Error& error) {
       if (!interactive || error.kind() != ErrorKind::kInput) throw;
@@ -148,12 +141,10 @@ class ChatCommand : public Command {
     return content;
   }
 
-  std::string model_, template_config_ = "{}", activations_ = "int8";
-  std::optional<std::string> system_prompt_, chat_template_;
-  bool verbose_ = false, allow_markers_ = false;
-  AnswerFlags answer_;
-  RefusedFlags refused_;
-  EngineSettings engine_;
+  std::string template_config_ = "{}";
+  std::optional<std::string> system_prompt_;
+  bool verbose_ = false;
+  RunFlags flags_;
   std::shared_ptr<const Json> variables_;
   std::vector<ChatMessage> messages_;
 };

@@ -22,27 +22,21 @@ constexpr int64_t kMaxPromptBytes = 64'000'000, kMaxSchemaFileBytes = 8'000'000;
 class GenerateCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
-    std::vector<Argument> arguments = {
-        model_argument(model_),
-        {"-p,--prompt", &prompt_, R"(- reads standard input; \n and \t are expanded)"},
-        {"--system-prompt", &system_prompt_, "A system message before the prompt"},
-        {"--prefill-response", &prefill_response_, "The start of the answer"},
-        {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
-        {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
-        chat_template_argument(chat_template_),
-        allow_markers_argument(allow_markers_),
-        {"--json-schema", &json_schema_, "Answer in JSON of this schema, given as JSON or as a file"},
-        {"--extra-eos-token", &extra_end_tokens_, "Further tokens that end the answer"},
-        {"--stop", &stop_strings_, "Texts that end the answer"},
-        {"--prefill-step-size", &options_.batch.chunk_alone, "Prompt tokens in one pass"},
-        {.names = "--verbose",
-         .target = &verbose_,
-         .help = "Print speed and memory on standard error",
-         .choices = {"true", "false", "t", "f"}},
-        activations_argument(activations_)};
-    answer_.add_to(arguments);
-    add_engine_arguments(engine_, arguments);
-    refused_.add_to(
+    std::vector<Argument> arguments =
+        flags_.around({{"-p,--prompt", &prompt_, R"(- reads standard input; \n and \t are expanded)"},
+                       {"--system-prompt", &system_prompt_, "A system message before the prompt"},
+                       {"--prefill-response", &prefill_response_, "The start of the answer"},
+                       {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
+                       {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
+                       {"--json-schema", &json_schema_, "Answer in JSON of this schema, given as JSON or as a file"},
+                       {"--extra-eos-token", &extra_end_tokens_, "Further tokens that end the answer"},
+                       {"--stop", &stop_strings_, "Texts that end the answer"},
+                       {"--prefill-step-size", &options_.batch.chunk_alone, "Prompt tokens in one pass"},
+                       {.names = "--verbose",
+                        .target = &verbose_,
+                        .help = "Print speed and memory on standard error",
+                        .choices = {"true", "false", "t", "f"}}});
+    flags_.refused.add_to(
         arguments,
         {"--adapter-path", "--image", "--xtc-probability", "--xtc-threshold", "--max-kv-size", "--prompt-cache-file"},
         {"--trust-remote-code", "--use-default-chat-template", "--quantize-activations"});
@@ -50,28 +44,26 @@ class GenerateCommand : public Command {
   }
 
   void run(Backend& backend) override {
-    refused_.check();
-    answer_.check();
-    engine_.check();
+    flags_.check();
     check_flag_range("--prefill-step-size", options_.batch.chunk_alone, 1);
     const auto variables = parse_template_variables(template_config_, "--chat-template-config");
     const std::optional<Json> schema = read_schema();
     const std::string text = read_prompt();
 
-    const fs::path folder = resolve_model(model_);
+    const fs::path folder = resolve_model(flags_.model);
     const Model model(folder);
-    const auto chat_template = ignore_chat_template_ ? std::nullopt : load_chat_template(folder, chat_template_);
+    const auto chat_template = ignore_chat_template_ ? std::nullopt : load_chat_template(folder, flags_.chat_template);
     const Tokenizer tokenizer = Tokenizer::load(folder, chat_template);
     ChatRequest chat = make_prompt(chat_template, tokenizer, text, *variables, model.config().max_positions);
     Request& request = chat.request;
     if (schema) request.grammar = GrammarCompiler(tokenizer).compile({.schema = &*schema}, chat.format);
-    request.sampling = answer_.sampling;
-    request.max_tokens = answer_.token_limit();
+    request.sampling = flags_.answer.sampling;
+    request.max_tokens = flags_.answer.token_limit();
     request.stop_strings = stop_strings_;
     for (const std::string& name : extra_end_tokens_) request.stop_tokens.push_back(end_token(tokenizer, name));
 
-    options_.activations = parse_activations(activations_);
-    engine_.apply(model, model_, options_);
+    options_.activations = parse_activations(flags_.activations);
+    flags_.engine.apply(model, flags_.model, options_);
     Engine engine(model, make_vocabulary(tokenizer), backend, options_);
     const Completion completion = generate(engine, std::move(request), [](const Event& event) {
       print_generated_text(event.text);
@@ -104,7 +96,7 @@ class GenerateCommand : public Command {
   ChatRequest make_prompt(const std::optional<ChatTemplate>& chat_template, const Tokenizer& tokenizer,
                           const std::string& text, const Json& variables, int64_t context) const {
     if (!chat_template) {
-      if (system_prompt_ || prefill_response_ || answer_.max_thinking_tokens) {
+      if (system_prompt_ || prefill_response_ || flags_.answer.max_thinking_tokens) {
         warn("no chat template is used, so --system-prompt, --prefill-response and --max-thinking-tokens do nothing");
       }
       return {{.prompt = encode_prompt(tokenizer, text, context)}};
@@ -114,8 +106,8 @@ class GenerateCommand : public Command {
     messages.push_back({"user", text});
     if (prefill_response_) messages.push_back({"assistant", *prefill_response_});
     const ChatOptions options{.variables = &variables, .continue_final_message = prefill_response_.has_value()};
-    return make_chat_request(tokenizer, *chat_template, messages, options, answer_.max_thinking_tokens,
-                             {allow_markers_, context});
+    return make_chat_request(tokenizer, *chat_template, messages, options, flags_.answer.max_thinking_tokens,
+                             {flags_.allow_markers, context});
   }
 
   static Token end_token(const Tokenizer& tokenizer, const std::string& name) {
@@ -136,13 +128,11 @@ class GenerateCommand : public Command {
     note("Peak memory: {:.3f} GB", static_cast<double>(peak_memory_bytes()) / 1e9);
   }
 
-  std::string model_, prompt_ = "hello", template_config_ = "{}", verbose_ = "true", activations_ = "int8";
-  std::optional<std::string> system_prompt_, prefill_response_, json_schema_, chat_template_;
+  std::string prompt_ = "hello", template_config_ = "{}", verbose_ = "true";
+  std::optional<std::string> system_prompt_, prefill_response_, json_schema_;
   std::vector<std::string> extra_end_tokens_, stop_strings_;
-  bool ignore_chat_template_ = false, allow_markers_ = false;
-  AnswerFlags answer_{.max_tokens = 100};
-  RefusedFlags refused_;
-  EngineSettings engine_;
+  bool ignore_chat_template_ = false;
+  RunFlags flags_{.answer = {.max_tokens = 100}};
   EngineOptions options_;
 };
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/template_flags.h"
 #include "engine/sampler.h"
 
 namespace bitsmith {
@@ -26,43 +27,50 @@ Activations parse_activations(std::string_view activations) {
   return activations == "int8" ? Activations::kInt8 : Activations::kFloat;
 }
 
-void add_engine_arguments(EngineSettings& settings, std::vector<Argument>& arguments) {
-  arguments.insert(arguments.end(),
-                   {{.names = "--draft",
-                     .target = &settings.draft,
-                     .help = "Guess tokens ahead, from the context or by the MTP head; the answer stays the same",
-                     .choices = {"none", "lookup", "mtp"}},
-                    {"--num-draft-tokens", &settings.num_draft_tokens,
-                     "The most guesses in a step; 11 for lookup and 3 for mtp by default"},
-                    {.names = "--draft-model",
-                     .target = &settings.draft_model,
-                     .help = "The MTP head; by default MODEL-mtp",
-                     .value_name = "MODEL"},
-                    {"--kv-bits", &settings.kv_bits, "8 halves the memory of keys and values"},
-                    {.names = "--kv-group-size", .target = &settings.kv_group_size, .hidden = true},
-                    {.names = "--quantized-kv-start", .target = &settings.quantized_kv_start, .hidden = true}});
-}
-
 void check_flag_range(std::string_view flag, int64_t value, int64_t low, int64_t high) {
   if (value >= low && value <= high) return;
   fail(ErrorKind::kUsage, "{} is {}; give {} {}", flag, value, low,
        high == INT64_MAX ? "or more" : fmt::format("to {}", high));
 }
 
-void AnswerFlags::add_to(std::vector<Argument>& arguments) {
-  arguments.insert(
-      arguments.end(),
-      {{"-m,--max-tokens", &max_tokens, "The longest answer; -1 is the room left in the context"},
-       {"--max-thinking-tokens", &max_thinking_tokens, "Close the think block after this many tokens"},
-       {"--temp", &sampling.temperature, "Temperature; 0 takes the likeliest token"},
-       {"--top-p", &sampling.top_p, "Keep the likeliest tokens that together have this probability"},
-       {"--top-k", &sampling.top_k, "Keep this many tokens; 0 keeps all"},
-       {"--min-p", &sampling.min_p, "Keep tokens with at least this share of the best one's probability"},
-       {"--min-tokens-to-keep", &sampling.min_tokens_to_keep, "Tokens that --min-p cannot remove"},
-       {"--repetition-penalty", &sampling.repetition_penalty, "Divides the logits of the last 20 tokens"},
-       {"--presence-penalty", &sampling.presence_penalty, "Taken from the logit of each token in the answer"},
-       {"--frequency-penalty", &sampling.frequency_penalty, "The same, once for each time it appears"},
-       {"--seed", &sampling.seed, "Makes sampling repeatable"}});
+std::vector<Argument> RunFlags::around(std::vector<Argument> own) {
+  Sampling& sampling = answer.sampling;
+  own.insert(own.begin(), model_argument(model));
+  own.insert(own.end(),
+             {chat_template_argument(chat_template),
+              allow_markers_argument(allow_markers),
+              activations_argument(activations),
+              {"-m,--max-tokens", &answer.max_tokens, "The longest answer; -1 is the room left in the context"},
+              {"--max-thinking-tokens", &answer.max_thinking_tokens, "Close the think block after this many tokens"},
+              {"--temp", &sampling.temperature, "Temperature; 0 takes the likeliest token"},
+              {"--top-p", &sampling.top_p, "Keep the likeliest tokens that together have this probability"},
+              {"--top-k", &sampling.top_k, "Keep this many tokens; 0 keeps all"},
+              {"--min-p", &sampling.min_p, "Keep tokens with at least this share of the best one's probability"},
+              {"--min-tokens-to-keep", &sampling.min_tokens_to_keep, "Tokens that --min-p cannot remove"},
+              {"--repetition-penalty", &sampling.repetition_penalty, "Divides the logits of the last 20 tokens"},
+              {"--presence-penalty", &sampling.presence_penalty, "Taken from the logit of each token in the answer"},
+              {"--frequency-penalty", &sampling.frequency_penalty, "The same, once for each time it appears"},
+              {"--seed", &sampling.seed, "Makes sampling repeatable"},
+              {.names = "--draft",
+               .target = &engine.draft,
+               .help = "Guess tokens ahead, from the context or by the MTP head; the answer stays the same",
+               .choices = {"none", "lookup", "mtp"}},
+              {"--num-draft-tokens", &engine.num_draft_tokens,
+               "The most guesses in a step; 11 for lookup and 3 for mtp by default"},
+              {.names = "--draft-model",
+               .target = &engine.draft_model,
+               .help = "The MTP head; by default MODEL-mtp",
+               .value_name = "MODEL"},
+              {"--kv-bits", &engine.kv_bits, "8 halves the memory of keys and values"},
+              {.names = "--kv-group-size", .target = &engine.kv_group_size, .hidden = true},
+              {.names = "--quantized-kv-start", .target = &engine.quantized_kv_start, .hidden = true}});
+  return own;
+}
+
+void RunFlags::check() const {
+  refused.check();
+  answer.check();
+  engine.check();
 }
 
 void AnswerFlags::check() const {

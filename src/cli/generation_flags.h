@@ -17,14 +17,11 @@ Argument model_argument(std::string& model);
 Argument activations_argument(std::string& activations);
 Activations parse_activations(std::string_view activations);
 
-void add_engine_arguments(EngineSettings& settings, std::vector<Argument>& arguments);
-
 // A usage error unless low ≤ value ≤ high.
 void check_flag_range(std::string_view flag, int64_t value, int64_t low, int64_t high = INT64_MAX);
 
 // How to sample and how long to go on, under mlx-lm's names.
 struct AnswerFlags {
-  void add_to(std::vector<Argument>& arguments);
   void check() const;
   std::optional<int64_t> token_limit() const { return max_tokens < 0 ? std::nullopt : std::optional(max_tokens); }
 
@@ -47,6 +44,20 @@ class RefusedFlags {
     bool given = false;
   };
   std::list<Flag> flags_;
+};
+
+// The flags that generate, chat and serve all have.
+struct RunFlags {
+  // --model, the command's `own` flags, and then the rest.
+  std::vector<Argument> around(std::vector<Argument> own);
+  void check() const;
+
+  std::string model, activations = "int8";
+  std::optional<std::string> chat_template;
+  bool allow_markers = false;
+  AnswerFlags answer;
+  EngineSettings engine;
+  RefusedFlags refused;
 };
 
 // To standard output. On a terminal, control characters other than line ends and tabs are shown and not obeyed.

@@ -36,66 +36,61 @@ class ServeCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
     BatchLimits& batch = options_.engine.batch;
-    std::vector<Argument> arguments = {
-        model_argument(model_),
-        {"--served-model-name", &served_name_, "The model's name in responses; by default, what --model says"},
-        {"--host", &options_.http.host, "The address to listen on"},
-        {"--port", &options_.http.port, "0 takes a free port"},
-        {"--api-key", &api_key_, "Clients must send this key; by default, the variable BITSMITH_API_KEY"},
-        {"--allowed-origins", &origins_, "Web origins, beyond this machine's, that may call the server; * for all"},
-        {.names = "--log-level",
-         .target = &log_level_,
-         .help = "info gives a line a request; warning only failures; debug adds /health and /metrics",
-         .choices = {std::begin(kLogLevels), std::end(kLogLevels)}},
-        chat_template_argument(chat_template_),
-        allow_markers_argument(allow_markers_),
-        {"--use-generation-config", &use_generation_config_,
-         "Take sampling defaults from the model's generation_config.json; sampling flags still win"},
-        {"--chat-template-args", &template_variables_, "Default template variables, as a JSON object"},
-        {"--context", &options_.engine.context, "Tokens in a prompt and its answer; 0 is the model's limit"},
-        {.names = "--max-memory",
-         .target = &max_memory_,
-         .help = "For the whole process; by default, what the system allows",
-         .value_name = "SIZE"},
-        {"--decode-concurrency", &batch.max_running, "Requests in the batch"},
-        {"--prefill-step-size", &batch.chunk_alone, "Prompt tokens in one step"},
-        {"--shared-step-size", &batch.chunk_shared, "The same while other requests decode"},
-        {.names = "--prompt-cache-bytes",
-         .target = &cache_size_,
-         .help = "The prefix cache; by default half of the spare memory, up to 2GB",
-         .value_name = "SIZE"},
-        {"--prompt-cache-size", &options_.engine.cache_entries, "Snapshots in the prefix cache"},
-        {"--max-queue", &options_.max_waiting, "Requests that may wait for the batch"},
-        {"--max-connections", &options_.http.max_connections, "Open connections"},
-        {.names = "--max-body-size", .target = &body_size_, .help = "The largest request", .value_name = "SIZE"},
-        {"--idle-timeout", &idle_seconds_, "Seconds that a client may take to send a request or to read"},
-        activations_argument(activations_)};
-    answer_.add_to(arguments);
-    add_engine_arguments(engine_, arguments);
+    std::vector<Argument> arguments = flags_.around(
+        {{"--served-model-name", &served_name_, "The model's name in responses; by default, what --model says"},
+         {"--host", &options_.http.host, "The address to listen on"},
+         {"--port", &options_.http.port, "0 takes a free port"},
+         {"--api-key", &api_key_, "Clients must send this key; by default, the variable BITSMITH_API_KEY"},
+         {"--allowed-origins", &origins_, "Web origins, beyond this machine's, that may call the server; * for all"},
+         {.names = "--log-level",
+          .target = &log_level_,
+          .help = "info gives a line a request; warning only failures; debug adds /health and /metrics",
+          .choices = {std::begin(kLogLevels), std::end(kLogLevels)}},
+         {"--use-generation-config", &use_generation_config_,
+          "Take sampling defaults from the model's generation_config.json; sampling flags still win"},
+         {"--chat-template-args", &template_variables_, "Default template variables, as a JSON object"},
+         {"--context", &options_.engine.context, "Tokens in a prompt and its answer; 0 is the model's limit"},
+         {.names = "--max-memory",
+          .target = &max_memory_,
+          .help = "For the whole process; by default, what the system allows",
+          .value_name = "SIZE"},
+         {"--decode-concurrency", &batch.max_running, "Requests in the batch"},
+         {"--prefill-step-size", &batch.chunk_alone, "Prompt tokens in one step"},
+         {"--shared-step-size", &batch.chunk_shared, "The same while other requests decode"},
+         {.names = "--prompt-cache-bytes",
+          .target = &cache_size_,
+          .help = "The prefix cache; by default half of the spare memory, up to 2GB",
+          .value_name = "SIZE"},
+         {"--prompt-cache-size", &options_.engine.cache_entries, "Snapshots in the prefix cache"},
+         {"--max-queue", &options_.max_waiting, "Requests that may wait for the batch"},
+         {"--max-connections", &options_.http.max_connections, "Open connections"},
+         {.names = "--max-body-size", .target = &body_size_, .help = "The largest request", .value_name = "SIZE"},
+         {"--idle-timeout", &idle_seconds_, "Seconds that a client may take to send a request or to read"}});
     notice_sampling_flags(arguments);
-    refused_.add_to(arguments, {"--adapter-path", "--prompt-concurrency"},
-                    {"--trust-remote-code", "--use-default-chat-template", "--pipeline"});
+    flags_.refused.add_to(arguments, {"--adapter-path", "--prompt-concurrency"},
+                          {"--trust-remote-code", "--use-default-chat-template", "--pipeline"});
     return arguments;
   }
 
   void run(Backend& backend) override {
-    apply_given_flags(answer_.sampling);
-    answer_.max_tokens = max_tokens_.value_or(-1);
+    apply_given_flags(flags_.answer.sampling);
+    flags_.answer.max_tokens = max_tokens_.value_or(-1);
     check_flags();
     fill_options();
     const auto variables = parse_template_variables(template_variables_, "--chat-template-args");
-    const fs::path folder = resolve_model(model_);
-    RequestDefaults defaults{answer_.sampling, answer_.token_limit(), answer_.max_thinking_tokens, variables};
+    const fs::path folder = resolve_model(flags_.model);
+    RequestDefaults defaults{flags_.answer.sampling, flags_.answer.token_limit(), flags_.answer.max_thinking_tokens,
+                             variables};
     if (use_generation_config_) read_generation_config(folder, defaults);
     apply_given_flags(defaults.sampling);
-    if (max_tokens_) defaults.max_tokens = answer_.token_limit();
+    if (max_tokens_) defaults.max_tokens = flags_.answer.token_limit();
     const Model model(folder);
-    engine_.apply(model, model_, options_.engine);
+    flags_.engine.apply(model, flags_.model, options_.engine);
     if (!cache_size_) options_.engine.cache_bytes = default_cache_bytes(model);
-    const std::string name = served_name_.value_or(model_);
-    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, chat_template_);
+    const std::string name = served_name_.value_or(flags_.model);
+    const std::optional<ChatTemplate> chat_template = load_chat_template(folder, flags_.chat_template);
     ServedModel served{name, Tokenizer::load(folder, chat_template), chat_template, std::move(defaults),
-                       allow_markers_};
+                       flags_.allow_markers};
     const int threads = backend.pool().size();
     options_.engine.memory_bytes = max_memory_
                                        ? engine_memory_within(parse_size(*max_memory_, "--max-memory"), model, threads)
@@ -116,10 +111,11 @@ class ServeCommand : public Command {
   // A flag wins over generation_config.json even at its default value, so these must show whether they were given.
   void notice_sampling_flags(std::vector<Argument>& arguments) {
     for (Argument& argument : arguments) {
-      if (argument.target == Argument::Target(&answer_.max_tokens)) argument.target = &max_tokens_;
-      if (argument.target == Argument::Target(&answer_.sampling.top_k)) argument.target = &top_k_;
+      if (argument.target == Argument::Target(&flags_.answer.max_tokens)) argument.target = &max_tokens_;
+      if (argument.target == Argument::Target(&flags_.answer.sampling.top_k)) argument.target = &top_k_;
       for (size_t i = 0; i < given_.size(); ++i) {
-        if (argument.target == Argument::Target(&(answer_.sampling.*kSamplingNumbers[i]))) argument.target = &given_[i];
+        if (argument.target == Argument::Target(&(flags_.answer.sampling.*kSamplingNumbers[i])))
+          argument.target = &given_[i];
       }
     }
   }
@@ -132,9 +128,7 @@ class ServeCommand : public Command {
   }
 
   void check_flags() const {
-    refused_.check();
-    answer_.check();
-    engine_.check();
+    flags_.check();
     check_flag_range("--port", options_.http.port, 0, 65535);
     check_flag_range("--context", options_.engine.context, 0);
     check_flag_range("--decode-concurrency", options_.engine.batch.max_running, 1, 256);
@@ -156,7 +150,7 @@ class ServeCommand : public Command {
     options_.http.idle_seconds = idle_seconds_;
     options_.log.level = static_cast<LogLevel>(std::ranges::find(kLogLevels, log_level_) - std::begin(kLogLevels));
     options_.http.stop_on_signal = true;
-    options_.engine.activations = parse_activations(activations_);
+    options_.engine.activations = parse_activations(flags_.activations);
     if (cache_size_ && cache_size_ != "0")
       options_.engine.cache_bytes = parse_size(*cache_size_, "--prompt-cache-bytes");
     BatchLimits& batch = options_.engine.batch;
@@ -169,19 +163,17 @@ class ServeCommand : public Command {
     }
   }
 
-  std::string model_, template_variables_ = "{}", body_size_ = "8MB", activations_ = "int8";
+  std::string template_variables_ = "{}", body_size_ = "8MB";
   std::string log_level_ = "info";
-  std::optional<std::string> api_key_, cache_size_, max_memory_, served_name_, chat_template_;
-  bool allow_markers_ = false, use_generation_config_ = false;
+  std::optional<std::string> api_key_, cache_size_, max_memory_, served_name_;
+  bool use_generation_config_ = false;
   std::array<std::optional<double>, std::size(kSamplingNumbers)> given_;
   std::optional<int> top_k_;
   std::optional<int64_t> max_tokens_;
   std::vector<std::string> origins_;
   int idle_seconds_ = 60;
-  EngineSettings engine_;
   ServerOptions options_;
-  AnswerFlags answer_;
-  RefusedFlags refused_;
+  RunFlags flags_;
 };
 
 const RegisterCommand<ServeCommand> kServeCommand("serve", "Serve a model through OpenAI's and Anthropic's APIs",
