@@ -181,7 +181,8 @@ std::string card_front_matter(const fs::path& source_folder, const std::string& 
                   entry_lines("tags", YAML::Node(tags)));
   if (!base_model.empty())
     text += fmt::format("base_model: {}\nbase_model_relation: {}\n", dump_json(base_model), relation);
-  return text + kept + "---\n";
+  // yaml-cpp quotes this control character but does not escape it, and the hub's parser would refuse the card.
+  return replaced(text + kept, "\x7F", "\\x7F") + "---\n";
 }
 
 }  // namespace bitsmith

@@ -102,7 +102,7 @@ def test_the_card_is_the_hubs_and_its_command_gives_the_same_bytes(run, monkeypa
         ("tags: &t\n- a\n- wrapped\n  tag # note\n-\n- >-\n  folded", ["a", "wrapped tag", "folded"]),
         ("languages: &l [en]\nlanguage: *l", []),
         ("tags: ['1', 'null']\nlanguage: ['no', en]\nextra_gated_geoblock: true\nlicense_name: !!str 2", ["1", "null"]),
-        ('extra_gated_prompt: "a\\_b\\n---\\n\\e é"\nextra_gated_fields: {"yes": {options: [a, "3", ~]}}', []),
+        ('extra_gated_prompt: "a\\_b\\n---\\n\\e\\x7f é"\nextra_gated_fields: {"yes": {options: [a, "3", ~]}}', []),
     ],
 )
 def test_the_licence_and_gating_outlast_any_yaml_beside_them(run, yaml, tags):
