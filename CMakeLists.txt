@@ -34,9 +34,9 @@ bitsmith_module(adapter IMPORTS checkpoint)
 bitsmith_module(synth IMPORTS checkpoint)
 bitsmith_module(report IMPORTS checkpoint LIBRARIES PkgConfig::yaml)
 bitsmith_module(plan IMPORTS calibrate eval recipe)
-bitsmith_module(workflow IMPORTS plan report synth hub adapter)
+bitsmith_module(job IMPORTS plan report synth hub adapter)
 bitsmith_module(server IMPORTS engine LIBRARIES Boost::headers)
-bitsmith_module(cli IMPORTS workflow server LIBRARIES CLI11::CLI11 PkgConfig::editline)
+bitsmith_module(cli IMPORTS job server LIBRARIES CLI11::CLI11 PkgConfig::editline)
 
 bitsmith_embed_text(bitsmith_corpus kArrowRowsScript corpus/arrow_rows.py)
 
@@ -56,7 +56,7 @@ install(TARGETS bitsmith)
 
 foreach(name bandwidth decode_kernels products scaling)
   add_executable(bench_${name} EXCLUDE_FROM_ALL bench/${name}.cpp)
-  target_link_libraries(bench_${name} PRIVATE bitsmith_workflow)
+  target_link_libraries(bench_${name} PRIVATE bitsmith_job)
 endforeach()
 target_compile_options(bench_bandwidth PRIVATE -O3 $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=native>)
 

@@ -8,11 +8,12 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/system.h"
 #include "engine/runner.h"
-#include "workflow/quantize_job.h"
+#include "job/driver.h"
 
 namespace {
 
@@ -139,12 +140,13 @@ Task record_prefill(const std::vector<std::string>& words, Backend& backend, Rec
 }
 
 Task record_calibration(const std::vector<std::string>& words, Backend& backend, Recorder& recorder) {
-  const QuantizeJob job{.source = words[1],
-                        .output = words[3],
-                        .calibration = {words.begin() + 4, words.end()},
-                        .calibration_tokens = std::stoi(words[2]),
-                        .overwrite = true};
-  return recorder.record([&] { run_quantize(job, backend); });
+  Options options(cmd::kQuantize);
+  options.source.set({words[1]});
+  options.calibration_tokens.set({words[2]});
+  options.output.set({words[3]});
+  options.calibration.set({words.begin() + 4, words.end()});
+  options.overwrite.set({"true"});
+  return recorder.record([&] { run_job(options, backend); });
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 #include "engine/state_layout.h"
 #include "grammar/grammar.h"
 #include "hub/hub.h"
+#include "job/engine_settings.h"
 #include "store/model_identity.h"
-#include "workflow/engine_settings.h"
 
 namespace bitsmith {
 

@@ -1,108 +1,35 @@
-"""Long jobs. Each fills and runs the native job of its command, so its keywords are named as that command's flags."""
+"""Long jobs. Their keywords are the commands' flags, which the native table of options checks."""
 
-import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
-from . import _values as read
 from ._arguments import StrPath, refuse_given
 
-# For each keyword, the job's field and how to read a value for it.
-_Fields = Mapping[str, tuple[str, Callable[[str, Any], Any]]]
 
-_MODEL: _Fields = {
-    "source": ("source", read.text),
-    "output": ("output", read.text),
-    "revision": ("revision", read.text),
-    "adapter": ("adapter", read.text),
-    "calibration": ("calibration", read.texts),
-    "calibration_tokens": ("calibration_tokens", read.integer),
-    "max_decode_size": ("max_decode_bytes", read.size),
-    "probes": ("probes", read.integer),
-    "probe_tokens": ("probe_tokens", read.integer),
-    "set": ("overrides", read.texts),
-    "dtype": ("dtype", read.choice("bfloat16", "float16")),
-    "keep_mtp": ("keep_mtp", read.switch),
-    "keep_vision": ("keep_vision", read.switch),
-    "text_only": ("text_only", read.switch),
-    "repo": ("repo", read.text),
-    "base_model": ("base_model", read.text),
-    "max_memory": ("max_memory", read.size),
-    "overwrite": ("overwrite", read.switch),
-    "dry_run": ("dry_run", read.switch),
-}
-_QUANTIZE: _Fields = {
-    **_MODEL,
-    "recipe": ("recipe", read.text),
-    "bits": ("bits", read.integer),
-    "group_size": ("group_size", read.integer),
-    "method": ("method", read.choice("rtn", "clip", "search", "calibrated")),
-    "target_size": ("target_bytes", read.size),
-    "target_bpw": ("target_bits_per_weight", read.real),
-}
-_BUILD: _Fields = {
-    **{name: (f"model.{field}", reader) for name, (field, reader) in _MODEL.items()},
-    "target_size": ("target_sizes", read.texts),
-    "target_bpw": ("target_bits_per_weight", read.texts),
-    "writer": ("writer", read.text),
-    "text": ("text", read.texts),
-    "max_tokens": ("max_tokens", read.integer),
-    "context": ("context", read.integer),
-    "compare": ("compare", read.texts),
-}
-_EVALUATE: _Fields = {
-    "models": ("models", read.texts),
-    "teacher": ("teacher", read.text),
-    "adapter": ("adapter", read.text),
-    "max_memory": ("max_memory", read.size),
-    "dry_run": ("dry_run", read.switch),
-    "text": ("settings.text_files", read.texts),
-    "context": ("settings.context", read.integer),
-    "max_tokens": ("settings.max_tokens", read.integer),
-    "tasks": ("settings.task_files", read.texts),
-    "max_items": ("settings.max_items", read.integer),
-    "activations": ("settings.activations", read.activations),
-    "chart": ("chart", read.text),
-    "overwrite": ("overwrite", read.switch),
-    "update_card": ("update_card", read.switch),
-    "no_cache": ("use_cache", lambda name, value: not read.switch(name, value)),
-}
-_CONVERT: _Fields = {
-    "hf_path": ("source", read.text),
-    "mlx_path": ("output", read.text),
-    "revision": ("revision", read.text),
-    "quantize": ("quantize", read.switch),
-    "q_group_size": ("group_size", read.integer),
-    "q_bits": ("bits", read.integer),
-    "method": ("method", read.choice("rtn", "clip", "search")),
-    "dtype": ("dtype", read.choice("bfloat16", "float16", "float32")),
-    "dequantize": ("dequantize", read.switch),
-}
+def _words(value: Any) -> list[str]:
+    """As it would be typed: one value or several. A mapping gives KEY=VALUE for each of its items."""
+    if value is None or value is False:
+        return []
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
 
 
-def _run(
-    job: _core.BuildJob | _core.QuantizeJob | _core.EvalJob | _core.ConvertJob,
-    fields: _Fields,
-    keywords: Mapping[str, Any],
-) -> dict[str, Any]:
-    given = read.given_keywords(keywords)
-    given.pop("json", None)  # the result is a dict either way
-    threads = read.threads(given.pop("threads")) if "threads" in given else 0
-    device = read.text("device", given.pop("device", "cpu"))
-    for name, value in given.items():
-        if name not in fields:
-            flag = "--" + name.replace("_", "-")
-            raise ValueError(f"there is no keyword {name} (flag {flag}); use {', '.join(fields)}, threads or device")
-        path, reader = fields[name]
-        *owners, field = path.split(".")
-        setting = reader(name, value)
+def _run(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name.replace("-", "_"): words for name, value in keywords.items() if (words := _words(value))}
+    threads, device = " ".join(given.pop("threads", [])), " ".join(given.pop("device", ["cpu"]))
+    if threads and not (threads.isdecimal() and 1 <= int(threads) <= 1024):
+        raise ValueError(f"threads is {threads}; give 1 to 1024, or leave it out for all cores")
+    for name, words in given.items():
         try:
-            setattr(functools.reduce(getattr, owners, job), field, setting)
-        except TypeError:
-            raise ValueError(f"{name} cannot be {value!r}; give a smaller number, or text that is UTF-8") from None
-    result: dict[str, Any] = json.loads(job.run(threads, device))
+            "".join(words).encode()
+        except UnicodeEncodeError:
+            raise ValueError(f"{name} cannot be {words!r}; give text that is UTF-8") from None
+    result: dict[str, Any] = json.loads(_core.run_job(command, list(given.items()), int(threads or 0), device))
     return result
 
 
@@ -111,7 +38,7 @@ def build(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]:
 
     build(name, "out-{}", target_bpw=[3.5, 4.5], calibration=["chats.jsonl"], text="held-out.txt")
     """
-    return _run(_core.BuildJob(), _BUILD, {"source": source, "output": output, **options})
+    return _run("build", {"source": source, "output": output, **options})
 
 
 def quantize(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]:
@@ -119,7 +46,7 @@ def quantize(source: StrPath, output: StrPath, **options: Any) -> dict[str, Any]
 
     quantize(name, "out", target_size="20GB", calibration=["chats.jsonl"], set={"lm_head": 6})
     """
-    return _run(_core.QuantizeJob(), _QUANTIZE, {"source": source, "output": output, **options})
+    return _run("quantize", {"source": source, "output": output, **options})
 
 
 def evaluate(models: StrPath | Iterable[StrPath], teacher: StrPath, **options: Any) -> dict[str, Any]:
@@ -127,7 +54,7 @@ def evaluate(models: StrPath | Iterable[StrPath], teacher: StrPath, **options: A
 
     evaluate(["ours", "theirs"], teacher=name, text="held-out.txt", context=512)
     """
-    return _run(_core.EvalJob(), _EVALUATE, {"models": models, "teacher": teacher, **options})
+    return _run("eval", {"model": models, "teacher": teacher, **options})
 
 
 def convert(
@@ -149,8 +76,6 @@ def convert(
     refuse_given("convert", upload_repo=upload_repo, **{"a function as quant_predicate": callable(quant_predicate)})
     if quant_predicate:
         raise ValueError("convert: bitsmith does not support quant_predicate; quantize(target_bpw=...) mixes bits")
-    if q_mode:
-        read.choice("affine")("q_mode", q_mode)
     keywords = {
         "hf_path": hf_path,
         "revision": revision,
@@ -158,7 +83,8 @@ def convert(
         "quantize": bool(quantize),
         "q_group_size": q_group_size,
         "q_bits": q_bits,
+        "q_mode": q_mode or None,
         "dtype": dtype,
         "dequantize": bool(dequantize),
     }
-    _run(_core.ConvertJob(), _CONVERT, keywords | options)
+    _run("convert", keywords | options)

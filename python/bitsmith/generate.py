@@ -78,7 +78,7 @@ def _prompt_tokens(tokenizer: Tokenizer | None, prompt: str | Iterable[int]) -> 
         return [int(token) for token in prompt]
     if tokenizer is None:
         raise TypeError("generate_step takes token ids, not text")
-    return list(tokenizer._native.encode_prompt(prompt))  # type: ignore[attr-defined]
+    return list(tokenizer._native.encode_prompt(prompt))
 
 
 def _schema_text(schema: Any) -> str:

@@ -82,7 +82,7 @@ class Tokenizer:
         self.think_end: str | None = tags[0][1] if tags else None
 
     def _named_token(self, key: str) -> tuple[int | None, str | None]:
-        token = self._native.named_token(key)  # type: ignore[attr-defined]
+        token = self._native.named_token(key)
         return token, None if token is None else self._native.token_name(token)
 
     def _has_tags(self, *tags: str) -> bool:

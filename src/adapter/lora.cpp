@@ -8,7 +8,6 @@
 #include <regex>
 
 #include "base/error.h"
-#include "base/sha256.h"
 #include "format/torch_file.h"
 
 namespace bitsmith {
@@ -180,21 +179,6 @@ void Lora::sort_tensors() {
   if (stored_.tensors.empty()) {
     fail(ErrorKind::kInput, "{} holds no tensor; save the adapter again", weights_path_.string());
   }
-}
-
-std::string Lora::sha256() const {
-  constexpr size_t kPiece = 16 << 20;
-  Sha256 hash;
-  hash.add(fmt::format("{} {} {} {};", alpha_, rank_stabilized_, predates_expert_swap_, keeps_tie_));
-  for (const auto& [parameter, grouped] : grouped_by_expert_) hash.add(fmt::format("{} {};", parameter, grouped));
-  for (const auto& [pattern, alpha] : alpha_patterns_) hash.add(fmt::format("{} {};", pattern, alpha));
-  for (Bytes left = mappings_.front().bytes(); !left.empty();) {
-    const Bytes piece = left.first(std::min(kPiece, left.size()));
-    hash.add(piece.data(), piece.size());
-    release_mapped(piece);
-    left = left.subspan(piece.size());
-  }
-  return hash.finish();
 }
 
 void Lora::release() const {

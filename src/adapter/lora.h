@@ -58,8 +58,6 @@ class Lora {
   bool keeps_tie() const { return keeps_tie_; }
   // PEFT before 0.19 takes a fused parameter for [experts, inputs, outputs], whatever it is.
   bool predates_expert_swap() const { return predates_expert_swap_; }
-  // SHA-256 of the weights and of the settings that decide the merge.
-  std::string sha256() const;
 
   // The pair's update of a single matrix.
   LowRank update(const Pair& pair) const;

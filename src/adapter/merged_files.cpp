@@ -90,7 +90,8 @@ void add_declared_tokens_to_file(const fs::path& folder) {
 void link_merged_files(const fs::path& source, const fs::path& adapter, const fs::path& folder) {
   FileSet names = names_made_from(source, true);
   for (const fs::path& name : defining_files(source)) names.insert(name.generic_string());
-  names.insert(kCardName);
+  const std::string adapter_card = fmt::format("{}/{}", kOverlayFolder, kCardName);
+  names.insert({kCardName, adapter_card});
   const bool apart = !is_same_file(source, adapter);
   Links links;
   for (const std::string& name : names) {
@@ -101,7 +102,7 @@ void link_merged_files(const fs::path& source, const fs::path& adapter, const fs
     if (!(is_text_side_file(name) || is_vision_side_file(name)) || !fs::exists(adapter / name)) continue;
     links[defines_model(name) ? name : name_for_legal_file(name, adapter, links)] = adapter / name;
   }
-  if (fs::exists(adapter / kCardName)) links[fmt::format("{}/{}", kOverlayFolder, kCardName)] = adapter / kCardName;
+  if (fs::exists(adapter / kCardName)) links[adapter_card] = adapter / kCardName;
   settle_templates(source, adapter, folder, links);
   for (const auto& [name, target] : links) {
     fs::create_directories((folder / name).parent_path());

@@ -59,7 +59,8 @@ void merge_tensor(const MergedTensor& tensor, const ShardWriter& shards, Backend
 // The folder, laid out and still without the merged values.
 class MergedFolder {
  public:
-  MergedFolder(const fs::path& source, const Lora& lora, const fs::path& folder) : lora_(lora), folder_(folder) {
+  MergedFolder(const fs::path& source, const Lora& lora, const fs::path& folder, bool keep_shards = false)
+      : lora_(lora), folder_(folder) {
     link_merged_files(source, lora.folder(), folder);
     // A source is refused, or warned of, for an adapter among its files. The links leave that out.
     source_.emplace(lies_in(lora.folder(), source) ? folder : source);
@@ -79,12 +80,13 @@ class MergedFolder {
     }
     outline_.stray_tensor = source_->stray_tensor();
     fs::create_directories(folder / kOverlayFolder);
-    shards_.emplace(folder / kOverlayFolder, layout, ShardOptions{.format = source_->is_mlx() ? "mlx" : "pt"});
+    shards_.emplace(folder / kOverlayFolder, layout,
+                    ShardOptions{.format = source_->is_mlx() ? "mlx" : "pt", .keep_contents = keep_shards});
   }
 
   const MergeOutline& outline() const { return outline_; }
 
-  void merge(Backend& backend) const {
+  void merge(const StepFolder& folder, Backend& backend) const {
     Progress progress("Merging the adapter", outline_.parameters);
     for (const auto& [name, tensor] : plan_.tensors) {
       merge_tensor(tensor, *shards_, backend, progress);
@@ -92,9 +94,15 @@ class MergedFolder {
       lora_.release();
     }
     shards_->sync();
+    Json state;
+    for (const ShardWriter::Place& header : shards_->headers()) {
+      state["checksums"].push_back(
+          folder.checksum_of(fmt::format("{}/{}", kOverlayFolder, shards_->file_name(header.shard))));
+    }
+    folder.save(state);
   }
 
-  void write_descriptions(const std::string& key) const {
+  void write_descriptions() const {
     Json config = source_->config_json();
     if (plan_.vocabulary != source_->config().vocab) text_fields(config)["vocab_size"] = plan_.vocabulary;
     if (plan_.per_layer_vocabulary) text_fields(config)["vocab_size_per_layer_input"] = *plan_.per_layer_vocabulary;
@@ -111,7 +119,7 @@ class MergedFolder {
       const std::string name = shard.path.lexically_relative(source_->folder()).generic_string();
       files[name] = name;
     }
-    index["metadata"] = {{"merge", key}};
+
     for (const std::string_view name : {std::string_view(kConfigName), kShardIndexName}) fs::remove(folder_ / name);
     write_json(folder_ / kConfigName, config);
     write_file(folder_ / kShardIndexName, index.dump());
@@ -130,26 +138,15 @@ class MergedFolder {
 
 MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
   const MergedFolder merged(source, lora, folder);
-  merged.write_descriptions({});
+  merged.write_descriptions();
   return merged.outline();
 }
 
-void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend) {
-  const std::string key = fmt::format("{} {} {}", model_identity(source), model_identity(lora.folder()), lora.sha256());
-  // The links lead to where the two were.
-  const std::string stamp =
-      fmt::format("{}\n{} {}", key, resolve_path(source).string(), resolve_path(lora.folder()).string());
-  const fs::path finished = merge_stamp_path(folder);
-  if (fs::exists(finished) && read_file(finished, 1 << 20) == stamp) return;
-  fs::remove(finished);
-  fs::remove_all(folder);
-  {
-    const MergedFolder merged(source, lora, folder);
-    merged.merge(backend);
-    merged.write_descriptions(key);
-  }
-
-  write_file(finished, stamp);
+void write_merged_model(const fs::path& source, const Lora& lora, const StepFolder& folder, Backend& backend) {
+  const bool is_saved = !folder.load().is_null();
+  const MergedFolder merged(source, lora, folder.path(), is_saved);
+  if (!is_saved) merged.merge(folder, backend);
+  merged.write_descriptions();
 }
 
 }  // namespace bitsmith

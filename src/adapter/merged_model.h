@@ -4,6 +4,7 @@
 
 #include "adapter/lora.h"
 #include "backend/backend.h"
+#include "store/step_folder.h"
 
 // A source with an adapter merged in, as a folder that every command can read. It holds links to the source's files,
 // and shards of its own for only the tensors that change.
@@ -19,7 +20,7 @@ struct MergeOutline {
 MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder);
 
 // Merges a tile at a time, and rounds to the source's type as PEFT does; what has fewer bits takes the embedding's.
-// What `folder` holds is kept if it is this merge, finished, and is otherwise removed.
-void write_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder, Backend& backend);
+// Shards that an earlier run saved are kept, and the links are made anew.
+void write_merged_model(const fs::path& source, const Lora& lora, const StepFolder& folder, Backend& backend);
 
 }  // namespace bitsmith

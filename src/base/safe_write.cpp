@@ -63,18 +63,22 @@ void check_replaceable(const fs::path& path) {
   unlink(partial.path().c_str());
 }
 
-void move_file(const fs::path& from, const fs::path& to) {
+bool move_folder(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);
-  if (error == std::errc::cross_device_link && fs::is_regular_file(from) && from.parent_path() != to.parent_path()) {
-    replace_file(to, [&](const File& copy) { copy_contents(File(from, File::Open::kRead), copy); });
-    fs::remove(from, error);
-  }
+  if (error == std::errc::cross_device_link && from.parent_path() != to.parent_path()) return false;
   if (error) {
     fail(ErrorKind::kIo, "cannot write {}: {}; check its folder, or write somewhere else", to.string(),
          error.message());
   }
   sync_parent(to);
+  return true;
+}
+
+void move_file(const fs::path& from, const fs::path& to) {
+  if (move_folder(from, to)) return;
+  replace_file(to, [&](const File& copy) { copy_contents(File(from, File::Open::kRead), copy); });
+  fs::remove(from);
 }
 
 std::optional<File> lock_path(const fs::path& path, bool wait) {

@@ -17,8 +17,10 @@ void replace_file(const fs::path& path, FunctionRef<void(const File&)> write);
 // Throws what replace_file would throw on finding that it cannot create a file there.
 void check_replaceable(const fs::path& path);
 
-// Renames a file or a folder, and puts that on disk. A file may also go to another disk.
+// Renames a file, or copies it to another disk, and puts that on disk.
 void move_file(const fs::path& from, const fs::path& to);
+// The same for a folder. False if it would have to go to another disk.
+bool move_folder(const fs::path& from, const fs::path& to);
 
 // Creates and locks a file that its holder may rename or remove. Empty if another holds it and `wait` is off.
 std::optional<File> lock_path(const fs::path& path, bool wait);

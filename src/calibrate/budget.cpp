@@ -12,10 +12,6 @@ namespace bitsmith {
 
 namespace {
 
-// The search for grids costs as much time for one weight as this many multiply-adds of a large product.
-constexpr double kSearchCost = 2000;
-constexpr double kInt8Cost = 0.5;
-
 // The Hessian, that of the first half, a damped copy, its factor and GPTQ's triangle of it: 4.5 squares. The held-out
 // rows have a whitened copy. Output drift has two sums and four working copies of inputs × outputs.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
@@ -93,37 +89,12 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   return set;
 }
 
-double multiply_adds(const ModelFiles& source, int64_t tokens) {
-  const ModelConfig& config = source.config();
-  const auto all = static_cast<double>(tokens), teacher = static_cast<double>(teacher_tokens(config, tokens));
-  double total = 0;
-  for (const TensorInfo& tensor : source.tensors()) {
-    if (!tensor.is_matrix()) continue;
-    const auto cols = static_cast<double>(tensor.cols);
-    if (!tensor.copied) total += static_cast<double>(tensor.parameters()) * (kSearchCost + 2 * cols);
-    if (tensor.layer == kOutsideLayers || tensor.tensor_class == TensorClass::kUnquantized) continue;
-    // Student, teacher and one pass for statistics. A Hessian costs cols² / 2 a token, and two input projections share
-    // one.
-    const double product = static_cast<double>(tensor.rows) * cols, hessian = cols * cols / (tensor.writes ? 2 : 4);
-    const double passes = (kInt8Cost * all + teacher) * product, statistics = kInt8Cost * product + hessian;
-    total += tensor.count > 1 ? static_cast<double>(tensor.active) * (passes + all * statistics)
-                              : passes + teacher * (statistics + product);
-  }
-  return total;
-}
-
-double teacher_multiply_adds(const ModelConfig& config, int64_t tokens) {
-  return static_cast<double>(config.body_multiply_adds()) * static_cast<double>(teacher_tokens(config, tokens));
-}
-
 }  // namespace
 
 CalibrationBudget budget_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
                                      int threads) {
   const WorkingSet set = working_set(source, settings, tokens, threads);
   const int64_t least = set.fixed + std::max(set.shared, set.expert);
-  require_memory(std::max(least, set.opening), settings.max_memory, "calibrating", "use --method search");
-  const int64_t limit = settings.max_memory > 0 ? settings.max_memory : total_memory_bytes() / 4 * 3;
 
   // The student's rows are read in scattered order, so they have the first claim. The teacher's have the last.
   const int64_t row = source.config().row_floats() * kFloatBytes;
@@ -132,7 +103,7 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
       set.fixed + std::max(set.shared, std::min(threads, source.config().experts) * set.expert) - least;
   int64_t used = least;
   const auto claim = [&](int64_t bytes) {
-    const bool fits = used + bytes <= limit;
+    const bool fits = used + bytes <= settings.max_memory;
     used += fits ? bytes : 0;
     return fits;
   };
@@ -142,18 +113,12 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
 
   // Both streams are saved after each layer, beside those of the layer before.
   const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
-  return {{std::max(used, set.opening), disk, multiply_adds(source, tokens),
-           teacher_multiply_adds(source.config(), tokens), set.further + student + 2 * teacher, limit},
+  return {{std::max(least, set.opening), std::max(used, set.opening), disk},
           least,
-          for_threads,
-          {kChunkRows, teacher_fits ? teacher : 0, settings.work_folder, Activations::kBf16},
-          {kChunkRows, student_fits ? student : 0, settings.work_folder, kStudentActivations},
+          set.further + student + 2 * teacher,
+          {kChunkRows, teacher_fits ? teacher : 0, settings.saved.path(), Activations::kBf16},
+          {kChunkRows, student_fits ? student : 0, settings.saved.path(), kStudentActivations},
           parallel};
-}
-
-CalibrationEstimate estimate_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
-                                         int threads) {
-  return budget_calibration(source, settings, tokens, threads).estimate;
 }
 
 }  // namespace bitsmith

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,9 +11,21 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "calibrate/budget.h"
-#include "calibrate/checkpoint.h"
+#include "store/saved_rows.h"
 
 namespace bitsmith {
+
+void to_json(Json& json, const ExpertCoverage& coverage) {
+  json = {{"layer", coverage.layer},
+          {"unreached", coverage.unreached},
+          {"rare", coverage.rare},
+          {"fewest_tokens", coverage.fewest_tokens},
+          {"median_tokens", coverage.median_tokens}};
+}
+
+void from_json(const Json& json, ExpertCoverage& coverage) {
+  coverage = {json["layer"], json["unreached"], json["rare"], json["fewest_tokens"], json["median_tokens"]};
+}
 
 namespace {
 
@@ -56,11 +69,16 @@ class CalibrationRun {
         budget_(budget_calibration(source, settings, report_.tokens, backend.pool().size())),
         streams_{
             {backend, outer_, first_tokens(text, teacher_tokens(source.config(), report_.tokens)), budget_.teacher},
-            {backend, outer_, text, budget_.student}},
-        checkpoint_(settings.work_folder, backend.pool()),
-        finished_(checkpoint_.restore(streams_, report_)) {
-    if (finished_ > 0) note("Resuming after layer {} of {}", finished_, source.config().layer_count());
-    if (finished_ == 0) write_embedding(streams_);
+            {backend, outer_, text, budget_.student}} {
+    if (const Json state = settings.saved.load(); state.is_null()) {
+      write_embedding(streams_);
+    } else {
+      load_layer(settings.saved, state, stores());
+      finished_ = state["layers"];
+      report_.fallbacks = state["uncalibrated_matrices"];
+      report_.coverage = state["experts"];
+      note("Resuming after layer {} of {}", finished_, source.config().layer_count());
+    }
     outer_.release();
   }
 
@@ -70,7 +88,7 @@ class CalibrationRun {
   void finish_layer(const LayerResult& result) {
     write(finished_, result);
     sink_.commit();
-    checkpoint_.save(++finished_, streams_, report_);
+    save_layer(settings_.saved, "calibration", ++finished_, to_json(report_), stores());
   }
 
   CalibrationReport finish() {
@@ -81,6 +99,11 @@ class CalibrationRun {
   }
 
  private:
+  std::array<RowStore*, 4> stores() {
+    return {&streams_.teacher.hidden(), &streams_.teacher.carried(), &streams_.student.hidden(),
+            &streams_.student.carried()};
+  }
+
   LayerSettings layer_settings(int layer) const {
     LayerSettings settings{.dtype = settings_.dtype, .experts_in_parallel = budget_.experts_in_parallel};
     settings.targets.resize(source_.config().layer(layer).tensors.size());
@@ -135,16 +158,15 @@ class CalibrationRun {
   CalibrationReport report_;
   CalibrationBudget budget_;
   Streams streams_;
-  Checkpoint checkpoint_;
-  int finished_;
+  int finished_ = 0;
 };
 
 void note_estimate(const ModelFiles& source, std::span<const CalibrationJob> jobs, int64_t tokens, int threads) {
   int64_t memory = 0, disk = 0;
   for (const CalibrationJob& job : jobs) {
-    const CalibrationEstimate estimate = estimate_calibration(source, job.settings, tokens, threads);
-    memory += memory == 0 ? estimate.memory_bytes : estimate.further_memory_bytes;
-    disk += estimate.disk_bytes;
+    const CalibrationBudget budget = budget_calibration(source, job.settings, tokens, threads);
+    memory += memory == 0 ? budget.footprint.memory : budget.further_memory;
+    disk += budget.footprint.disk;
   }
   note("Calibrating on {} tokens, with {} of memory and {} of disk for work files", format_count(tokens),
        format_size(memory), format_size(disk));
@@ -163,15 +185,14 @@ void run_layer_of(std::deque<CalibrationRun>& runs, const Weights& layer, Backen
 
 }  // namespace
 
-std::vector<CalibrationReport> calibrate_together(const ModelFiles& source, std::span<const Sequence> text,
-                                                  std::span<const CalibrationJob> jobs, Backend& backend) {
+std::vector<CalibrationReport> calibrate(const ModelFiles& source, std::span<const Sequence> text,
+                                         std::span<const CalibrationJob> jobs, Backend& backend) {
   BITSMITH_CHECK(token_count(text) > 0 && !jobs.empty());
   note_estimate(source, jobs, token_count(text), backend.pool().size());
   const int layers = source.config().layer_count();
   int finished = layers;
   std::deque<CalibrationRun> runs;
   for (const CalibrationJob& job : jobs) {
-    if (!job.settings.work_folder.empty()) fs::create_directories(job.settings.work_folder);
     finished = std::min(finished, runs.emplace_back(source, text, job.settings, job.sink, backend).finished_layers());
   }
   std::vector<CalibrationReport> reports;
@@ -189,10 +210,12 @@ std::vector<CalibrationReport> calibrate_together(const ModelFiles& source, std:
   return reports;
 }
 
-CalibrationReport calibrate(const ModelFiles& source, std::span<const Sequence> text,
-                            const CalibrationSettings& settings, CalibrationSink& sink, Backend& backend) {
-  const CalibrationJob job{settings, sink};
-  return calibrate_together(source, text, {&job, 1}, backend).front();
+Json to_json(const CalibrationReport& report) {
+  return {{"tokens", report.tokens},
+          {"sequences", report.sequences},
+          {"text_sha256", report.text_sha256},
+          {"uncalibrated_matrices", report.fallbacks},
+          {"experts", report.coverage}};
 }
 
 }  // namespace bitsmith

@@ -8,17 +8,28 @@
 
 #include "calibrate/layer_job.h"
 #include "corpus/calibration_text.h"
+#include "store/step_folder.h"
 
-// Quantizes a model one layer at a time, fitting each to what the quantized layers before it give on some text.
+// Calibration: quantizing with GPTQ, so that each matrix's error on real text is least.
+//
+// 1. Two streams of hidden rows follow the text: the teacher's through the source, and the student's through the layers
+//    that are quantized so far. Only one layer's weights are held (layer_job.h).
+// 2. For each block of the layer, the student's inputs give a Hessian XᵀX. It is shrunk toward a prior by as much as
+//    held-out tokens call for. Each routed expert has its own, from the tokens that chose it (expert_samples.h).
+// 3. GPTQ rounds the input projections a column at a time. It searches each group's scale and bias, and moves each
+//    rounding error onto the columns that are left (quant/gptq.h).
+// 4. The block runs with those, and its output projection is fitted toward the teacher's output, so that it also
+//    corrects the error that the student has gathered (block_fit.h).
+// 5. Both streams pass the block. After each layer its tensors are committed and the streams are saved.
+// 6. The head is fitted last, and with it a tied embedding (tied_embedding.h).
 namespace bitsmith {
 
 struct CalibrationSettings {
   std::function<TensorTarget(const TensorInfo&)> target_of;
   DType dtype = DType::kBf16;
-  int64_t max_memory = 0;  // 0: three quarters of the machine's, and no more than the job can use
-  // For spilled rows and the state to resume from. The caller empties it if the source or the targets change, and
-  // removes it at the end. If it is empty, nothing is saved.
-  fs::path work_folder = {};
+  int64_t max_memory = int64_t{1} << 40;
+  // For spilled rows and the state to resume from. Its key covers the source, the targets and the text.
+  StepFolder saved{};
 };
 
 // Takes every tensor of the source once, from one thread. After a resumption it takes those not yet committed.
@@ -31,23 +42,6 @@ class CalibrationSink {
   // What has been written must survive a kill from now on. The last layer committed may be written once more.
   virtual void commit() = 0;
 };
-
-struct CalibrationEstimate {
-  int64_t memory_bytes = 0, disk_bytes = 0;  // the disk is the work folder's, without the output
-  double multiply_adds = 0;                  // without any writing of text
-  double teacher_multiply_adds = 0;          // the part of those that several models share
-  int64_t further_memory_bytes = 0;          // for each model beside the first
-  int64_t memory_limit = 0;
-
-  // How many models calibrate_together can take within the limit.
-  int64_t models_at_once() const {
-    return 1 + std::max<int64_t>(memory_limit - memory_bytes, 0) / further_memory_bytes;
-  }
-};
-
-// Reads headers only. It is an error if settings.max_memory is too little.
-CalibrationEstimate estimate_calibration(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens,
-                                         int threads);
 
 struct ExpertCoverage {
   int layer = 0;
@@ -66,18 +60,14 @@ struct CalibrationReport {
 // {"tokens", "sequences", "text_sha256", "uncalibrated_matrices", "experts": [{"layer", "unreached", ...}]}
 Json to_json(const CalibrationReport& report);
 
-// Notes its estimate first and thinly reached experts last, and shows progress in between. It resumes after the last
-// layer that an earlier run on the same text finished. The bytes depend neither on that, nor on threads or memory.
-CalibrationReport calibrate(const ModelFiles& source, std::span<const Sequence> text,
-                            const CalibrationSettings& settings, CalibrationSink& sink, Backend& backend);
-
 struct CalibrationJob {
   CalibrationSettings settings;
   CalibrationSink& sink;
 };
 
-// Several models, layer by layer, with one pass of the teacher. Each gets the bytes that it would get alone.
-std::vector<CalibrationReport> calibrate_together(const ModelFiles& source, std::span<const Sequence> text,
-                                                  std::span<const CalibrationJob> jobs, Backend& backend);
+// Calibrates one model or several, with one pass of the teacher. It resumes after the last layer that was saved. The
+// bytes depend neither on that, nor on threads, memory or the other models.
+std::vector<CalibrationReport> calibrate(const ModelFiles& source, std::span<const Sequence> text,
+                                         std::span<const CalibrationJob> jobs, Backend& backend);
 
 }  // namespace bitsmith

@@ -110,11 +110,6 @@ std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const L
   return results;
 }
 
-LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend) {
-  const LayerJob job{settings, streams};
-  return std::move(calibrate_layer(layer, {&job, 1}, backend).front());
-}
-
 Quantized quantize_embedding(const Weights& outer, const TensorTarget& target, DType dtype, Backend& backend) {
   DampedHessian none;
   return quantize_to({outer.matrix(kEmbeddingSlot), target, dtype}, none, backend);

@@ -38,15 +38,13 @@ struct Streams {
 // The student runs as `generate` would, which is much faster than in floats.
 inline constexpr Activations kStudentActivations = Activations::kInt8;
 
-// Quantizes a layer, and moves both streams past it.
-LayerResult calibrate_layer(const Weights& layer, const LayerSettings& settings, Streams& streams, Backend& backend);
-
 struct LayerJob {
   LayerSettings settings;
   Streams& streams;
 };
 
-// The same for several models of one source and text. The teacher runs once for all.
+// Quantizes a layer of each model, and moves its streams past it. All have one source and text, so the teacher runs
+// once.
 std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const LayerJob> jobs, Backend& backend);
 
 // An embedding that is not also the head has no inputs to calibrate on, so it gets the uncalibrated search.

@@ -43,7 +43,7 @@ DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& s
   const Hessian& hessian = split.whole();
   if (!hessian.informative()) return;
   if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
-  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, &backend.pool());
+  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, backend.pool());
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
   for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }

@@ -44,7 +44,7 @@ class ErrorSampler {
     Backend& backend = work_.backend;
     if (!shrinkage) shrinkage = hessian.best_shrinkage(prior, backend);
     const RowBuffer estimate =
-        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr, &backend.pool());
+        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr, backend.pool());
     std::map<int, ErrorFeedback> feedbacks;
     for (const Slot slot : slots) {
       const std::optional<AffineSpec>& probed = work_.target(slot).spec;

@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/code_hash.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
-#include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/tiles.h"
 #include "checkpoint/vision.h"
+#include "checkpoint/work_folder.h"
 #include "format/shard_set.h"
 #include "model/tensor_locator.h"
 
@@ -23,13 +22,6 @@ int64_t element_count(const std::vector<TensorLayout>& layout) {
   int64_t count = 0;
   for (const TensorLayout& tensor : layout) count += tensor.elements();
   return count;
-}
-
-ShardWriter create_shards(const OutputFolder& folder, const std::vector<TensorLayout>& layout) {
-  int64_t bytes = 0;
-  for (const TensorLayout& tensor : layout) bytes += tensor.bytes();
-  folder.require_space(bytes);
-  return {folder.work(), layout, {.format = "pt"}};
 }
 
 // `place_of` gives where each matrix of the stack goes.
@@ -100,7 +92,7 @@ class CarriedTensors {
 };
 
 void write_dequantized(const ModelFiles& model, std::span<const TensorInfo> declared, CarriedTensors& carried,
-                       const OutputFolder& folder, Backend& backend) {
+                       const fs::path& folder, Backend& backend) {
   const HuggingFaceLayout names{model.config().source_prefixes};
   const auto type_of = [&](const TensorInfo& tensor) {
     return tensor.keeps_float32 && model.stored_type(tensor) == DType::kF32 ? DType::kF32 : DType::kBf16;
@@ -109,7 +101,7 @@ void write_dequantized(const ModelFiles& model, std::span<const TensorInfo> decl
   for (const TensorInfo& tensor : declared) {
     std::ranges::move(names.stored(tensor, type_of(tensor)), std::back_inserter(layout));
   }
-  const ShardWriter shards = create_shards(folder, layout);
+  const ShardWriter shards = create_shards(folder, layout, "pt");
   Progress progress("dequantizing", element_count(layout));
   for (const TensorInfo& tensor : declared) {
     if (names.is_rearranged(tensor)) {
@@ -151,21 +143,23 @@ void dequantize_model(const ModelFiles& model, const fs::path& output, bool over
   // An FP8 source keeps all its names. MLX stores a tower otherwise than transformers reads it.
   const bool fp8 = stores(DType::kFp8) && !stores(DType::kI32);
   const bool keeps_tower = fp8 || (!model.is_mlx() && has_vision_tower(model));
-  OutputFolder folder(output, Inputs().add_model(model.folder()), overwrite);
-  folder.check_names(names_made_from(model.folder(), keeps_tower));
-  if (folder.finish_earlier_run(fmt::format("dequantize {} {}", code_hash(), model_identity(model.folder())))) return;
-  folder.clear();
+  const Inputs inputs = Inputs().add_model(model.folder());
+  WorkFolder work(output, {{output}, overwrite}, inputs, backend.pool());
+  const std::string job = "dequantize " + model_identity(model.folder());
+  if (work.earlier_result(job)) return;
+  check_output_names(output, inputs, names_made_from(model.folder(), keeps_tower));
+  const StepFolder folder = work.step("weights", job);
   if (!keeps_tower && has_vision_tower(model)) warn("an MLX model's vision tower is left out");
   const SideFiles side_files(model.folder());
   CarriedTensors carried(model, [&](const std::string& name) {
     return fp8 || (!model.is_mlx() && (model.config().vision_name(name) || is_mtp_tensor(name)));
   });
-  write_dequantized(model, fp8 ? std::span<const TensorInfo>() : model.tensors(), carried, folder, backend);
-  side_files.write(folder.work(), keeps_tower);
+  write_dequantized(model, fp8 ? std::span<const TensorInfo>() : model.tensors(), carried, folder.path(), backend);
+  side_files.write(folder.path(), keeps_tower);
   Json config = dense_config(model.config_json(), DType::kBf16, keeps_tower);
   write_boundary_tokens(side_files.boundaries(), config);
-  write_json(folder.work() / "config.json", config);
-  folder.commit();
+  write_json(folder.path() / "config.json", config);
+  work.publish({&folder, 1}, job, {});
 }
 
 }  // namespace bitsmith

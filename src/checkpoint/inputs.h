@@ -29,18 +29,6 @@ class Inputs {
 
   // It is an error if a model has changed since it was added.
   void check_unchanged() const;
-  // Runs `work`, and then that check. A change is also reported in place of any other error, as its likely cause.
-  template <class Work>
-  auto watching(const Work& work) const {
-    try {
-      auto result = work();
-      check_unchanged();
-      return result;
-    } catch (const std::runtime_error&) {
-      check_unchanged();
-      throw;
-    }
-  }
 
  private:
   std::vector<fs::path> files_, models_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/scalar.h"
+#include "checkpoint/output_checks.h"
 #include "model/tensor_locator.h"
 
 namespace bitsmith {
@@ -57,6 +58,13 @@ std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint) {
     }
   }
   return layout;
+}
+
+ShardWriter create_shards(const fs::path& folder, const std::vector<TensorLayout>& layout, const std::string& format) {
+  int64_t bytes = 0;
+  for (const TensorLayout& tensor : layout) bytes += tensor.bytes();
+  require_space(folder, bytes);
+  return {folder, layout, {.format = format}};
 }
 
 void write_affine_rows(const ShardWriter& shards, const std::string& module, int64_t row, const AffineMatrix& rows) {

@@ -14,6 +14,9 @@ std::string mlx_stored_name(const TensorInfo& tensor);
 // The modules that a quantized tensor is stored as: its own, and that of any copy.
 std::vector<std::string> module_names(const TensorChoice& choice);
 std::vector<TensorLayout> mlx_layout(const Blueprint& blueprint);
+// New shards, if the disk has room for them. `format` is as in ShardOptions.
+ShardWriter create_shards(const fs::path& folder, const std::vector<TensorLayout>& layout, const std::string& format);
+
 // `row` counts through the whole stack.
 void write_affine_rows(const ShardWriter& shards, const std::string& module, int64_t row, const AffineMatrix& rows);
 void write_mxfp4_rows(const ShardWriter& shards, const TensorInfo& tensor, int64_t row, const MatrixView& rows);

@@ -1,35 +1,27 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
 
-#include "checkpoint/output_folder.h"
+#include "checkpoint/side_files.h"
+#include "format/shard_writer.h"
+#include "quant/quantizer.h"
 #include "recipe/blueprint.h"
+#include "store/step_folder.h"
 
 namespace bitsmith {
 
-struct WriterOptions {
-  bool keep_vision = false;
-  // Whatever else decides the bytes, such as a hash of the calibration tokens. The source's files, the blueprint
-  // and the program's code are covered already.
-  std::string fingerprint;
-};
-
-// Writes an MLX checkpoint in a work folder, and resumes an earlier run that had the same fingerprint.
-// The source, the blueprint and the folder must outlive it. The write functions are safe from any thread.
+// Writes an MLX checkpoint in a step's folder, and goes on from what an earlier run committed there.
+// The source and the blueprint must outlive it. The write functions are safe from any thread.
 class ModelWriter {
  public:
-  ModelWriter(const ModelFiles& source, const Blueprint& blueprint, OutputFolder& folder,
-              const WriterOptions& options = {});
-  ~ModelWriter();
-  ModelWriter(const ModelWriter&) = delete;
-  ModelWriter& operator=(const ModelWriter&) = delete;
+  ModelWriter(const ModelFiles& source, const Blueprint& blueprint, StepFolder folder, bool keep_vision = false);
 
-  const ModelFiles& source() const;
-  const Blueprint& blueprint() const;
-
-  // Whether an earlier run had finished, and only its model's move into place was left. Nothing is to be written then.
-  bool is_finished() const;
+  const ModelFiles& source() const { return source_; }
+  const Blueprint& blueprint() const { return blueprint_; }
+  // Whether it found the work of an earlier run.
+  bool resumed() const { return resumed_; }
 
   // Rows first_row… of one expert (0 for a plain matrix), in the blueprint's format. `part.sums` goes to the report,
   // so it compares with the source's own weights; sums that are not finite are an error that names the tensor.
@@ -42,20 +34,43 @@ class ModelWriter {
 
   // Puts everything on disk, so that each tensor that is whole by now survives a kill.
   void commit();
-  // Whether this run or an earlier one committed the tensor. It may still be written again.
-  bool is_committed(const TensorInfo& tensor) const;
+  // Whether this run or an earlier one committed the tensor. It may still be written again, to the same bytes.
+  bool is_committed(const TensorInfo& tensor) const { return tensors_.at(tensor.name).committed.has_value(); }
   // Of a committed tensor.
-  ErrorSums error_sums(const TensorInfo& tensor) const;
-  // For the caller's own files. It survives a kill, and goes when the model is finished or the work is stale.
-  fs::path scratch_folder() const;
+  ErrorSums error_sums(const TensorInfo& tensor) const { return tensors_.at(tensor.name).committed.value(); }
+  // The caller's own, saved with each commit.
+  Json& notes() { return state_["notes"]; }
 
-  // Once every tensor is committed: writes the config, tokenizer files, index, README.md (unless empty) and
-  // bitsmith.json (`provenance` and the list of files), and moves the model into place.
-  void finish(Json provenance, const std::string& readme = {});
+  // Once every tensor is committed: adds the vision tower, the index, the config and the tokenizer's files.
+  void finish();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Part {
+    int64_t rows = 0;
+    ErrorSums sums;
+  };
+  struct Written {
+    const TensorChoice* choice = nullptr;
+    std::map<int64_t, Part> parts;  // by first row, so that their total does not depend on the threads
+    std::optional<ErrorSums> committed;
+  };
+
+  void add_part(const TensorInfo& tensor, int64_t expert, int64_t first_row, const Part& part);
+  void add_checksum(const ShardWriter::Place& place);
+
+  const ModelFiles& source_;
+  const Blueprint& blueprint_;
+  StepFolder folder_;
+  bool keep_vision_;
+  // These are made first, so that a source that cannot be converted fails before any work.
+  SideFiles side_files_;
+  Json config_;
+  std::vector<TensorLayout> tower_;
+  Json state_;
+  bool resumed_;
+  std::optional<ShardWriter> shards_;
+  std::mutex mutex_;
+  std::map<std::string, Written> tensors_;
 };
 
 }  // namespace bitsmith

@@ -2,10 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/code_hash.h"
-#include "base/log.h"
 #include "base/safe_write.h"
 #include "checkpoint/layouts.h"
+#include "checkpoint/model_move.h"
 #include "checkpoint/output_config.h"
 #include "checkpoint/tiles.h"
 #include "format/shard_set.h"
@@ -50,33 +49,19 @@ Blueprint mtp_blueprint(const ModelFiles& source, DType type) {
   return blueprint;
 }
 
-MtpFolder::MtpFolder(const fs::path& model_output, Inputs inputs, bool overwrite)
-    : folder_(mtp_folder_of(model_output), std::move(inputs), overwrite) {}
-
-void MtpFolder::check(const fs::path& model_output, const Inputs& inputs, bool overwrite) {
-  check_output(mtp_folder_of(model_output), inputs, overwrite);
-}
-
-void MtpFolder::write(const ModelFiles& source, DType type, Backend& backend) {
-  delivered_ = folder_.finish_earlier_run(
-      fmt::format("{} {} {}", code_hash(), model_identity(source.folder()), dtype_name(type)));
-  if (delivered_) return;
-  folder_.clear();
-  folder_.check_names({kConfigName, std::string(kShardIndexName)});
+void write_mtp_head(const ModelFiles& source, DType type, const StepFolder& folder, Backend& backend) {
+  if (!folder.load().is_null()) return;
   const MtpWeights weights(source);
   const Blueprint blueprint = mtp_blueprint(source, type);
-  folder_.require_space(blueprint.bytes());
-  const ShardWriter shards(folder_.work(), mlx_layout(blueprint), {});
+  const ShardWriter shards = create_shards(folder.path(), mlx_layout(blueprint), "mlx");
   for (const TensorChoice& choice : blueprint.tensors) write_head_tensor(choice, weights, shards, backend);
   source.release();
   shards.sync();
   shards.write_index(blueprint.parameters());
-  write_json(folder_.work() / kConfigName, mtp_config(source.config_json(), blueprint));
-}
-
-void MtpFolder::deliver() {
-  if (!std::exchange(delivered_, true)) folder_.commit();
-  note("wrote the MTP head to {}", folder_.path().string());
+  write_json(folder.path() / kConfigName, mtp_config(source.config_json(), blueprint));
+  Json state;
+  for (const std::string& name : files_in(folder.path())) state["checksums"].push_back(folder.checksum_of(name));
+  folder.save(state);
 }
 
 }  // namespace bitsmith

@@ -8,7 +8,7 @@
 
 #include "cli/command.h"
 #include "engine/request.h"
-#include "workflow/engine_settings.h"
+#include "job/engine_settings.h"
 
 // What the commands that run a model have in common.
 namespace bitsmith {

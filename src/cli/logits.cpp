@@ -1,7 +1,7 @@
+#include "checkpoint/output_checks.h"
 #include "cli/generation_flags.h"
 #include "engine/logits_file.h"
 #include "hub/hub.h"
-#include "workflow/output_file.h"
 
 namespace bitsmith {
 

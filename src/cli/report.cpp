@@ -1,6 +1,9 @@
+#include "report/report.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
-#include "cli/print_report.h"
-#include "workflow/quantize_job.h"
+#include "hub/hub.h"
 
 namespace bitsmith {
 
@@ -12,14 +15,21 @@ class ReportCommand : public Command {
     return {
         {"MODEL", &model_, "A folder or a Hugging Face name", true},
         {"--source", &source_, "The model that it was made from, to measure each class's error"},
+        {"--revision", &hub_.revision, "The model's branch, tag or commit, if it is a Hugging Face name"},
         {"--json", &json_, "Print the report as JSON"},
     };
   }
 
-  void run(Backend& backend) override { print_report(run_report(model_, source_, backend), json_); }
+  void run(Backend& backend) override {
+    const ModelFiles model(resolve_model(model_, hub_));
+    const auto source = source_.empty() ? nullptr : std::make_unique<ModelFiles>(resolve_model(source_));
+    const Report report = report_model(model, source.get(), backend);
+    print_result(json_ ? dump_json(report_json(report), 2) + "\n" : format_report(report));
+  }
 
  private:
   std::string model_, source_;
+  HubOptions hub_;
   bool json_ = false;
 };
 

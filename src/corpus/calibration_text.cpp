@@ -8,10 +8,7 @@
 #include "base/sha256.h"
 #include "base/system.h"
 #include "base/units.h"
-#include "corpus/own_text.h"
 #include "corpus/text_sample.h"
-#include "corpus/writing_budget.h"
-#include "model/memory_model.h"
 
 namespace bitsmith {
 
@@ -25,7 +22,7 @@ struct Share {
 
 // The file that has given least gives next. Pieces past `tokens` go as each file is added, so many files cost no more
 // memory than one.
-std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const fs::path> files, int64_t tokens) {
+std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const std::string> files, int64_t tokens) {
   TextReader reader(source.folder(), source.config().vocab);
   std::vector<Share> shares;
   for (size_t file = 0; file < files.size(); ++file) {
@@ -35,7 +32,7 @@ std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const fs
       given += std::ssize(shares.back().piece);
     }
     if (given == 0) {
-      fail(ErrorKind::kInput, "{}: it holds no text; give a file with text to calibrate on", files[file].string());
+      fail(ErrorKind::kInput, "{}: it holds no text; give a file with text to calibrate on", files[file]);
     }
     std::ranges::sort(shares, {}, [](const Share& share) { return std::pair(share.given_before, share.file); });
     size_t count = 0;
@@ -78,22 +75,9 @@ std::span<const Sequence> first_tokens(std::span<const Sequence> text, int64_t t
   return text.first(std::min(std::max<size_t>(count, 1), text.size()));
 }
 
-std::vector<Sequence> calibration_text(const ModelFiles& source, const CalibrationRequest& request, Backend& backend,
-                                       const fs::path& cache_folder) {
-  if (request.tokens < 0 || request.tokens > kMaxCalibrationTokens) {
-    fail(ErrorKind::kUsage, "--calibration-tokens: {} is out of range; give 1 to {}", request.tokens,
-         format_count(kMaxCalibrationTokens));
-  }
-  const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
-  if (request.files.empty()) {
-    const OwnTextOptions options{.total_tokens = tokens,
-                                 .max_reply_tokens = sequence_limit(source.config(), tokens),
-                                 .max_memory = request.max_memory};
-    return cached_own_text(source.folder(), backend, calibration_prompts(), options, cache_folder);
-  }
-
-  estimate_text_memory(source, request);
-  std::vector<Sequence> text = text_of_files(source, request.files, tokens);
+std::vector<Sequence> read_calibration_text(const ModelFiles& source, std::span<const std::string> files,
+                                            int64_t tokens) {
+  std::vector<Sequence> text = text_of_files(source, files, tokens);
   return_freed_memory();
   if (token_count(text) < tokens) {
     warn("the calibration files hold {} tokens of the {} wanted; more text would give a better model",
@@ -101,17 +85,6 @@ std::vector<Sequence> calibration_text(const ModelFiles& source, const Calibrati
   }
   for (const Sequence& sequence : text) check_token_range(sequence, source.config(), source.folder().string());
   return text;
-}
-
-int64_t estimate_text_memory(const ModelFiles& source, const CalibrationRequest& request) {
-  const int64_t tokens = request.tokens > 0 ? request.tokens : default_calibration_tokens(source.config());
-  if (request.given) return 0;
-  if (request.files.empty()) {
-    return budget_writing(source, sequence_limit(source.config(), tokens), request.max_memory).memory_bytes;
-  }
-  const int64_t bytes = MemoryModel(source).opening + sampling_memory_bytes(tokens);
-  require_memory(bytes, request.max_memory, "reading the text", "ask for fewer tokens");
-  return bytes;
 }
 
 int64_t token_count(std::span<const Sequence> sequences) {

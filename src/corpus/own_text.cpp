@@ -13,7 +13,6 @@
 #include "corpus/writing_budget.h"
 #include "engine/engine.h"
 #include "engine/prompt.h"
-#include "store/result_cache.h"
 
 namespace bitsmith {
 
@@ -64,9 +63,8 @@ struct OpenReply {
 // The whole replies so far, each with its prompt, by their number.
 class ReplyLog {
  public:
-  ReplyLog(const ResultCache& cache, const std::string& key) : cache_(cache), key_("replies of " + key) {
-    if (const auto saved = cache.load_bytes(key_))
-      replies_ = parse_json(*saved, "the cache").get<std::vector<Sequence>>();
+  explicit ReplyLog(const StepFolder& folder) : folder_(folder) {
+    if (const Json state = folder.load(); !state.is_null()) replies_ = state["replies"];
     if (!replies_.empty()) note("Resuming with {} tokens of text", format_count(token_count(replies_)));
   }
 
@@ -83,14 +81,13 @@ class ReplyLog {
   void save_now_and_then() {
     constexpr double kSecondsBetweenSaves = 5;
     if (!unsaved_ || monotonic_seconds() - saved_at_ < kSecondsBetweenSaves) return;
-    cache_.save_bytes(key_, dump_json(replies_));
+    folder_.save({{"replies", replies_}});
     saved_at_ = monotonic_seconds();
     unsaved_ = false;
   }
 
  private:
-  const ResultCache& cache_;
-  std::string key_;
+  const StepFolder& folder_;
   std::vector<Sequence> replies_;
   double saved_at_ = monotonic_seconds();
   bool unsaved_ = false;
@@ -108,24 +105,17 @@ std::vector<Sequence> keep_first_tokens(std::vector<Sequence> texts, int64_t cou
 // A model that is ready to answer the prompts.
 class ReplyWriter {
  public:
-  // With a batch of 0, the activations are float and the model keeps within options.max_memory.
-  ReplyWriter(const fs::path& folder, int batch, Backend& backend, std::span<const std::string_view> prompts,
-              const OwnTextOptions& options)
-      : reader_(folder), model_(folder), batch_(batch), prompts_(prompts), options_(options) {
-    BITSMITH_CHECK(!prompts.empty());
-    EngineOptions engine{.activations = batch > 0 ? Activations::kInt8 : Activations::kFloat};
-    if (batch > 0) {
+  ReplyWriter(const TextModel& options, std::span<const std::string_view> prompts, Backend& backend)
+      : reader_(options.folder), model_(options.folder), prompts_(prompts), options_(options) {
+    EngineOptions engine{.activations = options.activations};
+    if (options.activations == Activations::kInt8)
       engine.batch.chunk_alone = engine.batch.chunk_shared = kWriterPromptRows;
-    } else {
-      const WritingBudget budget = budget_writing(model_.files, options.max_reply_tokens, options.max_memory);
-      model_.streamed = budget.streamed;
-      batch_ = budget.replies;
-    }
+    model_.streamed = options.budget.streamed;
     if (model_.files.bytes() > total_memory_bytes()) {
       warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
-           folder.string(), format_size(model_.files.bytes()));
+           options.folder.string(), format_size(model_.files.bytes()));
     }
-    engine.batch.max_running = batch_;
+    engine.batch.max_running = options.budget.replies;
 
     engine_.emplace(model_, make_vocabulary(reader_.tokenizer()), backend, engine);
   }
@@ -138,7 +128,7 @@ class ReplyWriter {
     int64_t promised = 0;
     std::vector<OpenReply> running;
     while (left > 0 || !running.empty()) {
-      while (promised < left && std::ssize(running) < batch_) {
+      while (promised < left && std::ssize(running) < options_.budget.replies) {
         const Sequence* saved = log.find(texts.size());
         const int64_t length = std::ssize(texts.emplace_back(saved ? *saved : prompt(texts.size())));
         left -= length;
@@ -150,7 +140,7 @@ class ReplyWriter {
         const int64_t limit = std::clamp<int64_t>(left, 1, options_.max_reply_tokens);
         const size_t number = texts.size() - 1;
         Request request{.prompt = texts.back(), .max_tokens = limit};
-        request.sampling = {.temperature = options_.temperature, .seed = options_.seed * 1'000'003 + number};
+        request.sampling = {.temperature = 1, .seed = number};
         promised += limit;
         running.push_back({engine_->add(std::move(request)), number, limit, limit < options_.max_reply_tokens});
       }
@@ -201,9 +191,9 @@ class ReplyWriter {
 
   TextReader reader_;
   Model model_;
-  int batch_;
+
   std::span<const std::string_view> prompts_;
-  OwnTextOptions options_;
+  const TextModel& options_;
   std::optional<Engine> engine_;
 };
 
@@ -211,40 +201,13 @@ class ReplyWriter {
 
 std::span<const std::string_view> evaluation_prompts() { return kEvaluationPrompts; }
 
-std::vector<Sequence> write_own_text(const fs::path& model_folder, Backend& backend,
-                                     std::span<const std::string_view> prompts, const OwnTextOptions& options) {
-  return cached_own_text(model_folder, backend, prompts, options, {});
-}
-
-std::vector<Sequence> cached_own_text(const fs::path& model_folder, Backend& backend,
-                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
-                                      const fs::path& cache_folder) {
-  const TextWriter itself{model_identity(model_folder), [&] { return model_folder; }, 0};
-  return cached_own_text(itself, backend, prompts, options, cache_folder);
-}
-
-std::vector<Sequence> cached_own_text(const TextWriter& writer, Backend& backend,
-                                      std::span<const std::string_view> prompts, const OwnTextOptions& options,
-                                      const fs::path& cache_folder) {
-  std::string key = fmt::format("own text {} {} {} {} {} {} {} {}", writer.identity, writer.batch > 0,
-                                writer.reader.empty() ? "" : model_identity(writer.reader), backend.name(),
-                                options.total_tokens, options.max_reply_tokens, options.seed, options.temperature);
-  for (const std::string_view prompt : prompts) key += fmt::format(" {}:{}", prompt.size(), prompt);
-  const ResultCache cache(cache_folder);
-  if (const auto saved = cache.load_bytes(key)) {
-    return parse_json(*saved, cache_folder.string()).get<std::vector<Sequence>>();
-  }
-  std::vector<Sequence> text;
-  {
-    ReplyWriter replies(writer.folder(), writer.batch, backend, prompts, options);
-    ReplyLog log(cache, key);
-    std::optional<TextReader> other;
-    text = writer.reader.empty() ? replies.write(options.total_tokens, log)
-                                 : replies.write_for(other.emplace(writer.reader), log);
-  }
-  cache.save_bytes(key, dump_json(text));
-  return_freed_memory();
-  return text;
+std::vector<Sequence> write_text(const TextModel& model, std::span<const std::string_view> prompts,
+                                 const StepFolder& saved, Backend& backend) {
+  ReplyWriter replies(model, prompts, backend);
+  ReplyLog log(saved);
+  if (model.reader.empty()) return replies.write(model.total_tokens, log);
+  TextReader other(model.reader);
+  return replies.write_for(other, log);
 }
 
 }  // namespace bitsmith

@@ -1,4 +1,4 @@
-#include "corpus/calibration_text.h"
+#include "corpus/own_text.h"
 
 namespace bitsmith {
 

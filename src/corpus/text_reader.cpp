@@ -95,13 +95,6 @@ class FileStart : public DocumentSink {
 
 }  // namespace
 
-void check_text_files_exist(std::span<const std::string> paths) {
-  for (const std::string& path : paths) {
-    if (!fs::exists(path)) fail(ErrorKind::kInput, "{} does not exist; give a .txt or .jsonl file", path);
-    if (fs::is_directory(path)) fail(ErrorKind::kInput, "{} is a folder; name the files in it", path);
-  }
-}
-
 TextReader::TextReader(const fs::path& model_folder, int vocab)
     : folder_(model_folder), tokenizer_(Tokenizer::load(model_folder).limited_to(vocab)) {}
 

@@ -17,9 +17,6 @@ namespace bitsmith {
 
 inline constexpr int64_t kAllTokens = std::numeric_limits<int64_t>::max();
 
-// So that a mistyped name is found before any long work.
-void check_text_files_exist(std::span<const std::string> paths);
-
 // Turns texts and chats into a model's tokens. Markers in the text become one token each.
 class TextReader {
  public:

@@ -6,23 +6,24 @@
 
 namespace bitsmith {
 
-WritingBudget budget_writing(const ModelFiles& files, int64_t reply_tokens, int64_t max_memory,
-                             std::string_view way_out) {
+WritingBudget budget_float_writing(const ModelFiles& files, int64_t reply_tokens, int64_t max_memory) {
   constexpr int64_t kPromptTokens = 256, kLogitCopies = 4;
   const MemoryModel model(files);
   const int64_t reply = model.state(kPromptTokens + reply_tokens) + model.scratch(kPromptTokens, 0) +
                         kLogitCopies * kFloatBytes * files.config().vocab;
-  WritingBudget budget;
-  budget.memory_bytes = std::max(model.opening, model.program + files.bytes() + budget.replies * reply);
-  if (max_memory == 0 || budget.memory_bytes <= max_memory) return budget;
+  constexpr int64_t kMostReplies = 16;
+  const int64_t whole = model.program + files.bytes() + kMostReplies * reply;
   const int64_t fixed = model.program + model.outer + model.layer;
-  require_memory(std::max(model.opening, fixed + reply), max_memory, "writing text", way_out);
-  const auto replies = static_cast<int>(std::min<int64_t>((max_memory - fixed) / reply, budget.replies));
-  return {replies, true, std::max(model.opening, fixed + replies * reply)};
+  const bool streamed = std::max(model.opening, whole) > max_memory;
+  const int64_t replies = streamed ? std::clamp<int64_t>((max_memory - fixed) / reply, 1, kMostReplies) : kMostReplies;
+  return {
+      static_cast<int>(replies),
+      streamed,
+      {std::max(model.opening, fixed + reply), std::max(model.opening, streamed ? fixed + replies * reply : whole)}};
 }
 
-WritingBudget budget_writer(const ModelFiles& files, int64_t bytes, int64_t reply_tokens, int64_t total_tokens,
-                            int64_t max_memory, int threads) {
+WritingBudget budget_int8_writing(const ModelFiles& files, int64_t bytes, int64_t reply_tokens, int64_t total_tokens,
+                                  int64_t max_memory, int threads) {
   // Past this many, the weights are no longer what the time goes to.
   constexpr int64_t kMostReplies = 128, kPromptTokens = 256;
   const MemoryModel model(files);
@@ -33,7 +34,7 @@ WritingBudget budget_writer(const ModelFiles& files, int64_t bytes, int64_t repl
   const int64_t fixed = model.program + model.opening + bytes + model.scratch(kWriterPromptRows, threads);
   const int64_t replies = std::clamp<int64_t>((max_memory - fixed) / reply, 1,
                                               std::min(kMostReplies, ceil_div(total_tokens, reply_tokens)));
-  return {static_cast<int>(replies), false, fixed + replies * reply};
+  return {static_cast<int>(replies), false, {fixed + reply, fixed + replies * reply}};
 }
 
 }  // namespace bitsmith

@@ -1,26 +1,24 @@
 #pragma once
 
-#include "model/model_files.h"
+#include "model/memory_model.h"
 
 namespace bitsmith {
 
 // How a model keeps within its memory while it writes text.
 struct WritingBudget {
-  int replies = 16;  // under way at once
-  bool streamed = false;
-  int64_t memory_bytes = 0;
+  int replies = 16;       // under way at once
+  bool streamed = false;  // one layer at a time
+  Footprint footprint = {};
 };
 
-// A max_memory of 0 is no limit. It is an error if it is too little for one reply.
-WritingBudget budget_writing(const ModelFiles& model, int64_t reply_tokens, int64_t max_memory,
-                             std::string_view way_out = "give --calibration");
+// With float activations. The model is streamed if it does not fit.
+WritingBudget budget_float_writing(const ModelFiles& model, int64_t reply_tokens, int64_t max_memory);
 
-// The prompt rows that a TextWriter runs in one step.
+// The prompt rows in one step, with int8 activations.
 inline constexpr int64_t kWriterPromptRows = 512;
 
-// For a TextWriter of these shapes whose weights take `bytes`: as many replies as fit. If not even one does,
-// memory_bytes is what that one needs, and is over max_memory.
-WritingBudget budget_writer(const ModelFiles& model, int64_t bytes, int64_t reply_tokens, int64_t total_tokens,
-                            int64_t max_memory, int threads);
+// For a model of these shapes whose weights take `bytes` and are all held: as many replies as fit.
+WritingBudget budget_int8_writing(const ModelFiles& model, int64_t bytes, int64_t reply_tokens, int64_t total_tokens,
+                                  int64_t max_memory, int threads);
 
 }  // namespace bitsmith

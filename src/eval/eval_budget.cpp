@@ -7,10 +7,9 @@
 
 namespace bitsmith {
 
-EvalLoad eval_load(const EvalInput& input, const EvalSettings& settings) {
-  if (input.empty()) return {own_eval_tokens(settings), own_eval_tokens(settings) / 2, settings.context};
-  EvalLoad load{.scored_tokens = std::ssize(input.passages.targets())};
-  for (const Sequence& tokens : input.passages.inputs()) {
+EvalLoad eval_load(const Passages& passages) {
+  EvalLoad load{.scored_tokens = std::ssize(passages.targets())};
+  for (const Sequence& tokens : passages.inputs()) {
     load.tokens += std::ssize(tokens);
     load.longest = std::max<int64_t>(load.longest, std::ssize(tokens));
   }
@@ -33,17 +32,18 @@ EvalBudget budget_evaluation(const ModelFiles& teacher, const EvalLoad& load, in
     return fixed + std::max(running, heads + head_scoring_bytes(load.models + 1, load.scored_tokens, hidden) +
                                          model.scratch(0, threads));
   };
-  require_memory(working(kShortChunk), max_memory, "evaluating");
   EvalBudget budget;
-  if (max_memory > 0 && working(budget.sweep.chunk_rows) > max_memory) budget.sweep.chunk_rows = kShortChunk;
-  budget.memory_bytes = working(budget.sweep.chunk_rows);
-  if (max_memory > 0) budget.sweep.max_memory = std::min(budget.sweep.max_memory, max_memory - budget.memory_bytes);
+  auto& [least, memory, disk] = budget.footprint;
+  least = working(kShortChunk);
+  if (working(budget.sweep.chunk_rows) > max_memory) budget.sweep.chunk_rows = kShortChunk;
+  memory = working(budget.sweep.chunk_rows);
+  budget.sweep.max_memory = std::clamp<int64_t>(max_memory - memory, 0, budget.sweep.max_memory);
 
   const int64_t share = budget.sweep.max_memory / (load.models + 2);
   const int64_t running = kFloatBytes * teacher.config().row_floats() * load.tokens, scored = row * load.scored_tokens;
-  (running <= share ? budget.memory_bytes : budget.disk_bytes) += running;
-  (scored <= share ? budget.memory_bytes : budget.disk_bytes) += (load.models + 1) * scored;
-  budget.disk_bytes += (load.models + 1) * scored;
+  (running <= share ? memory : disk) += running;
+  (scored <= share ? memory : disk) += (load.models + 1) * scored;
+  disk += (load.models + 1) * scored;
   return budget;
 }
 

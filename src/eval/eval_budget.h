@@ -1,6 +1,6 @@
 #pragma once
-
-#include "eval/eval_input.h"
+#include "eval/passages.h"
+#include "model/memory_model.h"
 
 namespace bitsmith {
 
@@ -13,16 +13,16 @@ struct EvalLoad {
   int64_t held_bytes = 0;                 // weights that lie in memory, not in files
 };
 
-// Of `input`, or of the text that will be written if that is empty. The models are left to the caller.
-EvalLoad eval_load(const EvalInput& input, const EvalSettings& settings);
+// The models are left to the caller.
+EvalLoad eval_load(const Passages& passages);
 
 // How an evaluation keeps within its memory. None of it changes the result.
 struct EvalBudget {
-  int64_t memory_bytes = 0, disk_bytes = 0;  // the disk is for spilled and cached rows
+  Footprint footprint;  // the disk is for spilled and cached rows
   SweepOptions sweep;
 };
 
-// Reads headers only. A max_memory of 0 is no limit, and one that is too little is an error.
+// Reads headers only.
 EvalBudget budget_evaluation(const ModelFiles& teacher, const EvalLoad& load, int64_t max_memory, int threads);
 
 }  // namespace bitsmith

@@ -8,8 +8,6 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/system.h"
-#include "base/units.h"
-#include "corpus/own_text.h"
 #include "eval/eval_input.h"
 #include "model/peak_activation.h"
 #include "store/result_cache.h"
@@ -17,8 +15,6 @@
 namespace bitsmith {
 
 namespace {
-
-constexpr int64_t kShortestContext = 4;
 
 EvaluatedModel describe_model(const std::string& name, const std::string& format, const TensorSource& files) {
   EvaluatedModel model{name, format, files.bytes()};
@@ -59,24 +55,24 @@ struct ModelPass {
 // Each model's pass is saved, so a run that is killed loses only one. An empty `identity` saves none.
 ModelPass run_or_load(Backend& backend, const TensorSource& files, const std::string& identity, const std::string& name,
                       const Passages& passages, const EvalSettings& settings) {
-  const ResultCache cache(identity.empty() ? fs::path() : settings.cache_folder);
+  const std::vector<fs::path> folders = identity.empty() ? std::vector<fs::path>() : settings.cache_folders;
   const std::string key = fmt::format("head rows {} {} {} {}", identity, backend.name(),
                                       static_cast<int>(settings.sweep.activations), passages.fingerprint());
-  {
+  for (const fs::path& folder : folders) {
     RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,
                   settings.sweep.spill_folder);
-    if (cache.load_rows(key, rows)) {
-      note("Using the saved pass of {} from {}", name, settings.cache_folder.string());
+    if (ResultCache(folder).load_rows(key, rows)) {
+      note("Using the saved pass of {} from {}", name, folder.string());
       return {std::move(rows), true};
     }
   }
   RowStore rows = passages.run(backend, files, settings.sweep, "Running " + name);
-  cache.save_rows(key, rows);
+  for (const fs::path& folder : folders) ResultCache(folder).save_rows(key, rows);
   return {std::move(rows)};
 }
 
 std::string identity_of(const NamedModel& model) {
-  if (model.made) return model.identity;
+  if (!model.identity.empty()) return model.identity;
   return fs::is_directory(model.path) ? model_identity(model.path) : "";
 }
 
@@ -91,8 +87,7 @@ void fill_text_scores(TextResult& text, const ModelScores& scores, int64_t first
   }
 }
 
-void summarize_scores(const EvalInput& input, const ModelScores& scores, const EvalSettings& settings,
-                      Evaluation& evaluation) {
+void summarize_scores(const EvalInput& input, const ModelScores& scores, Evaluation& evaluation) {
   TextResult all;
   Sha256 hash;
   for (TextResult text : input.texts) {
@@ -109,14 +104,13 @@ void summarize_scores(const EvalInput& input, const ModelScores& scores, const E
     fill_text_scores(all, scores, 0);
     evaluation.all_text = std::move(all);
   }
-  for (size_t t = 0; t < input.tasks.size(); ++t) {
+  for (const auto& [file, items] : input.tasks) {
     int64_t choices = 0;
-    for (const TaskItem& item : input.tasks[t]) choices += std::ssize(item.choices);
-    TaskResult task{settings.task_files[t], std::ssize(input.tasks[t])};
+    for (const TaskItem& item : items) choices += std::ssize(item.choices);
+    TaskResult task{file, std::ssize(items)};
     const std::vector<double> teacher = passage_likelihoods(input.passages, passage, choices, scores.front());
     for (const auto& model : scores) {
-      task.scores.push_back(
-          score_task(input.tasks[t], teacher, passage_likelihoods(input.passages, passage, choices, model)));
+      task.scores.push_back(score_task(items, teacher, passage_likelihoods(input.passages, passage, choices, model)));
     }
     evaluation.tasks.push_back(std::move(task));
     passage += choices;
@@ -125,40 +119,16 @@ void summarize_scores(const EvalInput& input, const ModelScores& scores, const E
 
 }  // namespace
 
-void check_eval_settings(const EvalSettings& settings) {
-  if (settings.context < kShortestContext || settings.context > kMaxEvalTokens) {
-    fail(ErrorKind::kUsage, "--context is {}; give {} to {}", settings.context, kShortestContext,
-         format_count(kMaxEvalTokens));
-  }
-  if (settings.max_tokens && (*settings.max_tokens < settings.context || *settings.max_tokens > kMaxEvalTokens)) {
-    fail(ErrorKind::kUsage, "--max-tokens is {}; give at least one window (--context is {}) and at most {}",
-         *settings.max_tokens, settings.context, format_count(kMaxEvalTokens));
-  }
-  if (settings.max_items && *settings.max_items < 1) {
-    fail(ErrorKind::kUsage, "--max-items is {}; give 1 or more", *settings.max_items);
-  }
-  check_text_files_exist(settings.text_files);
-  check_text_files_exist(settings.task_files);
-}
-
-Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const NamedModel> models,
-                    const EvalSettings& settings) {
-  check_eval_settings(settings);
-  const ModelFiles original(teacher.path);
-  TextReader reader(teacher.path, original.config().vocab);
-  return evaluate(backend, teacher.name, original, models, read_eval_files(reader, settings), settings);
-}
-
-Evaluation evaluate(Backend& backend, const std::string& teacher_name, const ModelFiles& teacher,
-                    std::span<const NamedModel> models, EvalInput input, const EvalSettings& settings,
-                    int64_t writing_memory) {
+Evaluation evaluate(Backend& backend, const NamedModel& named_teacher, const ModelFiles& teacher,
+                    std::span<const NamedModel> models, const EvalInput& input, const EvalSettings& settings) {
+  const std::string& teacher_name = named_teacher.name;
   Evaluation evaluation{settings.context, teacher.config().vocab, settings.activations};
   evaluation.models.push_back(describe_model(teacher_name, format_name(teacher), teacher));
   std::vector<std::shared_ptr<const TensorSource>> scored;
-  std::optional<Token> begin;
+
   {
     const TextReader reader(teacher.folder());
-    begin = reader.begin_token();
+
     for (const NamedModel& model : models) {
       const TensorSource& files = *scored.emplace_back(
           model.made ? model.made : open_scored_model(model, teacher_name, teacher, reader.tokenizer()));
@@ -168,12 +138,7 @@ Evaluation evaluate(Backend& backend, const std::string& teacher_name, const Mod
     }
   }
   return_freed_memory();
-  if (input.empty()) {
-    const OwnTextOptions options{.total_tokens = own_eval_tokens(settings), .max_memory = writing_memory};
-    input.add_replies("the teacher's own text",
-                      cached_own_text(teacher.folder(), backend, evaluation_prompts(), options, settings.cache_folder),
-                      settings.context, begin);
-  }
+
   check_passages_fit(input.passages, teacher.config(), teacher_name);
   for (size_t m = 0; m < models.size(); ++m) {
     const ModelConfig& config = scored[m]->config();
@@ -190,7 +155,7 @@ Evaluation evaluate(Backend& backend, const std::string& teacher_name, const Mod
     const std::string& name = evaluation.models[m].name;
     const TensorSource& files = m == 0 ? teacher : *scored[m - 1];
     shared.sweep.activations = m == 0 ? Activations::kFloat : settings.activations;
-    const std::string identity = m == 0 ? model_identity(teacher.folder()) : identity_of(models[m - 1]);
+    const std::string identity = identity_of(m == 0 ? named_teacher : models[m - 1]);
     passes.push_back(run_or_load(backend, files, identity, m == 0 ? "the teacher" : name, input.passages, shared));
     const MatrixView head = Weights(files, kOutsideLayers).matrix(kHeadSlot).slice_rows(0, evaluation.vocabulary);
     const bool mapped = m == 0 || !models[m - 1].made;
@@ -199,7 +164,7 @@ Evaluation evaluate(Backend& backend, const std::string& teacher_name, const Mod
     return_freed_memory();
   }
   evaluation.teacher_cached = passes.front().cached;
-  summarize_scores(input, score_heads(backend, heads, input.passages.targets()), settings, evaluation);
+  summarize_scores(input, score_heads(backend, heads, input.passages.targets()), evaluation);
   return evaluation;
 }
 

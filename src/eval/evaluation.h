@@ -10,18 +10,11 @@
 
 namespace bitsmith {
 
-inline constexpr int64_t kDefaultOwnTextTokens = 8192;
-inline constexpr int64_t kMaxEvalTokens = 100'000'000;
-
 struct EvalSettings {
-  std::vector<std::string> text_files;  // with neither these nor tasks, the teacher writes the text
-  std::vector<std::string> task_files;
-  int64_t context = 512;
-  std::optional<int64_t> max_tokens;              // of each file
-  std::optional<int64_t> max_items;               // of each task file
+  int64_t context = 512;                          // of the input's windows
   Activations activations = Activations::kFloat;  // the models'; the teacher's are always float
-  fs::path cache_folder;                          // empty: nothing is kept
-  SweepOptions sweep;
+  std::vector<fs::path> cache_folders = {};       // each keeps every model's pass
+  SweepOptions sweep = {};
 };
 
 // In these lists of scores the teacher comes first, and then each model.
@@ -56,18 +49,11 @@ struct Evaluation {
   std::vector<TaskResult> tasks;
 };
 
-// Throws what evaluate() would throw for these values and file names, before any model has been fetched.
-void check_eval_settings(const EvalSettings& settings);
+struct EvalInput;
 
 // Runs the teacher and each model over the same tokens, one layer at a time, and compares their predictions.
-Evaluation evaluate(Backend& backend, const NamedModel& teacher, std::span<const NamedModel> models,
-                    const EvalSettings& settings);
-
-struct EvalInput;
-// The same for a teacher that is open already, and for input that has been read. If that is empty, the teacher writes
-// it.
-Evaluation evaluate(Backend& backend, const std::string& teacher_name, const ModelFiles& teacher,
-                    std::span<const NamedModel> models, EvalInput input, const EvalSettings& settings,
-                    int64_t writing_memory = 0);
+// `named_teacher` gives the name and the identity of the one that is open as `teacher`.
+Evaluation evaluate(Backend& backend, const NamedModel& named_teacher, const ModelFiles& teacher,
+                    std::span<const NamedModel> models, const EvalInput& input, const EvalSettings& settings);
 
 }  // namespace bitsmith

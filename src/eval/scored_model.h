@@ -12,9 +12,9 @@ namespace bitsmith {
 struct NamedModel {
   std::string name;  // as the user gave it
   fs::path path;     // a folder, or a GGUF file
-  // In place of a path: MLX affine weights that are made in memory as they are read, and all that decides them.
+  // In place of a path: MLX affine weights that are made in memory as they are read.
   std::shared_ptr<const TensorSource> made = {};
-  std::string identity = {};
+  std::string identity = {};  // all that decides its weights; by default, its folder's
 };
 
 // It is an error if its token ids mean something else than the teacher's. Its vocabulary is the teacher's, except that

@@ -10,7 +10,7 @@
 namespace bitsmith {
 
 ShardWriter::ShardWriter(const fs::path& folder, const std::vector<TensorLayout>& tensors, const ShardOptions& options)
-    : folder_(folder), kept_contents_(options.keep_contents) {
+    : folder_(folder) {
   std::vector<std::vector<TensorLayout>> shards(1);
   int64_t filled = 0;
   for (const TensorLayout& tensor : tensors) {
@@ -36,12 +36,13 @@ void ShardWriter::open_shard(const fs::path& path, std::vector<TensorLayout> ten
   });
   const std::string header = safetensors_header(tensors, options.format);
   int64_t end = std::ssize(header);
+  headers_.push_back({files_.size(), 0, end});
   for (const TensorLayout& tensor : tensors) {
     places_.emplace(tensor.name, Place{files_.size(), end, tensor.bytes()});
     end += tensor.bytes();
   }
   const File& file = files_.emplace_back(path, options.keep_contents ? File::Open::kUpdate : File::Open::kCreate);
-  kept_contents_ = kept_contents_ && file.size() == end;
+
   file.write_at(0, header.data(), std::ssize(header));
   file.resize(end);
 }
@@ -66,7 +67,7 @@ void ShardWriter::write_index(int64_t parameters) const {
   SortedJson index;
   int64_t bytes = 0;
   for (const auto& [name, place] : places_) {
-    index["weight_map"][name] = files_[place.shard].path().filename().string();
+    index["weight_map"][name] = file_name(place.shard);
     bytes += place.bytes;
   }
   index["metadata"]["total_size"] = bytes;

@@ -22,24 +22,23 @@ class ShardWriter {
 
   // `offset` counts bytes from the start of the tensor.
   void write(std::string_view name, int64_t offset, Bytes data) const;
-  // Whether every file was there at its full size already.
-  bool kept_contents() const { return kept_contents_; }
-  void sync() const;
-  void write_index(int64_t parameters) const;
-
- private:
   struct Place {
     size_t shard;
     int64_t offset, bytes;
   };
-
-  void open_shard(const fs::path& path, std::vector<TensorLayout> tensors, const ShardOptions& options);
   const Place& place_of(std::string_view name) const;
+  const std::vector<Place>& headers() const { return headers_; }
+  std::string file_name(size_t shard) const { return files_[shard].path().filename().string(); }
+  void sync() const;
+  void write_index(int64_t parameters) const;
+
+ private:
+  void open_shard(const fs::path& path, std::vector<TensorLayout> tensors, const ShardOptions& options);
 
   fs::path folder_;
   std::vector<File> files_;
   std::map<std::string, Place, std::less<>> places_;
-  bool kept_contents_;
+  std::vector<Place> headers_;
 };
 
 }  // namespace bitsmith

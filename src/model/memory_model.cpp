@@ -9,14 +9,7 @@
 
 namespace bitsmith {
 
-namespace {
-
-struct MemoryShortfall : Error {
-  MemoryShortfall(int64_t bytes, const std::string& message) : Error(ErrorKind::kUsage, message), needed(bytes) {}
-  int64_t needed;
-};
-
-}  // namespace
+namespace {}  // namespace
 
 MemoryModel::MemoryModel(const ModelFiles& files) : MemoryModel(files, [](const TensorInfo&) { return int64_t{0}; }) {}
 
@@ -58,23 +51,8 @@ int64_t MemoryModel::state(int64_t positions) const {
 void require_memory(int64_t needed, int64_t max_memory, std::string_view work, std::string_view way_out) {
   if (max_memory == 0 || needed <= max_memory) return;
   const int64_t shown = round_up(needed, needed < 1'000'000'000 ? 1'000'000 : 10'000'000);
-  throw MemoryShortfall(needed,
-                        fmt::format("--max-memory: {} needs {}, not {}; allow more{}{}", work, format_size(shown),
-                                    format_size(max_memory), way_out.empty() ? "" : ", or ", way_out));
-}
-
-int64_t peak_of_phases(std::initializer_list<FunctionRef<int64_t()>> phases) {
-  int64_t peak = 0;
-  std::optional<MemoryShortfall> worst;
-  for (const auto& phase : phases) {
-    try {
-      peak = std::max(peak, phase());
-    } catch (const MemoryShortfall& shortfall) {
-      if (!worst || shortfall.needed > worst->needed) worst = shortfall;
-    }
-  }
-  if (worst) throw MemoryShortfall(*worst);
-  return peak;
+  fail(ErrorKind::kUsage, "--max-memory: {} needs {}, not {}; allow more{}{}", work, format_size(shown),
+       format_size(max_memory), way_out.empty() ? "" : ", or ", way_out);
 }
 
 }  // namespace bitsmith

@@ -30,12 +30,13 @@ struct MemoryModel {
   int64_t scratch_per_row = 0, scratch_per_thread = 0;
 };
 
+// What a piece of work takes within a limit. If the limit is below `least_memory`, the work is arranged as for that.
+struct Footprint {
+  int64_t least_memory = 0, memory = 0, disk = 0;
+};
+
 // Refuses --max-memory if it is below `needed`; 0 is no limit. `work` is such as "calibrating", and `way_out` is what
 // else the user could do, if anything.
 void require_memory(int64_t needed, int64_t max_memory, std::string_view work, std::string_view way_out = {});
-
-// The most that any phase of a job takes. Each returns its bytes, or calls require_memory; if several refuse, the
-// error is that of the one that needs most, so that its figure is enough for the whole job.
-int64_t peak_of_phases(std::initializer_list<FunctionRef<int64_t()>> phases);
 
 }  // namespace bitsmith

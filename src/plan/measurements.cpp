@@ -2,17 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-
 namespace bitsmith {
-
-namespace {
-constexpr int kMeasurementsVersion = 1;
-}
 
 Json measurements_json(const Measurements& measurements) {
   Json json;
-  json["version"] = kMeasurementsVersion;
+
   json["probe_bits"] = measurements.probe_bits;
   json["probes"] = measurements.probes;
   json["scored_tokens"] = measurements.scored_tokens;
@@ -27,21 +21,14 @@ Json measurements_json(const Measurements& measurements) {
   return json;
 }
 
-Measurements parse_measurements(const Json& json, std::string_view name) {
-  try {
-    if (json.at("version") != kMeasurementsVersion) {
-      fail(ErrorKind::kInput, "{} has measurements of another version; measure again with --no-cache", name);
-    }
-    Measurements measurements{json.at("probe_bits"), json.at("probes"), json.at("scored_tokens")};
-    for (const Json& entry : json.at("tensors")) {
-      TensorSensitivity tensor{entry.at("name"), entry.at("kl")};
-      for (const Json& error : entry.at("errors")) tensor.errors.push_back({{error.at(0), error.at(1)}, error.at(2)});
-      measurements.tensors.push_back(std::move(tensor));
-    }
-    return measurements;
-  } catch (const Json::exception&) {
-    fail(ErrorKind::kInput, "{} does not hold measurements; measure again with --no-cache", name);
+Measurements parse_measurements(const Json& json) {
+  Measurements measurements{json.at("probe_bits"), json.at("probes"), json.at("scored_tokens")};
+  for (const Json& entry : json.at("tensors")) {
+    TensorSensitivity tensor{entry.at("name"), entry.at("kl")};
+    for (const Json& error : entry.at("errors")) tensor.errors.push_back({{error.at(0), error.at(1)}, error.at(2)});
+    measurements.tensors.push_back(std::move(tensor));
   }
+  return measurements;
 }
 
 }  // namespace bitsmith

@@ -23,7 +23,6 @@ struct Measurements {
 };
 
 Json measurements_json(const Measurements& measurements);
-// `name` says in an error where the value came from. Another version of the format is an error.
-Measurements parse_measurements(const Json& json, std::string_view name);
+Measurements parse_measurements(const Json& json);
 
 }  // namespace bitsmith

@@ -6,16 +6,10 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
-#include "base/open_files.h"
 #include "base/units.h"
 #include "calibrate/layer_work.h"
-#include "model/memory_model.h"
 #include "plan/expected_kl.h"
 #include "plan/knapsack.h"
-#include "plan/probe_budget.h"
-#include "plan/probe_groups.h"
-#include "plan/saved_sensitivity.h"
 #include "plan/trial_quantizer.h"
 
 namespace bitsmith {
@@ -30,33 +24,6 @@ Recipe default_classes(Method method) {
   Recipe recipe = load_recipe("mixed-4bit");
   recipe.force_method(method);
   return recipe;
-}
-
-std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSettings& settings) {
-  std::vector<TensorChoice> trials = make_blueprint(default_classes(settings.method), source, settings.type).tensors;
-  std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
-  for (TensorChoice& trial : trials) trial.spec = fit_group(kProbeSpec, trial.tensor.cols);
-  return trials;
-}
-
-// A probe that kept the weights' own grid would show no cost, and so nothing of what fewer bits cost.
-std::vector<TensorChoice> off_their_grids(std::vector<TensorChoice> trials, const ModelFiles& source,
-                                          Backend& backend) {
-  for (TensorChoice& trial : trials) {
-    AffineSpec& spec = trial.spec.value();
-    while (spec.bits > kAffineBits[0] && stays_on_grid(source.matrices(trial.tensor), spec, backend)) --spec.bits;
-    source.release();
-  }
-  return trials;
-}
-
-ProbeLoad probe_load(const ModelFiles& source, std::span<const TensorChoice> trials, const PlanSettings& settings,
-                     int threads) {
-  const CalibrationRequest text = plan_text_request(settings);
-  const int64_t tokens = text.tokens > 0 ? text.tokens : default_calibration_tokens(source.config());
-  return {std::ranges::max(assign_probes(trials, settings.max_probes)) + 1,
-          settings.method == Method::kCalibrated ? std::min(settings.tokens, tokens / 2) : settings.tokens,
-          fitted_tokens(source.config(), tokens), text.max_memory, threads};
 }
 
 int64_t decode_bytes_of(const TensorChoice& choice, const ModelConfig& config) {
@@ -87,27 +54,6 @@ Candidates list_candidates(const ModelFiles& source, const PlanSettings& setting
     std::ranges::sort(ways, {}, [](const TensorChoice& way) { return std::pair(way.bytes(), way.spec->bits); });
   }
   return candidates;
-}
-
-void check_plan_numbers(const PlanSettings& settings) {
-  const PlanTarget& target = settings.target;
-  if (target.bytes.has_value() == target.bits_per_weight.has_value()) {
-    fail(ErrorKind::kUsage, "give one of --target-size and --target-bpw");
-  }
-  if (target.bits_per_weight && !(*target.bits_per_weight > 0 && std::isfinite(*target.bits_per_weight))) {
-    fail(ErrorKind::kUsage, "--target-bpw is {}; give a positive number, such as 4.5", *target.bits_per_weight);
-  }
-  if (settings.tokens < 16 || settings.tokens > kMaxPlanTokens) {
-    fail(ErrorKind::kUsage, "--probe-tokens is {}; give 16 to {}", settings.tokens, format_count(kMaxPlanTokens));
-  }
-  // Each probe may hold a file open.
-  constexpr int kMostProbes = 900;
-  if (!settings.max_probes) return;
-  const int probes = *settings.max_probes;
-  if (probes < 1 || probes > kMostProbes) {
-    fail(ErrorKind::kUsage, "--probes is {}; give 1 to {}", probes, kMostProbes);
-  }
-  require_open_files(probes, fmt::format("--probes {}", probes));
 }
 
 int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, const PlanTarget& target) {
@@ -200,7 +146,6 @@ double Plan::predicted_kl() const {
 }
 
 int64_t check_plan(const ModelFiles& source, const PlanSettings& settings) {
-  check_plan_numbers(settings);
   if (probe_trials(source, settings).empty()) {
     fail(ErrorKind::kInput, "{} has no matrix whose width is a multiple of 32, so there is nothing to plan",
          source.folder().string());
@@ -208,18 +153,19 @@ int64_t check_plan(const ModelFiles& source, const PlanSettings& settings) {
   return checked_budget(list_candidates(source, settings), source.config(), settings.target);
 }
 
-int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads) {
-  const std::vector<TensorChoice> trials = probe_trials(source, settings);
-  return peak_of_phases(
-      {[&] { return budget_probes(source, trials, probe_load(source, trials, settings, threads)).memory_bytes; },
-       [&] { return estimate_text_memory(source, plan_text_request(settings)); }});
+std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSettings& settings) {
+  std::vector<TensorChoice> trials = make_blueprint(default_classes(settings.method), source, settings.type).tensors;
+  std::erase_if(trials, [](const TensorChoice& choice) { return !choice.spec; });
+  for (TensorChoice& trial : trials) trial.spec = fit_group(kProbeSpec, trial.tensor.cols);
+  return trials;
 }
 
-MeasuringCost estimate_measuring(const ModelFiles& source, const PlanSettings& settings, int threads) {
-  const std::vector<TensorChoice> trials = probe_trials(source, settings);
-  const ProbeLoad load = probe_load(source, trials, settings, threads);
-  const ProbeBudget budget = budget_probes(source, trials, load);
-  return {load.probes, load.scored_tokens, budget.disk_bytes, budget.multiply_adds};
+void move_off_their_grids(std::span<TensorChoice> trials, const ModelFiles& source, Backend& backend) {
+  for (TensorChoice& trial : trials) {
+    AffineSpec& spec = trial.spec.value();
+    while (spec.bits > kAffineBits[0] && stays_on_grid(source.matrices(trial.tensor), spec, backend)) --spec.bits;
+    source.release();
+  }
 }
 
 Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings) {
@@ -274,20 +220,6 @@ Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Me
   for (PlannedTensor& tensor : plan.tensors) tensor.predicted_kl = gain * predicted.at(tensor.choice.tensor.name);
   plan.recipe = recipe_of(plan.tensors, settings);
   BITSMITH_CHECK(make_blueprint(plan.recipe, source, settings.type).bytes() + target.other_bytes == plan.bytes);
-  return plan;
-}
-
-Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& backend,
-               std::span<const Sequence> text) {
-  check_plan(source, settings);
-  const SavedSensitivity sensitivity = find_or_measure(
-      source, off_their_grids(probe_trials(source, settings), source, backend), settings, text, backend);
-  Plan plan = solve_plan(source, settings, sensitivity.measurements);
-  plan.measurements_cached = sensitivity.cached;
-  if (plan.bytes < plan.budget - plan.budget / 50 && settings.target.max_decode_bytes) {
-    warn("the plan takes {} of the {} allowed, because within --max-decode-size more would not lower the KL",
-         format_size(plan.bytes), format_size(plan.budget));
-  }
   return plan;
 }
 

@@ -4,14 +4,19 @@
 #include <span>
 #include <vector>
 
-#include "corpus/calibration_text.h"
 #include "plan/measurements.h"
 #include "recipe/blueprint.h"
 
-// Chooses each tensor's width and group size by the KL that it was measured to cost.
+// Planning: choosing each tensor's width and group size, so that KL is least within a size.
+//
+// 1. Tensors of one role, such as o_proj, in one band of layers share a probe (probe_groups.h).
+// 2. A probe is the model with only those tensors quantized, at 4 bits. Its KL from the source is measured on short
+//    windows of text, and is shared out by how far each tensor moves the hidden rows (sensitivity.h).
+// 3. A sample of each tensor's rows is quantized at every width and group size, with GPTQ if the build will calibrate.
+//    KL is taken to follow the squared error (trial_quantizer.h, calibration_gains.h).
+// 4. The figures are smoothed within each role, and raised where an error can change a token's experts (expected_kl.h).
+// 5. A multiple-choice knapsack picks one form for each tensor (knapsack.h). The result is an ordinary recipe.
 namespace bitsmith {
-
-inline constexpr int64_t kMaxPlanTokens = 1'048'576;
 
 // Sizes count tensor data, as `report` does.
 struct PlanTarget {
@@ -27,10 +32,6 @@ struct PlanSettings {
   Method method = Method::kSearch;  // that will quantize the model; the measurements use it too
   std::optional<DType> type;        // as for make_blueprint
   std::vector<Rule> overrides;      // modules that these match are not planned
-  CalibrationRequest calibration;   // the text; its number of tokens matters only to Method::kCalibrated
-  int64_t tokens = 2048;            // that each probe runs on
-  std::optional<int> max_probes;    // by default, five for each role
-  fs::path cache_folder;            // for the measurements: default_cache_folder(), or empty to keep none
 };
 
 struct PlannedTensor {
@@ -49,29 +50,18 @@ struct Plan {
   double predicted_kl() const;
 };
 
-// Reads headers only, and throws what make_plan would throw for these settings: an impossible target is an error
-// that gives the possible range. Returns the budget in bytes.
+// Reads headers only. An impossible target is an error that gives the possible range. Returns the budget in bytes.
 int64_t check_plan(const ModelFiles& source, const PlanSettings& settings);
 
-// What make_plan would hold at its peak, its text included. Reads headers only. It is an error if
-// settings.calibration.max_memory is too little.
-int64_t estimate_plan_memory(const ModelFiles& source, const PlanSettings& settings, int threads);
-// What measuring would take, without the text. Reads headers only.
-struct MeasuringCost {
-  int probes = 0;
-  int64_t tokens = 0, disk_bytes = 0;
-  double multiply_adds = 0;  // as in CalibrationEstimate
-};
-MeasuringCost estimate_measuring(const ModelFiles& source, const PlanSettings& settings, int threads);
 // The largest form that a plan could give each tensor.
 Blueprint widest_blueprint(const ModelFiles& source, const PlanSettings& settings);
 
-// Measures, or finds the measurements of an earlier run, and solves. The recipe never exceeds the target.
-// `text`, if the caller has it already, is calibration_text() of settings.calibration.
-Plan make_plan(const ModelFiles& source, const PlanSettings& settings, Backend& backend,
-               std::span<const Sequence> text = {});
+// The tensors to measure, each in the form that its probe gives it. Reads headers only.
+std::vector<TensorChoice> probe_trials(const ModelFiles& source, const PlanSettings& settings);
+// Narrows those whose weights lie on a grid of that form, since their probes would show no cost.
+void move_off_their_grids(std::span<TensorChoice> trials, const ModelFiles& source, Backend& backend);
 
-// The second half of make_plan.
+// The recipe never exceeds the target.
 Plan solve_plan(const ModelFiles& source, const PlanSettings& settings, const Measurements& measurements);
 
 }  // namespace bitsmith

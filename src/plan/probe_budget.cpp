@@ -7,13 +7,11 @@
 #include "calibrate/piece_sizes.h"
 #include "eval/head_scores.h"
 #include "model/memory_model.h"
+#include "plan/probe_text.h"
 
 namespace bitsmith {
 
 namespace {
-
-// In the multiply-adds that take as long: the plain search for a weight, and a logit's part of a softmax.
-constexpr double kPlainSearchCost = 600, kSoftmaxCost = 60;
 
 // Calibration factors a Hessian for one group size, and its probe for three.
 int64_t other_factors(const ModelFiles& source) {
@@ -22,22 +20,6 @@ int64_t other_factors(const ModelFiles& source) {
     if (tensor.is_matrix() && tensor.layer != kOutsideLayers) inputs = std::max<int64_t>(inputs, tensor.cols);
   }
   return 2 * kFloatBytes * inputs * inputs;
-}
-
-double measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
-  const ModelConfig& config = source.config();
-  const auto pass = static_cast<double>(config.body_multiply_adds());
-  double weights = 0;
-  for (const TensorInfo& tensor : source.tensors()) {
-    if (tensor.is_matrix()) weights += static_cast<double>(tensor.parameters());
-  }
-  // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
-  const double passes = 0.6 * load.probes + 5,
-               head = static_cast<double>(config.vocab) * (config.hidden + kSoftmaxCost);
-  // Hessians and their factors and the sampled rows add about half to the pass that shows calibration's gain.
-  return weights * (kPlainSearchCost + passes * kWeightReadCost) +
-         static_cast<double>(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) +
-         1.5 * static_cast<double>(fitted) * pass;
 }
 
 }  // namespace
@@ -64,6 +46,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   const int64_t scoring = head_scoring_bytes(load.probes + 3, load.scored_tokens, source.config().hidden);
   int64_t used = model.program + probing + std::max(model.layer, model.outer + scoring);
   ProbeBudget budget;
+  int64_t fitting_rows = 0;
   if (trials.front().method == Method::kCalibrated) {
     const auto target_of = [&](const TensorInfo& tensor) {
       return TensorTarget{trial_of(tensor) ? trial_of(tensor)->spec : std::nullopt};
@@ -72,16 +55,16 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
     const CalibrationBudget fitting =
         budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
     used = std::max(used, fitting.least_bytes + other_factors(source) + probing);
-    const int64_t spare = load.max_memory > 0 ? load.max_memory - used : int64_t{2} << 30;
     // Both of its sweeps follow every token, and there is a third while one is copied.
-    budget.fitting.max_memory = std::max<int64_t>(spare / 4 / 3, 0);
-    if (load.fitted_tokens * row <= budget.fitting.max_memory) used += 3 * load.fitted_tokens * row;
+    budget.fitting.max_memory = std::max<int64_t>((load.max_memory - used) / 4 / 3, 0);
+    if (load.fitted_tokens * row <= budget.fitting.max_memory) fitting_rows = 3 * load.fitted_tokens * row;
   }
-  require_memory(std::max(used, model.opening), load.max_memory, "planning");
+  budget.footprint.least_memory = std::max(used, model.opening);
+  used += fitting_rows;
 
   // Half of what is left may hold the probes' rows, and the other half longer chunks.
   constexpr int64_t kMostForRows = int64_t{1} << 30;
-  const int64_t half = load.max_memory > 0 ? (load.max_memory - used) / 2 : kMostForRows;
+  const int64_t half = std::max<int64_t>(load.max_memory - used, 0) / 2;
   budget.probe.max_memory = std::min(half, kMostForRows) / sweeps;
   if (load.scored_tokens * row <= budget.probe.max_memory) used += sweeps * load.scored_tokens * row;
   // Chunks of whole sequences give the same rows at any size.
@@ -91,11 +74,11 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   } else {
     budget.probe.chunk_rows = kProbeWindow;
   }
-  budget.memory_bytes = std::max(used, model.opening);
+  budget.footprint.memory = std::max(used, model.opening);
   // Each sweep may be on disk, beside its state after this layer and the last.
   const int64_t fitted = trials.front().method == Method::kCalibrated ? load.fitted_tokens : 0;
-  budget.disk_bytes = row * (3 * sweeps * load.scored_tokens + 5 * fitted);
-  budget.multiply_adds = measuring_work(source, load, fitted);
+  budget.footprint.disk = row * (3 * sweeps * load.scored_tokens + 5 * fitted);
+
   return budget;
 }
 

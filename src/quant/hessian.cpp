@@ -46,7 +46,7 @@ Hessian Hessian::copy(Backend& backend) const {
   return result;
 }
 
-RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* pool) const {
+RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool& pool) const {
   const auto width = static_cast<double>(inputs());
   const double energy = mean_energy();
   double tokens = effective_tokens();
@@ -61,7 +61,7 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool* 
   }
   RowBuffer result;
   result.resize(inputs(), inputs());
-  pool->for_each_row(inputs(), inputs(), [&](int64_t i) {
+  pool.for_each_row(inputs(), inputs(), [&](int64_t i) {
     const float *own = sum_[i], *other = prior != nullptr ? prior->sum_[i] : own;
     float* row = result[i];
     for (int64_t j = 0; j <= i; ++j) row[j] = own_share * own[j] + prior_share * other[j];

@@ -26,7 +26,7 @@ class Hessian {
   // The lower triangle of an estimate that holds up on other text, at the scale of the sum. The fewer the tokens, the
   // nearer it is to `prior` if that is given, and to a diagonal matrix, which counts as `shrinkage` tokens for each
   // input.
-  RowBuffer estimate(double shrinkage, const Hessian* prior, ThreadPool* pool) const;
+  RowBuffer estimate(double shrinkage, const Hessian* prior, ThreadPool& pool) const;
 
   Hessian copy(Backend& backend) const;
 

@@ -54,10 +54,9 @@ double SplitHessian::best_shrinkage(const SplitHessian* prior, Backend& backend)
   if (!first_half_.informative()) return kMost;
   const int group = whole_.inputs() % 64 == 0 ? 64 : kAffineGroups[0];
   const auto loss_at = [&](double shrinkage) {
-    return gptq_loss(
-        {first_half_.estimate(shrinkage, prior != nullptr ? &prior->first_half_ : nullptr, &backend.pool()), group,
-         backend},
-        held_out_, backend);
+    return gptq_loss({first_half_.estimate(shrinkage, prior != nullptr ? &prior->first_half_ : nullptr, backend.pool()),
+                      group, backend},
+                     held_out_, backend);
   };
   // The loss has one valley, so this walks down it.
   double best = kStart, least_loss = loss_at(best);

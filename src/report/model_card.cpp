@@ -52,26 +52,31 @@ std::string introduction(const Json& provenance) {
       format_size(count_at(memory, "bytes")), format_count(count_at(memory, "context")));
 }
 
-std::string headline(const CardProof& proof) {
+std::string headline(const CardEvaluation& evaluation, const Json& provenance) {
   Table table{{"Build", "Size", "KL (lower is better)", "Top-1 agreement"}};
   const auto add = [&](const CardScore& score) {
     table.push_back({score.name, format_size(score.bytes), fmt::format("{:.4f}", score.kl),
                      fmt::format("{:.1f}%", 100 * score.top1_agreement)});
   };
-  add(proof.model);
-  add(proof.plain);
-  for (const CardScore& other : proof.others) add(other);
+  add(evaluation.model);
+  add(evaluation.plain);
+  for (const CardScore& other : evaluation.others) add(other);
   std::string text = markdown_table(table) + "\n";
-  if (proof.plain.kl > 0) {
+  if (evaluation.plain.kl > 0) {
     text +=
         fmt::format("Its KL is **{:.2f}** times that of {}, the plain `mlx_lm.convert -q` build of the nearest size. ",
-                    proof.model.kl / proof.plain.kl, escape_markdown(proof.plain.name));
+                    evaluation.model.kl / evaluation.plain.kl, escape_markdown(evaluation.plain.name));
   }
+  const double seen = provenance.value("scored_text_in_calibration", 0.0);
   return text + fmt::format(
                     "KL is how far a build's next-token probabilities are from the unquantized model's, where 0 is the "
                     "same. Top-1 agreement is how often both find the same token likeliest. They were measured on {}, "
-                    "which calibration did not read.\n\n![KL against size]({})\n\n",
-                    escape_markdown(proof.text), kCardChartName);
+                    "{}.\n\n![KL against size]({})\n\n",
+                    escape_markdown(evaluation.text),
+                    seen > 0
+                        ? fmt::format("{:.0f}% of which calibration read too, so they flatter this model", 100 * seen)
+                        : "which calibration did not read",
+                    kCardChartName);
 }
 
 std::string usage(const std::string& repo) {
@@ -155,7 +160,10 @@ std::string calibration_section(const Json& provenance) {
 
 std::string other_files(const Json& provenance) {
   Table table{{"Other input", "SHA-256"}};
-  Json files = provenance.value("text_files", Json::array());
+  Json files = Json::array();
+  for (const auto& [key, list] : provenance.items()) {
+    if (key.ends_with("_files") && key != "calibration_files") files.insert(files.end(), list.begin(), list.end());
+  }
   if (provenance.contains("adapter")) files.push_back(provenance["adapter"]);
   for (const Json& file : files) table.push_back({text_at(file, "name"), text_at(file, "sha256")});
   return files.empty() ? "" : markdown_table(table) + "\n";
@@ -175,13 +183,13 @@ std::string how_to_evaluate(const Json& provenance) {
 }  // namespace
 
 std::string render_model_card(const Json& provenance, const fs::path& source_folder,
-                              const std::optional<CardProof>& proof) {
+                              const std::optional<CardEvaluation>& evaluation) {
   // Beside a source from the hub, another --base-model names the fine-tune itself.
   const bool tuned = provenance.contains("adapter") && (!provenance.contains("source_revision") ||
                                                         base_model_of(provenance) == text_at(provenance, "source"));
   std::string text = card_front_matter(source_folder, base_model_of(provenance), tuned ? "finetune" : "quantized",
                                        provenance.at("report").contains("vision"));
-  text += "\n" + introduction(provenance) + (proof ? headline(*proof) : "");
+  text += "\n" + introduction(provenance) + (evaluation ? headline(*evaluation, provenance) : "");
   text += usage(text_at(provenance, "repo")) + loader_section(provenance) + recipe_section(provenance) +
           calibration_section(provenance);
   text += fmt::format(
@@ -190,8 +198,9 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
       "file or folder that it names must be in the working folder.\n\n{}\n",
       text_at(provenance, "bitsmith"), code_line(provenance.at("command").get<std::vector<std::string>>()));
   text += other_files(provenance);
-  // The headline rests on the proof, so a later evaluation is added below it and does not replace it.
-  return text + (proof ? "## Proof\n\n" + proof->tables : evaluation_section(how_to_evaluate(provenance))) + "\n";
+  // The headline rests on the evaluation, so a later evaluation is added below it and does not replace it.
+  return text + (evaluation ? "## Proof\n\n" + evaluation->tables : evaluation_section(how_to_evaluate(provenance))) +
+         "\n";
 }
 
 void write_card_evaluation(const fs::path& folder, std::string_view markdown) {

@@ -17,17 +17,17 @@ struct CardScore {
 };
 
 // What `build` measured.
-struct CardProof {
+struct CardEvaluation {
   CardScore model, plain;         // the latter is mlx-lm's build of the nearest size
   std::vector<CardScore> others;  // other sizes, and other tools' builds
   std::string text;               // what was scored: "4,080 tokens of held-out.txt"
   std::string tables;             // in Markdown
 };
 
-// The text of README.md. All but the proof comes from `provenance`, a build's bitsmith.json, so equal builds get equal
-// cards. The README in `source_folder` gives the licence, the tags and the gating.
+// The text of README.md. All but the evaluation comes from `provenance`, a build's bitsmith.json, so equal builds get
+// equal cards. The README in `source_folder` gives the licence, the tags and the gating.
 std::string render_model_card(const Json& provenance, const fs::path& source_folder,
-                              const std::optional<CardProof>& proof = {});
+                              const std::optional<CardEvaluation>& evaluation = {});
 
 // Puts `markdown` into the folder's README.md in place of any earlier evaluation, and keeps the rest of the file.
 void write_card_evaluation(const fs::path& folder, std::string_view markdown);

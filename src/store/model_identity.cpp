@@ -11,6 +11,7 @@
 #include "format/shard_set.h"
 #include "format/side_file_names.h"
 #include "format/torch_file.h"
+#include "store/checksum.h"
 
 namespace bitsmith {
 
@@ -77,16 +78,19 @@ std::vector<fs::path> defining_files(const fs::path& folder) {
   return names;
 }
 
-fs::path merge_stamp_path(const fs::path& folder) { return folder / kOverlayFolder / "finished"; }
-
 std::string model_identity(const fs::path& folder) {
-  if (std::error_code absent; fs::is_regular_file(merge_stamp_path(folder), absent)) {
-    const std::string stamp = read_file(merge_stamp_path(folder), 1 << 20);
-    return Sha256().add(stamp.substr(0, stamp.find('\n'))).finish();
-  }
   Sha256 hash;
   for (const fs::path& name : defining_files(folder)) {
     hash.add(fmt::format("{} {}\n", name.string(), identify_file(folder / name).whole));
+  }
+  return hash.finish();
+}
+
+std::string content_identity(const fs::path& folder, ThreadPool& pool) {
+  Sha256 hash;
+  for (const fs::path& name : defining_files(folder)) {
+    const File file(folder / name, File::Open::kRead);
+    hash.add(fmt::format("{} {}\n", name.string(), checksum(file, 0, file.size(), pool)));
   }
   return hash.finish();
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/thread_pool.h"
 
 namespace bitsmith {
 
@@ -16,10 +17,11 @@ std::vector<fs::path> defining_files(const fs::path& folder);
 // The safetensors files that the folder's index names. None if it is missing or damaged.
 std::vector<fs::path> indexed_shards(const fs::path& folder);
 
-// The file that ends a merge of an adapter. Its first line names what was merged, and is that folder's identity.
-fs::path merge_stamp_path(const fs::path& folder);
 // Changes when one of the defining files does, or may have. It reads each one's FileStamp and a sample of its bytes.
 std::string model_identity(const fs::path& folder);
+
+// Reads all of those files, and so is the same for a copy, and after a change of permissions or dates.
+std::string content_identity(const fs::path& folder, ThreadPool& pool);
 
 // Weights are read all through a run, so a model that is saved again meanwhile would give a mixture of two.
 class ModelWatch {

@@ -15,19 +15,15 @@ namespace bitsmith {
 
 namespace {
 
-// An entry is its contents, then the SHA-256 of the format, the key and the contents.
-constexpr std::string_view kCacheFormat = "bitsmith cache 1\n";
+// An entry is its contents, then the SHA-256 of the code, the key and the contents.
 constexpr std::string_view kEntryExtension = ".bitsmith-cache";
 constexpr int64_t kDigestLetters = 64;
-constexpr int64_t kRowsPerTransfer = 1024;
 
 Sha256 keyed_hash(std::string_view key) {
   Sha256 hash;
-  hash.add(kCacheFormat).add(code_hash()).add(key);
+  hash.add(code_hash()).add(key);
   return hash;
 }
-
-int64_t bytes_of(int64_t rows, int64_t cols) { return rows * cols * static_cast<int64_t>(sizeof(float)); }
 
 }  // namespace
 
@@ -124,11 +120,6 @@ void ResultCache::save(std::string_view key, int64_t bytes, FunctionRef<void(Wri
   }
 }
 
-void ResultCache::remove(std::string_view key) const {
-  std::error_code ignored;
-  if (!folder_.empty()) fs::remove(entry_path(key), ignored);
-}
-
 void ResultCache::make_room(int64_t bytes) const {
   std::vector<fs::directory_entry> entries;
   for (const auto& entry : fs::directory_iterator(folder_)) {
@@ -159,24 +150,13 @@ void ResultCache::save_bytes(std::string_view key, std::string_view bytes) const
 }
 
 bool ResultCache::load_rows(std::string_view key, RowStore& rows) const {
-  return load(key, [&](Reader& reader) {
-    RowBuffer buffer;
-    for (int64_t first = 0; first < rows.rows(); first += kRowsPerTransfer) {
-      const Rows part = buffer.resize(std::min(kRowsPerTransfer, rows.rows() - first), rows.cols());
-      reader.read(part.data, bytes_of(part.rows, part.cols));
-      rows.write(first, part);
-    }
-  });
+  return load(key,
+              [&](Reader& reader) { rows.import_bytes([&](void* data, int64_t bytes) { reader.read(data, bytes); }); });
 }
 
 void ResultCache::save_rows(std::string_view key, const RowStore& rows) const {
-  save(key, bytes_of(rows.rows(), rows.cols()), [&](Writer& writer) {
-    RowBuffer buffer;
-    for (int64_t first = 0; first < rows.rows(); first += kRowsPerTransfer) {
-      const ConstRows part = rows.read(first, std::min(kRowsPerTransfer, rows.rows() - first), buffer);
-      writer.write(part.data, bytes_of(part.rows, part.cols));
-    }
-  });
+  save(key, rows.rows() * rows.cols() * int64_t{sizeof(float)},
+       [&](Writer& writer) { rows.export_bytes([&](const void* data, int64_t bytes) { writer.write(data, bytes); }); });
 }
 
 }  // namespace bitsmith

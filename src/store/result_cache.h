@@ -29,7 +29,6 @@ class ResultCache {
   // Fills `rows`, which has the shape that was saved. After false its values are unspecified.
   bool load_rows(std::string_view key, RowStore& rows) const;
   void save_rows(std::string_view key, const RowStore& rows) const;
-  void remove(std::string_view key) const;
 
  private:
   class Reader;

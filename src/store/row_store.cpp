@@ -7,6 +7,8 @@
 
 namespace bitsmith {
 
+constexpr int64_t kRowsPerCopy = 256;
+
 RowStore::RowStore(int64_t rows, int64_t cols, int64_t max_memory, fs::path spill_folder)
     : rows_(rows), cols_(cols), max_memory_(max_memory), spill_folder_(std::move(spill_folder)) {
   if (rows * row_bytes() <= max_memory) {
@@ -19,7 +21,6 @@ RowStore::RowStore(int64_t rows, int64_t cols, int64_t max_memory, fs::path spil
 }
 
 RowStore::RowStore(const RowStore& other) : RowStore(other.rows_, other.cols_, other.max_memory_, other.spill_folder_) {
-  constexpr int64_t kRowsPerCopy = 1024;
   RowBuffer buffer;
   for (int64_t first = 0; first < rows_; first += kRowsPerCopy) {
     write(first, other.read(first, std::min(kRowsPerCopy, rows_ - first), buffer));
@@ -46,6 +47,23 @@ void RowStore::write(int64_t first, ConstRows values) {
     file_->write_at(first * row_bytes(), values.data, values.rows * row_bytes());
   } else if (values.data != memory_[first]) {
     copy_rows(values, memory_.view().slice_rows(first, values.rows));
+  }
+}
+
+void RowStore::export_bytes(FunctionRef<void(const void*, int64_t)> take) const {
+  RowBuffer buffer;
+  for (int64_t first = 0; first < rows_ && cols_ > 0; first += kRowsPerCopy) {
+    const ConstRows part = read(first, std::min(kRowsPerCopy, rows_ - first), buffer);
+    take(part.data, part.rows * row_bytes());
+  }
+}
+
+void RowStore::import_bytes(FunctionRef<void(void*, int64_t)> fill) {
+  RowBuffer buffer;
+  for (int64_t first = 0; first < rows_ && cols_ > 0; first += kRowsPerCopy) {
+    const Rows part = buffer.resize(std::min(kRowsPerCopy, rows_ - first), cols_);
+    fill(part.data, part.rows * row_bytes());
+    write(first, part);
   }
 }
 

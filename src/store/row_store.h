@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 #include "base/rows.h"
 
 namespace bitsmith {
@@ -28,6 +29,10 @@ class RowStore {
   ConstRows read(int64_t first, int64_t count, RowBuffer& buffer) const;
   // Costs nothing for rows that open() gave in place.
   void write(int64_t first, ConstRows values);
+
+  // All the rows in order, a piece at a time.
+  void export_bytes(FunctionRef<void(const void*, int64_t)> take) const;
+  void import_bytes(FunctionRef<void(void*, int64_t)> fill);
 
  private:
   int64_t row_bytes() const { return cols_ * static_cast<int64_t>(sizeof(float)); }

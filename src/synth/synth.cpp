@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/code_hash.h"
 #include "base/error.h"
-#include "base/sha256.h"
 #include "checkpoint/layouts.h"
 #include "checkpoint/output_config.h"
-#include "checkpoint/output_folder.h"
+#include "checkpoint/work_folder.h"
 #include "format/float_modes.h"
 #include "synth/synth_text.h"
 #include "synth/synth_weights.h"
@@ -62,13 +60,10 @@ class Synthesizer {
 
   const Blueprint& blueprint() const { return blueprint_; }
 
-  void write(const OutputFolder& folder, const HuggingFaceLayout& names, ThreadPool& pool) const {
+  void write(const fs::path& folder, const HuggingFaceLayout& names, ThreadPool& pool) const {
     const std::vector<TensorLayout> layout =
         format_ == SynthFormat::kMlx ? mlx_layout(blueprint_) : source_layout(names);
-    int64_t bytes = 0;
-    for (const TensorLayout& tensor : layout) bytes += tensor.bytes();
-    folder.require_space(bytes);
-    const ShardWriter shards(folder.work(), layout, {.format = format_ == SynthFormat::kMlx ? "mlx" : "pt"});
+    const ShardWriter shards = create_shards(folder, layout, format_ == SynthFormat::kMlx ? "mlx" : "pt");
     std::vector<RowBuffer> buffers(pool.size());
     Progress progress("writing", blueprint_.parameters());
     for (const TensorChoice& choice : blueprint_.tensors) {
@@ -171,15 +166,15 @@ void synthesize_from_file(const fs::path& path, const fs::path& output, const Sy
         R"({"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})",
         name);
   }
-  OutputFolder folder(output, inputs, options.overwrite);
-  const std::string job = fmt::format("synth {} {} {}", code_hash(), options.seed, dump_json(json));
-  if (folder.finish_earlier_run(Sha256().add(job).finish())) return;
-  folder.clear();
-  write_synth_tokenizer(folder.work(), config.vocab);
-  folder.check_names(names_made_from(folder.work(), false));
-  synthesizer.write(folder, names, pool);
-  write_json(folder.work() / "config.json", json);
-  folder.commit();
+  WorkFolder work(output, {{output}, options.overwrite}, inputs, pool);
+  const std::string job = fmt::format("synth {} {}", options.seed, dump_json(json));
+  if (work.earlier_result(job)) return;
+  const StepFolder folder = work.step("weights", job);
+  write_synth_tokenizer(folder.path(), config.vocab);
+  check_output_names(output, inputs, names_made_from(folder.path(), false));
+  synthesizer.write(folder.path(), names, pool);
+  write_json(folder.path() / kConfigName, json);
+  work.publish({&folder, 1}, job, {});
 }
 
 }  // namespace bitsmith

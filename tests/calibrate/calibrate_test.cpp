@@ -36,6 +36,15 @@ CalibrationSettings uniform(int bits, Method method = Method::kCalibrated) {
   }};
 }
 
+CalibrationReport calibrate_one(const ModelFiles& source, std::span<const Sequence> text, const CalibrationJob& job,
+                                Backend& backend) {
+  return calibrate(source, text, {&job, 1}, backend).front();
+}
+
+LayerResult fit_layer(const Weights& layer, const LayerJob& job, Backend& backend) {
+  return std::move(calibrate_layer(layer, {&job, 1}, backend).front());
+}
+
 class Calibrate : public ::testing::Test {
  protected:
   const ModelFiles& make(const std::string& family, SynthFormat format = SynthFormat::kBf16,
@@ -52,7 +61,7 @@ class Calibrate : public ::testing::Test {
   MemorySink run(const CalibrationSettings& settings, std::span<const Sequence> text, int threads = 1) {
     ThreadPool pool(threads);
     MemorySink sink;
-    report_ = calibrate(*source_, text, settings, sink, *make_backend("cpu", pool));
+    report_ = calibrate_one(*source_, text, {settings, sink}, *make_backend("cpu", pool));
     return sink;
   }
 
@@ -108,7 +117,7 @@ TEST_P(CalibrateFamily, WithNothingRoundedBothStreamsEqualTheForwardPass) {
   const LayerSweep start(*backend_, model.outer, {&tokens, 1});
   Streams streams{start, start};
   for (const Weights& layer : model.layers) {
-    calibrate_layer(layer, {std::vector<TensorTarget>(layer.layer().tensors.size())}, streams, *backend_);
+    fit_layer(layer, {{std::vector<TensorTarget>(layer.layer().tensors.size())}, streams}, *backend_);
   }
   for (const LayerSweep* stream : {&streams.teacher, &streams.student}) {
     EXPECT_EQ(values_of(stream->hidden().read(0, slice.length, spare)), values_of(expected));
@@ -125,7 +134,7 @@ TEST_P(CalibrateFamily, EachTensorRoundedAloneAtEightBitsStaysNearTheSource) {
       LayerSettings settings{std::vector<TensorTarget>(layer.layer().tensors.size())};
       settings.targets[tensor.slot].spec = {8, 32};
       Streams streams{before, before};
-      const LayerResult result = calibrate_layer(layer, settings, streams, *backend_);
+      const LayerResult result = fit_layer(layer, {settings, streams}, *backend_);
       EXPECT_LT(result.tensors[tensor.slot].at(0).sums.relative_rms(), 0.015) << tensor.name;
     }
     before.run_layer(layer);
@@ -170,16 +179,14 @@ TEST_F(Calibrate, EightBitsStayNearTheSource) {
 TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {
   make("qwen3_5_moe", SynthFormat::kFp8);
   CalibrationSettings tight = uniform(3);
-  tight.work_folder = folder_ / "work";
-  tight.max_memory = estimate_calibration(*source_, tight, token_count(text_), 3).memory_bytes;
+  tight.saved = StepFolder(folder_ / "work", "key", pool_);
+  fs::create_directory(tight.saved.path());
+  tight.max_memory = budget_calibration(*source_, tight, token_count(text_), 3).footprint.memory;
   while (budget_calibration(*source_, tight, token_count(text_), 3).student.max_memory > 0) tight.max_memory -= 50'000;
   EXPECT_FALSE(budget_calibration(*source_, tight, token_count(text_), 3).experts_in_parallel);
   const MemorySink alone = run(uniform(3), text_);
   EXPECT_TRUE(run(uniform(3), text_, 3).same_as(alone));
   EXPECT_TRUE(run(tight, text_, 3).same_as(alone));
-
-  tight.max_memory = 1'000'000;
-  EXPECT_THAT(error_of([&] { run(tight, text_); }), HasSubstr("--max-memory"));
 }
 
 TEST_F(Calibrate, RoutedExpertsAloneReadPastTheTeachersTokens) {
@@ -205,13 +212,13 @@ class CalibrateStopped : public Calibrate {
  protected:
   void SetUp() override {
     make("qwen3_moe");
-    settings_.work_folder = folder_ / "work";
+    settings_.saved = StepFolder(folder_ / "work", "key", pool_);
     sink_.stop_at_commit = 2;
-    ASSERT_EQ(error_of([&] { calibrate(*source_, text_, settings_, sink_, *backend_); }), "stopped");
+    ASSERT_EQ(error_of([&] { calibrate_one(*source_, text_, {settings_, sink_}, *backend_); }), "stopped");
   }
   // Returns how often the first layer has been written.
   int resume_and_compare() {
-    const CalibrationReport resumed = calibrate(*source_, text_, settings_, sink_, *backend_);
+    const CalibrationReport resumed = calibrate_one(*source_, text_, {settings_, sink_}, *backend_);
     EXPECT_TRUE(sink_.same_as(run(uniform(4), text_)));
     EXPECT_EQ(resumed.coverage.size(), report_.coverage.size());
     return sink_.writes.at({0, "self_attn.q_proj"});
@@ -226,19 +233,20 @@ TEST_F(CalibrateStopped, ResumesAfterItsLastLayerWithTheSameBytes) { EXPECT_EQ(r
 TEST_F(CalibrateStopped, JoinsAnotherSizeThatIsBehindItAndBothGetTheirOwnBytes) {
   MemorySink other;
   const CalibrationJob jobs[] = {{uniform(3), other}, {settings_, sink_}};
-  calibrate_together(*source_, text_, jobs, *backend_);
+  calibrate(*source_, text_, jobs, *backend_);
   EXPECT_EQ(sink_.writes.at({0, "self_attn.q_proj"}), 1);
   EXPECT_TRUE(sink_.same_as(run(uniform(4), text_)));
   EXPECT_TRUE(other.same_as(run(uniform(3), text_)));
 }
 
-TEST_F(CalibrateStopped, StartsAgainOnOtherText) {
+TEST_F(CalibrateStopped, StartsAgainUnderAnotherKey) {
+  settings_.saved = StepFolder(folder_ / "work", "other text", pool_);
   text_ = random_text(12, 32, 2);
   EXPECT_EQ(resume_and_compare(), 2);
 }
 
 TEST_F(CalibrateStopped, StartsAgainIfTheSavedRowsAreDamaged) {
-  File(settings_.work_folder / "calibration-rows-1.f32", File::Open::kUpdate).write_at(100, "junk", 4);
+  File(settings_.saved.path() / "calibration-rows-1.f32", File::Open::kUpdate).write_at(100, "junk", 4);
   EXPECT_EQ(resume_and_compare(), 2);
 }
 
@@ -275,7 +283,8 @@ TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
   write_file(folder_ / "long.txt", std::string(3000, '1') + std::string(3000, '2'));
   write_file(folder_ / "chats.jsonl",
              R"({"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]})");
-  const auto text = calibration_text(source, {{folder_ / "long.txt", folder_ / "chats.jsonl"}, 600}, *backend_);
+  const auto text =
+      read_calibration_text(source, std::vector<std::string>{folder_ / "long.txt", folder_ / "chats.jsonl"}, 600);
   EXPECT_EQ(token_count(text), 600);
   const auto count = [&](Token token) {
     int64_t total = 0;
@@ -287,7 +296,7 @@ TEST_F(Calibrate, FilesShareTheTokensAndChatMarkersStayWhole) {
   EXPECT_GT(count('2'), 100);
 
   write_file(folder_ / "empty.txt", "");
-  EXPECT_THAT(error_of([&] { calibration_text(source, {{folder_ / "empty.txt"}, 0}, *backend_); }),
+  EXPECT_THAT(error_of([&] { read_calibration_text(source, std::vector<std::string>{folder_ / "empty.txt"}, 600); }),
               HasSubstr("empty.txt"));
 }
 

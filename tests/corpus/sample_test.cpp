@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 
+#include "corpus/calibration_text.h"
 #include "corpus/corpus_fixture.h"
 #include "corpus/own_text.h"
 #include "corpus/text_sample.h"
@@ -83,44 +85,31 @@ class OwnText : public CorpusTest {
  protected:
   OwnText() { synthesize_from_file(test_data("configs/qwen3.json"), model_, {.layers = 1}, pool_); }
 
-  std::vector<Sequence> write(uint64_t seed, const fs::path& cache = {}) {
-    return cached_own_text(model_, *backend_, prompts_, {.total_tokens = 150, .max_reply_tokens = 8, .seed = seed},
-                           cache);
+  std::vector<Sequence> write(const WritingBudget& budget, int threads, const StepFolder& saved = StepFolder()) {
+    ThreadPool pool(threads);
+    return write_text({.folder = model_, .budget = budget, .total_tokens = 150, .max_reply_tokens = 8}, prompts_, saved,
+                      *make_backend("cpu", pool));
   }
 
   ThreadPool pool_{2};
-  std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
   fs::path model_ = folder_ / "model";
   std::vector<std::string_view> prompts_ = {"a", "b"};
 };
 
-TEST_F(OwnText, FollowsTheSeedAndHasTheLengthAskedFor) {
-  const std::vector<Sequence> texts = write(1);
-  size_t tokens = 0;
-  for (const Sequence& text : texts) tokens += text.size();
-  EXPECT_EQ(tokens, 150);
-  EXPECT_NE(write(2), texts);
-  ThreadPool alone(1);
-  EXPECT_EQ(write_own_text(model_, *make_backend("cpu", alone), prompts_,
-                           {.total_tokens = 150, .max_reply_tokens = 8, .seed = 1}),
-            texts);
+TEST_F(OwnText, HasTheLengthAskedForWhateverTheBatchAndThreads) {
+  const std::vector<Sequence> texts = write({}, 2);
+  EXPECT_EQ(token_count(texts), 150);
+  EXPECT_NE(texts[0], texts[2]);
+  EXPECT_EQ(write({.replies = 1, .streamed = true}, 1), texts);
 }
 
-TEST_F(OwnText, IsKeptForTheSameModelPromptsAndOptions) {
-  const fs::path cache = folder_ / "cache";
-  const std::vector<Sequence> texts = write(1, cache);
-  const fs::path entry = fs::directory_iterator(cache)->path();
-  fs::create_hard_link(entry, folder_ / "first");
-  EXPECT_EQ(write(1, cache), texts);
-  EXPECT_TRUE(fs::equivalent(entry, folder_ / "first")) << "it was written again";
-  EXPECT_EQ(write(1, file("not a folder", "")), texts);
-
-  EXPECT_NE(write(2, cache), texts);
-  prompts_ = {"ab"};
-  const std::vector<Sequence> other_prompts = write(1, cache);
-  EXPECT_NE(other_prompts, texts);
-  file("model/chat_template.jinja", "{{ messages[0].content }}:");
-  EXPECT_NE(write(1, cache), other_prompts);
+TEST_F(OwnText, TakesUpTheRepliesThatWereSaved) {
+  const StepFolder saved(folder_ / "text", "key", pool_);
+  const Sequence reply = {7, 8, 9};
+  saved.save({{"replies", std::vector<Sequence>{{}, reply}}});
+  const std::vector<Sequence> texts = write({}, 1, saved);
+  EXPECT_EQ(texts[0], write({}, 1)[0]);
+  EXPECT_EQ(texts[1], reply);
 }
 
 }  // namespace

@@ -2,10 +2,14 @@
 
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 
 #include "base/json.h"
+#include "corpus/text_reader.h"
+#include "eval/eval_input.h"
 #include "eval/evaluation_report.h"
+#include "eval/text_overlap.h"
 #include "store/result_cache.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -34,8 +38,13 @@ class EvaluationTest : public ::testing::Test {
     while (count-- > 0) text += static_cast<char>('0' + random_() % 10);
     return file(name, text);
   }
-  Evaluation run(const std::vector<NamedModel>& models, const EvalSettings& settings) {
-    return evaluate(*backend_, teacher_, models, settings);
+  Evaluation run(const std::vector<NamedModel>& models, const std::vector<std::string>& files,
+                 const EvalSettings& settings, int64_t max_tokens = kAllTokens) {
+    TextReader reader(teacher_.path);
+    EvalInput input;
+    for (const std::string& name : files)
+      input.add_text(name, reader.read_start(name, max_tokens), settings.context, {});
+    return evaluate(*backend_, teacher_, ModelFiles(teacher_.path), models, input, settings);
   }
 
   testing::TempFolder folder_;
@@ -47,8 +56,7 @@ class EvaluationTest : public ::testing::Test {
 
 TEST_F(EvaluationTest, AModelAgainstItselfHasNoKl) {
   const Evaluation result =
-      run({teacher_, make_model("other", 1)},
-          {.text_files = {digits("a.txt", 70), digits("b.txt", 200)}, .context = 32, .max_tokens = 100});
+      run({teacher_, make_model("other", 1)}, {digits("a.txt", 70), digits("b.txt", 200)}, {32}, 100);
   EXPECT_EQ(result.files[0].scored_tokens, 2 * 15);
   EXPECT_EQ(result.files[1].scored_tokens, 3 * 15);
   const std::vector<TextScores>& scores = result.all_text.value().scores;
@@ -62,28 +70,30 @@ TEST_F(EvaluationTest, AModelAgainstItselfHasNoKl) {
 
 TEST_F(EvaluationTest, LongWindowsGoThroughInChunksAndOnDisk) {
   const NamedModel other = make_model("other", 1);
-  EvalSettings settings{.text_files = {digits("a.txt", 1200)}, .context = 1200};
-  const double whole = run({other}, settings).files[0].scores[1].kl.mean;
+  const std::vector<std::string> files{digits("a.txt", 1200)};
+  EvalSettings settings{1200};
+  const double whole = run({other}, files, settings).files[0].scores[1].kl.mean;
   settings.sweep = {.chunk_rows = 100, .max_memory = 0};
-  EXPECT_NEAR(run({other}, settings).files[0].scores[1].kl.mean, whole, 1e-5 * whole);
+  EXPECT_NEAR(run({other}, files, settings).files[0].scores[1].kl.mean, whole, 1e-5 * whole);
 }
 
 TEST_F(EvaluationTest, TheSavedPassServesOnlyTheSameTeacherAndText) {
   const NamedModel other = make_model("other", 1);
-  const EvalSettings settings{.text_files = {digits("a.txt", 64)}, .context = 32, .cache_folder = folder_ / "cache"};
-  const Evaluation first = run({other}, settings);
-  const Evaluation second = run({other}, settings);
+  const std::vector<std::string> files{digits("a.txt", 64)};
+  const EvalSettings settings{.context = 32, .cache_folders = {folder_ / "cache"}};
+  const Evaluation first = run({other}, files, settings);
+  const Evaluation second = run({other}, files, settings);
   EXPECT_FALSE(first.teacher_cached);
   EXPECT_TRUE(second.teacher_cached);
   EXPECT_EQ(first.files[0].scores[1].window_kl, second.files[0].scores[1].window_kl);
 
-  for (const fs::path& entry : fs::directory_iterator(settings.cache_folder))
+  for (const fs::path& entry : fs::directory_iterator(settings.cache_folders[0]))
     File(entry, File::Open::kUpdate).write_at(40, "damage", 6);
-  EXPECT_FALSE(run({other}, settings).teacher_cached);
+  EXPECT_FALSE(run({other}, files, settings).teacher_cached);
   digits("a.txt", 64);
-  EXPECT_FALSE(run({other}, settings).teacher_cached);
+  EXPECT_FALSE(run({other}, files, settings).teacher_cached);
   make_model("teacher", 2);
-  EXPECT_FALSE(run({other}, settings).teacher_cached);
+  EXPECT_FALSE(run({other}, files, settings).teacher_cached);
 }
 
 TEST_F(EvaluationTest, AFullCacheDropsTheLeastRecentlyUsed) {
@@ -101,18 +111,26 @@ TEST_F(EvaluationTest, OtherTokenIdsAreRefused) {
   std::string tokenizer = read_file(other.path / "tokenizer.json", kMaxJsonFileBytes);
   for (size_t at = 0; (at = tokenizer.find("im_start", at)) != std::string::npos;) tokenizer.replace(at, 2, "my");
   write_file(other.path / "tokenizer.json", tokenizer);
-  EXPECT_THAT(error_of([&] { run({other}, {.text_files = {digits("a.txt", 600)}}); }), HasSubstr("id 257"));
+  EXPECT_THAT(error_of([&] { run({other}, {digits("a.txt", 600)}, {}); }), HasSubstr("id 257"));
 }
 
 TEST_F(EvaluationTest, TooLittleTextIsRefused) {
-  EXPECT_THAT(error_of([&] { run({teacher_}, {.text_files = {digits("a.txt", 20)}}); }),
-              HasSubstr("a.txt has 20 tokens"));
-  EXPECT_THAT(error_of([&] { run({teacher_}, {.max_tokens = 100}); }), HasSubstr("--max-tokens"));
-  EXPECT_THAT(error_of([&] { run({teacher_}, {.context = 2}); }), HasSubstr("--context"));
+  EXPECT_THAT(error_of([&] { run({teacher_}, {digits("a.txt", 20)}, {}); }), HasSubstr("a.txt has 20 tokens"));
+}
+
+TEST(TextOverlap, CountsTheTokensOfLongRunsAlone) {
+  Sequence window(102);
+  std::iota(window.begin(), window.end(), 0);
+  Passages passages;
+  passages.add(window, 51);
+  const auto share = [&](const std::vector<Sequence>& seen) { return share_also_in(passages, 1, seen); };
+  EXPECT_EQ(share({window}), 1);
+  EXPECT_EQ(share({{&window[10], &window[41]}}), 0);
+  EXPECT_EQ(share({{&window[10], &window[45]}, {&window[30], &window[70]}}), 0.6);
 }
 
 TEST_F(EvaluationTest, NamesStayTextInTheChartAndTheCard) {
-  const Evaluation result = run({{"<b>|x", teacher_.path}}, {.text_files = {digits("a.txt", 32)}, .context = 32});
+  const Evaluation result = run({{"<b>|x", teacher_.path}}, {digits("a.txt", 32)}, {32});
   EXPECT_THAT(evaluation_chart(result), HasSubstr("&lt;b&gt;|x"));
   EXPECT_THAT(evaluation_chart(result), Not(HasSubstr("nan")));
   EXPECT_THAT(evaluation_markdown(result), HasSubstr(R"(| \<b\>\|x |)"));

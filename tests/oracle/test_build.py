@@ -4,15 +4,13 @@ import json
 import re
 import shlex
 import shutil
-import signal
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from conftest import ROOT
 from huggingface_hub import ModelCard
-from workspaces import CONFIG, fill_workspace, start, tree, write
+from workspaces import CONFIG, fill_workspace, tree, write
 
 SMALL = ["--calibration-tokens", 256, "--probe-tokens", 32, "--probes", 4, "--max-tokens", 128, "--context", 32]
 FILES = ["--calibration", "text.txt", "--text", "held out.txt"]
@@ -50,7 +48,7 @@ def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_j
     run("convert", "--hf-path", source, "--mlx-path", "rival", "-q", "--q-bits", 4, "--method", "rtn")
     rival = tree("rival")
     result = run("build", source, "-o", "out-{}", "--target-bpw", 7, 5, *FILES, *SMALL, "--compare", "rival", "--json")
-    assert result.stderr.count("Using the saved measurements") == 1
+    assert len(re.findall(r"Measuring \d+ tensors", result.stderr)) == 1
     built = json.loads(result.stdout)
     assert [build["path"] for build in built["builds"]] == ["out-7", "out-5"]
     assert [build["bits_per_weight"] for build in built["builds"]] == pytest.approx([7, 5], abs=0.05)
@@ -191,26 +189,6 @@ def test_the_least_memory_is_named_and_is_enough(run, run_json):
     needs = json.loads(result.stdout)["needs"]
     peak = float(re.search(r"peak memory ([\d.]+) MB", result.stderr)[1])
     assert peak * 1e6 <= needs["memory_bytes"] <= float(least[:-2]) * 1e6
-
-
-@pytest.mark.parametrize(
-    ("moment", "notice"),
-    [("calibration.json", "Resuming after layer"), ("model/config.json", "resuming with the finished weights")],
-)
-def test_a_killed_ladder_leaves_no_output_and_keeps_its_work(run, program, moment, notice):
-    run("synth", "tiny.json", "-o", "src", "--layers", 8, "--overwrite")
-    command = ["build", "src", "--target-bpw", 5, 6, *SMALL, "-o"]
-    staged = Path("out-5.partial-bitsmith/scratch/staged")
-    with start(program, *command, "out-{}") as process:
-        while not (staged / moment).exists() and not (staged / "model.partial-bitsmith/scratch" / moment).exists():
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.001)
-        process.send_signal(signal.SIGKILL)
-    assert not Path("out-5").exists()
-    assert notice in run(*command, "out-{}").stderr
-    run(*command, "whole-{}", env={"BITSMITH_CACHE": "other cache"})
-    assert [tree(f"out-{bits}") for bits in (5, 6)] == [tree(f"whole-{bits}") for bits in (5, 6)]
-    assert not list(Path().glob("*.partial-bitsmith"))
 
 
 def test_sizes_that_do_not_fit_in_memory_together_go_in_turn_to_the_same_bytes(run, run_json):

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 from workspaces import CALIBRATED, fault_environment, fill_workspace, start, tree, write
 
 KILLS = int(os.environ.get("BITSMITH_KILLS", "5"))
@@ -70,7 +71,7 @@ class Build:
             assert set(self.old.values()) <= anywhere, "the old model is lost"
         if found != self.old:
             assert set(self.new.values()) <= anywhere, "the new model is lost"
-        finishing = any(Path("builds").rglob("scratch/finished.json"))
+        finishing = any(Path("builds").rglob("publish.saved"))
         # Once the model is in place, the output is occupied like that of any finished run.
         refused = found == self.new and not finishing and not self.overwrite
         weights = [path.stat().st_mtime_ns for path in Path("builds").rglob("model.safetensors")]
@@ -108,8 +109,26 @@ def kill_at_each_change(program, faults, command, prepare):
 def test_a_kill_at_every_rename_and_removal(program, run, faults, figure, command, overwrite):
     build = Build(run, command, overwrite)
     finishing = [build.check_after_kill() for _ in kill_at_each_change(program, faults, build.command, build.reset)]
-    assert sum(finishing) >= len(build.new) - len(USER_FILES)
+    # A new folder arrives in one rename.
+    assert sum(finishing) >= (len(build.new) - len(USER_FILES) if overwrite else 1)
     figure("kills at the renames and removals of one command", len(finishing))
+
+
+def test_a_ladder_killed_at_every_rename_and_removal_ends_the_same(program, run, faults, figure):
+    shutil.copy(ROOT / "LICENSE", "held.txt")
+    command = ["build", "src", "-o", "builds/out-{}", "--target-bpw", 5, 6, *CALIBRATED, "--text", "held.txt"]
+    command += ["--probes", 2, "--probe-tokens", 32, "--max-tokens", 64, "--context", 32, "--no-cache"]
+    printed, expected, kills = run(*command).stdout, tree("builds"), 0
+    for _ in kill_at_each_change(program, faults, command, lambda: shutil.rmtree("builds")):
+        for config in Path("builds").glob("out-?/config.json"):
+            assert tree(config.parent).items() == {
+                (name.partition("/")[2], data) for name, data in expected.items() if f"{config.parent.name}/" in name
+            }
+        done = Path("builds/out-6").exists() and not any(Path("builds").rglob("publish.saved"))
+        assert run(*command, "--threads", 1, status=int(done)).stdout == ("" if done else printed)
+        assert tree("builds") == expected
+        kills += 1
+    assert figure("kills at the renames and removals of a ladder", kills) > 50
 
 
 @pytest.mark.parametrize("overwrite", [False, True], ids=["new", "--overwrite"])

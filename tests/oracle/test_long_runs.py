@@ -49,7 +49,7 @@ def deep(synthetic):
 def kill_half_way(program, source, output, flags):
     """Kills the run once it has saved some layers."""
     command = [str(word) for word in (program, "quantize", source, "-o", output, "--threads", 1, *flags)]
-    state = Path(f"{output}.partial-bitsmith", "scratch", "writer.json")
+    state = Path(f"{output}.partial-bitsmith", "weights.saved")
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (state.exists() and "layers.2." in state.read_text()):
             time.sleep(0.001)
@@ -107,7 +107,7 @@ def test_plan_takes_max_memory(run, deep):
 @pytest.mark.parametrize(
     ("layers", "hidden", "flags"),
     [
-        (20, 512, ["--method", "calibrated", "--calibration-tokens", 400]),
+        (20, 512, ["--target-bpw", 5, "--probe-tokens", 400, "--probes", 1]),
         (8, 256, ["--calibration", *[PROSE] * 6, "--target-bpw", 5]),
     ],
     ids=["own text", "planning"],

@@ -223,12 +223,14 @@ def test_an_unwritable_output_is_found_before_the_work(run, refused):
         assert str(locked) in refused(*command, locked / "result")
 
 
-def test_the_disk_for_work_files_is_checked_before_the_text_is_read(run, refused):
+def test_the_disk_for_work_files_is_checked_before_a_long_text_is_read(run, refused):
     tokens, hidden = 2**24, 16_384
     if shutil.disk_usage(".").free > 4 * 4 * tokens * hidden:
         pytest.skip("this disk has room for the largest calibration that the test can ask for")
     write({"wide.json": json.dumps(CONFIG | {"hidden_size": hidden, "num_hidden_layers": 1})})
     run("synth", "wide.json", "-o", "wide")
+    write({"text.txt": Path("text.txt").read_text() * 1000})
+    os.truncate("text.txt", 10**8)
     flags = ["--calibration", "text.txt", "--calibration-tokens", tokens, "--max-memory", "100GB"]
     assert "of space left" in refused("quantize", "wide", "-o", "out", *flags)
 
@@ -283,15 +285,17 @@ class TestDuringARun:
         assert "resuming with the finished model" in log
         assert "Calibrating" not in log
 
-    def test_saved_work_outlasts_a_mistake_and_goes_with_a_warning(self, program, run):
+    def test_saved_work_outlasts_a_mistake_and_other_commands_until_overwrite(self, program, run):
         with paused_calibration(program):
             pass
         shutil.copytree("out.partial-bitsmith", "copy.partial-bitsmith")
         saved = tree("out.partial-bitsmith")
         run("quantize", "src", "-o", "out", "--set", "no_such_module=4", status=(1, 2))
+        assert "keeps the work saved by another command" in run("quantize", "src", "-o", "out").stderr
         assert tree("out.partial-bitsmith") == saved
-        assert "warning: dropping the work saved in" in run("quantize", "src", "-o", "out").stderr
-        assert "warning: dropping the work saved in" in run("dequantize", "src", "-o", "copy").stderr
+        assert "Resuming after layer" in run("quantize", "src", "-o", "out", *CALIBRATED, "--overwrite").stderr
+        assert "warning: dropping the work saved in" in run("dequantize", "src", "-o", "copy", "--overwrite").stderr
+        assert not list(Path().rglob("*.partial-bitsmith"))
 
 
 def test_a_disk_without_locks_is_a_warning(run, tmp_path):

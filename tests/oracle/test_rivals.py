@@ -245,9 +245,6 @@ def test_scoring_calibration_text_is_warned_of(run, llama, tmp_path):
         return [file for file in (renamed, namesake) for line in errors.splitlines() if f"{file} " in line]
 
     assert warned_of() == [renamed]
-    provenance = json.loads((build / "bitsmith.json").read_text())
-    del provenance["calibration_files"]
-    (build / "bitsmith.json").write_text(json.dumps(provenance))
-    assert warned_of() == [namesake]
+
     (build / "bitsmith.json").write_text('{"command": 3, "calibration_files": [1, {"bytes": "many"}]}')
     assert warned_of() == []

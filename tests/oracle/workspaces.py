@@ -61,7 +61,7 @@ def start(program, *arguments, env=None):
 @contextlib.contextmanager
 def paused_calibration(program, *flags, env=None):
     """A run into the new folder out, stopped after its first layer. src needs enough layers to be caught there."""
-    saved = Path("out.partial-bitsmith/scratch/calibration.json")
+    saved = Path("out.partial-bitsmith/scratch.saved")
     with start(program, "quantize", "src", "-o", "out", *CALIBRATED, *flags, env=env) as process:
         while not saved.exists():
             assert process.poll() is None, process.stderr.read()

@@ -6,11 +6,13 @@
 #include <random>
 
 #include "base/interrupt.h"
+#include "corpus/calibration_text.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
 #include "plan/expected_kl.h"
 #include "plan/plan_report.h"
 #include "plan/probe_groups.h"
+#include "plan/probe_scores.h"
 #include "plan/sensitivity.h"
 #include "plan/trial_quantizer.h"
 #include "support/errors.h"
@@ -60,7 +62,12 @@ class PlanTest : public ::testing::Test {
     return source_.emplace(folder_ / family);
   }
   TensorInfo tensor(int layer, std::string_view role) { return Layer(source_->config().layer(layer)).tensor(role); }
-  Plan plan() { return make_plan(source_.value(), settings_, *backend_, text_); }
+  Plan plan() {
+    check_plan(source_.value(), settings_);
+    if (!measured_)
+      measured_ = measure_sensitivity(*source_, probe_trials(*source_, settings_), {text_, text_}, {}, *backend_);
+    return solve_plan(*source_, settings_, *measured_);
+  }
 
   std::vector<TensorChoice> trials_of(Method method) {
     Recipe recipe = load_recipe("mixed-4bit");
@@ -103,7 +110,8 @@ class PlanTest : public ::testing::Test {
   std::unique_ptr<Backend> backend_ = make_backend("cpu", pool_);
   std::optional<ModelFiles> source_;
   std::vector<Sequence> text_ = std::vector<Sequence>(4, Sequence(16));
-  PlanSettings settings_{.target = {.bits_per_weight = 5}, .method = Method::kRtn, .cache_folder = folder_ / "cache"};
+  PlanSettings settings_{.target = {.bits_per_weight = 5}, .method = Method::kRtn};
+  std::optional<Measurements> measured_;
 };
 
 TEST_F(PlanTest, AProbeGivesTheKlOfAWholePassWithItsTensorsSwapped) {
@@ -149,7 +157,7 @@ TEST_F(PlanTest, CalibratedProbesAreScaledByWhatGptqGainsOnOtherTokens) {
   const ModelFiles& source = make_source("granitemoe");
   for (Sequence& sequence : text_) std::ranges::for_each(sequence, [](Token& token) { token %= 4; });
   const auto measure = [&](Method method) {
-    return measure_sensitivity(source, trials_of(method), {std::span(text_).first(2), text_}, {}, *backend_).tensors;
+    return measure_sensitivity(source, trials_of(method), {{text_[0], text_[1]}, text_}, {}, *backend_).tensors;
   };
   const auto plain = measure(Method::kSearch), calibrated = measure(Method::kCalibrated);
   for (size_t t = 0; t < plain.size(); ++t) {
@@ -163,20 +171,20 @@ TEST_F(PlanTest, AnInterruptedMeasurementResumesToTheSameFigures) {
   const ModelFiles& source = make_source("qwen3_5_moe");
   const std::vector<TensorChoice> trials = trials_of(Method::kCalibrated);
   const fs::path cache = folder_ / "unfinished";
-  const ProbeOptions options{.state = {ResultCache(cache), "key"}};
+  const ProbeOptions options{.saved = StepFolder(cache, "key", pool_)};
   const auto measure = [&](const ProbeOptions& chosen, const ProbeText& text) {
     return dump_json(measurements_json(measure_sensitivity(source, trials, text, chosen, *backend_)));
   };
   const std::string whole = measure({}, {text_, text_});
   const auto interrupt = [&] {
-    const InterruptScope scope([&] { return ProbeState(options.state).load_record().has_value(); });
+    const InterruptScope scope([&] { return !StepFolder::read_record(cache).is_null(); });
     EXPECT_THAT(error_of([&] { measure(options, {text_, text_}); }), HasSubstr("interrupted"));
   };
   interrupt();
   // The saved rows replace those of the text, so a run that started again would give other figures.
   const std::vector<Sequence> zeros(text_.size(), Sequence(text_[0].size()));
   EXPECT_EQ(measure(options, {text_, zeros}), whole);
-  EXPECT_TRUE(fs::is_empty(cache));
+  options.saved.remove();
 
   interrupt();
   fs::remove(std::ranges::max(std::vector(fs::directory_iterator(cache), {}), {},
@@ -233,14 +241,13 @@ TEST_F(PlanTest, CalibrationLowersThePredictionOnlyWhereDriftIsCorrected) {
 
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
   const ModelFiles& source = make_source("qwen3_5_moe");
-  EXPECT_FALSE(plan().measurements_cached);
   double last_kl = HUGE_VAL;
   for (const double bits : {2.7, 3.3, 4.5, 6.0, 8.9}) {
     settings_.target.bits_per_weight = bits;
     const Plan result = plan();
     const Blueprint blueprint = make_blueprint(result.recipe, source);
     const double used = 8 * static_cast<double>(blueprint.bytes()) / static_cast<double>(blueprint.parameters());
-    EXPECT_TRUE(result.measurements_cached);
+
     EXPECT_LE(used, bits);
     EXPECT_GE(used, 0.98 * bits);
     EXPECT_LT(result.predicted_kl(), last_kl);
@@ -251,8 +258,6 @@ TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
     }
     last_kl = result.predicted_kl();
   }
-  text_[0][0] ^= 1;
-  EXPECT_FALSE(plan().measurements_cached);
 }
 
 TEST_F(PlanTest, ADecodeLimitAndOverridesHold) {
@@ -286,12 +291,11 @@ TEST_F(PlanTest, AnImpossibleTargetGivesTheRangeAndBothEndsWork) {
   EXPECT_THAT(error_of([&] { plan(); }), HasSubstr("--max-decode-size"));
 }
 
-TEST_F(PlanTest, TheCalibratedMethodHasMeasurementsOfItsOwn) {
+TEST_F(PlanTest, TheCalibratedMethodMeasuresEveryTensor) {
   make_source("llama");
-  plan();
   settings_.method = Method::kCalibrated;
   const Plan result = plan();
-  EXPECT_FALSE(result.measurements_cached);
+
   EXPECT_EQ(result.recipe.method, Method::kCalibrated);
   for (const PlannedTensor& tensor : result.tensors) EXPECT_GT(tensor.probe_kl, 0) << tensor.choice.tensor.name;
 }

@@ -111,16 +111,15 @@ def test_quantize_convert_and_evaluate(source, tmp_path, monkeypatch):
     assert four > eight > 0
 
 
-@pytest.mark.parametrize(
-    ("command", "function", "fields"),
-    [("build", build, "_BUILD"), ("quantize", quantize, "_QUANTIZE"), ("eval", evaluate, "_EVALUATE")],
-)
-def test_every_flag_is_a_keyword(command, function, fields, run):
+@pytest.mark.parametrize(("command", "function"), [("build", build), ("quantize", quantize), ("eval", evaluate)])
+def test_every_flag_is_a_keyword(command, function, run):
     flags = {
         flag.replace("-", "_") for flag in re.findall(r"^ +(?:-\w, *)?--([\w-]+)", run(command, "-h").stdout, re.M)
     }
-    keywords = {*getattr(bitsmith._jobs, fields), "threads", "device", "json", "help"}
-    assert flags == keywords - {next(iter(inspect.signature(function).parameters))}
+    with pytest.raises(ValueError, match="there is no keyword") as refusal:
+        function("a", "b", colour="red")
+    keywords = set(re.split(", | or ", str(refusal.value).partition("; use ")[2]))
+    assert flags - {"help"} == keywords - {"model" if command == "eval" else "source"}
 
 
 def test_keywords_give_what_the_flags_give(source, run_json, tmp_path):

@@ -60,7 +60,7 @@ class Gptq : public ::testing::Test {
 };
 
 TEST_F(Gptq, TheFactorMultipliesBackAndSolves) {
-  const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate(kShrinkage, nullptr, &backend_->pool());
+  const RowBuffer hessian = hessian_of(inputs(512, 3)).estimate(kShrinkage, nullptr, backend_->pool());
   const auto at = [&](int64_t i, int64_t j) { return hessian[std::max(i, j)][std::min(i, j)]; };
   const HessianFactor factor(hessian, 32, *backend_);
 
@@ -88,7 +88,7 @@ TEST_F(Gptq, ASingularHessianIsDampedUntilItFactors) {
 }
 
 TEST_F(Gptq, LowersHeldOutErrorAtEveryWidthAndGroup) {
-  const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate(kShrinkage, nullptr, &backend_->pool());
+  const RowBuffer estimate = hessian_of(inputs(2048, 3)).estimate(kShrinkage, nullptr, backend_->pool());
   for (const int bits : kAffineBits) {
     for (const int group : kAffineGroups) EXPECT_LT(gain(estimate, {bits, group}), 0.45) << bits << '/' << group;
   }
@@ -116,7 +116,7 @@ RowBuffer plain_feedback(ConstRows weights, const HessianFactor& factor, int bit
 }
 
 TEST_F(Gptq, EveryInstructionSetBeatsTextbookFeedback) {
-  const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(kShrinkage, nullptr, &backend_->pool()), 64,
+  const HessianFactor factor(hessian_of(inputs(2048, 3)).estimate(kShrinkage, nullptr, backend_->pool()), 64,
                              *backend_);
   const double textbook = output_error(held_out_, weights_, plain_feedback(weights_, factor, 4));
   for (const Isa isa : kAllIsas) {
@@ -128,15 +128,15 @@ TEST_F(Gptq, EveryInstructionSetBeatsTextbookFeedback) {
 
 TEST_F(Gptq, FewTokensDoLittleHarmAndAPriorHelps) {
   const Hessian thin = hessian_of(inputs(3, 3)), prior = hessian_of(inputs(2048, 4));
-  EXPECT_LT(gain(thin.estimate(kShrinkage, nullptr, &backend_->pool()), {4, 64}), 1.1);
-  EXPECT_LT(gain(thin.estimate(kShrinkage, &prior, &backend_->pool()), {4, 64}), 0.45);
+  EXPECT_LT(gain(thin.estimate(kShrinkage, nullptr, backend_->pool()), {4, 64}), 1.1);
+  EXPECT_LT(gain(thin.estimate(kShrinkage, &prior, backend_->pool()), {4, 64}), 0.45);
   EXPECT_FALSE(Hessian(kInputs).informative());
 }
 
 TEST_F(Gptq, AnInputThatNeverFiredKeepsItsWeights) {
   RowBuffer x = inputs(512, 3);
   for (int64_t row = 0; row < x.rows(); ++row) x[row][5] = 0;
-  const HessianFactor factor(hessian_of(x).estimate(kShrinkage, nullptr, &backend_->pool()), 64, *backend_);
+  const HessianFactor factor(hessian_of(x).estimate(kShrinkage, nullptr, backend_->pool()), 64, *backend_);
   const RowBuffer rounded = decoded(gptq(weights_, 6, DType::kBf16, factor, *backend_));
   for (int64_t row = 0; row < weights_.rows(); ++row) EXPECT_NEAR(rounded[row][5], weights_[row][5], 0.004);
 }
@@ -149,7 +149,7 @@ TEST_F(Gptq, ThreadsDoNotChangeTheBytes) {
     Hessian hessian(kInputs);
     hessian.add(x, std::vector<float>(x.rows(), 1), *backend);
     return gptq(weights, 3, DType::kF16,
-                HessianFactor(hessian.estimate(kShrinkage, nullptr, &backend->pool()), 32, *backend), *backend);
+                HessianFactor(hessian.estimate(kShrinkage, nullptr, backend->pool()), 32, *backend), *backend);
   };
   EXPECT_TRUE(same_bytes(run(1), run(3)));
 }
@@ -167,17 +167,17 @@ TEST_F(Gptq, CrossValidationTrustsStructureAndShrinksNoise) {
   const RowBuffer noise = gaussian(512, kInputs, 3);
   const double for_structure = best_for(inputs(512, 3)), for_noise = best_for(noise);
   EXPECT_LT(100 * for_structure, for_noise);
-  EXPECT_LT(gain(hessian_of(inputs(512, 3)).estimate(for_structure, nullptr, &backend_->pool()), {4, 64}), 0.45);
+  EXPECT_LT(gain(hessian_of(inputs(512, 3)).estimate(for_structure, nullptr, backend_->pool()), {4, 64}), 0.45);
   held_out_ = gaussian(256, kInputs, 4);
-  EXPECT_LT(gain(hessian_of(noise).estimate(for_noise, nullptr, &backend_->pool()), {4, 64}),
-            gain(hessian_of(noise).estimate(kShrinkage, nullptr, &backend_->pool()), {4, 64}));
+  EXPECT_LT(gain(hessian_of(noise).estimate(for_noise, nullptr, backend_->pool()), {4, 64}),
+            gain(hessian_of(noise).estimate(kShrinkage, nullptr, backend_->pool()), {4, 64}));
 }
 
 TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoiseAndOutliers) {
   RowBuffer x = inputs(2048, 3);
   std::ranges::copy(x.view().row(5), x[1029]);
   const RowBuffer zero(weights_.rows(), kInputs);
-  const HessianFactor factor(hessian_of(x).estimate(kShrinkage, nullptr, &backend_->pool()), 64, *backend_);
+  const HessianFactor factor(hessian_of(x).estimate(kShrinkage, nullptr, backend_->pool()), 64, *backend_);
   const auto change_for = [&](RowBuffer errors) {
     OutputDrift drift(kInputs, errors.cols());
     drift.add(x, errors, 1024, *backend_);

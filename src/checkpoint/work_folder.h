@@ -1,0 +1,76 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "checkpoint/output_checks.h"
+#include "store/scratch_folder.h"
+#include "store/step_folder.h"
+
+namespace bitsmith {
+
+// The model folders that a command writes.
+struct OutputFolders {
+  std::vector<fs::path> paths;
+  bool overwrite = false;
+  std::string_view advice = kOverwriteAdvice;  // for one that is not empty
+
+  // Refuses those that cannot be written, and with `must_be_free` those that are in the way.
+  void check(const Inputs& inputs, bool must_be_free = true) const;
+};
+
+// All that a command has made and not yet published, under one lock: a StepFolder for each step and key. The outputs
+// appear only at the end, so a killed run leaves nothing that loads. Steps that other commands saved stay, unless this
+// one succeeds with --overwrite.
+class WorkFolder {
+ public:
+  // The folder is PLACE.partial-bitsmith, or lies inside PLACE if that is a folder already: it may then be a disk of
+  // its own. One that an earlier run left is taken up in either spot, and a move that was cut short there is completed.
+  // With an empty `place`, steps get temporary folders and save nothing. `inputs` must outlive it.
+  WorkFolder(const fs::path& place, OutputFolders outputs, const Inputs& inputs, ThreadPool& pool);
+  // Removes the folder, unless it holds saved work.
+  ~WorkFolder();
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
+
+  const fs::path& path() const { return path_; }
+  // The disk that it takes now.
+  int64_t bytes() const;
+
+  // What an earlier run gave to publish(), if that was stopped while publishing and had this `job`. The outputs are in
+  // place then, and nothing is left to do. Call it before any step.
+  std::optional<Json> earlier_result(const std::string& job);
+
+  // The folder in which the step was saved under this key, or else a new one. `key` is all that decides its results.
+  StepFolder step(const std::string& name, const Json& key);
+  size_t step_count() const { return steps_.size(); }
+  // Those that were found saved.
+  int resumed_steps() const { return resumed_steps_; }
+  // Removes this run's steps from that count on, since no rerun could finish them.
+  void discard_steps(size_t first);
+
+  // Moves a model into each output, in their order. Of what an output holds, only an earlier model's own files go.
+  void publish(std::span<const StepFolder> models, const std::string& job, const Json& result);
+  // For a command that has written its result in another way.
+  void finish() { finished_ = true; }
+
+ private:
+  void lock(const fs::path& place);
+  std::vector<fs::path> saved_steps() const;
+  StepFolder publish_folder() const;
+  void resume_moves();
+  void tidy();
+
+  OutputFolders outputs_;
+  const Inputs& inputs_;
+  ThreadPool& pool_;
+  fs::path path_;
+  std::optional<File> lock_;
+  std::optional<ScratchFolder> temporary_;
+  std::vector<std::string> steps_;  // the folders of this run
+  Json published_;                  // the record of the moves
+  int resumed_steps_ = 0;
+  bool finished_ = false, warned_of_others_ = false;
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,130 @@
+#include "job/job.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/sha256.h"
+#include "base/system.h"
+#include "corpus/text_file.h"
+#include "job/option_rules.h"
+#include "model/mtp_weights.h"
+#include "store/checksum.h"
+#include "store/result_cache.h"
+
+namespace bitsmith {
+
+namespace {
+
+// The sizes of a ladder share one, whatever their number: "{}/model" gives "{}-model".
+fs::path work_place(const Job& job) {
+  const Options& options = job.options;
+  if (options.dry_run || options.is(cmd::kEval)) return {};
+  std::string place = *options.output;
+  if (const size_t first = place.find("{}"); options.is(cmd::kBuild) && first != std::string::npos) {
+    place.erase(place.find_last_not_of('/') + 1);
+    std::ranges::replace(std::span(place).subspan(first), '/', '-');
+  }
+  if (!place.empty()) return place;
+  // A plan that is only printed can be resumed too, wherever there is a cache.
+  const fs::path cache = job.cache_folder();
+  std::error_code unusable;
+  if (cache.empty() || (fs::create_directories(cache, unusable), unusable)) return {};
+  return cache /
+         ("plan-" +
+          Sha256().add(resolve_path(*options.source).string() + job.outputs.front().target).finish().substr(0, 16));
+}
+
+OutputFolders output_folders(const Job& job) {
+  OutputFolders folders{.overwrite = static_cast<bool>(job.options.overwrite)};
+  if (job.options.is(cmd::kConvert)) folders.advice = "remove it, or choose another --mlx-path";
+  for (const Output& output : job.outputs) {
+    if (job.options.is(cmd::kPlan) || output.path.empty()) continue;
+    folders.paths.emplace_back(output.path);
+    if (job.options.keep_mtp) folders.paths.push_back(mtp_folder_of(output.path));
+  }
+  return folders;
+}
+
+void add_inputs(Job& job) {
+  for (const Option* option : job.options.all()) {
+    for (const std::string& path : option->words()) {
+      if (option->traits.reads == Reads::kModel) job.inputs.add_model(path);
+      if (option->traits.reads != Reads::kFile) continue;
+      job.inputs.add_file(path);
+      // Pipes can be read only once.
+      if (job.options.dry_run || job.options.is(cmd::kEval) || !fs::is_regular_file(path)) continue;
+      // A file that is not text is refused at its first bytes, and not after gigabytes of hashing.
+      TextFile(path).peek();
+      job.file_hashes[path] = {{"bytes", fs::file_size(path)}, {"sha256", file_sha256(path)}};
+    }
+  }
+  if (job.options.recipe) job.inputs.add_file(*job.options.recipe);
+  check_cards(job);
+  for (const std::string& model : *job.options.models) add_scored_model(job.inputs, model);
+}
+
+}  // namespace
+
+Job::Job(Options& given, Backend& device)
+    : options(given),
+      backend(device),
+      memory_limit(options.max_memory.number().value_or(total_memory_bytes() / 4 * 3)) {
+  apply_option_rules(*this);
+  add_inputs(*this);
+  check_result_files(*this);
+  if (!options.dry_run && !options.is(cmd::kEval))
+    identity =
+        Sha256().add(dump_json(key(changes::kAny, {*options.output, *options.revision, recipe_json(recipe)}))).finish();
+  work.emplace(work_place(*this), output_folders(*this), inputs, backend.pool());
+}
+
+int64_t Job::folder_bytes(int64_t tensor_bytes) const {
+  // Headers, the index, the config, the recipe and what a rerun needs all name each tensor.
+  constexpr int64_t kSmallFiles = 250'000, kPerTensor = 2000;
+  int64_t bytes = tensor_bytes + kSmallFiles + kPerTensor * std::ssize(files().tensors());
+  for (const std::string& name : names_made_from(files().folder(), true)) {
+    std::error_code absent;
+    if (const auto size = fs::file_size(files().folder() / name, absent); !absent) bytes += static_cast<int64_t>(size);
+  }
+  return bytes;
+}
+
+Json Job::key(Changes what, const Json& more) const {
+  Json parts = {source_key, backend.name(), more};
+  for (const Option* option : options.all()) {
+    if ((option->traits.changes & what) == 0) continue;
+    for (const std::string& word : option->words()) {
+      Json& part = parts.emplace_back(Json::array({option->flag(), word}));
+      if (option->traits.reads == Reads::kFile && fs::is_regular_file(word))
+        part[1] = file_hashes.contains(word) ? file_hashes[word]["sha256"] : Json(file_sha256(word));
+      if (option->traits.reads == Reads::kModel) part[1] = fs::is_directory(word) ? model_identity(word) : word;
+    }
+  }
+  return parts;
+}
+
+fs::path Job::cache_folder() const { return options.no_cache ? fs::path() : default_cache_folder(); }
+
+Json Job::remember(const std::string& step, const Json& step_key, FunctionRef<Json(const StepFolder&)> compute) {
+  const StepFolder folder = work->step(step, step_key);
+  const ResultCache cache(cache_folder());
+  Json result = member_or_null(member_or_null(StepFolder::read_record(folder.path()), "state"), "result");
+  const std::optional<std::string> cached =
+      result.is_null() ? cache.load_bytes(step + dump_json(step_key)) : std::nullopt;
+  if (cached) result = parse_json(*cached, cache_folder().string());
+  if (result.is_null()) {
+    result = compute(folder);
+  } else {
+    note("Using the saved {} from {}", step, (cached ? cache_folder() : work->path()).string());
+    ++remembered;
+  }
+  inputs.check_unchanged();
+  folder.save({{"result", result}});
+  // What was needed only to resume goes.
+  folder.load();
+  if (!cached) cache.save_bytes(step + dump_json(step_key), dump_json(result));
+  return_freed_memory();
+  return result;
+}
+
+}  // namespace bitsmith

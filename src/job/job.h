@@ -1,0 +1,102 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "calibrate/calibrate.h"
+#include "checkpoint/work_folder.h"
+#include "eval/eval_input.h"
+#include "families/family.h"
+#include "job/options.h"
+#include "job/scored_models.h"
+#include "job/source.h"
+#include "job/work.h"
+#include "model/memory_model.h"
+#include "plan/plan.h"
+#include "report/report.h"
+
+namespace bitsmith {
+
+// A stretch of a job, as the table of its cost shows it.
+struct JobPhase {
+  std::string name = {};  // "calibrate". One without a name is not listed, and counts toward the next
+  std::string detail = {};
+  Work work = {};
+  Footprint footprint = {};                 // its disk is its own files'
+  int64_t kept_disk = 0;                    // the part of those that stays in use after it
+  std::string activity = {}, way_out = {};  // for a refusal: "calibrating", and what to do but allow more memory
+  std::function<void()> run = [] {};
+};
+
+// One model that the job makes: a size of a ladder, or the only one.
+struct Output {
+  std::string target = {}, path = {}, repo = {};  // with {} filled in
+  PlanTarget limits = {};
+  int64_t budget_bytes = 0;
+
+  std::optional<Plan> plan = {};
+  Blueprint blueprint = {};
+  std::string identity = {};  // all that decides its weights
+  StepFolder weights{}, mtp_head{};
+  Json calibration = {};  // as in bitsmith.json
+  Report report = {};
+  size_t scores = 0, plain_scores = 0;  // places in the evaluation: its own, and mlx-lm's build of the nearest size
+};
+
+// What the steps of one command share. Each group of fields is filled by the step that is named above it.
+struct Job {
+  // Checks the options against each other, and locks the work folder.
+  Job(Options& given, Backend& device);
+
+  const ModelFiles& files() const { return source.value().files(); }
+  int threads() const { return backend.pool().size(); }
+  bool plans() const { return options.target_size || options.target_bpw; }
+  PlanSettings plan_settings(const Output& output) const { return {output.limits, recipe.method, type, overrides}; }
+  // The disk that a model's folder takes, with tensors of this size.
+  int64_t folder_bytes(int64_t tensor_bytes) const;
+
+  // A key: the source, the device, the options that change `what`, and `more`.
+  Json key(Changes what, const Json& more = {}) const;
+
+  // A result from the step's folder, or else from the cache, or else computed in that folder. Both keep it.
+  Json remember(const std::string& step, const Json& step_key, FunctionRef<Json(const StepFolder&)> compute);
+  fs::path cache_folder() const;
+
+  Options& options;
+  Backend& backend;
+  int64_t memory_limit;  // --max-memory, or its default
+  Recipe recipe;         // with the method and the overrides. A plan takes its place
+  std::vector<Rule> overrides;
+  std::optional<DType> type;
+  std::vector<Output> outputs;
+  Inputs inputs;
+  Json file_hashes;                // the SHA-256 of each input file, taken before it is read
+  std::string identity;            // of the whole job
+  std::optional<WorkFolder> work;  // a temporary one in a dry run
+  std::vector<JobPhase> phases;
+  Needs needs;
+  int remembered = 0;  // results that were not computed again
+
+  // fetch
+  std::optional<Source> source, writer;
+  std::optional<ScoredModels> scored;
+  std::string source_key;
+  // merge
+  std::optional<std::string> stray_tensor;
+  // lay_out
+  bool calibrates = false;
+  std::vector<std::string> notes;  // what is kept of the source, and what is not
+  LoaderFindings findings;
+  // get_text
+  int64_t tokens = 0;  // of `text`, once that is there
+  std::vector<Sequence> text;
+  std::string text_model;  // who wrote text, for the card
+  EvalSettings eval_settings;
+  EvalInput held_out;
+  int64_t held_out_to_write = 0;  // tokens
+  // score
+  std::optional<Evaluation> evaluation;  // of the outputs, mlx-lm's builds and `scored`, in this order
+  double calibrated_share = 0;           // of the scored text that calibration read too
+};
+
+}  // namespace bitsmith

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "job/job.h"
+
+namespace bitsmith {
+
+// What a build's bitsmith.json says of where it came from. It may be published, so files and folders go by their names
+// alone.
+
+// A smaller share of the scored text in the calibration text is taken for stock phrases, such as a template's.
+inline constexpr double kNotableOverlap = 0.01;
+
+// All of bitsmith.json but its evaluation and its list of files.
+Json provenance_record(const Job& job, const Output& output);
+
+// The name of one of the job's input files or models, with only as many of the folders above it as set it apart.
+std::string published_input(const Options& options, const std::string& path);
+// What a card may call a model that was given as a hub name, a folder or a file.
+std::string public_model_name(const std::string& model);
+
+// Warns of each of `files` on which the build was calibrated. `model` is its name in messages.
+void warn_of_calibration_text(const std::string& model, const fs::path& folder, std::span<const std::string> files);
+
+}  // namespace bitsmith

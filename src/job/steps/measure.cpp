@@ -1,0 +1,78 @@
+#include "base/error.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "corpus/calibration_text.h"
+#include "job/steps/steps.h"
+#include "plan/probe_budget.h"
+#include "plan/probe_groups.h"
+#include "plan/sensitivity.h"
+
+namespace bitsmith {
+
+namespace {
+
+Work measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fitted) {
+  // The plain search for a weight, in the multiply-adds that take as long.
+  constexpr double kPlainSearchCost = 600;
+  const ModelConfig& config = source.config();
+  const double pass = real(config.body_multiply_adds()), head = real(config.vocab) * (config.hidden + kLogitCost);
+  // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
+  const double passes = 0.6 * load.probes + 5;
+  // Hessians and their factors and the sampled rows add about half to the pass that shows calibration's gain.
+  return {.mixed = parameter_count(source) * (kPlainSearchCost + passes * kWeightReadCost) +
+                   real(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) + 1.5 * real(fitted) * pass};
+}
+
+std::optional<int> max_probes(const Job& job) {
+  return job.options.probes ? std::optional(static_cast<int>(*job.options.probes)) : std::nullopt;
+}
+
+void measure_and_plan(Job& job) {
+  const ModelFiles& source = job.files();
+  std::vector<TensorChoice> trials = probe_trials(source, job.plan_settings(job.outputs.front()));
+  const Json key = job.key(changes::kMeasurements, {text_fingerprint(job.text), method_name(job.recipe.method),
+                                                    dtype_name(trials.front().type)});
+  const int remembered = job.remembered;
+  const Measurements measurements = parse_measurements(job.remember("measurements", key, [&](const StepFolder& saved) {
+    move_off_their_grids(trials, source, job.backend);
+    const ProbeText text = split_probe_text(job.text, *job.options.probe_tokens, job.calibrates,
+                                            fitted_tokens(source.config(), token_count(job.text)));
+    note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(text.scored)));
+    return measurements_json(
+        measure_sensitivity(source, trials, text, {max_probes(job), job.memory_limit, saved}, job.backend));
+  }));
+  for (Output& output : job.outputs) {
+    Plan& plan = output.plan.emplace(solve_plan(source, job.plan_settings(output), measurements));
+    plan.measurements_cached = job.remembered > remembered;
+    output.blueprint = make_blueprint(plan.recipe, source, job.type);
+    if (plan.bytes < plan.budget - plan.budget / 50 && job.options.max_decode_size) {
+      warn("the plan takes {} of the {} allowed, because within --max-decode-size more would not lower the KL",
+           format_size(plan.bytes), format_size(plan.budget));
+    }
+  }
+}
+
+}  // namespace
+
+void measure(Job& job) {
+  if (!job.plans()) return;
+  // With calibration, half of the tokens are scored, and a prediction takes a token and the one after it.
+  if (job.tokens < 4) {
+    fail(ErrorKind::kUsage, "{} tokens are too few to measure on; give more with --calibration or --calibration-tokens",
+         job.tokens);
+  }
+  const std::vector<TensorChoice> trials = probe_trials(job.files(), job.plan_settings(job.outputs.front()));
+  const ProbeLoad load{std::ranges::max(assign_probes(trials, max_probes(job))) + 1,
+                       std::min(*job.options.probe_tokens, job.calibrates ? job.tokens / 2 : job.tokens),
+                       fitted_tokens(job.files().config(), job.tokens), job.memory_limit, job.threads()};
+  job.phases.push_back({"measure",
+                        fmt::format("{} probes of {} tokens", load.probes, format_count(load.scored_tokens)),
+                        measuring_work(job.files(), load, job.calibrates ? load.fitted_tokens : 0),
+                        budget_probes(job.files(), trials, load).footprint,
+                        job.folder_bytes(0),
+                        "planning",
+                        {},
+                        [&job] { measure_and_plan(job); }});
+}
+
+}  // namespace bitsmith

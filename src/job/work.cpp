@@ -1,0 +1,83 @@
+#include "job/work.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "base/system.h"
+#include "quant/quantizer.h"
+
+namespace bitsmith {
+
+namespace {
+
+// For one core of a recent processor, by Unit.
+constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
+
+RowBuffer random_rows(int64_t rows, int64_t cols) {
+  std::minstd_rand random(1);
+  RowBuffer values(rows, cols);
+  std::generate_n(values[0], rows * cols, [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
+  return values;
+}
+
+// The best of many short trials, since the first ones find the caches cold.
+double best_rate(int64_t amount, FunctionRef<void()> work) {
+  constexpr double kSecondsOfTrials = 0.05;
+  double least = 1, now = thread_cpu_seconds();
+  for (const double end = now + kSecondsOfTrials; now < end;) {
+    work();
+    const double start = std::exchange(now, thread_cpu_seconds());
+    least = std::min(least, now - start);
+  }
+  return static_cast<double>(amount) / std::max(least, 1e-7);
+}
+
+}  // namespace
+
+Work& Work::operator+=(const Work& other) {
+  for (const auto kind :
+       {&Work::products, &Work::mixed, &Work::decoding, &Work::rounded, &Work::searched, &Work::waiting}) {
+    this->*kind += other.*kind;
+  }
+  return *this;
+}
+
+double MachineRates::seconds(const Work& work) {
+  // The small products of a pass, and the steps between them, go at the pace of floats.
+  constexpr double kBf16Share = 0.6;
+  return seconds(Unit::kProduct, work.products + (1 - kBf16Share) * work.mixed) +
+         seconds(Unit::kBf16Product, kBf16Share * work.mixed) + seconds(Unit::kDecode, work.decoding) +
+         seconds(Unit::kRound, work.rounded) + seconds(Unit::kSearch, work.searched) + work.waiting;
+}
+
+double MachineRates::seconds(Unit unit, double amount) {
+  constexpr double kWorthMeasuring = 1;
+  const auto index = static_cast<size_t>(unit);
+  std::optional<double>& rate = rates_[index];
+  if (!rate && amount / kUsualRates[index] < kWorthMeasuring) return amount / kUsualRates[index];
+  if (!rate) rate = measure(unit);
+  return amount / *rate;
+}
+
+double MachineRates::measure(Unit unit) const {
+  // One thread's, on matrices that add little to the job's memory. Threads past the cores add nothing.
+  constexpr int64_t kRows = 256, kCols = 1024, kDecodeRows = 12;
+  const int threads = std::min(backend_.pool().size(), usable_cores());
+  const RowBuffer values = random_rows(kRows, kCols);
+  const auto quantize = [&](Method method) { return quantize_matrix(values, {}, DType::kBf16, method).matrix; };
+  if (unit == Unit::kRound || unit == Unit::kSearch) {
+    return threads * best_rate(kRows * kCols, [&] { quantize(unit == Unit::kRound ? Method::kRtn : Method::kSearch); });
+  }
+  const AffineMatrix weights = quantize(Method::kRtn);
+  const int64_t rows = unit == Unit::kDecode ? kDecodeRows : kRows;
+  const Mode mode = unit == Unit::kDecode ? Mode{Activations::kInt8, Phase::kDecode}
+                                          : Mode{unit == Unit::kBf16Product ? Activations::kBf16 : Activations::kFloat};
+  RowBuffer out(rows, kRows);
+  ThreadPool alone(1);
+  const std::unique_ptr<Backend> backend = make_backend(backend_.name() == "reference" ? "reference" : "cpu", alone);
+  return threads * best_rate(rows * kRows * kCols,
+                             [&] { backend->matmul(weights.view(), values.view().slice_rows(0, rows), out, mode); });
+}
+
+}  // namespace bitsmith

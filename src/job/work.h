@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "backend/backend.h"
+
+namespace bitsmith {
+
+// What a phase's time goes to. Only MachineRates makes seconds of it.
+struct Work {
+  double products = 0;  // multiply-adds of float products with stored weights
+  double mixed = 0;     // those of passes whose large products may be in bf16
+  double decoding = 0;  // those of a batch of int8 decode rows on 4-bit weights
+  double rounded = 0;   // weights quantized by rounding
+  double searched = 0;  // weights quantized by the search
+  double waiting = 0;   // seconds for the network, the disk or memory
+
+  Work& operator+=(const Work& other);
+};
+
+// Other steps, in the multiply-adds that take as long: reading a weight, storing one, and a logit's part of a softmax.
+inline constexpr double kWeightReadCost = 30, kStoreCost = 100, kLogitCost = 60;
+// Products of the real shapes, and the work between them, reach about this share of the measured rates.
+inline constexpr double kProductEfficiency = 0.7;
+
+inline double real(int64_t count) { return static_cast<double>(count); }
+
+// How fast this machine does each kind of work, with all of the back end's threads.
+class MachineRates {
+ public:
+  explicit MachineRates(Backend& backend) : backend_(backend) {}
+
+  // A rate is measured, in a few hundredths of a second, once there is enough work for it to matter.
+  double seconds(const Work& work);
+
+ private:
+  enum class Unit { kProduct, kBf16Product, kDecode, kRound, kSearch };
+
+  double seconds(Unit unit, double amount);
+  double measure(Unit unit) const;
+
+  Backend& backend_;
+  std::array<std::optional<double>, static_cast<size_t>(Unit::kSearch) + 1> rates_;
+};
+
+}  // namespace bitsmith
