@@ -26,6 +26,8 @@ struct Options : OptionTable {
       {.preset = "main"}};
   Text adapter{*this, "--adapter", kOwn, "A PEFT or mlx-lm LoRA to merge into the source first",
       {.value = "FOLDER", .changes = changes::kFiles, .reads = Reads::kModel}};
+  Text chat_template{*this, "--chat-template", cmd::kAll, "A Jinja file to take the place of the source's chat template",
+      {.value = "FILE", .changes = changes::kText, .reads = Reads::kFile}};
 
   Switch quantize{*this, "-q,--quantize", cmd::kConvert, "Quantize; without it the weights keep their precision",
       {.changes = changes::kFiles}};
