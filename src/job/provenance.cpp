@@ -48,21 +48,20 @@ std::string published_path(const std::string& path, std::span<const std::string>
 // A command that makes the same files again.
 Words command_words(const Job& job, const Output& output) {
   const Options& options = job.options;
-  Words words = {"bitsmith", std::string(options.is(cmd::kBuild) ? "build" : "quantize"), job.source->published_name(),
-                 "-o", "OUT"};
+  Words words = {"bitsmith", std::string(command_name(options.command()))};
+  if (options.is(cmd::kConvert)) words.emplace_back(options.source.flag());
+  words.insert(words.end(), {job.source->published_name(),
+                             std::string(options.output.names.substr(0, options.output.names.find(','))), "OUT"});
   if (const std::optional<HubSnapshot> hub = job.source->hub_origin())
     words.insert(words.end(), {"--revision", hub->commit});
-  if (options.is(cmd::kConvert)) {
-    words.insert(words.end(), {"--bits", options.quantize ? options.bits.words()[0] : "16"});
-    if (options.quantize) words.insert(words.end(), {"--group-size", options.group_size.words()[0]});
-  }
+
   // A recipe file is not published, but bitsmith.json is, and holds it with the overrides.
   const bool has_recipe_file = options.recipe && fs::is_regular_file(*options.recipe);
   for (const Option* option : options.all()) {
     if (!*option || (option->traits.changes & ~changes::kScores) == 0 ||
         (has_recipe_file && option == &options.overrides))
       continue;
-    if (options.is(cmd::kConvert) && option->flag().starts_with("--q")) continue;
+
     Words values = option->kind == Option::Kind::kSwitch ? Words() : option->words();
     if (has_recipe_file && option == &options.recipe) values = {std::string(kProvenanceName)};
     if (option == &options.repo) values = {output.repo};

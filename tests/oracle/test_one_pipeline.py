@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import peft
 import pytest
+import transformers
 from conftest import ROOT
-from workspaces import fill_workspace, write
+from workspaces import fill_workspace, tree, write
 
 TARGET = ["--target-bpw", 5, "--probes", 4, "--probe-tokens", 32]
 SCORING = ["--text", "held.txt", "--max-tokens", 128, "--context", 32]
@@ -82,3 +84,45 @@ def test_the_card_says_whether_calibration_read_the_scored_text(run, overlaps):
     card = Path("out/README.md").read_text()
     assert ("which calibration did not read" in card) != overlaps
     assert ("% of which calibration read too" in card) == ("is also calibration text" in log) == overlaps
+
+
+@pytest.mark.parametrize("adapter", [False, True], ids=["alone", "over an adapter"])
+def test_a_chat_template_acts_as_if_the_source_had_it(run, run_json, tiny_model, adapter):
+    template = "{% for m in messages %}<<{{ m.role }}: {{ m.content }}>>{% endfor %}"
+    turns = [
+        [{"role": "user", "content": f"Count from {i}."}, {"role": "assistant", "content": "No."}] for i in range(60)
+    ]
+    write({"mended/t.jinja": template, "chats.jsonl": "\n".join(json.dumps({"messages": chat}) for chat in turns)})
+    source, flags = tiny_model("llama"), ["--calibration", "chats.jsonl", "--calibration-tokens", 256]
+    shutil.copytree(source, "edited")
+    write({"edited/chat_template.jinja": template})
+    if adapter:
+        model = transformers.AutoModelForCausalLM.from_pretrained(source)
+        peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False)).save_pretrained("lora")
+        flags += ["--adapter", "lora"]
+    given = ["--chat-template", "mended/t.jinja"]
+    run("build", source, "-o", "out", *TARGET, *flags, *SCORING, *given)
+    run("quantize", "edited", "-o", "expected", *TARGET, *flags)
+    assert Path("out/model.safetensors").read_bytes() == Path("expected/model.safetensors").read_bytes()
+    tokenizer = transformers.AutoTokenizer.from_pretrained("out")
+    assert tokenizer.apply_chat_template(turns[0], tokenize=False) == "<<user: Count from 0.>><<assistant: No.>>"
+    assert "--chat-template t.jinja" in Path("out/README.md").read_text()
+
+    scoring = ["eval", "out", "--text", "chats.jsonl", *SCORING[2:], *flags[4:], "--teacher"]
+    assert run_json(*scoring, source, *given)["models"] == run_json(*scoring, "edited")["models"]
+
+
+@pytest.mark.parametrize("text", ["{% for %}", "", '{"chat_template": 1}'])
+def test_a_file_that_is_no_chat_template_is_refused(run, text):
+    write({"t.jinja": text})
+    (line,) = run("quantize", "src", "-o", "out", "--chat-template", "t.jinja", status=1).stderr.splitlines()
+    assert "t.jinja" in line
+    assert not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize("flags", [["-q", "--q-bits", 3], ["--dtype", "float32"]])
+def test_the_card_of_convert_has_a_command_that_gives_its_bytes(run, tiny_model, flags):
+    shutil.copytree(tiny_model("granitemoe"), "granite")
+    run("convert", "--hf-path", "granite", *flags)
+    run(*json.loads(Path("mlx_model/bitsmith.json").read_text())["command"][1:])
+    assert tree("OUT") == tree("mlx_model")
