@@ -1,4 +1,4 @@
-"""Scores builds of one model on text like its calibration's and on text unlike it.
+"""Scores builds of one model on in-domain and out-of-domain text.
 
 Every figure is also given over that of mixed-4bit-clip on the same tokens. Builds that are already in the work folder
 are kept, so delete it after changing the program.
@@ -61,7 +61,7 @@ class Protocol:
 def print_table(results: dict[str, Any]) -> None:
     rows = [["Build", "MB", *(f"{title}, {kind}" for kind in results for title in ("KL", "Ratio"))]]
     rows.append(["---"] + ["---:"] * (len(rows[0]) - 1))
-    for index, model in enumerate(results["like"]["models"]):
+    for index, model in enumerate(results["in-domain"]["models"]):
         rows.append([Path(model["path"]).name, f"{model['bytes'] / 1e6:.1f}"])
         for result in results.values():
             kl, baseline = result["models"][index]["kl"], result["models"][0]["kl"]
@@ -74,8 +74,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a folder or a hub name")
     parser.add_argument("--calibration", type=Path, nargs="+", default=[], help="by default the model writes its text")
-    parser.add_argument("--like", type=Path, nargs="+", required=True, help="held-out text of the same kinds")
-    parser.add_argument("--unlike", type=Path, nargs="+", required=True, help="kinds that calibration does not read")
+    parser.add_argument("--in-domain", type=Path, nargs="+", required=True, help="held-out text of the same kinds")
+    parser.add_argument(
+        "--out-of-domain", type=Path, nargs="+", required=True, help="kinds that calibration does not read"
+    )
     parser.add_argument("--work", type=Path, required=True, help="a folder for the builds, the results and the charts")
     parser.add_argument("--tokens", type=int, default=16384, help="to calibrate on")
     parser.add_argument("--scored-tokens", type=int, default=16384, help="the least for each of the two kinds")
@@ -87,14 +89,19 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
-    for path in options.like + options.unlike:
+    for path in options.in_domain + options.out_of_domain:
         if any(path.samefile(seen) for seen in options.calibration):
             parser.error(f"{path} is calibration text, and cannot be scored as held out")
     options.work.mkdir(parents=True, exist_ok=True)
 
     protocol = Protocol(options)
     protocol.build()
-    print_table({"like": protocol.score("like", options.like), "unlike": protocol.score("unlike", options.unlike)})
+    print_table(
+        {
+            "in-domain": protocol.score("in-domain", options.in_domain),
+            "out-of-domain": protocol.score("out-of-domain", options.out_of_domain),
+        }
+    )
 
 
 if __name__ == "__main__":

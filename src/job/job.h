@@ -40,7 +40,7 @@ struct Output {
   StepFolder weights{}, mtp_head{};
   Json calibration = {};  // as in bitsmith.json
   Report report = {};
-  size_t scores = 0, plain_scores = 0;  // places in the evaluation: its own, and mlx-lm's build of the nearest size
+  size_t scores = 0, mlx_lm_scores = 0;  // places in the evaluation: its own, and mlx-lm's build of the nearest size
 };
 
 // What the steps of one command share. Each group of fields is filled by the step that is named above it.

@@ -46,7 +46,7 @@ Json build_json(const Job& job) {
     if (!job.evaluation) continue;
     entry.update(evaluation["models"][output.scores - 1]);
     entry.update(report_json(output.report));
-    entry["plain"] = evaluation["models"][output.plain_scores - 1];
+    entry["plain"] = evaluation["models"][output.mlx_lm_scores - 1];
     entry["upload"] = upload_command(job, output);
   }
   json["needs"] = needs_json(job.needs);

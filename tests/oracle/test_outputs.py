@@ -159,6 +159,21 @@ def test_nothing_is_written_into_a_hub_cache(refused):
     assert "Hugging Face cache" in refused("eval", SNAPSHOT, *EVAL[2:], "--update-card")
 
 
+def test_every_command_that_reads_a_hub_name_takes_its_revision(run):
+    make_snapshot()
+    run("quantize", "src", "-o", "build")
+    offline = {"HF_HUB_CACHE": str(REPOSITORY.parent.absolute()), "HF_HUB_OFFLINE": "1"}
+    for command in (
+        [PLAN[0], "org/name", *PLAN[2:]],
+        [*EVAL[:3], "org/name", *EVAL[4:]],
+        ["convert", "--hf-path", "org/name"],
+        ["dequantize", "org/name", "-o", "whole"],
+        ["report", "org/name"],
+    ):
+        run(*command, "--revision", "no-such-tag", env=offline, status=1)
+        run(*command, "--revision", COMMIT, env=offline)
+
+
 def test_the_card_names_a_base_model_only_if_the_hub_has_it(run):
     make_snapshot()
     shutil.copytree("src", "models/mine")

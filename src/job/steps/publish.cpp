@@ -52,9 +52,9 @@ CardEvaluation card_evaluation(const Evaluation& evaluation, const Output& build
     return CardScore{evaluation.models[m].name, evaluation.models[m].bytes, text.scores[m].kl.mean,
                      text.scores[m].top1_agreement.mean};
   };
-  CardEvaluation card{score(build.scores), score(build.plain_scores)};
+  CardEvaluation card{score(build.scores), score(build.mlx_lm_scores)};
   for (size_t m = 1; m < evaluation.models.size(); ++m) {
-    if (m != build.scores && m != build.plain_scores) card.others.push_back(score(m));
+    if (m != build.scores && m != build.mlx_lm_scores) card.others.push_back(score(m));
   }
   std::ranges::stable_sort(card.others, {}, &CardScore::bytes);
   for (const TextResult& file : evaluation.files) card.text += (card.text.empty() ? "" : ", ") + file.name;

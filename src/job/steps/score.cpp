@@ -5,7 +5,7 @@
 #include "corpus/text_reader.h"
 #include "eval/eval_budget.h"
 #include "eval/text_overlap.h"
-#include "job/plain_build.h"
+#include "job/mlx_lm_build.h"
 #include "job/provenance.h"
 #include "job/steps/steps.h"
 
@@ -14,10 +14,10 @@ namespace bitsmith {
 namespace {
 
 // The widths of mlx-lm's builds, each once, with the outputs that they are nearest to.
-std::map<int, std::vector<Output*>> plain_builds(Job& job) {
+std::map<int, std::vector<Output*>> mlx_lm_builds(Job& job) {
   std::map<int, std::vector<Output*>> plain;
   for (Output& output : job.outputs) {
-    const std::vector<int> widths = plain_bits_near(job.files(), output.budget_bytes - output.limits.other_bytes);
+    const std::vector<int> widths = mlx_lm_bits_near(job.files(), output.budget_bytes - output.limits.other_bytes);
     plain[widths.front()].push_back(&output);
     plain.try_emplace(widths.back());
   }
@@ -39,10 +39,10 @@ EvalLoad scoring_load(Job& job) {
   }
   // Each of mlx-lm's builds keeps its embedding and head, and the widest has the largest layer.
   std::vector<int64_t> layers(job.files().config().layer_count());
-  for (const auto& [bits, beside] : plain_builds(job)) {
+  for (const auto& [bits, beside] : mlx_lm_builds(job)) {
     ++load.models;
     std::ranges::fill(layers, 0);
-    for (const TensorChoice& choice : make_blueprint(plain_recipe(bits), job.files()).tensors) {
+    for (const TensorChoice& choice : make_blueprint(mlx_lm_recipe(bits), job.files()).tensors) {
       (choice.tensor.layer == kOutsideLayers ? load.held_bytes : layers[choice.tensor.layer]) += choice.bytes();
     }
   }
@@ -51,14 +51,14 @@ EvalLoad scoring_load(Job& job) {
 }
 
 // Each model's float pass, a chunk at a time, and its logits for the tokens that are scored.
-Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t plain_count) {
+Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t mlx_lm_count) {
   const ModelConfig& config = source.config();
   const double chunks = real(ceil_div(load.tokens, SweepOptions().chunk_rows)), weights = parameter_count(source);
   const double pass = (real(load.tokens) * real(config.body_multiply_adds()) +
                        real(load.scored_tokens) * config.vocab * (config.hidden + kLogitCost)) /
                           kProductEfficiency +
                       chunks * kWeightReadCost * weights;
-  const double rounded = static_cast<double>(plain_count) * weights;
+  const double rounded = static_cast<double>(mlx_lm_count) * weights;
   return {.products = real(load.models + 1) * pass + kStoreCost * rounded, .rounded = rounded};
 }
 
@@ -68,12 +68,12 @@ void evaluate_models(Job& job) {
     models.push_back({output.path, output.weights.path(), {}, output.identity});
     output.scores = models.size();
   }
-  for (const auto& [bits, beside] : plain_builds(job)) {
+  for (const auto& [bits, beside] : mlx_lm_builds(job)) {
     models.push_back({fmt::format("mlx-lm {}-bit", bits),
                       {},
-                      std::make_shared<PlainBuild>(job.files(), bits, job.backend),
+                      std::make_shared<MlxLmBuild>(job.files(), bits, job.backend),
                       fmt::format("plain {} {}", bits, job.source_key)});
-    for (Output* output : beside) output->plain_scores = models.size();
+    for (Output* output : beside) output->mlx_lm_scores = models.size();
   }
   for (const NamedModel& model : job.scored->models()) {
     warn_of_calibration_text(model.name, model.path, *job.options.text);
@@ -113,7 +113,7 @@ void score(Job& job) {
     budget.footprint.disk += (load.models + 1) * kFloatBytes * job.files().config().hidden * load.scored_tokens;
   job.phases.push_back({"evaluate",
                         fmt::format("the teacher and {} more on {} tokens", load.models, format_count(load.tokens)),
-                        scoring_work(job.files(), load, plain_builds(job).size()),
+                        scoring_work(job.files(), load, mlx_lm_builds(job).size()),
                         budget.footprint,
                         0,
                         "evaluating",

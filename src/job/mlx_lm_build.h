@@ -10,16 +10,16 @@
 namespace bitsmith {
 
 // What `mlx_lm.convert -q --q-bits BITS` writes.
-Recipe plain_recipe(int bits);
-// The width whose plain build is nearest to this size. If that build is smaller by over 2%, it would flatter ours, so
+Recipe mlx_lm_recipe(int bits);
+// The width whose build is nearest to this size. If that build is smaller by over 2%, it would flatter ours, so
 // the next width follows.
-std::vector<int> plain_bits_near(const ModelFiles& source, int64_t bytes);
+std::vector<int> mlx_lm_bits_near(const ModelFiles& source, int64_t bytes);
 
 // That build, to be scored and never stored: a layer is quantized when it is asked for. Unlike those of a stored model,
 // a layer's views last only until release().
-class PlainBuild final : public TensorSource {
+class MlxLmBuild final : public TensorSource {
  public:
-  PlainBuild(const ModelFiles& source, int bits, Backend& backend);
+  MlxLmBuild(const ModelFiles& source, int bits, Backend& backend);
 
   const ModelConfig& config() const override { return config_; }
   int64_t bytes() const override { return blueprint_.bytes(); }

@@ -1,4 +1,4 @@
-#include "job/plain_build.h"
+#include "job/mlx_lm_build.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,28 +9,28 @@
 
 namespace bitsmith {
 
-Recipe plain_recipe(int bits) {
+Recipe mlx_lm_recipe(int bits) {
   Recipe recipe = uniform_recipe(bits, 64, true);
   recipe.force_method(Method::kRtn);
   return recipe;
 }
 
-std::vector<int> plain_bits_near(const ModelFiles& source, int64_t bytes) {
+std::vector<int> mlx_lm_bits_near(const ModelFiles& source, int64_t bytes) {
   constexpr int64_t kNearShare = 50;
-  const auto size_of = [&](int bits) { return make_blueprint(plain_recipe(bits), source).bytes(); };
+  const auto size_of = [&](int bits) { return make_blueprint(mlx_lm_recipe(bits), source).bytes(); };
   const int* nearest =
       std::ranges::min_element(kAffineBits, {}, [&](int bits) { return std::abs(size_of(bits) - bytes); });
   const bool smaller = size_of(*nearest) < bytes - bytes / kNearShare && nearest + 1 != std::end(kAffineBits);
   return {nearest, nearest + (smaller ? 2 : 1)};
 }
 
-PlainBuild::PlainBuild(const ModelFiles& source, int bits, Backend& backend)
+MlxLmBuild::MlxLmBuild(const ModelFiles& source, int bits, Backend& backend)
     : source_(source),
       backend_(backend),
       config_(parse_model_config(source.config_json(), (source.folder() / "config.json").string(), true)),
-      blueprint_(make_blueprint(plain_recipe(bits), source)) {}
+      blueprint_(make_blueprint(mlx_lm_recipe(bits), source)) {}
 
-void PlainBuild::convert(const TensorChoice& choice, Held& held) const {
+void MlxLmBuild::convert(const TensorChoice& choice, Held& held) const {
   const TensorInfo& tensor = choice.tensor;
   const int64_t row_bytes = tensor.cols * dtype_bytes(choice.type), matrix_bytes = tensor.rows * row_bytes;
   if (!choice.spec) held.dense.resize(tensor.count * matrix_bytes);
@@ -59,7 +59,7 @@ void PlainBuild::convert(const TensorChoice& choice, Held& held) const {
   source_.release();
 }
 
-const std::vector<MatrixView>& PlainBuild::matrices(const TensorInfo& tensor) const {
+const std::vector<MatrixView>& MlxLmBuild::matrices(const TensorInfo& tensor) const {
   const bool tied = tensor.layer == kOutsideLayers && tensor.slot == kHeadSlot && config_.tied_embeddings;
   const TensorChoice& choice = blueprint_.choice(tied ? config_.outer.tensors[kEmbeddingSlot] : tensor);
   const TensorInfo& stored = choice.tensor;
@@ -70,7 +70,7 @@ const std::vector<MatrixView>& PlainBuild::matrices(const TensorInfo& tensor) co
   return entry->second.views;
 }
 
-std::vector<float> PlainBuild::values(const TensorInfo& tensor) const {
+std::vector<float> MlxLmBuild::values(const TensorInfo& tensor) const {
   std::vector<float> values = source_.values(blueprint_.choice(tensor).tensor);
   const Rows row(values.data(), 1, std::ssize(values));
   for (float& value : values) value -= tensor.offset_in_mlx();
@@ -79,7 +79,7 @@ std::vector<float> PlainBuild::values(const TensorInfo& tensor) const {
   return values;
 }
 
-void PlainBuild::release() const {
+void MlxLmBuild::release() const {
   const std::scoped_lock lock(mutex_);
   std::erase_if(held_, [](const auto& entry) { return entry.first.first != kOutsideLayers; });
   source_.release();
