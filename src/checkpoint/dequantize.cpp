@@ -144,11 +144,11 @@ void dequantize_model(const ModelFiles& model, const fs::path& output, bool over
   const bool fp8 = stores(DType::kFp8) && !stores(DType::kI32);
   const bool keeps_tower = fp8 || (!model.is_mlx() && has_vision_tower(model));
   const Inputs inputs = Inputs().add_model(model.folder());
-  WorkFolder work(output, {{output}, overwrite}, inputs, backend.pool());
   const std::string job = "dequantize " + model_identity(model.folder());
-  if (work.earlier_result(job)) return;
+  WorkFolder work(output, {{output}, overwrite, job}, inputs, backend.pool());
   check_output_names(output, inputs, names_made_from(model.folder(), keeps_tower));
   const StepFolder folder = work.step("weights", job);
+  if (!folder.load().is_null()) return work.publish({&folder, 1});
   if (!keeps_tower && has_vision_tower(model)) warn("an MLX model's vision tower is left out");
   const SideFiles side_files(model.folder());
   CarriedTensors carried(model, [&](const std::string& name) {
@@ -159,7 +159,8 @@ void dequantize_model(const ModelFiles& model, const fs::path& output, bool over
   Json config = dense_config(model.config_json(), DType::kBf16, keeps_tower);
   write_boundary_tokens(side_files.boundaries(), config);
   write_json(folder.path() / "config.json", config);
-  work.publish({&folder, 1}, job, {});
+  folder.save_whole();
+  work.publish({&folder, 1});
 }
 
 }  // namespace bitsmith

@@ -1,8 +1,8 @@
 #include "checkpoint/model_move.h"
 
-#include "base/error.h"
+#include <algorithm>
+
 #include "base/safe_write.h"
-#include "store/checksum.h"
 
 namespace bitsmith {
 
@@ -10,54 +10,41 @@ namespace {
 
 bool is_present(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
-void move_making_folders(const fs::path& from, const fs::path& to) {
-  fs::create_directories(to.parent_path());
-  move_file(from, to);
+std::vector<std::string> with_config_first(const FileSet& names) {
+  std::vector<std::string> ordered(names.begin(), names.end());
+  std::ranges::stable_partition(ordered, [](const std::string& name) { return name == kConfigName; });
+  return ordered;
 }
 
-void set_aside(const ModelMove& move, const std::string& name) {
-  const fs::path path = move.to / name;
-  const bool is_the_new_one = move.files.contains(name) && !move.is_waiting(name);
-  if (!is_the_new_one && is_present(path) && !is_present(move.aside / name))
-    move_making_folders(path, move.aside / name);
+std::vector<std::string> with_config_last(const FileSet& names) {
+  const std::vector<std::string> ordered = with_config_first(names);
+  return {ordered.rbegin(), ordered.rend()};
+}
+
+void move_between(const fs::path& from, const fs::path& to, const std::string& name) {
+  fs::create_directories((to / name).parent_path());
+  move_file(from / name, to / name);
   std::error_code not_empty;
-  if (path.parent_path() != move.to) fs::remove(path.parent_path(), not_empty);
-}
-
-void move_in(const ModelMove& move, const std::string& name) {
-  if (!move.is_waiting(name)) return;
-  // A copy to another disk may have been whole just before a kill.
-  if (is_present(move.to / name) &&
-      !(fs::is_regular_file(move.to / name) && file_sha256(move.to / name) == file_sha256(move.from / name))) {
-    fail(ErrorKind::kInput, "{} is in the way of the finished model; move it, and run the command again",
-         (move.to / name).string());
-  }
-  move_making_folders(move.from / name, move.to / name);
+  if (fs::path(name).has_parent_path()) fs::remove((from / name).parent_path(), not_empty);
 }
 
 }  // namespace
 
-FileSet files_in(const fs::path& folder) {
-  FileSet names;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.is_regular_file()) names.insert(entry.path().lexically_relative(folder).generic_string());
-  }
-  return names;
-}
-
-bool ModelMove::is_waiting(const std::string& name) const { return is_present(from / name); }
-
-void ModelMove::complete() const {
-  if (!is_waiting(kConfigName)) return;
+void ModelMove::run() const {
   fs::create_directories(to.parent_path());
   if (!is_present(to) && move_folder(from, to)) return;
-  // config.json goes first and comes last, so that no mixture of two models ever loads.
-  if (replaced.contains(kConfigName)) set_aside(*this, kConfigName);
-  for (const std::string& name : replaced) set_aside(*this, name);
-  for (const std::string& name : files) {
-    if (name != kConfigName) move_in(*this, name);
+  for (const std::string& name : with_config_first(replaced)) move_between(to, aside, name);
+  for (const std::string& name : with_config_last(files)) move_between(from, to, name);
+}
+
+void ModelMove::undo() const {
+  for (const std::string& name : with_config_first(files)) {
+    const bool is_the_old_one = replaced.contains(name) && !is_present(aside / name);
+    if (is_present(to / name) && !is_the_old_one) move_between(to, from, name);
   }
-  move_in(*this, kConfigName);
+  for (const std::string& name : with_config_last(replaced)) {
+    if (is_present(aside / name) && !is_present(to / name)) move_between(aside, to, name);
+  }
 }
 
 }  // namespace bitsmith

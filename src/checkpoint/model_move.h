@@ -5,17 +5,15 @@
 
 namespace bitsmith {
 
-// The files below a folder.
-FileSet files_in(const fs::path& folder);
-
 // A whole model on its way to its output. The files that it replaces are only set aside, so a kill loses neither model.
+// config.json leaves first and arrives last, so no mixture of the two ever loads.
 struct ModelMove {
   fs::path from, to, aside;
   FileSet files, replaced;
 
-  bool is_waiting(const std::string& name) const;
-  // Takes up the move at any point.
-  void complete() const;
+  void run() const;
+  // Puts both models back where they were, from any point of run() or of itself.
+  void undo() const;
 };
 
 }  // namespace bitsmith

@@ -4,7 +4,6 @@
 
 #include "base/safe_write.h"
 #include "checkpoint/layouts.h"
-#include "checkpoint/model_move.h"
 #include "checkpoint/output_config.h"
 #include "checkpoint/tiles.h"
 #include "format/shard_set.h"
@@ -59,9 +58,7 @@ void write_mtp_head(const ModelFiles& source, DType type, const StepFolder& fold
   shards.sync();
   shards.write_index(blueprint.parameters());
   write_json(folder.path() / kConfigName, mtp_config(source.config_json(), blueprint));
-  Json state;
-  for (const std::string& name : files_in(folder.path())) state["checksums"].push_back(folder.checksum_of(name));
-  folder.save(state);
+  folder.save_whole();
 }
 
 }  // namespace bitsmith

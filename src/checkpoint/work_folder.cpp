@@ -30,14 +30,17 @@ File lock_folder(const fs::path& work, const fs::path& place) {
   return std::move(*lock);
 }
 
-void remove_locked_folder(std::optional<File> lock) {
-  const fs::path work = lock.value().path().parent_path();
+void remove_unless_saved(File lock) {
+  const fs::path work = lock.path().parent_path();
+  if (has_saved_work(work)) return;
   for (const fs::path& entry : entries_of(work)) {
     if (entry.filename() != kLockName) fs::remove_all(entry);
   }
-  fs::remove(work / kLockName);
+  fs::remove(lock.path());
   // NFS keeps a removed file in its folder while it is open.
-  lock.reset();
+  {
+    const File closed = std::move(lock);
+  }
   std::error_code taken_by_the_next_run;
   fs::remove(work, taken_by_the_next_run);
 }
@@ -63,18 +66,34 @@ WorkFolder::WorkFolder(const fs::path& place, OutputFolders outputs, const Input
   outputs_.check(inputs_, place.empty());
   if (place.empty()) return;
   try {
-    lock(place);
-    resume_moves();
-    if (published_.is_null()) outputs_.check(inputs_);
+    path_ = lock(place);
+    for (const fs::path& output : outputs_.paths) {
+      if (!is_same_file(output, place)) lock(output);
+    }
+    take_up_publishing();
+    outputs_.check(inputs_);
   } catch (...) {
-    tidy();
+    unlock();
     throw;
   }
 }
 
-WorkFolder::~WorkFolder() { tidy(); }
+WorkFolder::~WorkFolder() {
+  if (std::uncaught_exceptions() > 0 && !steps_.empty() && !path_.empty() && has_saved_work(path_)) {
+    note("the work so far is kept in {}", path_.string());
+  }
+  unlock();
+}
 
-void WorkFolder::lock(const fs::path& place) {
+void WorkFolder::unlock() {
+  try {
+    for (; !locks_.empty(); locks_.pop_back()) remove_unless_saved(std::move(locks_.back()));
+  } catch (const fs::filesystem_error& error) {
+    warn("cannot remove {}: {}", error.path1().string(), error.code().message());
+  }
+}
+
+fs::path WorkFolder::lock(const fs::path& place) {
   const fs::path whole = resolve_path(place), inside = whole / kPartialSuffix,
                  beside = fs::path(whole).concat(kPartialSuffix);
   for (const fs::path& work : {inside, beside}) {
@@ -84,16 +103,15 @@ void WorkFolder::lock(const fs::path& place) {
     }
     inputs_.check_none_in(work);
   }
-  path_ = has_saved_work(inside) || (fs::is_directory(whole) && !has_saved_work(beside)) ? inside : beside;
+  const bool in_place = has_saved_work(inside) || (fs::is_directory(whole) && !has_saved_work(beside));
+  const fs::path &work = in_place ? inside : beside, &other = in_place ? beside : inside;
   std::error_code error;
-  fs::create_directories(path_, error);
-  if (error) fail(ErrorKind::kIo, "cannot create {}: {}; choose another output", path_.string(), error.message());
-  lock_.emplace(lock_folder(path_, place));
+  fs::create_directories(work, error);
+  if (error) fail(ErrorKind::kIo, "cannot create {}: {}; choose another output", work.string(), error.message());
+  locks_.push_back(lock_folder(work, place));
   // Each run locks its own spot and then tries the other, so two that chose differently cannot both go on.
-  const fs::path& other = path_ == inside ? beside : inside;
-  if (!fs::exists(other)) return;
-  File other_lock = lock_folder(other, place);
-  if (!has_saved_work(other)) remove_locked_folder(std::move(other_lock));
+  if (fs::exists(other)) remove_unless_saved(lock_folder(other, place));
+  return work;
 }
 
 std::vector<fs::path> WorkFolder::saved_steps() const {
@@ -136,7 +154,7 @@ StepFolder WorkFolder::step(const std::string& name, const Json& key) {
       (record["key"] == hash ? folder : other) = saved;
     }
   }
-  resumed_steps_ += folder.empty() ? 0 : 1;
+  if (!folder.empty()) resumed_.push_back(folder.filename().string());
   if (folder.empty()) {
     if (!other.empty() && !std::exchange(warned_of_others_, true)) {
       warn(
@@ -161,15 +179,15 @@ void WorkFolder::discard_steps(size_t first) {
 
 StepFolder WorkFolder::publish_folder() const { return {path_ / kPublishStep, kPublishStep, pool_}; }
 
-void WorkFolder::publish(std::span<const StepFolder> models, const std::string& job, const Json& result) {
+void WorkFolder::publish(std::span<const StepFolder> models) {
   // Hours may have passed since the first look.
   inputs_.check_unchanged();
   outputs_.check(inputs_);
-  Json record = {{"job", job}, {"result", result}, {"steps", steps_}, {"code", code_hash()}};
+  Json record = {{"command", outputs_.command}};
   for (size_t i = 0; i < models.size(); ++i) {
     const FileSet files = files_in(models[i].path());
-    // The shards have their checksums already, if they took long to make.
-    Json checksums = member_or_null(member_or_null(StepFolder::read_record(models[i].path()), "state"), "checksums");
+    // The shards have their checksums already.
+    Json checksums = StepFolder::read_record(models[i].path())["state"]["checksums"];
     for (const std::string& name : files) {
       if (!is_shard_name(name)) checksums.push_back(models[i].checksum_of(name));
     }
@@ -180,66 +198,56 @@ void WorkFolder::publish(std::span<const StepFolder> models, const std::string& 
                                {"checksums", checksums}});
   }
   publish_folder().save(record);
-  for (const Json& entry : record["moves"]) move_of(entry, path_).complete();
-  published_ = std::move(record);
-  finished_ = true;
+  for (const Json& entry : record["moves"]) move_of(entry, path_).run();
+  // Their folders are gone or empty, so they are no work to keep for another command.
+  for (const StepFolder& model : models) std::erase(resumed_, model.path().filename().string());
+  finish();
 }
 
-void WorkFolder::resume_moves() {
-  Json record = member_or_null(StepFolder::read_record(path_ / kPublishStep), "state");
+void WorkFolder::take_up_publishing() {
+  const Json record = member_or_null(StepFolder::read_record(path_ / kPublishStep), "state");
   if (record.is_null()) return;
-  note("resuming the move of the finished model from {}", path_.string());
-  for (const Json& entry : record["moves"]) {
-    const ModelMove move = move_of(entry, path_);
-    const StepFolder model(move.from, {}, pool_);
-    const auto is_there = [&](const std::string& name) { return move.is_waiting(name) || fs::exists(move.to / name); };
-    const auto is_intact = [&](const Json& checksum) {
-      return !move.is_waiting(checksum[0]) || model.matches(checksum);
-    };
-    if (!fs::exists(move.from) ||
-        (std::ranges::all_of(move.files, is_there) && std::ranges::all_of(entry["checksums"], is_intact))) {
-      move.complete();
-    } else {
-      warn("the finished model in {} is damaged; making it again", move.from.string());
-      return publish_folder().remove();
+  for (const Json& entry : member_or_null(record, "moves")) {
+    ModelMove move = move_of(entry, path_);
+    // Whatever else has one of their names in the output by now is not taken.
+    for (const Json& checksum : entry["checksums"]) {
+      if (!StepFolder(move.to, {}, pool_).matches(checksum)) move.files.erase(checksum["file"]);
+    }
+    // A whole model stays in the output, unless it is the one that was moved there and is to be written again.
+    const auto is_target = [&](const fs::path& path) { return is_same_file(path, move.to); };
+    const bool is_asked_for =
+        (outputs_.overwrite || record["command"] == outputs_.command) && std::ranges::any_of(outputs_.paths, is_target);
+    if (!fs::exists(move.to / kConfigName) || (is_asked_for && move.files.size() == entry["files"].size())) {
+      move.undo();
+    } else if (!fs::exists(move.from / kConfigName)) {
+      StepFolder(move.from).remove();
     }
   }
-  published_ = std::move(record);
-}
-
-std::optional<Json> WorkFolder::earlier_result(const std::string& job) {
-  if (published_.is_null()) return {};
-  if (published_["code"] == code_hash() && published_["job"] == job) {
-    finished_ = true;
-    return published_["result"];
-  }
-  // Those models are in place by now, and count like any others.
-  for (const std::string name : published_["steps"]) StepFolder(path_ / name).remove();
+  for (const Json& name : member_or_null(record, "used_up")) StepFolder(path_ / name.get<std::string>()).remove();
   publish_folder().remove();
-  published_ = nullptr;
-  outputs_.check(inputs_);
-  return {};
 }
 
-void WorkFolder::tidy() {
-  if (!lock_) return;
-  try {
-    if (finished_) {
-      if (!published_.is_null()) steps_ = published_["steps"];
-      discard_steps(0);
-      for (const fs::path& other : saved_steps()) {
-        if (other.filename() == kPublishStep || !outputs_.overwrite) continue;
-        warn("dropping the work saved in {} by another command", other.string());
-        StepFolder(other).remove();
-      }
-      publish_folder().remove();
-    }
-    if (!has_saved_work(path_)) return remove_locked_folder(std::move(lock_));
-    if (finished_)
-      warn("{} keeps the work saved by another command; run that again, or delete the folder", path_.string());
-  } catch (const fs::filesystem_error& error) {
-    warn("cannot empty {}: {}; remove it", path_.string(), error.code().message());
+void WorkFolder::finish() {
+  if (path_.empty()) return;
+  std::vector<std::string> used_up = steps_;
+  bool keeps_others = false;
+  for (const fs::path& saved : saved_steps()) {
+    const std::string name = saved.filename().string();
+    if (name == kPublishStep || std::ranges::count(steps_, name) > 0) continue;
+    keeps_others = !outputs_.overwrite;
+    if (keeps_others) break;
+    warn("dropping the work saved in {} by another command", saved.string());
+    used_up.push_back(name);
   }
+  if (keeps_others) {
+    warn("{} keeps the work saved by another command; delete it if that will not be run again", path_.string());
+    // That command may have made the steps that this one found.
+    std::erase_if(used_up, [&](const std::string& name) { return std::ranges::count(resumed_, name) > 0; });
+  }
+  // From here on, a later run completes the removal.
+  publish_folder().save({{"used_up", used_up}});
+  take_up_publishing();
+  steps_.clear();
 }
 
 }  // namespace bitsmith

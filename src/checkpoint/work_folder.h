@@ -13,6 +13,7 @@ namespace bitsmith {
 struct OutputFolders {
   std::vector<fs::path> paths;
   bool overwrite = false;
+  std::string command = {};                    // the same for a run and its rerun
   std::string_view advice = kOverwriteAdvice;  // for one that is not empty
 
   // Refuses those that cannot be written, and with `must_be_free` those that are in the way.
@@ -25,8 +26,9 @@ struct OutputFolders {
 class WorkFolder {
  public:
   // The folder is PLACE.partial-bitsmith, or lies inside PLACE if that is a folder already: it may then be a disk of
-  // its own. One that an earlier run left is taken up in either spot, and a move that was cut short there is completed.
-  // With an empty `place`, steps get temporary folders and save nothing. `inputs` must outlive it.
+  // its own. One that an earlier run left is taken up in either spot. If that run was stopped while publishing, its
+  // moves are undone, so that this one checks and publishes the models like any saved work. With an empty `place`,
+  // steps get temporary folders and save nothing. `inputs` must outlive it.
   WorkFolder(const fs::path& place, OutputFolders outputs, const Inputs& inputs, ThreadPool& pool);
   // Removes the folder, unless it holds saved work.
   ~WorkFolder();
@@ -37,40 +39,34 @@ class WorkFolder {
   // The disk that it takes now.
   int64_t bytes() const;
 
-  // What an earlier run gave to publish(), if that was stopped while publishing and had this `job`. The outputs are in
-  // place then, and nothing is left to do. Call it before any step.
-  std::optional<Json> earlier_result(const std::string& job);
-
   // The folder in which the step was saved under this key, or else a new one. `key` is all that decides its results.
   StepFolder step(const std::string& name, const Json& key);
   size_t step_count() const { return steps_.size(); }
   // Those that were found saved.
-  int resumed_steps() const { return resumed_steps_; }
+  int resumed_steps() const { return static_cast<int>(resumed_.size()); }
   // Removes this run's steps from that count on, since no rerun could finish them.
   void discard_steps(size_t first);
 
   // Moves a model into each output, in their order. Of what an output holds, only an earlier model's own files go.
-  void publish(std::span<const StepFolder> models, const std::string& job, const Json& result);
-  // For a command that has written its result in another way.
-  void finish() { finished_ = true; }
+  void publish(std::span<const StepFolder> models);
+  // Removes the work of a command that has published its result.
+  void finish();
 
  private:
-  void lock(const fs::path& place);
+  fs::path lock(const fs::path& place);
+  void unlock();
   std::vector<fs::path> saved_steps() const;
   StepFolder publish_folder() const;
-  void resume_moves();
-  void tidy();
+  void take_up_publishing();
 
   OutputFolders outputs_;
   const Inputs& inputs_;
   ThreadPool& pool_;
   fs::path path_;
-  std::optional<File> lock_;
+  std::vector<File> locks_;  // this folder's, and those that keep other commands from the other outputs
   std::optional<ScratchFolder> temporary_;
-  std::vector<std::string> steps_;  // the folders of this run
-  Json published_;                  // the record of the moves
-  int resumed_steps_ = 0;
-  bool finished_ = false, warned_of_others_ = false;
+  std::vector<std::string> steps_, resumed_;  // the folders of this run, and those of them that were found saved
+  bool warned_of_others_ = false;
 };
 
 }  // namespace bitsmith

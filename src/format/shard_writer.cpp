@@ -43,6 +43,7 @@ void ShardWriter::open_shard(const fs::path& path, std::vector<TensorLayout> ten
   }
   const File& file = files_.emplace_back(path, options.keep_contents ? File::Open::kUpdate : File::Open::kCreate);
 
+  if (options.keep_contents) return;
   file.write_at(0, header.data(), std::ssize(header));
   file.resize(end);
 }

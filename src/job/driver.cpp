@@ -137,7 +137,7 @@ void run_phases(Job& job, bool announce) {
 
 Json run_job(Options& options, Backend& backend) {
   Job job(options, backend);
-  if (std::optional<Json> result = job.work->earlier_result(job.identity)) return *result;
+
   for (const Step step : steps_of(options.command())) step(job);
   price(job);
   check_memory(job);

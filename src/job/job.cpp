@@ -25,17 +25,18 @@ fs::path work_place(const Job& job) {
     std::ranges::replace(std::span(place).subspan(first), '/', '-');
   }
   if (!place.empty()) return place;
-  // A plan that is only printed can be resumed too, wherever there is a cache.
+  // A plan that is only printed can be resumed too.
   const fs::path cache = job.cache_folder();
-  std::error_code unusable;
-  if (cache.empty() || (fs::create_directories(cache, unusable), unusable)) return {};
-  return cache /
-         ("plan-" +
-          Sha256().add(resolve_path(*options.source).string() + job.outputs.front().target).finish().substr(0, 16));
+  return cache.empty()
+             ? cache
+             : cache / ("plan-" + Sha256().add(resolve_path(*options.source).string()).finish().substr(0, 16));
 }
 
 OutputFolders output_folders(const Job& job) {
   OutputFolders folders{.overwrite = static_cast<bool>(job.options.overwrite)};
+  for (const Option* option : job.options.all()) {
+    if (option->traits.changes != changes::kNothing) folders.command += dump_json(option->words());
+  }
   if (job.options.is(cmd::kConvert)) folders.advice = "remove it, or choose another --mlx-path";
   for (const Output& output : job.outputs) {
     if (job.options.is(cmd::kPlan) || output.path.empty()) continue;
@@ -72,10 +73,13 @@ Job::Job(Options& given, Backend& device)
   apply_option_rules(*this);
   add_inputs(*this);
   check_result_files(*this);
-  if (!options.dry_run && !options.is(cmd::kEval))
-    identity =
-        Sha256().add(dump_json(key(changes::kAny, {*options.output, *options.revision, recipe_json(recipe)}))).finish();
-  work.emplace(work_place(*this), output_folders(*this), inputs, backend.pool());
+  try {
+    work.emplace(work_place(*this), output_folders(*this), inputs, backend.pool());
+  } catch (const Error&) {
+    // A plan that is only printed can do without the cache, and beside another of the same source.
+    if (!options.is(cmd::kPlan) || options.output) throw;
+    work.emplace(fs::path(), OutputFolders(), inputs, backend.pool());
+  }
 }
 
 int64_t Job::folder_bytes(int64_t tensor_bytes) const {
@@ -97,7 +101,8 @@ Json Job::key(Changes what, const Json& more) const {
       Json& part = parts.emplace_back(Json::array({option->flag(), word}));
       if (option->traits.reads == Reads::kFile && fs::is_regular_file(word))
         part[1] = file_hashes.contains(word) ? file_hashes[word]["sha256"] : Json(file_sha256(word));
-      if (option->traits.reads == Reads::kModel) part[1] = fs::is_directory(word) ? model_identity(word) : word;
+      // Models count by what fetch() makes of them.
+      if (option->traits.reads == Reads::kModel) part[1] = nullptr;
     }
   }
   return parts;

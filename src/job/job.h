@@ -7,10 +7,10 @@
 #include "checkpoint/work_folder.h"
 #include "eval/eval_input.h"
 #include "families/family.h"
+#include "job/machine_rates.h"
 #include "job/options.h"
 #include "job/scored_models.h"
 #include "job/source.h"
-#include "job/work.h"
 #include "model/memory_model.h"
 #include "plan/plan.h"
 #include "report/report.h"
@@ -70,8 +70,8 @@ struct Job {
   std::optional<DType> type;
   std::vector<Output> outputs;
   Inputs inputs;
-  Json file_hashes;                // the SHA-256 of each input file, taken before it is read
-  std::string identity;            // of the whole job
+  Json file_hashes;  // the SHA-256 of each input file, taken before it is read
+
   std::optional<WorkFolder> work;  // a temporary one in a dry run
   std::vector<JobPhase> phases;
   Needs needs;
@@ -80,7 +80,7 @@ struct Job {
   // fetch
   std::optional<Source> source, writer;
   std::optional<ScoredModels> scored;
-  std::string source_key;
+  std::string source_key, writer_key;  // all that decides their weights
   // merge
   std::optional<std::string> stray_tensor;
   // lay_out

@@ -56,8 +56,7 @@ std::string Option::checked(std::string word, std::string_view label) const {
     fail(ErrorKind::kUsage, "{} is '{}'; use one of {}", label, word, fmt::to_string(fmt::join(traits.choices, ", ")));
   }
   if (kind == Kind::kSize) return std::to_string(parse_size(word, label));
-  // A target stays as it was typed, since it becomes part of a name.
-  if (traits.value == "SIZE") parse_size(word, label);
+  if (traits.typed_sizes) parse_size(word, label);
   if (kind != Kind::kCount) return word;
   std::erase_if(word, [](char letter) { return letter == '_' || letter == ' ' || letter == '+'; });
   const bool hexadecimal = word.starts_with("0x");

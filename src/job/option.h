@@ -21,11 +21,11 @@ inline constexpr Commands kBuild = 1, kQuantize = 2, kConvert = 4, kPlan = 8, kE
 
 std::string_view command_name(Commands command);
 
-// What an option changes. Any of these puts it into the key of a finished job, and all but kScores into the card's
+// What an option changes. Any of these tells a rerun from another command, and all but kScores put it into the card's
 // command. The last three also put it into that step's key, beside the text and the bits, which are always there.
 using Changes = unsigned;
 namespace changes {
-inline constexpr Changes kNothing = 0, kScores = 1, kFiles = 2, kText = 4, kMeasurements = 8, kWeights = 16, kAny = 31;
+inline constexpr Changes kNothing = 0, kScores = 1, kFiles = 2, kText = 4, kMeasurements = 8, kWeights = 16;
 }  // namespace changes
 
 // An input is never written over, is published by its name alone, and counts in a key by its contents.
@@ -48,6 +48,7 @@ struct OptionTraits {
   Words choices = {};  // letter case is ignored
   bool required = false;
   bool one_value_each = false;    // a list that takes one value for each use of the flag
+  bool typed_sizes = false;       // sizes that stay as they were typed, since they become part of a name
   std::string_view refusal = {};  // why another tool's flag is not supported. The help leaves it out
   std::vector<OptionVariant> variants = {};
 };

@@ -90,7 +90,8 @@ void choose_recipe(Job& job) {
     fail(ErrorKind::kUsage, "--method {} makes no use of --calibration; leave one of them out", *options.method);
   }
   if (options.calibration_tokens && !calibrates)
-    fail(ErrorKind::kUsage, "--calibration-tokens needs --calibration or --method calibrated");
+    fail(ErrorKind::kUsage,
+         "--calibration-tokens needs the calibrated method; give --method calibrated, or leave it out");
   const bool lacks_text =
       (!options.calibration && (calibrates || job.plans())) || (options.is(cmd::kBuild) && !options.text);
   if (options.writer && !lacks_text) {

@@ -31,7 +31,8 @@ struct Options : OptionTable {
 
   Switch quantize{*this, "-q,--quantize", cmd::kConvert, "Quantize; without it the weights keep their precision",
       {.changes = changes::kFiles}};
-  Switch dequantize{*this, "-d,--dequantize", cmd::kConvert, "Turn a quantized model into an unquantized MLX one"};
+  Switch dequantize{*this, "-d,--dequantize", cmd::kConvert, "Turn a quantized model into an unquantized MLX one",
+      {.changes = changes::kFiles}};
   Text recipe{*this, "--recipe", cmd::kQuantize, "mixed-4bit, mixed-4bit-clip, a recipe file or a build's bitsmith.json",
       {.preset = "mixed-4bit", .changes = changes::kFiles}};
   Count bits{*this, "--bits", kFixedBits, "One width for all that mlx-lm quantizes",
@@ -70,7 +71,8 @@ struct Options : OptionTable {
       {.value = "OWNER/NAME", .changes = changes::kFiles}};
   List target_size{*this, "--target-size", kPlanning,
       "Measure, then choose the best bits that fit, such as 20GB. 'build' takes several; {} in -o and --repo stands for each",
-      {.value = "SIZE", .changes = changes::kFiles, .variants = {{.commands = kPlanning - cmd::kBuild, .single = true}}}};
+      {.value = "SIZE", .changes = changes::kFiles, .typed_sizes = true,
+       .variants = {{.commands = kPlanning - cmd::kBuild, .single = true}}}};
   List target_bpw{*this, "--target-bpw", kPlanning, "The same in bits per weight, scales included",
       {.value = "X", .changes = changes::kFiles, .variants = {{.commands = kPlanning - cmd::kBuild, .single = true}}}};
   Text writer{*this, "--writer", kPlanning, "Another model to write the text that is not given",

@@ -80,9 +80,8 @@ Work writing_work(const Job& job, const TextModel& model) {
 std::vector<Sequence> write_or_recall(Job& job, TextOrder order, std::optional<StepFolder>& quick) {
   TextModel& model = order.model;
   if (model.total_tokens == 0) return {};
-  const Json key =
-      job.key(changes::kText, {order.prompts.front(), model.total_tokens, model.max_reply_tokens, is_quick_build(job),
-                               job.writer ? model_identity(job.writer->folder()) : ""});
+  const Json key = job.key(changes::kText, {order.prompts.front(), model.total_tokens, model.max_reply_tokens,
+                                            is_quick_build(job), job.writer_key});
   const std::vector<Sequence> text = job.remember("text", key, [&](const StepFolder& saved) {
     if (is_quick_build(job) && !quick) {
       const Blueprint blueprint = quick_blueprint(job.files());

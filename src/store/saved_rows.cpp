@@ -24,7 +24,7 @@ void save_layer(const StepFolder& folder, std::string_view name, int layers, Jso
 }
 
 void load_layer(const StepFolder& folder, const Json& state, std::span<RowStore* const> stores) {
-  const File file(folder.path() / state["checksums"][0][0].get<std::string>(), File::Open::kRead);
+  const File file(folder.path() / state["checksums"][0]["file"].get<std::string>(), File::Open::kRead);
   int64_t offset = 0;
   for (RowStore* store : stores) {
     store->import_bytes(

@@ -24,6 +24,14 @@ void remove_all_but(const std::set<fs::path>& kept, const fs::path& folder) {
 
 }  // namespace
 
+std::set<std::string> files_in(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) names.insert(entry.path().lexically_relative(folder).generic_string());
+  }
+  return names;
+}
+
 // A record is the SHA-256 of its JSON, a line break, and the JSON.
 Json StepFolder::read_record(const fs::path& folder) {
   if (!fs::is_regular_file(record_of(folder))) return {};
@@ -38,9 +46,9 @@ Json StepFolder::load() const {
   Json state = member_or_null(record, "key") == key_ ? record["state"] : Json();
   std::set<fs::path> covered;
   for (const Json& checksum : member_or_null(state, "checksums")) {
-    covered.insert(path_ / checksum[0].get<std::string>());
+    const fs::path& file = *covered.insert(path_ / checksum["file"].get<std::string>()).first;
     if (matches(checksum)) continue;
-    warn("{} is damaged; computing it again", (path_ / checksum[0].get<std::string>()).string());
+    warn("{} is damaged; computing it again", file.string());
     state = nullptr;
     break;
   }
@@ -56,17 +64,27 @@ void StepFolder::save(const Json& state) const {
   write_file(record_of(path_), Sha256().add(json).finish() + "\n" + json);
 }
 
+void StepFolder::save_whole() const {
+  Json state;
+  for (const std::string& name : files_in(path_)) state["checksums"].push_back(checksum_of(name));
+  save(state);
+}
+
 Json StepFolder::checksum_of(const std::string& file, int64_t offset, std::optional<int64_t> bytes) const {
   if (!saves()) return {};
   const File opened(path_ / file, File::Open::kRead);
   const int64_t count = bytes.value_or(opened.size());
-  return {file, offset, count, opened.size(), checksum(opened, offset, count, *pool_)};
+  return {{"file", file},
+          {"size", opened.size()},
+          {"offset", offset},
+          {"bytes", count},
+          {"sum", checksum(opened, offset, count, *pool_)}};
 }
 
 bool StepFolder::matches(const Json& checksum) const {
   std::error_code absent;
-  return checksum[3] == fs::file_size(path_ / checksum[0].get<std::string>(), absent) &&
-         checksum == checksum_of(checksum[0], checksum[1], checksum[2].get<int64_t>());
+  return checksum["size"] == fs::file_size(path_ / checksum["file"].get<std::string>(), absent) &&
+         checksum == checksum_of(checksum["file"], checksum["offset"], checksum["bytes"].get<int64_t>());
 }
 
 void StepFolder::remove() const {

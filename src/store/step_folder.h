@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/file.h"
@@ -12,6 +13,9 @@ namespace bitsmith {
 
 // Ends the name of a step's record, which lies beside its folder.
 inline constexpr std::string_view kRecordExtension = ".saved";
+
+// The files below a folder, with "/" between the parts of a name.
+std::set<std::string> files_in(const fs::path& folder);
 
 // Where one step of a job keeps what a rerun needs: a folder, and one record of the step's key and state. The state is
 // a JSON object, whose list "checksums" covers all that is saved in the folder.
@@ -35,6 +39,8 @@ class StepFolder {
   Json load() const;
   // A kill at any moment leaves this state or the one before.
   void save(const Json& state) const;
+  // With no state but the checksums of all its files.
+  void save_whole() const;
   // An entry for "checksums". By default, of the whole file.
   Json checksum_of(const std::string& file, int64_t offset = 0, std::optional<int64_t> bytes = {}) const;
   bool matches(const Json& checksum) const;

@@ -166,15 +166,16 @@ void synthesize_from_file(const fs::path& path, const fs::path& output, const Sy
         R"({"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]})",
         name);
   }
-  WorkFolder work(output, {{output}, options.overwrite}, inputs, pool);
   const std::string job = fmt::format("synth {} {}", options.seed, dump_json(json));
-  if (work.earlier_result(job)) return;
+  WorkFolder work(output, {{output}, options.overwrite, job}, inputs, pool);
   const StepFolder folder = work.step("weights", job);
+  if (!folder.load().is_null()) return work.publish({&folder, 1});
   write_synth_tokenizer(folder.path(), config.vocab);
   check_output_names(output, inputs, names_made_from(folder.path(), false));
   synthesizer.write(folder.path(), names, pool);
   write_json(folder.path() / kConfigName, json);
-  work.publish({&folder, 1}, job, {});
+  folder.save_whole();
+  work.publish({&folder, 1});
 }
 
 }  // namespace bitsmith

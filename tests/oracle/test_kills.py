@@ -71,17 +71,16 @@ class Build:
             assert set(self.old.values()) <= anywhere, "the old model is lost"
         if found != self.old:
             assert set(self.new.values()) <= anywhere, "the new model is lost"
-        finishing = any(Path("builds").rglob("publish.saved"))
-        # Once the model is in place, the output is occupied like that of any finished run.
-        refused = found == self.new and not finishing and not self.overwrite
+        finishing = any(Path("builds").rglob("publish.saved")) and found != self.new
+        # Once the model is in place, the output may be occupied like that of any finished run.
+        statuses = (0, 1) if found == self.new and not self.overwrite else (0,)
         weights = [path.stat().st_mtime_ns for path in Path("builds").rglob("model.safetensors")]
-        log = self.run(*self.command, "--threads", 1, status=int(refused)).stderr
+        self.run(*self.command, "--threads", 1, status=statuses)
         if finishing:
-            assert "resuming" in log
             assert Path("builds/out/model.safetensors").stat().st_mtime_ns in weights, "it was computed again"
         assert tree("builds") == self.expected
         assert self.read_inputs() == self.inputs
-        return finishing and found != self.new
+        return finishing
 
 
 def kill_at_each_change(program, faults, command, prepare):
@@ -124,8 +123,8 @@ def test_a_ladder_killed_at_every_rename_and_removal_ends_the_same(program, run,
             assert tree(config.parent).items() == {
                 (name.partition("/")[2], data) for name, data in expected.items() if f"{config.parent.name}/" in name
             }
-        done = Path("builds/out-6").exists() and not any(Path("builds").rglob("publish.saved"))
-        assert run(*command, "--threads", 1, status=int(done)).stdout == ("" if done else printed)
+        rerun = run(*command, "--threads", 1, status=(0, 1) if Path("builds/out-6").exists() else 0)
+        assert rerun.stdout == ("" if rerun.returncode else printed)
         assert tree("builds") == expected
         kills += 1
     assert figure("kills at the renames and removals of a ladder", kills) > 50
@@ -159,10 +158,16 @@ def test_a_killed_write_of_one_file_leaves_the_old_one_and_nothing_after_a_rerun
     assert kills > 0
 
 
-def test_another_command_first_completes_a_move_that_was_cut_short(program, run, faults):
+@pytest.mark.parametrize("lost", [None, "model.safetensors", "config.json", "."])
+def test_a_move_that_was_cut_short_is_undone_whatever_is_lost(program, run, faults, lost):
     build = Build(run, ["quantize", "src"], overwrite=True)
+    staged = Path("builds/out/.partial-bitsmith/weights")
     for _ in kill_at_each_change(program, faults, build.command, build.reset):
-        if not Path("builds/out/model.safetensors").exists():
+        if Path("builds/out/.partial-bitsmith/publish.saved").exists() and not (staged / "tokenizer.json").exists():
             break
+    if lost:
+        shutil.rmtree(staged) if lost == "." else (staged / lost).unlink()
     assert "--overwrite" in run("quantize", "src", "-o", "builds/out", "--bits", 3, status=1).stderr
+    assert model_files("builds/out") == build.old
+    run(*build.command)
     assert tree("builds") == build.expected

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from workspaces import CALIBRATED, fault_environment, fill_workspace, start, tree, write
+from workspaces import CALIBRATED, fault_environment, fill_workspace, go_on, start, tree, write
 
 PROBES = ["--probes", 4, "--probe-tokens", 32]
 SCORING = ["--text", "held.txt", "--max-tokens", 4096, "--context", 32]
@@ -81,7 +82,7 @@ def test_other_flags_redo_only_the_steps_that_they_touch_and_lose_none(program, 
         assert tree("out-5") == fresh(run, *BUILD, *flags)
     assert WORK.exists() == ("--set" in flags or "--dtype" in flags)
     if WORK.exists():
-        assert "Calibrating" not in computed(run(*BUILD, 5, "--overwrite").stderr)
+        assert computed(run(*BUILD, 5, "--overwrite").stderr) == []
         assert not WORK.exists()
 
 
@@ -117,13 +118,39 @@ def test_a_disk_that_fills_between_two_sizes_costs_nothing(run, faults, damaged)
     assert "No space left" in run(*BUILD, 5, 6, env=faults | {"FULL_AT": "out-6"}, status=1).stderr
     if damaged:
         damage(WORK / "weights-2/model.safetensors")
-        assert "damaged" in run(*BUILD, 5, 6, status=1).stderr
-        assert not Path("out-6").exists()
-    result = run(*BUILD, 5, 6, "--json", *["--overwrite"] * damaged)
+    write({"src/LICENSE": "Terms."})
+    result = run(*BUILD, 5, 6, "--json")
+    assert Path("out-5/LICENSE").exists()
     assert computed(result.stderr) == ["Calibrating"] * damaged
     assert [build["path"] for build in json.loads(result.stdout)["builds"]] == ["out-5", "out-6"]
     assert tree("out-6")["model.safetensors"] == fresh(run, *BUILD, 6)["model.safetensors"]
     assert not WORK.exists()
+
+
+def test_a_rerun_leaves_a_model_that_has_taken_a_delivered_ones_place(run, faults):
+    run(*BUILD, 5, 6, env=faults | {"FULL_AT": "out-6"}, status=1)
+    run("quantize", "src", "-o", "out-5", "--overwrite")
+    newer = tree("out-5")
+    assert "out-5 exists" in run(*BUILD, 5, 6, status=1).stderr
+    assert tree("out-5") == newer
+    assert computed(run(*BUILD, 6).stderr) == []
+
+
+def test_a_rerun_takes_no_file_of_the_users_for_one_that_it_moved(run, faults):
+    run(*BUILD, 5, 6, env=faults | {"FULL_AT": "out-6"}, status=1)
+    write({"out-6/README.md": "Mine."})
+    assert "out-6 exists" in run(*BUILD, 5, 6, status=1).stderr
+    assert tree("out-6") == {"README.md": b"Mine."}
+
+
+def test_a_ladder_keeps_other_commands_from_its_outputs(program, run):
+    with start(program, *BUILD, 5, 6) as process:
+        assert any("] measure" in line for line in process.stderr)
+        process.send_signal(signal.SIGSTOP)
+        refusal = run("quantize", "src", "-o", "out-6", status=(0, 1)).stderr
+        assert go_on(process)[0] == 0
+    assert "another run is writing out-6" in refusal
+    assert not list(Path().glob("*.partial-bitsmith"))
 
 
 def test_a_size_may_lie_on_another_disk(run, faults):

@@ -10,7 +10,7 @@ namespace {
 // A change of permissions or a backup's hard link must not cost hours, so slow work goes by the contents.
 std::string identity_for(const Job& job, const fs::path& folder) {
   const std::string stamps = model_identity(folder);
-  if (!job.calibrates && !job.plans()) return stamps;
+  if (!job.calibrates && !job.plans() && !job.options.adapter) return stamps;
   const ResultCache cache(job.cache_folder());
   if (const std::optional<std::string> known = cache.load_bytes("contents " + stamps)) return *known;
   const std::string contents = content_identity(folder, job.backend.pool());
@@ -37,6 +37,7 @@ void fetch(Job& job) {
                           check_result_files(job);
                           job.source_key = identity_for(job, job.source->folder());
                           if (options.adapter) job.source_key += identity_for(job, *options.adapter);
+                          if (job.writer) job.writer_key = identity_for(job, job.writer->folder());
                         }});
 }
 

@@ -8,6 +8,7 @@
 #include "corpus/text_reader.h"
 #include "job/advance_notes.h"
 #include "job/steps/steps.h"
+#include "model/mtp_weights.h"
 #include "model/peak_activation.h"
 
 namespace bitsmith {
@@ -71,7 +72,10 @@ void check_names(const Job& job) {
   names.insert({kCardName, std::string(kProvenanceName)});
   if (job.options.is(cmd::kBuild)) names.insert(kCardChartName);
   for (const Output& output : job.outputs) {
-    if (!output.path.empty()) check_output_names(output.path, job.inputs, names);
+    if (output.path.empty()) continue;
+    check_output_names(output.path, job.inputs, names);
+    if (job.options.keep_mtp)
+      check_output_names(mtp_folder_of(output.path), job.inputs, {kConfigName, std::string(kShardIndexName)});
   }
 }
 
@@ -97,7 +101,7 @@ void add_mtp_phase(Job& job, DType type) {
 void lay_out(Job& job) {
   Options& options = job.options;
   const bool unquantized = (options.is(cmd::kConvert) && !options.quantize) || *options.bits == kUnquantizedBits;
-  if (job.files().is_affine() && !unquantized) {
+  if (job.files().is_affine() && !unquantized && !options.is(cmd::kPlan)) {
     fail(ErrorKind::kInput, "{} is quantized already; start from the model's own release", *options.source);
   }
   if (options.is(cmd::kBuild) && !options.text_only && has_vision_tower(job.files())) options.keep_vision.set({"true"});

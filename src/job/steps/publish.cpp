@@ -5,7 +5,6 @@
 #include "eval/evaluation_report.h"
 #include "job/option_rules.h"
 #include "job/provenance.h"
-#include "job/results.h"
 #include "job/steps/steps.h"
 #include "model/mtp_weights.h"
 #include "plan/plan_report.h"
@@ -90,7 +89,7 @@ void publish_models(Job& job) {
     folders.push_back(output.weights);
     if (job.options.keep_mtp) folders.push_back(output.mtp_head);
   }
-  job.work->publish(folders, job.identity, job_result(job));
+  job.work->publish(folders);
   for (const Output& output : job.outputs) {
     if (job.options.keep_mtp) note("wrote the MTP head to {}", mtp_folder_of(output.path).string());
   }

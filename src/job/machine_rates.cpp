@@ -1,4 +1,4 @@
-#include "job/work.h"
+#include "job/machine_rates.h"
 
 #include <algorithm>
 #include <random>
