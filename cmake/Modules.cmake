@@ -46,6 +46,24 @@ function(bitsmith_embed_text target name path)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 
+# Builds the files under texts/ into the target.
+function(bitsmith_embed_shipped_texts target)
+  set(texts ${BITSMITH_SOURCE_DIR}/../texts)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/shipped_pieces.cpp)
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/EmbedTexts.cmake)
+  file(GLOB files CONFIGURE_DEPENDS ${texts}/*/*/*)
+  # The script's list of files is a dependency too, so that one which is removed leaves the program.
+  file(CONFIGURE OUTPUT ${output}.list CONTENT "${files}")
+  add_custom_command(OUTPUT ${output} COMMAND ${CMAKE_COMMAND} -DTEXTS=${texts} -DOUTPUT=${output} -P ${script}
+                     DEPENDS ${files} ${script} ${output}.list VERBATIM)
+  # A target of its own, which is data and so is kept from clang-tidy.
+  add_library(${target}_texts OBJECT ${output})
+  set_target_properties(${target}_texts PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(${target}_texts PRIVATE ${BITSMITH_SOURCE_DIR})
+  target_compile_options(${target}_texts PRIVATE -w)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_texts>)
+endfunction()
+
 # A quarter of a sanitized build's time goes to these headers. The first target of a group precompiles them for the rest.
 # Other builds do without, so that they still find a missing include.
 function(bitsmith_share_headers group target)

@@ -8,6 +8,7 @@
 #include "base/sha256.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "corpus/shipped_text.h"
 #include "corpus/text_sample.h"
 
 namespace bitsmith {
@@ -27,7 +28,9 @@ std::vector<Sequence> text_of_files(const ModelFiles& source, std::span<const st
   std::vector<Share> shares;
   for (size_t file = 0; file < files.size(); ++file) {
     int64_t given = 0;
-    for (Sequence& piece : sample_file(reader, files[file], tokens, sequence_limit(source.config(), tokens))) {
+    const int64_t limit = sequence_limit(source.config(), tokens);
+    for (Sequence& piece : files[file] == kShippedText ? sample_shipped_calibration(reader, tokens, limit)
+                                                       : sample_file(reader, files[file], tokens, limit)) {
       shares.push_back({file, given, std::move(piece)});
       given += std::ssize(shares.back().piece);
     }
@@ -80,8 +83,10 @@ std::vector<Sequence> read_calibration_text(const ModelFiles& source, std::span<
   std::vector<Sequence> text = text_of_files(source, files, tokens);
   return_freed_memory();
   if (token_count(text) < tokens) {
-    warn("the calibration files hold {} tokens of the {} wanted; more text would give a better model",
-         format_count(token_count(text)), format_count(tokens));
+    warn(
+        "the calibration text has {} tokens of the {} wanted; more would give a better model: --calibration builtin "
+        "FILE...",
+        format_count(token_count(text)), format_count(tokens));
   }
   for (const Sequence& sequence : text) check_token_range(sequence, source.config(), source.folder().string());
   return text;

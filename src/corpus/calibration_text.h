@@ -16,6 +16,7 @@ int64_t sequence_limit(const ModelConfig& config, int64_t tokens);
 int64_t default_calibration_tokens(const ModelConfig& config);
 
 // Sequences of unequal length, with no padding. Files get equal shares, and each share is spread over its file.
+// kShippedText counts as one.
 std::vector<Sequence> read_calibration_text(const ModelFiles& source, std::span<const std::string> files,
                                             int64_t tokens);
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "corpus/documents.h"
 
@@ -51,6 +52,22 @@ std::optional<std::string> dropped_by_template(const Json& chat, std::string_vie
     }
   }
   return std::nullopt;
+}
+
+// Only users and the assistant speak, in turn.
+Json without_tools(const Json& chat) {
+  Json turns = Json::array();
+  const auto say = [&](const char* role, const std::string& text) {
+    if (turns.empty() || turns.back()["role"] != role) return turns.push_back({{"role", role}, {"content", text}});
+    turns.back()["content"].get_ref<std::string&>() += "\n\n" + text;
+  };
+  if (chat.contains("tools")) say("user", dump_json(chat["tools"]));
+  for (const Json& message : chat["messages"]) {
+    const char* role = message["role"] == "assistant" ? "assistant" : "user";
+    if (message["content"] != "") say(role, message["content"]);
+    for (const Json& call : member_or_null(message, "tool_calls")) say(role, dump_json(call["function"]));
+  }
+  return {{"messages", turns}};
 }
 
 // Gathers text until it is sure to hold the first tokens of the whole.
@@ -124,6 +141,30 @@ std::string TextReader::render_chat(const Json& chat, const std::string& where) 
     warn("{}: the model's chat template leaves out {}, so the model will not see them", where, *dropped);
   }
   return text;
+}
+
+std::string TextReader::render_whole_chat(Json chat) {
+  const auto try_template = [&](const Json& form) -> std::optional<std::string> {
+    try {
+      if (!chat_template()) return {};
+      return chat_template()->render(form["messages"], {.tools = form.contains("tools") ? &form["tools"] : nullptr,
+                                                        .add_generation_prompt = false,
+                                                        .now = kTemplateDate});
+    } catch (const Error&) {
+      return {};
+    }
+  };
+  // Templates rightly leave out the reasoning of earlier turns.
+  const std::string reasoning = chat["messages"].back().value("reasoning_content", "");
+  Json bare = chat;
+  for (Json& message : bare["messages"]) message.erase("reasoning_content");
+  std::optional<std::string> text = try_template(chat);
+  const bool keeps_tools = text && !dropped_by_template(bare, *text);
+  if (keeps_tools && contains(*text, trimmed(reasoning))) return *text;
+  if (!reasoning.empty()) bare["messages"].back()["content"].get_ref<std::string&>().insert(0, reasoning + "\n\n");
+  if (!keeps_tools) bare = without_tools(bare);
+  text = try_template(bare);
+  return text && !text->empty() ? *text : plain_chat(bare["messages"]);
 }
 
 Sequence TextReader::read_start(const fs::path& path, int64_t max_tokens) {

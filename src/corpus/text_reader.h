@@ -32,6 +32,9 @@ class TextReader {
   Sequence read_start(const fs::path& path, int64_t max_tokens = kAllTokens);
   // A chat of record_layout.h through the template. Errors start with `where`.
   std::string render_chat(const Json& chat, const std::string& where);
+  // For a chat that must serve every model. What the template refuses or leaves out, be it tools or the last turn's
+  // reasoning, is written into the turns as text.
+  std::string render_whole_chat(Json chat);
   // A user's turn, ready for the reply. Without a template, the text and a blank line.
   Sequence encode_prompt(std::string_view request);
 

@@ -125,6 +125,8 @@ class StratifiedSample : public DocumentSink {
   int level_ = 0;
 };
 
+}  // namespace
+
 void cut_pieces(std::span<const Token> tokens, size_t length, std::optional<Token> begin,
                 std::vector<Sequence>& pieces) {
   while (!tokens.empty()) {
@@ -136,7 +138,14 @@ void cut_pieces(std::span<const Token> tokens, size_t length, std::optional<Toke
   }
 }
 
-}  // namespace
+// Steps of about the golden ratio.
+std::vector<size_t> spread_order(size_t count) {
+  size_t step = count * 618 / 1000;
+  while (count > 0 && std::gcd(step, count) != 1) ++step;
+  std::vector<size_t> order(count);
+  for (size_t i = 0; i < count; ++i) order[i] = i * step % count;
+  return order;
+}
 
 std::vector<Sequence> sample_file(TextReader& reader, const fs::path& path, int64_t tokens, int64_t piece_tokens) {
   // About two pieces of prose.
@@ -146,14 +155,9 @@ std::vector<Sequence> sample_file(TextReader& reader, const fs::path& path, int6
   sample.take_texts([&](std::string_view text) {
     cut_pieces(reader.tokenizer().encode(text), piece_tokens, reader.begin_token(), pieces);
   });
-  if (pieces.empty()) return {};
-
-  // Steps of about the golden ratio visit every piece, and any first few of them are spread evenly.
-  size_t step = pieces.size() * 618 / 1000;
-  while (std::gcd(step, pieces.size()) != 1) ++step;
   std::vector<Sequence> spread;
-  for (size_t i = 0; i < pieces.size() && tokens > 0; ++i) {
-    tokens -= std::ssize(spread.emplace_back(std::move(pieces[i * step % pieces.size()])));
+  for (const size_t index : spread_order(pieces.size())) {
+    if (tokens > 0) tokens -= std::ssize(spread.emplace_back(std::move(pieces[index])));
   }
   return spread;
 }

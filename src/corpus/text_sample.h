@@ -15,4 +15,11 @@ std::vector<Sequence> sample_file(TextReader& reader, const fs::path& path, int6
 // The most memory that sample_file needs, whatever the size of the file.
 int64_t sampling_memory_bytes(int64_t tokens);
 
+// Adds pieces of up to `length` tokens. Each starts with `begin`, if there is one.
+void cut_pieces(std::span<const Token> tokens, size_t length, std::optional<Token> begin,
+                std::vector<Sequence>& pieces);
+
+// The numbers below `count`, in an order whose first few are always spread evenly.
+std::vector<size_t> spread_order(size_t count);
+
 }  // namespace bitsmith

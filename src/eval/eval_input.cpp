@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/sha256.h"
+#include "corpus/shipped_text.h"
 
 namespace bitsmith {
 
@@ -13,6 +14,20 @@ void EvalInput::add_text(const std::string& name, const Sequence& tokens, int64_
     fail(ErrorKind::kInput, "{} has {} tokens, fewer than one window of {}; give more text or a smaller --context",
          name, tokens.size(), context);
   }
+  add_windows(name, windows, context);
+}
+
+void EvalInput::add_shipped_text(TextReader& reader, int64_t context, int64_t max_tokens) {
+  const std::vector<KindOfText> kinds = shipped_evaluation_windows(reader, context, max_tokens);
+  if (kinds.empty())
+    fail(ErrorKind::kUsage, "--context {} is longer than the built-in text; give a longer one with --text", context);
+  for (const KindOfText& kind : kinds) {
+    add_windows(kind.name, kind.windows, context);
+    texts.back().shipped = true;
+  }
+}
+
+void EvalInput::add_windows(const std::string& name, std::span<const Sequence> windows, int64_t context) {
   Sha256 hash;
   for (const Sequence& window : windows) {
     passages.add(window, context / 2);

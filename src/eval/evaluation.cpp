@@ -119,6 +119,14 @@ void summarize_scores(const EvalInput& input, const ModelScores& scores, Evaluat
 
 }  // namespace
 
+void Evaluation::remove_models(size_t first, size_t count) {
+  const auto remove = [&](auto& list) { list.erase(list.begin() + first, list.begin() + first + count); };
+  remove(models);
+  if (all_text) remove(all_text->scores);
+  for (TextResult& text : files) remove(text.scores);
+  for (TaskResult& task : tasks) remove(task.scores);
+}
+
 Evaluation evaluate(Backend& backend, const NamedModel& named_teacher, const ModelFiles& teacher,
                     std::span<const NamedModel> models, const EvalInput& input, const EvalSettings& settings) {
   const std::string& teacher_name = named_teacher.name;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,7 @@ struct TextResult {
   int64_t windows = 0, scored_tokens = 0;
   std::string token_hash;
   std::vector<TextScores> scores;
+  bool shipped = false;  // one kind of the text that comes with bitsmith
 };
 
 struct TaskResult {
@@ -47,6 +49,9 @@ struct Evaluation {
   std::optional<TextResult> all_text;
   std::vector<TextResult> files;
   std::vector<TaskResult> tasks;
+
+  bool has_shipped_text() const { return std::ranges::any_of(files, &TextResult::shipped); }
+  void remove_models(size_t first, size_t count);
 };
 
 struct EvalInput;

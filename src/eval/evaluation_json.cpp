@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "corpus/shipped_text.h"
 #include "eval/evaluation_report.h"
 
 namespace bitsmith {
@@ -77,6 +78,7 @@ Json evaluation_json(const Evaluation& evaluation) {
   protocol["last_scored_position"] = evaluation.context - 2;
   protocol["vocabulary"] = evaluation.vocabulary;
   protocol["activations"] = activations_name(evaluation.activations);
+  if (evaluation.has_shipped_text()) protocol["builtin_text_version"] = kEvaluationTextVersion;
   result["scored_tokens"] = 0;
   put_models(evaluation, result, [&](Json& entry, size_t m) {
     entry["format"] = evaluation.models[m].format;
@@ -90,6 +92,7 @@ Json evaluation_json(const Evaluation& evaluation) {
   for (const TextResult& text : evaluation.files) {
     Json& file = result["files"].emplace_back();
     file["path"] = text.name;
+    if (text.shipped) file["builtin"] = true;
     put_text(evaluation, text, file);
   }
   result["tasks"] = Json::array();

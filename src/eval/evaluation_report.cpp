@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/markup.h"
 #include "base/units.h"
+#include "corpus/shipped_text.h"
 
 namespace bitsmith {
 
@@ -42,10 +43,10 @@ std::vector<std::string> protocol_lines(const Evaluation& evaluation) {
 }
 
 ReportSection text_section(const Evaluation& evaluation, const TextResult& text, const std::string& name) {
-  ReportSection section{
-      fmt::format("{}: {} scored tokens in {} window{}, token hash {:.12}", name, format_count(text.scored_tokens),
-                  format_count(text.windows), text.windows == 1 ? "" : "s", text.token_hash),
-      {{"model", "size", "bits", "KL mean", "median", "p99", "top-1 %", "perplexity"}}};
+  ReportSection section{fmt::format("{}: {} scored tokens in {} window{}, SHA-256 of the tokens {:.12}", name,
+                                    format_count(text.scored_tokens), format_count(text.windows),
+                                    text.windows == 1 ? "" : "s", text.token_hash),
+                        {{"model", "size", "bits", "KL mean", "median", "p99", "top-1 %", "perplexity"}}};
   for (size_t m = 0; m < text.scores.size(); ++m) {
     const TextScores& scores = text.scores[m];
     const auto against_teacher = [m](const std::string& figure) { return m == 0 ? std::string() : figure; };
@@ -59,11 +60,25 @@ ReportSection text_section(const Evaluation& evaluation, const TextResult& text,
   return section;
 }
 
+// A row for each kind, in place of a table for each.
+ReportSection kinds_section(const Evaluation& evaluation) {
+  ReportSection section{"Mean KL by kind of text", {{"kind", "tokens"}}};
+  for (size_t m = 1; m < evaluation.models.size(); ++m) section.table[0].push_back(evaluation.models[m].name);
+  for (const TextResult& text : evaluation.files) {
+    if (!text.shipped) continue;
+    section.table.push_back({text.name, format_count(text.scored_tokens)});
+    for (size_t m = 1; m < text.scores.size(); ++m)
+      section.table.back().push_back(fmt::format("{:.4f}", text.scores[m].kl.mean));
+  }
+  return section;
+}
+
 ReportSection comparison_section(const Evaluation& evaluation, size_t baseline) {
   const std::vector<TextScores>& scores = evaluation.all_text->scores;
-  ReportSection section{fmt::format("Against {}, window by window (paired t test, significant below p = {})",
-                                    evaluation.models[baseline].name, kSignificanceLevel),
-                        {{"model", "KL difference", "KL ratio", "p", "verdict"}}};
+  ReportSection section{
+      fmt::format("Differences from \"{}\", window by window (paired t test, significant below p = {})",
+                  evaluation.models[baseline].name, kSignificanceLevel),
+      {{"model", "KL difference", "KL ratio", "p", "verdict"}}};
   for (size_t m = 1; m < scores.size(); ++m) {
     if (m == baseline) continue;
     const PairedDifference difference = paired_difference(scores[baseline], scores[m]);
@@ -97,9 +112,15 @@ ReportSection task_section(const Evaluation& evaluation, const TaskResult& task)
 
 std::vector<ReportSection> report_sections(const Evaluation& evaluation, size_t baseline = 1) {
   std::vector<ReportSection> sections;
-  for (const TextResult& text : evaluation.files) sections.push_back(text_section(evaluation, text, text.name));
+  for (const TextResult& text : evaluation.files) {
+    if (!text.shipped) sections.push_back(text_section(evaluation, text, text.name));
+  }
   if (evaluation.all_text) {
-    if (evaluation.files.size() > 1) sections.push_back(text_section(evaluation, *evaluation.all_text, "All files"));
+    if (evaluation.files.size() > 1 || evaluation.has_shipped_text()) {
+      sections.push_back(text_section(evaluation, *evaluation.all_text,
+                                      sections.empty() ? text_description(evaluation) : "All files"));
+    }
+    if (evaluation.has_shipped_text()) sections.push_back(kinds_section(evaluation));
     if (evaluation.models.size() > 2) sections.push_back(comparison_section(evaluation, baseline));
   }
   for (const TaskResult& task : evaluation.tasks) sections.push_back(task_section(evaluation, task));
@@ -107,6 +128,16 @@ std::vector<ReportSection> report_sections(const Evaluation& evaluation, size_t 
 }
 
 }  // namespace
+
+std::string text_description(const Evaluation& evaluation) {
+  std::string names = evaluation.has_shipped_text()
+                          ? fmt::format("bitsmith's evaluation text, version {}", kEvaluationTextVersion)
+                          : "";
+  for (const TextResult& text : evaluation.files) {
+    if (!text.shipped) names += (names.empty() ? "" : ", ") + text.name;
+  }
+  return names;
+}
 
 std::string evaluation_text(const Evaluation& evaluation) {
   std::string text;

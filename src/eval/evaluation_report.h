@@ -9,6 +9,9 @@ namespace bitsmith {
 
 // A figure that cannot be had, such as the error of a single window, is null.
 Json evaluation_json(const Evaluation& evaluation);
+// What was scored: "prose.txt, chats.jsonl".
+std::string text_description(const Evaluation& evaluation);
+
 // Tables for a terminal, each with its protocol.
 std::string evaluation_text(const Evaluation& evaluation);
 // The same for the card of the model at this place, which the others are compared with.

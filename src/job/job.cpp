@@ -48,9 +48,8 @@ OutputFolders output_folders(const Job& job) {
 
 void add_inputs(Job& job) {
   for (const Option* option : job.options.all()) {
-    for (const std::string& path : option->words()) {
-      if (option->traits.reads == Reads::kModel) job.inputs.add_model(path);
-      if (option->traits.reads != Reads::kFile) continue;
+    if (option->traits.reads == Reads::kModel && *option) job.inputs.add_model(option->words().front());
+    for (const std::string& path : option->files()) {
       job.inputs.add_file(path);
       // Pipes can be read only once.
       if (job.options.dry_run || job.options.is(cmd::kEval) || !fs::is_regular_file(path)) continue;
@@ -99,7 +98,7 @@ Json Job::key(Changes what, const Json& more) const {
     if ((option->traits.changes & what) == 0) continue;
     for (const std::string& word : option->words()) {
       Json& part = parts.emplace_back(Json::array({option->flag(), word}));
-      if (option->traits.reads == Reads::kFile && fs::is_regular_file(word))
+      if (option->traits.reads == Reads::kFile && word != option->traits.builtin && fs::is_regular_file(word))
         part[1] = file_hashes.contains(word) ? file_hashes[word]["sha256"] : Json(file_sha256(word));
       // Models count by what fetch() makes of them.
       if (option->traits.reads == Reads::kModel) part[1] = nullptr;

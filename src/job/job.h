@@ -40,7 +40,13 @@ struct Output {
   StepFolder weights{}, mtp_head{};
   Json calibration = {};  // as in bitsmith.json
   Report report = {};
-  size_t scores = 0, mlx_lm_scores = 0;  // places in the evaluation: its own, and mlx-lm's build of the nearest size
+};
+
+// A model of the evaluation that gets a card, and its rivals there. Each is a place in the evaluation.
+struct CardModel {
+  size_t scores = 0;
+  std::optional<size_t> nearest = {};   // mlx-lm's build of the nearest size
+  std::optional<size_t> baseline = {};  // uniform rounding in at least its size
 };
 
 // What the steps of one command share. Each group of fields is filled by the step that is named above it.
@@ -95,8 +101,10 @@ struct Job {
   EvalInput held_out;
   int64_t held_out_to_write = 0;  // tokens
   // score
-  std::optional<Evaluation> evaluation;  // of the outputs, mlx-lm's builds and `scored`, in this order
-  double calibrated_share = 0;           // of the scored text that calibration read too
+  std::optional<Evaluation> evaluation;  // of the outputs, plain roundings and `scored`, in this order
+  size_t roundings = 0;
+  std::vector<CardModel> cards;  // of each output, or in `eval` of each model that takes a card
+  double calibrated_share = 0;   // of the scored text that calibration read too
 };
 
 }  // namespace bitsmith

@@ -31,6 +31,12 @@ Option::Option(OptionTable& table, Kind own_kind, std::string_view own_names, Co
   if (table.is(commands)) table.all_.push_back(this);
 }
 
+Words Option::files() const {
+  Words paths = traits.reads == Reads::kFile ? words_ : Words();
+  std::erase(paths, traits.builtin);
+  return paths;
+}
+
 std::string_view Option::flag() const {
   const std::string_view from = names.substr(names.starts_with('-') ? names.find("--") : 0);
   return from.substr(0, from.find(','));

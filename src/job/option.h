@@ -44,6 +44,7 @@ struct OptionTraits {
   std::string_view preset = {};  // the default, if it is a fixed one
   Changes changes = changes::kNothing;
   Reads reads = Reads::kNothing;
+  std::string_view builtin = {};  // a word that stands for something in the program, and not for a file
   int64_t least = 1, most = std::numeric_limits<int64_t>::max();
   Words choices = {};  // letter case is ignored
   bool required = false;
@@ -71,6 +72,8 @@ class Option {
   explicit operator bool() const { return given_; }
   // Numbers are in plain digits, and choices in lower case.
   const Words& words() const { return words_; }
+  // Those that name files to read.
+  Words files() const;
 
   std::string_view flag() const;  // its first long name
   std::string keyword() const;    // in Python

@@ -136,8 +136,7 @@ void list_outputs(Job& job) {
 
 void check_input_files(const Options& options) {
   for (const Option* option : options.all()) {
-    if (option->traits.reads != Reads::kFile) continue;
-    for (const std::string& file : option->words()) {
+    for (const std::string& file : option->files()) {
       if (!fs::exists(file)) fail(ErrorKind::kInput, "{} {}: that file does not exist", option->flag(), file);
       if (fs::is_directory(file))
         fail(ErrorKind::kInput, "{} {} is a folder; name the files in it", option->flag(), file);
@@ -167,11 +166,13 @@ void check_cards(const Job& job) {
   for (const std::string& model : *options.models) {
     if (!options.update_card || !takes_card(options, model)) continue;
     // A card that is a link is replaced, not written through.
-    const fs::path card = fs::path(model) / kCardName;
-    job.inputs.check_output_file(card, fmt::format("--update-card: {}", card.string()));
-    if (fs::exists(card) && !fs::is_regular_file(card))
-      fail(ErrorKind::kInput, "--update-card: {} is not a plain file; move it", card.string());
-    check_replaceable(card);
+    for (const fs::path name : {std::string_view(kCardName), std::string_view(kCardChartName), kProvenanceName}) {
+      const fs::path card = model / name;
+      job.inputs.check_output_file(card, fmt::format("--update-card: {}", card.string()));
+      if (fs::exists(card) && !fs::is_regular_file(card))
+        fail(ErrorKind::kInput, "--update-card: {} is not a plain file; move it", card.string());
+      check_replaceable(card);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "corpus/shipped_text.h"
 #include "job/option.h"
 
 namespace bitsmith {
@@ -52,8 +53,9 @@ struct Options : OptionTable {
   Text method{*this, "--method", kFixedBits | cmd::kPlan, "By default the recipe's, else search; rtn gives mlx-lm's own bytes",
       {.changes = changes::kFiles, .choices = {"rtn", "clip", "search", "calibrated"},
        .variants = {{.commands = cmd::kConvert, .choices = {"rtn", "clip", "search"}}}}};
-  List calibration{*this, "--calibration", kPlanning, "Text or chats to measure and fit on; implies the calibrated method",
-      {.value = "FILE", .changes = changes::kFiles, .reads = Reads::kFile}};
+  List calibration{*this, "--calibration", kPlanning, 
+      "Text or chats to measure and fit on; implies the calibrated method. 'builtin' is the text that comes with bitsmith",
+      {.value = "FILE", .preset = kShippedText, .changes = changes::kFiles, .reads = Reads::kFile, .builtin = kShippedText}};
   Count calibration_tokens{*this, "--calibration-tokens", kPlanning, "How many tokens to calibrate on",
       {.changes = changes::kFiles, .most = 16'777'216}};
   Text dtype{*this, "--dtype", kPlanning | cmd::kConvert, "For scales and unquantized tensors; by default the source's",
@@ -75,16 +77,16 @@ struct Options : OptionTable {
        .variants = {{.commands = kPlanning - cmd::kBuild, .single = true}}}};
   List target_bpw{*this, "--target-bpw", kPlanning, "The same in bits per weight, scales included",
       {.value = "X", .changes = changes::kFiles, .variants = {{.commands = kPlanning - cmd::kBuild, .single = true}}}};
-  Text writer{*this, "--writer", kPlanning, "Another model to write the text that is not given",
+  Text writer{*this, "--writer", kPlanning, "A model to write the text that is not given, in place of 'builtin'",
       {.value = "MODEL", .changes = changes::kText, .reads = Reads::kModel}};
 
   List models{*this, "--compare", kScoring, "Finished models to score: folders, hub names or .gguf files",
       {.value = "MODEL", .changes = changes::kScores,
        .variants = {{.commands = cmd::kEval, .names = "MODEL", .required = true}}}};
-  List text{*this, "--text", kScoring, "Text to score, which calibration must not read; by default a model writes it",
-      {.value = "FILE", .changes = changes::kFiles, .reads = Reads::kFile}};
+  List text{*this, "--text", kScoring, "Text to score, which calibration must not read. 'builtin' comes with bitsmith",
+      {.value = "FILE", .preset = kShippedText, .changes = changes::kFiles, .reads = Reads::kFile, .builtin = kShippedText}};
   Count max_tokens{*this, "--max-tokens", kScoring,
-      "Tokens to take from each --text file; by default all in 'eval', and 2048 to 8192 together in 'build'",
+      "Tokens to take from each --text; by default all in 'eval', and up to 8192 together in 'build'",
       {.changes = changes::kFiles, .most = 100'000'000}};
   Count context{*this, "--context", kScoring, "Tokens in a window; its second half is scored",
       {.preset = "512", .changes = changes::kFiles, .least = 4, .most = 100'000'000}};

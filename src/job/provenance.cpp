@@ -18,18 +18,7 @@ namespace bitsmith {
 namespace {
 
 constexpr const char* kCalibrationFilesKey = "calibration_files";
-
-// Empty if there is none that can be read: a model is scored all the same.
-Json read_provenance(const fs::path& folder) {
-  std::error_code absent;
-  if (!fs::is_regular_file(folder / kProvenanceName, absent)) return Json::object();
-  try {
-    if (Json json = read_json(folder / kProvenanceName); json.is_object()) return json;
-  } catch (const Error& error) {
-    warn("{}", error.what());
-  }
-  return Json::object();
-}
+constexpr int64_t kCardContext = 4096;
 
 std::string published_path(const std::string& path, std::span<const std::string> others) {
   const auto spelled = [](const std::string& name) {
@@ -71,25 +60,31 @@ Words command_words(const Job& job, const Output& output) {
     if (!option->traits.one_value_each) words.emplace_back(option->flag());
     for (const std::string& value : values) {
       if (option->traits.one_value_each) words.emplace_back(option->flag());
-      words.push_back(option->traits.reads == Reads::kNothing ? value : published_input(options, value));
+      words.push_back(option->traits.reads == Reads::kNothing || value == option->traits.builtin
+                          ? value
+                          : published_input(options, value));
     }
   }
   return words;
 }
 
-// The weights, one chat of the length that the card names, and a step of its prompt.
-Json running_memory_json(const ModelFiles& source, int64_t bytes) {
-  constexpr int64_t kContext = 4096, kPromptRows = 2048;
-  const MemoryModel model(source);
-  return {{"context", kContext}, {"bytes", bytes + model.state(kContext) + model.scratch(kPromptRows, 0)}};
+// What the source's makers advise, unless that is greedy decoding.
+Json sampling_advice_of(const fs::path& source) {
+  const Json config = read_object_if_present(source / "generation_config.json");
+  Json advice;
+  for (const char* key : {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty"}) {
+    if (member_or_null(config, key).is_number() && member_or_null(config, "do_sample") != false)
+      advice[key] = config[key];
+  }
+  return advice;
 }
 
 // The name, size and SHA-256 of each, under a key such as "text_files". Pipes are left out.
 void add_input_files(const Job& job, Json& record) {
   for (const Option* option : job.options.all()) {
-    if (!*option || option->traits.reads != Reads::kFile) continue;
+    if (option->files().empty()) continue;
     Json& files = record[option->keyword() + "_files"] = Json::array();
-    for (const std::string& path : option->words()) {
+    for (const std::string& path : option->files()) {
       if (job.file_hashes.contains(path))
         files.emplace_back(Json{{"name", published_input(job.options, path)}}).update(job.file_hashes[path]);
     }
@@ -97,6 +92,23 @@ void add_input_files(const Job& job, Json& record) {
 }
 
 }  // namespace
+
+Json read_provenance(const fs::path& folder) {
+  std::error_code absent;
+  if (!fs::is_regular_file(folder / kProvenanceName, absent)) return Json::object();
+  try {
+    if (Json json = read_json(folder / kProvenanceName); json.is_object()) return json;
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
+  return Json::object();
+}
+
+int64_t running_memory(const ModelFiles& source, int64_t bytes) {
+  constexpr int64_t kPromptRows = 2048;
+  const MemoryModel model(source);
+  return bytes + model.state(kCardContext) + model.scratch(kPromptRows, 0);
+}
 
 std::string public_model_name(const std::string& model) {
   const std::optional<HubSnapshot> snapshot = fs::is_directory(model) ? hub_snapshot(model) : std::nullopt;
@@ -111,7 +123,8 @@ std::string published_input(const Options& options, const std::string& path) {
     if (option->traits.reads == (is_model ? Reads::kModel : Reads::kFile))
       others.insert(others.end(), option->words().begin(), option->words().end());
   }
-  return published_path(path, others);
+  const std::string name = published_path(path, others);
+  return name == kShippedText ? "./" + name : name;
 }
 
 Json provenance_record(const Job& job, const Output& output) {
@@ -127,11 +140,16 @@ Json provenance_record(const Job& job, const Output& output) {
   if (options.base_model) record["base_model"] = *options.base_model;
   record["command"] = command_words(job, output);
   add_input_files(job, record);
-  if (job.calibrates && !options.calibration) record["calibration_writer"] = job.text_model;
+  if (job.calibrates && job.writer && !options.calibration) {
+    record["calibration_writer"] = job.text_model;
+  } else if (job.calibrates && options.calibration.files() != *options.calibration) {
+    record["calibration_builtin"] = true;
+  }
   if (output.plan) record["plan"] = plan_summary_json(*output.plan);
   record["recipe"] = recipe_json(output.plan ? output.plan->recipe : job.recipe);
   if (job.calibrates) record["calibration"] = output.calibration;
-  record["running_memory"] = running_memory_json(job.files(), output.report.bytes);
+  record["running_memory"] = {{"context", kCardContext}, {"bytes", running_memory(job.files(), output.report.bytes)}};
+  if (const Json advice = sampling_advice_of(job.files().folder()); !advice.is_null()) record["sampling"] = advice;
   const LoaderFindings findings = findings_for_build(job, output.blueprint);
   for (const auto* lines : {&findings.problems, &findings.notes}) {
     for (const std::string& line : *lines) record["loaders"].push_back(line);

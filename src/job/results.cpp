@@ -44,9 +44,11 @@ Json build_json(const Job& job) {
     entry["bytes"] = output.budget_bytes;
     if (output.limits.other_bytes > 0) entry["vision"]["bytes"] = output.limits.other_bytes;
     if (!job.evaluation) continue;
-    entry.update(evaluation["models"][output.scores - 1]);
+    const CardModel& card = job.cards[&output - job.outputs.data()];
+    entry.update(evaluation["models"][card.scores - 1]);
     entry.update(report_json(output.report));
-    entry["plain"] = evaluation["models"][output.mlx_lm_scores - 1];
+    entry["plain"] = evaluation["models"][card.nearest.value() - 1];
+    if (card.baseline) entry["baseline"] = evaluation["models"][*card.baseline - 1];
     entry["upload"] = upload_command(job, output);
   }
   json["needs"] = needs_json(job.needs);
@@ -55,6 +57,20 @@ Json build_json(const Job& job) {
   json["compared"] = Json(evaluation["models"].end() - std::ssize(job.scored->models()), evaluation["models"].end());
   json["evaluation"] = evaluation;
   return json;
+}
+
+std::string result_line(const Job& job, const CardModel& card) {
+  const Evaluation& evaluation = job.evaluation.value();
+  const auto kl = [&](size_t model) { return evaluation.all_text.value().scores[model].kl.mean; };
+  const Output& output = job.outputs[card.scores - 1];
+  std::string line =
+      fmt::format("{}: {}, KL {:.4f}", printable(output.path), format_size(output.report.bytes), kl(card.scores));
+  if (card.baseline && kl(*card.baseline) > 0) {
+    const EvaluatedModel& baseline = evaluation.models[*card.baseline];
+    line += fmt::format(", {:.2f} times that of {} ({})", kl(card.scores) / kl(*card.baseline), baseline.name,
+                        format_size(baseline.bytes + output.report.vision_bytes));
+  }
+  return line + "\n";
 }
 
 std::string build_text(const Job& job) {
@@ -72,6 +88,8 @@ std::string build_text(const Job& job) {
   }
   text += evaluation_text(*job.evaluation) + "\nTo publish:\n";
   for (const Output& output : job.outputs) text += upload_command(job, output) + "\n";
+  text += "\n";
+  for (const CardModel& card : job.cards) text += result_line(job, card);
   return text;
 }
 

@@ -48,7 +48,6 @@ void forward(const Model& model, std::span<const Token> tokens, Rows hidden, con
   embed(model.outer, tokens, hidden, whole);
   for (const Weights& layer : model.layers) {
     run_layer(layer, hidden, whole);
-    if (model.streamed) layer.release();
   }
 }
 

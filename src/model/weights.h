@@ -35,7 +35,6 @@ struct Model {
   ModelFiles files;
   Weights outer;  // embedding, final norm and head
   std::vector<Weights> layers;
-  bool streamed = false;  // keep only the layer in use resident, which is slower
 };
 
 }  // namespace bitsmith

@@ -149,7 +149,8 @@ void add_adapter_entries(const std::vector<YamlEntry>& adapter, std::vector<Yaml
   }
 }
 
-// False for a tag that names a part which the build leaves out, or the number format of the source.
+// False for a tag that names a part which the build leaves out, the number format of the source, or a file format or
+// library that only the source serves.
 bool holds_for_build(std::string_view tag, bool has_tower) {
   std::string words = " " + lower_case(tag) + " ";
   std::ranges::replace_if(words, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
@@ -157,8 +158,48 @@ bool holds_for_build(std::string_view tag, bool has_tower) {
     return std::ranges::any_of(list, [&](const std::string& word) { return contains(words, " " + word + " "); });
   };
   if (!has_tower && has_any({"image", "vision", "visual", "video", "multimodal", "vlm", "vl"})) return false;
-  return !has_any({"audio", "speech", "any to any", "mtp", "multi token prediction", "fp8", "gptq", "awq",
-                   "compressed tensors", "int4", "int8", "w4a16", "w8a16", "w8a8"});
+  return !has_any({"audio",
+                   "speech",
+                   "any to any",
+                   "mtp",
+                   "multi token prediction",
+                   "fp8",
+                   "gptq",
+                   "awq",
+                   "compressed tensors",
+                   "int4",
+                   "int8",
+                   "w4a16",
+                   "w8a16",
+                   "w8a8",
+                   "mxfp4",
+                   "nvfp4",
+                   "bitsandbytes",
+                   "4 bit",
+                   "8 bit",
+                   "4bit",
+                   "8bit",
+                   "bf16",
+                   "fp16",
+                   "onnx",
+                   "gguf",
+                   "ggml",
+                   "openvino",
+                   "coreml",
+                   "tflite",
+                   "litert",
+                   "tensorrt",
+                   "exl2",
+                   "exl3",
+                   "transformers",
+                   "pytorch",
+                   "tf",
+                   "jax",
+                   "peft",
+                   "vllm",
+                   "text generation inference",
+                   "endpoints compatible",
+                   "custom code"});
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/markup.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "checkpoint/model_names.h"
 #include "report/front_matter.h"
@@ -52,40 +53,78 @@ std::string introduction(const Json& provenance) {
       format_size(count_at(memory, "bytes")), format_count(count_at(memory, "context")));
 }
 
-std::string headline(const CardEvaluation& evaluation, const Json& provenance) {
-  Table table{{"Build", "Size", "KL (lower is better)", "Top-1 agreement"}};
-  const auto add = [&](const CardScore& score) {
-    table.push_back({score.name, format_size(score.bytes), fmt::format("{:.4f}", score.kl),
-                     fmt::format("{:.1f}%", 100 * score.top1_agreement)});
-  };
-  add(evaluation.model);
-  add(evaluation.plain);
-  for (const CardScore& other : evaluation.others) add(other);
-  std::string text = markdown_table(table) + "\n";
-  if (evaluation.plain.kl > 0) {
-    text +=
-        fmt::format("Its KL is **{:.2f}** times that of {}, the plain `mlx_lm.convert -q` build of the nearest size. ",
-                    evaluation.model.kl / evaluation.plain.kl, escape_markdown(evaluation.plain.name));
+// By default macOS lets the GPU take about two thirds of the memory up to 32 GB, and three quarters of more.
+std::string smallest_mac(int64_t running_memory) {
+  for (const int64_t gigabytes : {8, 16, 24, 32, 36, 48, 64, 96, 128, 192, 256, 512}) {
+    const int64_t bytes = gigabytes << 30;
+    if (running_memory <= (gigabytes <= 32 ? bytes / 3 * 2 : bytes / 4 * 3)) return fmt::format("{} GB", gigabytes);
   }
-  const double seen = provenance.value("scored_text_in_calibration", 0.0);
+  return "over 512 GB";
+}
+
+std::string score_table(std::vector<CardScore> scores) {
+  const std::string own = scores.front().name;
+  std::ranges::stable_sort(scores, {}, &CardScore::bytes);
+  std::string text =
+      "| Build | Size | KL (lower is better) | Top-1 agreement | Smallest Mac |\n| --- | ---: | ---: | ---: | ---: |\n";
+  for (const CardScore& score : scores) {
+    std::string name = escape_markdown(score.name);
+    if (!score.repo.empty()) name = fmt::format("[{}](https://huggingface.co/{})", name, score.repo);
+    text += fmt::format("| {} | {} | {:.4f} | {:.1f}% | {} |\n", score.name == own ? "**" + name + "**" : name,
+                        format_size(score.bytes), score.kl, 100 * score.top1_agreement,
+                        score.running_memory > 0 ? smallest_mac(score.running_memory) : "");
+  }
+  return text;
+}
+
+std::string headline(const CardEvaluation& evaluation) {
+  std::string text = score_table(evaluation.scores) + "\n";
+  if (evaluation.baseline && evaluation.scores[*evaluation.baseline].kl > 0) {
+    const CardScore& baseline = evaluation.scores[*evaluation.baseline];
+    text += fmt::format(
+        "Its KL is **{:.2f}** times that of {}, which rounds every weight to the narrowest width that is at least this "
+        "size. ",
+        evaluation.scores.front().kl / baseline.kl, escape_markdown(baseline.name));
+  }
+  const double seen = evaluation.calibrated_share;
   return text + fmt::format(
                     "KL is how far a build's next-token probabilities are from the unquantized model's, where 0 is the "
-                    "same. Top-1 agreement is how often both find the same token likeliest. They were measured on {}, "
-                    "{}.\n\n![KL against size]({})\n\n",
+                    "same. Top-1 agreement is how often both find the same token likeliest. They were measured on "
+                    "{}{}.\n\n![KL against size]({})\n\n",
                     escape_markdown(evaluation.text),
-                    seen > 0
-                        ? fmt::format("{:.0f}% of which calibration read too, so they flatter this model", 100 * seen)
-                        : "which calibration did not read",
+                    seen < 0 ? ""
+                    : seen > 0
+                        ? fmt::format(", {:.0f}% of which calibration read too, so they flatter this model", 100 * seen)
+                        : ", which calibration did not read",
                     kCardChartName);
 }
 
-std::string usage(const std::string& repo) {
+// The flags of mlx_lm.generate for what the source's makers advise.
+std::string sampling_flags(const Json& provenance) {
+  std::string flags;
+  for (const auto& [key, flag] :
+       {std::pair("temperature", "--temp"), {"top_p", "--top-p"}, {"top_k", "--top-k"}, {"min_p", "--min-p"}}) {
+    if (const Json& value = member_or_null(member_or_null(provenance, "sampling"), key); value.is_number())
+      flags += fmt::format(" {} {}", flag, dump_json(value));
+  }
+  return flags;
+}
+
+std::string sampling_advice(const Json& provenance) {
+  std::string text;
+  for (const auto& [key, value] : member_or_null(provenance, "sampling").items())
+    text += fmt::format("{}`{}` {}", text.empty() ? "" : ", ", key, dump_json(value));
+  return text.empty() ? "" : fmt::format("The source's `generation_config.json` advises {}.\n\n", text);
+}
+
+std::string usage(const Json& provenance) {
+  const std::string repo = text_at(provenance, "repo");
   const std::string model = repo.empty() ? "." : repo;
   return fmt::format(R"(## Use
 
 {}```sh
 pip install mlx-lm
-mlx_lm.generate --model {} --prompt "Hello"
+mlx_lm.generate --model {} --prompt "Hello"{}
 ```
 
 ```python
@@ -99,7 +138,8 @@ print(generate(model, tokenizer, prompt=prompt))
 ```
 
 )",
-                     repo.empty() ? "In the model's folder:\n\n" : "", model, model);
+                     repo.empty() ? "In the model's folder:\n\n" : "", model, sampling_flags(provenance), model) +
+         sampling_advice(provenance);
 }
 
 std::string loader_section(const Json& provenance) {
@@ -140,22 +180,46 @@ std::string recipe_section(const Json& provenance) {
       markdown_table(table));
 }
 
+std::string thin_calibration(const Json& calibration) {
+  int64_t unreached = 0, rare = 0;
+  for (const Json& layer : calibration.at("experts")) {
+    unreached += count_at(layer, "unreached");
+    rare += count_at(layer, "rare");
+  }
+  std::string text;
+  if (unreached + rare > 0) {
+    text += fmt::format(
+        "Over all layers, experts that no token reached: {}; that fewer tokens reached than a quarter of their inputs: "
+        "{}. ",
+        format_count(unreached), format_count(rare));
+  }
+  if (const int64_t matrices = count_at(calibration, "uncalibrated_matrices"); matrices > 0) {
+    text += fmt::format("Matrices that were rounded without calibration: {}. ", format_count(matrices));
+  }
+  return text.empty() ? "" : fmt::format("**The calibration was thin.** {}\n\n", trimmed(text));
+}
+
 std::string calibration_section(const Json& provenance) {
   if (!provenance.contains("calibration")) return {};
   const Json& calibration = provenance["calibration"];
-  std::string text =
-      fmt::format("## Calibration\n\nThe rounding was fitted, layer by layer, to {} tokens in {} pieces",
-                  format_count(count_at(calibration, "tokens")), format_count(count_at(calibration, "sequences")));
-  if (!provenance.contains("calibration_files")) {
-    return text + fmt::format(": answers by {} to bitsmith's built-in prompts.\n\n",
-                              escape_markdown(provenance.value("calibration_writer", "the model itself")));
-  }
   Table table{{"File", "Size", "SHA-256"}};
-  for (const Json& file : provenance["calibration_files"]) {
+  for (const Json& file : member_or_null(provenance, "calibration_files")) {
     table.push_back({text_at(file, "name"), format_size(count_at(file, "bytes")), text_at(file, "sha256")});
   }
-  return text +
-         (table.size() > 1 ? " of these files.\n\n" + markdown_table(table) + "\n" : " of text from a pipe.\n\n");
+  std::string origin = table.size() > 1                           ? "these files"
+                       : provenance.contains("calibration_files") ? "text from a pipe"
+                                                                  : "";
+  if (provenance.contains("calibration_builtin")) {
+    origin =
+        "the model-written text that comes with bitsmith (prose, code, data, thirty languages, chats and tool loops)" +
+        (origin.empty() ? "" : ", and " + origin);
+  } else if (origin.empty()) {
+    origin = fmt::format("answers by {} to bitsmith's built-in prompts",
+                         escape_markdown(provenance.value("calibration_writer", "the model itself")));
+  }
+  return fmt::format("## Calibration\n\nThe rounding was fitted, layer by layer, to {} tokens of {}.\n\n{}{}",
+                     format_count(count_at(calibration, "tokens")), origin,
+                     table.size() > 1 ? markdown_table(table) + "\n" : "", thin_calibration(calibration));
 }
 
 std::string other_files(const Json& provenance) {
@@ -171,6 +235,22 @@ std::string other_files(const Json& provenance) {
 
 std::string evaluation_section(std::string_view markdown) {
   return fmt::format("{}\n## Evaluation\n\n{}\n{}", kEvaluationStart, markdown, kEvaluationEnd);
+}
+
+std::string evaluation_section(const CardEvaluation& evaluation) {
+  if (evaluation.scores.empty()) return evaluation_section(evaluation.tables);
+  return evaluation_section(fmt::format("{}<details>\n<summary>All figures</summary>\n\n{}\n</details>\n",
+                                        headline(evaluation), evaluation.tables));
+}
+
+// Removes from `start` up to `end`, or up to the card's end if that is missing. Returns the place.
+size_t cut_out(std::string& card, std::string_view start, std::string_view end, bool with_end) {
+  const size_t first = card.rfind(start);
+  if (first == std::string::npos) return first;
+  const size_t last = card.find(end, first + start.size());
+  if (last == std::string::npos && with_end) return last;
+  card.erase(first, last == std::string::npos ? last : last + (with_end ? end.size() : 0) - first);
+  return first;
 }
 
 std::string how_to_evaluate(const Json& provenance) {
@@ -189,32 +269,25 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
                                                         base_model_of(provenance) == text_at(provenance, "source"));
   std::string text = card_front_matter(source_folder, base_model_of(provenance), tuned ? "finetune" : "quantized",
                                        provenance.at("report").contains("vision"));
-  text += "\n" + introduction(provenance) + (evaluation ? headline(*evaluation, provenance) : "");
-  text += usage(text_at(provenance, "repo")) + loader_section(provenance) + recipe_section(provenance) +
-          calibration_section(provenance);
+  text += "\n" + introduction(provenance) + (evaluation ? evaluation_section(*evaluation) + "\n\n" : "");
+  text += usage(provenance) + loader_section(provenance) + recipe_section(provenance) + calibration_section(provenance);
   text += fmt::format(
       "## Make it again\n\nWith bitsmith {} on a processor of the same instruction set, this gives the same weights. "
       "Any "
       "file or folder that it names must be in the working folder.\n\n{}\n",
       text_at(provenance, "bitsmith"), code_line(provenance.at("command").get<std::vector<std::string>>()));
   text += other_files(provenance);
-  // The headline rests on the evaluation, so a later evaluation is added below it and does not replace it.
-  return text + (evaluation ? "## Proof\n\n" + evaluation->tables : evaluation_section(how_to_evaluate(provenance))) +
-         "\n";
+  return evaluation ? text.substr(0, text.size() - 1) : text + evaluation_section(how_to_evaluate(provenance)) + "\n";
 }
 
-void write_card_evaluation(const fs::path& folder, std::string_view markdown) {
-  const fs::path path = folder / "README.md";
-  std::string text = fs::exists(path) ? read_file(path, kMaxCardBytes) : "";
-  const std::string section = evaluation_section(markdown);
-  const size_t start = text.rfind(kEvaluationStart);
-  const size_t end = text.find(kEvaluationEnd, start);
-  if (end == std::string::npos) {
-    text += (text.empty() ? "" : "\n") + section + "\n";
-  } else {
-    text.replace(start, end + kEvaluationEnd.size() - start, section);
-  }
-  write_file(path, text);
+std::string with_evaluation(std::string card, const CardEvaluation& evaluation) {
+  size_t place = cut_out(card, kEvaluationStart, kEvaluationEnd, true);
+  // Stored cards of bitsmith 0.1's `build` have no marks around their headline and their tables.
+  cut_out(card, "## Proof\n\nTeacher: ", "\n## ", false);
+  place = std::min(place, cut_out(card, "| Build | Size | KL (lower is better) | Top-1 agreement |\n",
+                                  fmt::format("]({})", kCardChartName), true));
+  if (place > card.size()) return card + (card.empty() ? "" : "\n") + evaluation_section(evaluation) + "\n";
+  return card.insert(place, evaluation_section(evaluation));
 }
 
 }  // namespace bitsmith

@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -12,16 +11,18 @@ namespace bitsmith {
 
 struct CardScore {
   std::string name;
+  std::string repo = {};  // on the hub, for a link
   int64_t bytes = 0;
+  int64_t running_memory = 0;  // known for this build and its other sizes
   double kl = 0, top1_agreement = 0;
 };
 
-// What `build` measured.
 struct CardEvaluation {
-  CardScore model, plain;         // the latter is mlx-lm's build of the nearest size
-  std::vector<CardScore> others;  // other sizes, and other tools' builds
-  std::string text;               // what was scored: "4,080 tokens of held-out.txt"
-  std::string tables;             // in Markdown
+  std::vector<CardScore> scores = {};   // this model's first. None if only tasks were scored
+  std::optional<size_t> baseline = {};  // the place of uniform rounding in at least this model's size
+  std::string text = {};                // what was scored: "4,080 tokens of held-out.txt"
+  double calibrated_share = 0;          // of that text that calibration read too; negative if that is not known
+  std::string tables = {};              // in Markdown
 };
 
 // The text of README.md. All but the evaluation comes from `provenance`, a build's bitsmith.json, so equal builds get
@@ -29,7 +30,7 @@ struct CardEvaluation {
 std::string render_model_card(const Json& provenance, const fs::path& source_folder,
                               const std::optional<CardEvaluation>& evaluation = {});
 
-// Puts `markdown` into the folder's README.md in place of any earlier evaluation, and keeps the rest of the file.
-void write_card_evaluation(const fs::path& folder, std::string_view markdown);
+// The card with this evaluation in place of any earlier one. The rest of it stays as it is.
+std::string with_evaluation(std::string card, const CardEvaluation& evaluation);
 
 }  // namespace bitsmith

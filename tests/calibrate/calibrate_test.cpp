@@ -8,7 +8,6 @@
 
 #include "calibrate/budget.h"
 #include "calibrate/memory_sink.h"
-#include "corpus/own_text.h"
 #include "quant/error_sums.h"
 #include "support/errors.h"
 #include "support/families.h"
@@ -310,12 +309,6 @@ TEST(CalibrationText, TheFlagshipGetsFourTokensForEachExpertInput) {
   EXPECT_EQ(teacher_tokens(config, 10'000), 10'000);
   config.experts = 0;
   EXPECT_EQ(teacher_tokens(config, 262'144), 262'144);
-}
-
-TEST(CalibrationText, NoPromptIsAlsoOneOfEvaluation) {
-  for (const std::string_view prompt : calibration_prompts()) {
-    EXPECT_EQ(std::ranges::count(evaluation_prompts(), prompt), 0) << prompt;
-  }
 }
 
 }  // namespace

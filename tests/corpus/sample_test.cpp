@@ -1,10 +1,7 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
-#include "corpus/calibration_text.h"
 #include "corpus/corpus_fixture.h"
-#include "corpus/own_text.h"
 #include "corpus/text_sample.h"
 #include "synth/synth.h"
 
@@ -79,37 +76,6 @@ TEST_F(Sampling, EachPieceAndWindowHasOneBeginToken) {
     EXPECT_EQ(std::ranges::count(piece, kBegin), 1);
     EXPECT_THAT(piece.size(), ::testing::AnyOf(128, 74));
   }
-}
-
-class OwnText : public CorpusTest {
- protected:
-  OwnText() { synthesize_from_file(test_data("configs/qwen3.json"), model_, {.layers = 1}, pool_); }
-
-  std::vector<Sequence> write(const WritingBudget& budget, int threads, const StepFolder& saved = StepFolder()) {
-    ThreadPool pool(threads);
-    return write_text({.folder = model_, .budget = budget, .total_tokens = 150, .max_reply_tokens = 8}, prompts_, saved,
-                      *make_backend("cpu", pool));
-  }
-
-  ThreadPool pool_{2};
-  fs::path model_ = folder_ / "model";
-  std::vector<std::string_view> prompts_ = {"a", "b"};
-};
-
-TEST_F(OwnText, HasTheLengthAskedForWhateverTheBatchAndThreads) {
-  const std::vector<Sequence> texts = write({}, 2);
-  EXPECT_EQ(token_count(texts), 150);
-  EXPECT_NE(texts[0], texts[2]);
-  EXPECT_EQ(write({.replies = 1, .streamed = true}, 1), texts);
-}
-
-TEST_F(OwnText, TakesUpTheRepliesThatWereSaved) {
-  const StepFolder saved(folder_ / "text", "key", pool_);
-  const Sequence reply = {7, 8, 9};
-  saved.save({{"replies", std::vector<Sequence>{{}, reply}}});
-  const std::vector<Sequence> texts = write({}, 1, saved);
-  EXPECT_EQ(texts[0], write({}, 1)[0]);
-  EXPECT_EQ(texts[1], reply);
 }
 
 }  // namespace

@@ -57,8 +57,7 @@ def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_j
     assert [model["kl"] for model in built["builds"] + built["compared"]] == [model["kl"] for model in scores]
     assert tree("rival") == rival
 
-    plain_sizes = [model["bytes"] for model in built["evaluation"]["models"] if model["path"].startswith("mlx-lm")]
-    assert max(plain_sizes) > 0.98 * built["builds"][0]["bytes"]
+    assert all(build["baseline"]["bytes"] >= build["bytes"] for build in built["builds"])
     plain = built["builds"][1]["plain"]
     bits = re.fullmatch(r"mlx-lm (\d)-bit", plain["path"])[1]
     run("convert", "--hf-path", source, "--mlx-path", "plain", "-q", "--q-bits", bits, "--method", "rtn")
@@ -70,14 +69,14 @@ def test_the_card_is_the_hubs_and_its_command_gives_the_same_bytes(run, monkeypa
     Path("src/README.md").write_bytes(SOURCE_CARD.encode())
     names = ["--repo", "me/mine-{}", "--base-model", "org/base"]
     output = run("build", "src", "-o", "my out", "--target-size", "50kB", *FILES, *SMALL, *names).stdout
-    assert output.endswith("hf upload me/mine-50kB 'my out' .\n")
+    assert re.search(r"^hf upload me/mine-50kB 'my out' \.\n\nmy out: .* kB, KL .* times that of .*\n\Z", output, re.M)
     card, source = ModelCard.load("my out/README.md"), ModelCard(SOURCE_CARD[1:]).data.to_dict()
     ours = {"tags": ["mlx", "bitsmith", "chat", "a, b: c"], "base_model": "org/base", "library_name": "mlx"}
     assert card.data.to_dict() == source | ours | {
         "base_model_relation": "quantized",
         "pipeline_tag": "text-generation",
     }
-    assert card.text.index("| This model |") < card.text.index("| mlx-lm ") < card.text.index("--model me/mine-50kB")
+    assert card.text.index("| **This model** |") < card.text.index("--model me/mine-50kB")
     assert (
         "This model"
         in ElementTree.parse(Path("my out", re.search(r"\]\((.*\.svg)\)", card.text)[1])).getroot().itertext()
@@ -118,12 +117,10 @@ def test_inputs_and_outputs_of_one_name_stay_apart(run):
         shutil.copy(source, f"{folder}/a.txt")
     files = ["--calibration", "en/a.txt", "de/a.txt", "--text", "held/a.txt"]
     output = run("build", "src", "-o", "{}/model", "--target-bpw", 5, 6, *files, *SMALL).stdout
-    assert output.endswith("hf upload model-5 5/model .\nhf upload model-6 6/model .\n")
+    assert "hf upload model-5 5/model .\nhf upload model-6 6/model .\n" in output
     card = Path("5/model/README.md").read_text()
     run(*shlex.split(re.search(r"^    bitsmith (build .*)", card, re.MULTILINE)[1]))
     assert tree("OUT")["model.safetensors"] == tree("5/model")["model.safetensors"]
-    run("eval", "5/model", "--teacher", "src", "--text", ROOT / "docs/data.md", *SMALL[-4:], "--update-card")
-    assert Path("5/model/README.md").read_text().startswith(card)
 
 
 def test_another_model_can_write_the_text(run, run_json, tiny_model):
@@ -140,9 +137,10 @@ def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
     run("quantize", "src", "-o", "model")
     before = tree()
     for command, phases in (
-        (["build", "src", "-o", "o{}", "--target-bpw", 4, 5], ["write", "measure", "calibrate", "evaluate"]),
+        (["build", "src", "-o", "o{}", "--target-bpw", 4, 5], ["measure", "calibrate", "evaluate"]),
+        (["build", "src", "--target-bpw", 4, "--writer", "model"], ["write", "measure", "calibrate", "evaluate"]),
         (["quantize", "src", "--target-bpw", 5, *FILES[:2]], ["read", "measure", "calibrate"]),
-        (["plan", "src", "--target-bpw", 5, "-o", "recipe.json"], ["write", "measure"]),
+        (["plan", "src", "--target-bpw", 5, "-o", "recipe.json"], ["read", "measure"]),
         (["eval", "model", "--teacher", "src", "--text", "text.txt"], ["evaluate"]),
     ):
         needs = run_json(*command, "--dry-run")["needs"]
@@ -181,9 +179,9 @@ def test_mistakes_are_refused_before_any_work(run, flags, named):
 def test_the_least_memory_is_named_and_is_enough(run, run_json):
     write({"wide.json": json.dumps(CONFIG | {"hidden_size": 256, "intermediate_size": 512})})
     run("synth", "wide.json", "-o", "wide")
-    command = ["build", "wide", "-o", "out", "--target-bpw", 5, *SMALL, "--max-memory"]
+    command = ["build", "wide", "-o", "out", "--target-bpw", 5, *SMALL, "--writer", "wide", "--max-memory"]
     refusal = run(*command, "1MB", status=2).stderr
-    assert "--calibration and --text, or a smaller model as --writer" in refusal
+    assert "a smaller --writer" in refusal
     least = re.search(r"needs ([\d.]+ MB)", refusal)[1]
     result = run(*command, least, "--json")
     needs = json.loads(result.stdout)["needs"]

@@ -104,16 +104,8 @@ def test_plan_takes_max_memory(run, deep):
     assert "--max-memory" in run("plan", deep, "--target-bpw", 5, "--max-memory", "1MB", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("layers", "hidden", "flags"),
-    [
-        (20, 512, ["--target-bpw", 5, "--probe-tokens", 400, "--probes", 1]),
-        (8, 256, ["--calibration", *[PROSE] * 6, "--target-bpw", 5]),
-    ],
-    ids=["own text", "planning"],
-)
-def test_the_stages_before_calibration_obey_max_memory(run, synthetic, tmp_path, monkeypatch, layers, hidden, flags):
-    source, peaks = synthetic(layers, hidden), []
+def test_the_stages_before_calibration_obey_max_memory(run, synthetic, tmp_path, monkeypatch):
+    source, peaks, flags = synthetic(8, 256), [], ["--calibration", *[PROSE] * 6, "--target-bpw", 5]
     for name, limit in ("free", []), ("tight", ["--max-memory", "160MB"]):
         monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / f"{name}-cache"))
         peaks.append(

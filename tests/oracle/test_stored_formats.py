@@ -1,6 +1,7 @@
 """What bitsmith 0.1 stored still opens whole, and today's JSON keeps every field that it had.
 
-tests/data/version-1 was written by that release, with the commands below. Never write it again with a later one.
+tests/data/version-1 was written by that release, with the commands below. Its build-card.md is from a later
+`build`, before cards had marks around their evaluation. Never write it again with a later one.
 """
 
 import json
@@ -59,3 +60,18 @@ def test_the_model_is_overwritten_whole(run):
     write({f"{folder}/{name}": "mine" for folder in ("model", "expected") for name in ("lora.safetensors", "NOTICE")})
     run("dequantize", "source", "-o", "model", "--overwrite")
     assert tree("model") == tree("expected")
+
+
+def test_a_new_evaluation_takes_the_place_of_a_stored_cards_own(run):
+    old = Path("build-card.md").read_text()
+    write({"model/README.md": old + "\n## My notes\n\nMine.\n"})
+    run("eval", "model", "--teacher", "source", "--max-tokens", 320, "--context", 32, "--update-card")
+    card = Path("model/README.md").read_text()
+    assert [card.count(part) for part in ("| Build |", "KL against size", "Teacher: ", "## Proof")] == [1, 1, 1, 0]
+    assert card.startswith(old[: old.index("| Build |")])
+    assert old[old.index("## Use") : old.index("## Proof")] in card
+    assert card.endswith("## My notes\n\nMine.\n")
+    assert (
+        leaves(stored("model/bitsmith.json")).items()
+        >= leaves(stored(ROOT / "tests/data/version-1/model/bitsmith.json")).items()
+    )

@@ -53,12 +53,8 @@ TEST(ModelCard, HostileFrontMatterIsLeftOut) {
 }
 
 TEST(ModelCard, AnEvaluationReplacesOnlyTheEarlierOne) {
-  const testing::TempFolder model;
-  write_file(model / "README.md", "My words.\n");
-  write_card_evaluation(model.path(), "first");
-  write_file(model / "README.md", read_file(model / "README.md", 1000) + "More words.\n");
-  write_card_evaluation(model.path(), "second");
-  const std::string card = read_file(model / "README.md", 1000);
+  const std::string first = with_evaluation("My words.\n", {.tables = "first"});
+  const std::string card = with_evaluation(first + "More words.\n", {.tables = "second"});
   EXPECT_THAT(card, ::testing::MatchesRegex("My words.*second.*More words.\n"));
   EXPECT_THAT(card, Not(HasSubstr("first")));
 }

@@ -1,30 +1,49 @@
-#include <map>
+#include <set>
 
 #include "base/log.h"
 #include "base/units.h"
 #include "corpus/text_reader.h"
 #include "eval/eval_budget.h"
 #include "eval/text_overlap.h"
-#include "job/mlx_lm_build.h"
+#include "job/option_rules.h"
 #include "job/provenance.h"
+#include "job/rounded_build.h"
 #include "job/steps/steps.h"
 
 namespace bitsmith {
 
 namespace {
 
-// The widths of mlx-lm's builds, each once, with the outputs that they are nearest to.
-std::map<int, std::vector<Output*>> mlx_lm_builds(Job& job) {
-  std::map<int, std::vector<Output*>> plain;
-  for (Output& output : job.outputs) {
-    const std::vector<int> widths = mlx_lm_bits_near(job.files(), output.budget_bytes - output.limits.other_bytes);
-    plain[widths.front()].push_back(&output);
-    plain.try_emplace(widths.back());
+struct Rivals {
+  std::optional<Rounding> nearest, baseline;
+};
+
+// For each card. Until the outputs are there, their budgets stand for their sizes.
+std::vector<Rivals> rivals_of_cards(const Job& job) {
+  std::vector<Rivals> rivals;
+  for (const Output& output : job.outputs) {
+    const int64_t budget = output.budget_bytes - output.limits.other_bytes;
+    rivals.push_back({nearest_rounding(job.files(), budget),
+                      rounding_of_at_least(job.files(), output.plan ? output.blueprint.bytes() : budget)});
   }
-  return plain;
+  for (const std::string& model : *job.options.models) {
+    if (!job.options.update_card || !takes_card(job.options, model)) continue;
+    const bool comparable = !job.held_out.texts.empty() && !job.files().is_affine();
+    rivals.push_back({{}, comparable ? rounding_of_at_least(job.files(), ModelFiles(model).bytes()) : std::nullopt});
+  }
+  return rivals;
 }
 
-EvalLoad scoring_load(Job& job) {
+std::set<Rounding> roundings_of(std::span<const Rivals> rivals) {
+  std::set<Rounding> roundings;
+  for (const auto& [nearest, baseline] : rivals) {
+    if (nearest) roundings.insert(*nearest);
+    if (baseline) roundings.insert(*baseline);
+  }
+  return roundings;
+}
+
+EvalLoad scoring_load(const Job& job, const std::set<Rounding>& roundings) {
   EvalLoad load = eval_load(job.held_out.passages);
   load.tokens += job.held_out_to_write;
   load.scored_tokens += job.held_out_to_write / 2;
@@ -37,48 +56,59 @@ EvalLoad scoring_load(Job& job) {
     load.largest_bytes = job.scored->check(*options.source, job.files(),
                                            TextReader(job.files().folder(), job.files().config().vocab).tokenizer());
   }
-  // Each of mlx-lm's builds keeps its embedding and head, and the widest has the largest layer.
-  std::vector<int64_t> layers(job.files().config().layer_count());
-  for (const auto& [bits, beside] : mlx_lm_builds(job)) {
+  // Each rounding keeps its embedding and head, and one layer of the widest is held.
+  int64_t largest_layer = 0;
+  for (const Rounding& rounding : roundings) {
     ++load.models;
-    std::ranges::fill(layers, 0);
-    for (const TensorChoice& choice : make_blueprint(mlx_lm_recipe(bits), job.files()).tensors) {
+    std::vector<int64_t> layers(job.files().config().layer_count());
+    for (const TensorChoice& choice : rounding.blueprint(job.files()).tensors) {
       (choice.tensor.layer == kOutsideLayers ? load.held_bytes : layers[choice.tensor.layer]) += choice.bytes();
     }
+    largest_layer = std::max(largest_layer, std::ranges::max(layers));
   }
-  load.held_bytes += std::ranges::max(layers);
+  load.held_bytes += largest_layer;
   return load;
 }
 
 // Each model's float pass, a chunk at a time, and its logits for the tokens that are scored.
-Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t mlx_lm_count) {
+Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t roundings) {
   const ModelConfig& config = source.config();
   const double chunks = real(ceil_div(load.tokens, SweepOptions().chunk_rows)), weights = parameter_count(source);
   const double pass = (real(load.tokens) * real(config.body_multiply_adds()) +
                        real(load.scored_tokens) * config.vocab * (config.hidden + kLogitCost)) /
                           kProductEfficiency +
                       chunks * kWeightReadCost * weights;
-  const double rounded = static_cast<double>(mlx_lm_count) * weights;
+  const double rounded = static_cast<double>(roundings) * weights;
   return {.products = real(load.models + 1) * pass + kStoreCost * rounded, .rounded = rounded};
 }
 
 void evaluate_models(Job& job) {
   std::vector<NamedModel> models;
-  for (Output& output : job.outputs) {
+  std::vector<size_t> with_cards;
+  for (const Output& output : job.outputs) {
     models.push_back({output.path, output.weights.path(), {}, output.identity});
-    output.scores = models.size();
+    with_cards.push_back(models.size());
   }
-  for (const auto& [bits, beside] : mlx_lm_builds(job)) {
-    models.push_back({fmt::format("mlx-lm {}-bit", bits),
+  const std::vector<Rivals> rivals = rivals_of_cards(job);
+  const std::set<Rounding> roundings = roundings_of(rivals);
+  job.roundings = roundings.size();
+  for (const Rounding& rounding : roundings) {
+    models.push_back({rounding.name(),
                       {},
-                      std::make_shared<MlxLmBuild>(job.files(), bits, job.backend),
-                      fmt::format("plain {} {}", bits, job.source_key)});
-    for (Output* output : beside) output->mlx_lm_scores = models.size();
+                      std::make_shared<RoundedBuild>(job.files(), rounding, job.backend),
+                      rounding.name() + job.source_key});
   }
   for (const NamedModel& model : job.scored->models()) {
-    warn_of_calibration_text(model.name, model.path, *job.options.text);
+    warn_of_calibration_text(model.name, model.path, job.options.text.files());
     models.push_back(model);
+    if (job.options.update_card && takes_card(job.options, model.name)) with_cards.push_back(models.size());
   }
+  const auto place_of = [&](std::optional<Rounding> rounding) -> std::optional<size_t> {
+    if (!rounding) return {};
+    return 1 + job.outputs.size() + std::distance(roundings.begin(), roundings.find(*rounding));
+  };
+  for (size_t i = 0; i < rivals.size(); ++i)
+    job.cards.push_back({with_cards[i], place_of(rivals[i].nearest), place_of(rivals[i].baseline)});
   int64_t windows = 0;
   for (const TextResult& text : job.held_out.texts) windows += text.windows;
   if (job.calibrates) job.calibrated_share = share_also_in(job.held_out.passages, windows, job.text);
@@ -105,7 +135,8 @@ void evaluate_models(Job& job) {
 }  // namespace
 
 void score(Job& job) {
-  const EvalLoad load = scoring_load(job);
+  const std::set<Rounding> roundings = roundings_of(rivals_of_cards(job));
+  const EvalLoad load = scoring_load(job, roundings);
   EvalBudget budget = budget_evaluation(job.files(), load, job.memory_limit, job.threads());
   job.eval_settings.sweep = budget.sweep;
   // The work folder keeps the passes too.
@@ -113,7 +144,7 @@ void score(Job& job) {
     budget.footprint.disk += (load.models + 1) * kFloatBytes * job.files().config().hidden * load.scored_tokens;
   job.phases.push_back({"evaluate",
                         fmt::format("the teacher and {} more on {} tokens", load.models, format_count(load.tokens)),
-                        scoring_work(job.files(), load, mlx_lm_builds(job).size()),
+                        scoring_work(job.files(), load, roundings.size()),
                         budget.footprint,
                         0,
                         "evaluating",

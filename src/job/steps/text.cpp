@@ -3,7 +3,7 @@
 #include "corpus/calibration_text.h"
 #include "corpus/text_sample.h"
 #include "job/steps/steps.h"
-#include "job/text_model.h"
+#include "job/writing_phase.h"
 
 namespace bitsmith {
 
@@ -15,7 +15,7 @@ int64_t wanted_tokens(const Job& job) {
   if (job.calibrates)
     return job.options.calibration_tokens.number().value_or(default_calibration_tokens(job.files().config()));
   // Files cost nothing to read, and a probe scores only the start of each piece.
-  return job.plans() ? *job.options.probe_tokens * (job.options.calibration ? 4 : 1) : 0;
+  return job.plans() ? *job.options.probe_tokens * (job.writer && !job.options.calibration ? 1 : 4) : 0;
 }
 
 // Small files are read at once, so that the job is priced by the tokens that they hold.
@@ -23,13 +23,16 @@ void read_calibration_files(Job& job) {
   constexpr double kBytesPerSecond = 20e6, kQuickBytes = 100e6;
   const Words& files = *job.options.calibration;
   double bytes = 0;
-  for (const std::string& file : files)
+  bool has_pipe = false;
+  for (const std::string& file : job.options.calibration.files()) {
+    has_pipe |= !fs::is_regular_file(file);
     bytes += fs::is_regular_file(file) ? static_cast<double>(fs::file_size(file)) : 0;
+  }
   const int64_t memory = MemoryModel(job.files()).opening + sampling_memory_bytes(job.tokens);
   const auto read = [&job, &files] {
     if (job.text.empty()) job.tokens = token_count(job.text = read_calibration_text(job.files(), files, job.tokens));
   };
-  const bool has_pipe = !std::ranges::all_of(files, [](const std::string& file) { return fs::is_regular_file(file); });
+
   if (bytes < kQuickBytes && !has_pipe && memory <= job.memory_limit) read();
   job.phases.push_back({job.options.is(cmd::kBuild) ? "" : "read",
                         format_count(job.tokens) + " tokens",
@@ -53,31 +56,35 @@ int64_t size_held_out_text(Job& job) {
          context);
   }
   if (options.max_tokens) return *options.max_tokens;
-  if (options.is(cmd::kEval))
-    return options.text ? options.max_tokens.traits.most : std::max(kUsualHeldOutTokens, context);
-  // Scoring a token costs about as much as calibrating on one, so the evaluation gets a share of their number.
-  const int64_t in_all = std::clamp<int64_t>(job.tokens / 4, 2048, kUsualHeldOutTokens);
+  if (options.is(cmd::kEval)) return options.max_tokens.traits.most;
+  // Every card has the same sample of the shipped text. Scoring a token costs about as much as calibrating on one, so
+  // other text gets a share of their number.
+  const bool shipped = options.text.files().empty() && (options.text || !job.writer);
+  const int64_t in_all = shipped ? kUsualHeldOutTokens : std::clamp<int64_t>(job.tokens / 4, 2048, kUsualHeldOutTokens);
   return std::max(in_all / std::max<int64_t>(std::ssize(*options.text), 1), context);
 }
 
-// `written` takes the place of files.
-void read_held_out(Job& job, int64_t tokens, const Sequence& written = {}) {
+// `texts` are files or the shipped text. Any `written` text comes before them.
+void read_held_out(Job& job, const Words& texts, int64_t tokens, const Sequence& written = {}) {
+  if (texts.empty() && written.empty() && !job.options.tasks) return;
   TextReader reader(job.files().folder(), job.files().config().vocab);
   const int64_t context = job.eval_settings.context;
-  job.held_out = {};
-  if (!written.empty()) {
-    job.held_out.add_text(job.calibrates ? "answers by " + job.text_model : "the teacher's own text", written, context,
-                          reader.begin_token());
+  EvalInput& input = job.held_out = {};
+  if (!written.empty()) input.add_text("answers by " + job.text_model, written, context, reader.begin_token());
+  for (const std::string& file : texts) {
+    if (file == kShippedText) {
+      input.add_shipped_text(reader, context, tokens);
+    } else {
+      input.add_text(file, reader.read_start(file, tokens), context, reader.begin_token());
+    }
   }
-  for (const std::string& file : *job.options.text)
-    job.held_out.add_text(file, reader.read_start(file, tokens), context, reader.begin_token());
   for (const std::string& file : *job.options.tasks)
-    job.held_out.add_task(file, reader.tokenizer(), job.options.max_items.number().value_or(kAllTokens));
+    input.add_task(file, reader.tokenizer(), job.options.max_items.number().value_or(kAllTokens));
 }
 
 void check_text_is_held_out(const Job& job) {
-  for (const std::string& text : *job.options.text) {
-    for (const std::string& seen : *job.options.calibration) {
+  for (const std::string& text : job.options.text.files()) {
+    for (const std::string& seen : job.options.calibration.files()) {
       if (job.options.dry_run ? !is_same_file(text, seen) : job.file_hashes.at(text) != job.file_hashes.at(seen))
         continue;
       fail(ErrorKind::kUsage, "--text {} is also calibration text, which would flatter the build; give other text",
@@ -94,15 +101,15 @@ void get_text(Job& job) {
   if (options.is(Options::kScoring)) {
     check_text_is_held_out(job);
     const int64_t tokens = size_held_out_text(job);
-    if (options.text || options.tasks) read_held_out(job, tokens);
-    if (!options.text && (options.is(cmd::kBuild) || !options.tasks))
-      job.held_out_to_write = tokens - tokens % job.eval_settings.context;
+    if (job.writer && !options.text) job.held_out_to_write = tokens - tokens % job.eval_settings.context;
+    const bool only_tasks = options.is(cmd::kEval) && options.tasks && !options.text;
+    read_held_out(job, only_tasks || job.held_out_to_write > 0 ? Words() : *options.text, tokens);
   }
-  if (job.tokens > 0 && options.calibration) read_calibration_files(job);
-  const int64_t to_write = options.calibration ? 0 : job.tokens;
+  const int64_t to_write = job.writer && !options.calibration ? job.tokens : 0;
+  if (job.tokens > to_write) read_calibration_files(job);
   if (to_write + job.held_out_to_write == 0) return;
   job.phases.push_back(writing_phase(job, to_write, job.held_out_to_write,
-                                     [&job](const Sequence& text) { read_held_out(job, 0, text); }));
+                                     [&job](const Sequence& text) { read_held_out(job, {}, 0, text); }));
 }
 
 }  // namespace bitsmith

@@ -1,4 +1,4 @@
-#include "corpus/own_text.h"
+#include "job/written_text.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -10,7 +10,6 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "corpus/calibration_text.h"
-#include "corpus/writing_budget.h"
 #include "engine/engine.h"
 #include "engine/prompt.h"
 
@@ -107,15 +106,13 @@ class ReplyWriter {
  public:
   ReplyWriter(const TextModel& options, std::span<const std::string_view> prompts, Backend& backend)
       : reader_(options.folder), model_(options.folder), prompts_(prompts), options_(options) {
-    EngineOptions engine{.activations = options.activations};
-    if (options.activations == Activations::kInt8)
-      engine.batch.chunk_alone = engine.batch.chunk_shared = kWriterPromptRows;
-    model_.streamed = options.budget.streamed;
+    EngineOptions engine{.activations = Activations::kInt8};
+    engine.batch.chunk_alone = engine.batch.chunk_shared = kWriterPromptRows;
     if (model_.files.bytes() > total_memory_bytes()) {
       warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
            options.folder.string(), format_size(model_.files.bytes()));
     }
-    engine.batch.max_running = options.budget.replies;
+    engine.batch.max_running = options.batch;
 
     engine_.emplace(model_, make_vocabulary(reader_.tokenizer()), backend, engine);
   }
@@ -128,7 +125,7 @@ class ReplyWriter {
     int64_t promised = 0;
     std::vector<OpenReply> running;
     while (left > 0 || !running.empty()) {
-      while (promised < left && std::ssize(running) < options_.budget.replies) {
+      while (promised < left && std::ssize(running) < options_.batch) {
         const Sequence* saved = log.find(texts.size());
         const int64_t length = std::ssize(texts.emplace_back(saved ? *saved : prompt(texts.size())));
         left -= length;
@@ -205,7 +202,7 @@ std::vector<Sequence> write_text(const TextModel& model, std::span<const std::st
                                  const StepFolder& saved, Backend& backend) {
   ReplyWriter replies(model, prompts, backend);
   ReplyLog log(saved);
-  if (model.reader.empty()) return replies.write(model.total_tokens, log);
+
   TextReader other(model.reader);
   return replies.write_for(other, log);
 }

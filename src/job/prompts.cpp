@@ -1,4 +1,4 @@
-#include "corpus/own_text.h"
+#include "job/written_text.h"
 
 namespace bitsmith {
 

@@ -1,4 +1,6 @@
-#include "job/mlx_lm_build.h"
+#include "job/rounded_build.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,28 +11,37 @@
 
 namespace bitsmith {
 
-Recipe mlx_lm_recipe(int bits) {
-  Recipe recipe = uniform_recipe(bits, 64, true);
+Blueprint Rounding::blueprint(const ModelFiles& source) const {
+  Recipe recipe = uniform_recipe(bits, 64, as_mlx_lm);
   recipe.force_method(Method::kRtn);
-  return recipe;
+  return make_blueprint(recipe, source);
 }
 
-std::vector<int> mlx_lm_bits_near(const ModelFiles& source, int64_t bytes) {
-  constexpr int64_t kNearShare = 50;
-  const auto size_of = [&](int bits) { return make_blueprint(mlx_lm_recipe(bits), source).bytes(); };
-  const int* nearest =
-      std::ranges::min_element(kAffineBits, {}, [&](int bits) { return std::abs(size_of(bits) - bytes); });
-  const bool smaller = size_of(*nearest) < bytes - bytes / kNearShare && nearest + 1 != std::end(kAffineBits);
-  return {nearest, nearest + (smaller ? 2 : 1)};
+std::string Rounding::name() const { return fmt::format("{} {}-bit", as_mlx_lm ? "mlx-lm" : "uniform", bits); }
+
+Rounding nearest_rounding(const ModelFiles& source, int64_t bytes) {
+  return {std::ranges::min(kAffineBits, {},
+                           [&](int bits) { return std::abs(Rounding{bits}.blueprint(source).bytes() - bytes); })};
 }
 
-MlxLmBuild::MlxLmBuild(const ModelFiles& source, int bits, Backend& backend)
+std::optional<Rounding> rounding_of_at_least(const ModelFiles& source, int64_t bytes) {
+  for (const int bits : kAffineBits) {
+    const Blueprint uniform = Rounding{bits, false}.blueprint(source);
+    if (uniform.bytes() < bytes) continue;
+    const auto specs = [](const TensorChoice& choice) { return std::pair(choice.spec, choice.copies()); };
+    return Rounding{bits,
+                    std::ranges::equal(uniform.tensors, Rounding{bits}.blueprint(source).tensors, {}, specs, specs)};
+  }
+  return {};
+}
+
+RoundedBuild::RoundedBuild(const ModelFiles& source, Rounding rounding, Backend& backend)
     : source_(source),
       backend_(backend),
       config_(parse_model_config(source.config_json(), (source.folder() / "config.json").string(), true)),
-      blueprint_(make_blueprint(mlx_lm_recipe(bits), source)) {}
+      blueprint_(rounding.blueprint(source)) {}
 
-void MlxLmBuild::convert(const TensorChoice& choice, Held& held) const {
+void RoundedBuild::convert(const TensorChoice& choice, Held& held) const {
   const TensorInfo& tensor = choice.tensor;
   const int64_t row_bytes = tensor.cols * dtype_bytes(choice.type), matrix_bytes = tensor.rows * row_bytes;
   if (!choice.spec) held.dense.resize(tensor.count * matrix_bytes);
@@ -59,7 +70,7 @@ void MlxLmBuild::convert(const TensorChoice& choice, Held& held) const {
   source_.release();
 }
 
-const std::vector<MatrixView>& MlxLmBuild::matrices(const TensorInfo& tensor) const {
+const std::vector<MatrixView>& RoundedBuild::matrices(const TensorInfo& tensor) const {
   const bool tied = tensor.layer == kOutsideLayers && tensor.slot == kHeadSlot && config_.tied_embeddings;
   const TensorChoice& choice = blueprint_.choice(tied ? config_.outer.tensors[kEmbeddingSlot] : tensor);
   const TensorInfo& stored = choice.tensor;
@@ -70,7 +81,7 @@ const std::vector<MatrixView>& MlxLmBuild::matrices(const TensorInfo& tensor) co
   return entry->second.views;
 }
 
-std::vector<float> MlxLmBuild::values(const TensorInfo& tensor) const {
+std::vector<float> RoundedBuild::values(const TensorInfo& tensor) const {
   std::vector<float> values = source_.values(blueprint_.choice(tensor).tensor);
   const Rows row(values.data(), 1, std::ssize(values));
   for (float& value : values) value -= tensor.offset_in_mlx();
@@ -79,7 +90,7 @@ std::vector<float> MlxLmBuild::values(const TensorInfo& tensor) const {
   return values;
 }
 
-void MlxLmBuild::release() const {
+void RoundedBuild::release() const {
   const std::scoped_lock lock(mutex_);
   std::erase_if(held_, [](const auto& entry) { return entry.first.first != kOutsideLayers; });
   source_.release();

@@ -2,20 +2,21 @@
 
 #include <span>
 
-#include "corpus/writing_budget.h"
 #include "model/layer_sweep.h"
 #include "store/step_folder.h"
 
 namespace bitsmith {
 
-// A model that writes text, and how much.
+// The prompt rows that a TextModel runs in one step.
+inline constexpr int64_t kWriterPromptRows = 512;
+
+// A model that writes text for another, wholly in memory and on the int8 kernels.
 struct TextModel {
-  fs::path folder;
-  fs::path reader = {};  // the model whose tokens and template the text is to be in, if those are others
-  Activations activations = Activations::kFloat;
-  WritingBudget budget = {};    // the text does not depend on it
-  int64_t total_tokens = 8192;  // prompts included
+  fs::path folder = {};
+  fs::path reader = {};      // the model whose tokens and template the text is to be in
+  int64_t total_tokens = 0;  // prompts included
   int64_t max_reply_tokens = 512;
+  int batch = 1;  // replies under way at once; the text does not depend on it
 };
 
 // Has the model answer the prompts in turn, round and round, until there are total_tokens. Each sequence is a prompt
