@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/safe_write.h"
 
 namespace bitsmith {
@@ -38,12 +39,18 @@ void ModelMove::run() const {
 }
 
 void ModelMove::undo() const {
+  for (const std::string& name : replaced) {
+    if (!is_present(aside / name) || !is_present(to / name) || files.contains(name)) continue;
+    fail(ErrorKind::kInput,
+         "{} is in the way of the earlier model, which a stopped run left in {}; move it, and run the command again",
+         (to / name).string(), aside.string());
+  }
   for (const std::string& name : with_config_first(files)) {
     const bool is_the_old_one = replaced.contains(name) && !is_present(aside / name);
     if (is_present(to / name) && !is_the_old_one) move_between(to, from, name);
   }
   for (const std::string& name : with_config_last(replaced)) {
-    if (is_present(aside / name) && !is_present(to / name)) move_between(aside, to, name);
+    if (is_present(aside / name)) move_between(aside, to, name);
   }
 }
 

@@ -12,7 +12,8 @@ struct ModelMove {
   FileSet files, replaced;
 
   void run() const;
-  // Puts both models back where they were, from any point of run() or of itself.
+  // Puts both models back where they were, from any point of run() or of itself. If a file that is not among `files`
+  // has the name of an earlier one, that is an error, and nothing is moved.
   void undo() const;
 };
 

@@ -213,14 +213,15 @@ void WorkFolder::take_up_publishing() {
     for (const Json& checksum : entry["checksums"]) {
       if (!StepFolder(move.to, {}, pool_).matches(checksum)) move.files.erase(checksum["file"]);
     }
-    // A whole model stays in the output, unless it is the one that was moved there and is to be written again.
+    const bool has_model = fs::exists(move.to / kConfigName),
+               is_delivered = has_model && !fs::exists(move.from / kConfigName);
     const auto is_target = [&](const fs::path& path) { return is_same_file(path, move.to); };
-    const bool is_asked_for =
-        (outputs_.overwrite || record["command"] == outputs_.command) && std::ranges::any_of(outputs_.paths, is_target);
-    if (!fs::exists(move.to / kConfigName) || (is_asked_for && move.files.size() == entry["files"].size())) {
-      move.undo();
-    } else if (!fs::exists(move.from / kConfigName)) {
+    const bool is_rerun = record["command"] == outputs_.command && std::ranges::any_of(outputs_.paths, is_target);
+    // A delivered model stays, unless it is unchanged and is about to be delivered again.
+    if (is_delivered && !(is_rerun && move.files.size() == entry["files"].size())) {
       StepFolder(move.from).remove();
+    } else if (is_delivered || !has_model || (fs::exists(move.aside) && !files_in(move.aside).empty())) {
+      move.undo();
     }
   }
   for (const Json& name : member_or_null(record, "used_up")) StepFolder(path_ / name.get<std::string>()).remove();

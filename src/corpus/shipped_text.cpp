@@ -50,7 +50,7 @@ class PieceEncoder {
     int64_t shared = 0;
     for (const Sequence& earlier : chats_)
       shared = std::max<int64_t>(shared, std::ranges::mismatch(tokens, earlier).in1 - tokens.begin());
-    if (shared <= kLongestOpening) return 0;
+    if (shared <= kLongestOpening || shared == std::ssize(tokens)) return 0;
     // The chat then starts with the marker that opens a turn, if the preamble is whole turns.
     const Token opening = tokens[tokens.front() == reader_.begin_token() ? 1 : 0];
     for (int64_t start = shared - 1; start >= shared - kLongestOpening; --start) {

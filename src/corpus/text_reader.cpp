@@ -64,7 +64,7 @@ Json without_tools(const Json& chat) {
   if (chat.contains("tools")) say("user", dump_json(chat["tools"]));
   for (const Json& message : chat["messages"]) {
     const char* role = message["role"] == "assistant" ? "assistant" : "user";
-    if (message["content"] != "") say(role, message["content"]);
+    if (const std::string content = message["content"]; !content.empty()) say(role, content);
     for (const Json& call : member_or_null(message, "tool_calls")) say(role, dump_json(call["function"]));
   }
   return {{"messages", turns}};
@@ -144,12 +144,13 @@ std::string TextReader::render_chat(const Json& chat, const std::string& where) 
 }
 
 std::string TextReader::render_whole_chat(Json chat) {
+  const auto& renderer = chat_template();
   const auto try_template = [&](const Json& form) -> std::optional<std::string> {
     try {
-      if (!chat_template()) return {};
-      return chat_template()->render(form["messages"], {.tools = form.contains("tools") ? &form["tools"] : nullptr,
-                                                        .add_generation_prompt = false,
-                                                        .now = kTemplateDate});
+      if (!renderer) return {};
+      return renderer->render(form["messages"], {.tools = form.contains("tools") ? &form["tools"] : nullptr,
+                                                 .add_generation_prompt = false,
+                                                 .now = kTemplateDate});
     } catch (const Error&) {
       return {};
     }
@@ -164,7 +165,9 @@ std::string TextReader::render_whole_chat(Json chat) {
   if (!reasoning.empty()) bare["messages"].back()["content"].get_ref<std::string&>().insert(0, reasoning + "\n\n");
   if (!keeps_tools) bare = without_tools(bare);
   text = try_template(bare);
-  return text && !text->empty() ? *text : plain_chat(bare["messages"]);
+  // A template that fails even on this is broken, which is an error.
+  if (!text) encode_prompt("Hello");
+  return text && !dropped_by_template(bare, *text) ? *text : plain_chat(bare["messages"]);
 }
 
 Sequence TextReader::read_start(const fs::path& path, int64_t max_tokens) {

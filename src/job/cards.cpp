@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "checkpoint/side_files.h"
 #include "eval/evaluation_report.h"
+#include "hub/repository.h"
 #include "job/provenance.h"
 #include "report/front_matter.h"
 #include "report/model_card.h"
@@ -10,6 +11,8 @@
 namespace bitsmith {
 
 namespace {
+
+constexpr const char* kOverlapKey = "scored_text_in_calibration";
 
 // A card is published and may be moved, so nothing in it goes by a path.
 Evaluation as_published(const Job& job, const CardModel& card) {
@@ -46,36 +49,59 @@ std::string chart_of(const Job& job, const Evaluation& evaluation) {
 
 CardEvaluation figures_of(const Job& job, const Evaluation& evaluation, const CardModel& card) {
   CardEvaluation figures{.tables = evaluation_markdown(evaluation, card.scores)};
-  if (!evaluation.all_text) return figures;
-  const TextResult& text = *evaluation.all_text;
+  figures.teacher_is_quantized = job.files().is_affine();
+  const TextResult& text = evaluation.all_text.value();
   for (size_t m = 1; m < evaluation.models.size(); ++m) {
     CardScore score{evaluation.models[m].name,         {}, evaluation.models[m].bytes, 0, text.scores[m].kl.mean,
                     text.scores[m].top1_agreement.mean};
     if (m <= job.outputs.size()) {
       if (m != card.scores) score.repo = job.outputs[m - 1].repo;
       score.running_memory = running_memory(job.files(), job.outputs[m - 1].report.bytes);
-    } else if (m == card.scores) {
-      score.running_memory = running_memory(job.files(), score.bytes);
+    } else if (const std::string& name = job.evaluation->models[m].name;
+               std::ranges::count(job.cards, m, &CardModel::scores) > 0) {
+      const Json record = read_provenance(name);
+      const Json &repo = member_or_null(record, "repo"),
+                 &bytes = member_or_null(member_or_null(record, "report"), "bytes");
+      if (m != card.scores && repo.is_string() && is_repository_name(repo.get<std::string>())) score.repo = repo;
+      score.running_memory =
+          running_memory(job.files(), bytes.is_number_integer() ? bytes.get<int64_t>() : score.bytes);
     }
     figures.scores.insert(m == card.scores ? figures.scores.begin() : figures.scores.end(), std::move(score));
   }
   if (card.baseline) figures.baseline = *card.baseline < card.scores ? *card.baseline : *card.baseline - 1;
   figures.text = fmt::format("{} tokens of {}", format_count(text.scored_tokens), text_description(evaluation));
-  figures.calibrated_share = job.outputs.empty()                       ? -1
-                             : job.calibrated_share >= kNotableOverlap ? job.calibrated_share
-                                                                       : 0;
+
   return figures;
+}
+
+// The share of the scored text that a finished build is known to have been calibrated on, or else -1.
+double known_overlap(const Job& job, const Json& record) {
+  const TextResult& all = job.evaluation->all_text.value();
+  const Json& earlier = member_or_null(record, kOverlapKey);
+  if (earlier.is_number() && member_or_null(member_or_null(record, "evaluation"), "token_sha256") == all.token_hash)
+    return earlier;
+  int64_t windows = 0;
+  for (const TextResult& text : job.evaluation->files)
+    windows += !text.shipped && was_calibrated_on(record, text.name) ? text.windows : 0;
+  return windows > 0 ? real(windows) / real(all.windows) : -1;
 }
 
 // Writes the chart, and adds the figures to `record`.
 CardEvaluation add_evaluation(const Job& job, const CardModel& card, const fs::path& folder, Json& record) {
   const Evaluation evaluation = as_published(job, card);
+  const double seen = job.outputs.empty()                       ? known_overlap(job, record)
+                      : job.calibrated_share >= kNotableOverlap ? job.calibrated_share
+                                                                : 0;
+  record.erase(kOverlapKey);
+  if (seen > 0) record[kOverlapKey] = seen;
   // A figure that cannot be had is null, as in `eval --json`, and never NaN.
   Json& json = record["evaluation"] = parse_json(dump_json(evaluation_json(evaluation)), kProvenanceName);
   json.erase("files");
   json["teacher"].erase("cached");
-  if (evaluation.all_text) write_file(folder / kCardChartName, chart_of(job, evaluation));
-  return figures_of(job, evaluation, card);
+  write_file(folder / kCardChartName, chart_of(job, evaluation));
+  CardEvaluation figures = figures_of(job, evaluation, card);
+  figures.calibrated_share = seen;
+  return figures;
 }
 
 }  // namespace
@@ -100,9 +126,9 @@ void update_card(const Job& job, const CardModel& card) {
   const CardEvaluation figures = add_evaluation(job, card, folder, record);
   write_file(path, with_evaluation(text, figures));
   if (!readable) return;
-  record.erase("scored_text_in_calibration");
+
   const Json& files = member_or_null(record, "files");
-  if (files.is_array() && !figures.scores.empty() && std::ranges::count(files, Json(kCardChartName)) == 0)
+  if (files.is_array() && std::ranges::count(files, Json(kCardChartName)) == 0)
     record["files"].push_back(kCardChartName);
   write_json(folder / kProvenanceName, record);
 }

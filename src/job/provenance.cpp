@@ -156,21 +156,16 @@ Json provenance_record(const Job& job, const Output& output) {
   }
   record["report"] = report_json(output.report);
   for (const char* of_the_folder : {"problems", "notes"}) record["report"].erase(of_the_folder);
-  if (job.calibrated_share >= kNotableOverlap) record["scored_text_in_calibration"] = job.calibrated_share;
+
   return record;
 }
 
-void warn_of_calibration_text(const std::string& model, const fs::path& folder, std::span<const std::string> files) {
-  const Json provenance = read_provenance(folder);
-  for (const std::string& file : files) {
-    const auto is_file = [&](const Json& entry) {
-      return member_or_null(entry, "bytes") == fs::file_size(file) &&
-             member_or_null(entry, "sha256") == file_sha256(file);
-    };
-    if (fs::is_regular_file(file) && std::ranges::any_of(member_or_null(provenance, kCalibrationFilesKey), is_file)) {
-      warn("{} was calibration text of {}, so its figures flatter it; score text that it never saw", file, model);
-    }
-  }
+bool was_calibrated_on(const Json& provenance, const std::string& file) {
+  const auto is_file = [&](const Json& entry) {
+    return member_or_null(entry, "bytes") == fs::file_size(file) &&
+           member_or_null(entry, "sha256") == file_sha256(file);
+  };
+  return fs::is_regular_file(file) && std::ranges::any_of(member_or_null(provenance, kCalibrationFilesKey), is_file);
 }
 
 }  // namespace bitsmith

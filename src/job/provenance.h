@@ -24,7 +24,7 @@ std::string published_input(const Options& options, const std::string& path);
 // What a card may call a model that was given as a hub name, a folder or a file.
 std::string public_model_name(const std::string& model);
 
-// Warns of each of `files` on which the build was calibrated. `model` is its name in messages.
-void warn_of_calibration_text(const std::string& model, const fs::path& folder, std::span<const std::string> files);
+// Whether the build of this bitsmith.json had a calibration file with the same bytes.
+bool was_calibrated_on(const Json& provenance, const std::string& file);
 
 }  // namespace bitsmith

@@ -88,9 +88,10 @@ std::string headline(const CardEvaluation& evaluation) {
   }
   const double seen = evaluation.calibrated_share;
   return text + fmt::format(
-                    "KL is how far a build's next-token probabilities are from the unquantized model's, where 0 is the "
+                    "KL is how far a build's next-token probabilities are from {}, where 0 is the "
                     "same. Top-1 agreement is how often both find the same token likeliest. They were measured on "
                     "{}{}.\n\n![KL against size]({})\n\n",
+                    evaluation.teacher_is_quantized ? "those of another quantized build" : "the unquantized model's",
                     escape_markdown(evaluation.text),
                     seen < 0 ? ""
                     : seen > 0
@@ -186,7 +187,10 @@ std::string thin_calibration(const Json& calibration) {
     unreached += count_at(layer, "unreached");
     rare += count_at(layer, "rare");
   }
-  std::string text;
+  constexpr int64_t kFewTokens = 8192;
+  std::string text = count_at(calibration, "tokens") < kFewTokens
+                         ? fmt::format("It had under {} tokens. ", format_count(kFewTokens))
+                         : "";
   if (unreached + rare > 0) {
     text += fmt::format(
         "Over all layers, experts that no token reached: {}; that fewer tokens reached than a quarter of their inputs: "
@@ -238,7 +242,6 @@ std::string evaluation_section(std::string_view markdown) {
 }
 
 std::string evaluation_section(const CardEvaluation& evaluation) {
-  if (evaluation.scores.empty()) return evaluation_section(evaluation.tables);
   return evaluation_section(fmt::format("{}<details>\n<summary>All figures</summary>\n\n{}\n</details>\n",
                                         headline(evaluation), evaluation.tables));
 }

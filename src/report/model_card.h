@@ -18,11 +18,12 @@ struct CardScore {
 };
 
 struct CardEvaluation {
-  std::vector<CardScore> scores = {};   // this model's first. None if only tasks were scored
+  std::vector<CardScore> scores = {};   // this model's first
   std::optional<size_t> baseline = {};  // the place of uniform rounding in at least this model's size
   std::string text = {};                // what was scored: "4,080 tokens of held-out.txt"
   double calibrated_share = 0;          // of that text that calibration read too; negative if that is not known
-  std::string tables = {};              // in Markdown
+  bool teacher_is_quantized = false;
+  std::string tables = {};  // in Markdown
 };
 
 // The text of README.md. All but the evaluation comes from `provenance`, a build's bitsmith.json, so equal builds get

@@ -171,3 +171,18 @@ def test_a_move_that_was_cut_short_is_undone_whatever_is_lost(program, run, faul
     assert model_files("builds/out") == build.old
     run(*build.command)
     assert tree("builds") == build.expected
+
+
+@pytest.mark.parametrize("name", ["config.json", "README.md", "tokenizer.json"])
+def test_the_earlier_model_waits_while_a_file_is_in_its_way(program, run, faults, name):
+    build = Build(run, ["quantize", "src"], overwrite=True)
+    staged = Path("builds/out/.partial-bitsmith/weights")
+    for _ in kill_at_each_change(program, faults, build.command, build.reset):
+        if Path("builds/out/.partial-bitsmith/publish.saved").exists() and not (staged / "tokenizer.json").exists():
+            break
+    write({f"builds/out/{name}": "mine"})
+    assert f"{name} is in the way" in run(*build.command, status=1).stderr
+    assert {b"mine", *build.old.values()} <= set(tree("builds").values())
+    Path("builds/out", name).unlink()
+    run(*build.command)
+    assert tree("builds") == build.expected

@@ -48,10 +48,14 @@ def test_every_released_template_takes_all_of_it_without_a_warning(run):
     config = json.loads(Path("src/tokenizer_config.json").read_text())
     write({"src/tokenizer_config.json": json.dumps(config | {"bos_token": "<|endoftext|>"})})
     for path in TEMPLATES.glob("*.jinja"):
-        if "training" in path.name or re.search("vl|vision|llava|idefics", path.name):
+        if "training" in path.name:
             continue
-        result = run("eval", "src", "--teacher", "src", "--chat-template", path, "--dry-run")
+        shutil.copy(path, "src/chat_template.jinja")
+        result = run("eval", "src", "--teacher", "src", "--dry-run")
         assert result.stderr == "", path.name
+        assert int(re.search(r"on ([\d,]+) tokens", result.stdout)[1].replace(",", "")) > 180_000, path.name
+    write({"src/chat_template.jinja": "{% if %}"})
+    assert "chat_template.jinja" in run("build", "src", "--target-bpw", 5, "--dry-run", status=1).stderr
 
 
 def test_eval_scores_all_of_it_and_build_the_sample_that_eval_repeats(run_json):
@@ -149,3 +153,37 @@ def test_update_card_replaces_the_evaluation_of_a_build(run, run_json):
     assert card.endswith(before[before.index("## Use") :])
     assert Path("out/bitsmith-kl.svg").read_text() != chart
     assert json.loads(Path("out/bitsmith.json").read_text())["evaluation"]["token_sha256"] == scores["token_sha256"]
+
+
+def test_update_card_keeps_the_links_the_kl_and_a_warning_that_still_holds(run):
+    write(
+        {"part.txt": Path("text.txt").read_text()[:-200], "t.jsonl": '{"query": "A", "choices": ["b", "c"], "gold": 0}'}
+    )
+    scoring = ["--text", "part.txt", "--max-tokens", 256, "--context", 64]
+    run(
+        "build",
+        "src",
+        "-o",
+        "o{}",
+        "--repo",
+        "me/o{}",
+        "--target-bpw",
+        5,
+        6,
+        "--calibration",
+        "text.txt",
+        *SMALL[2:],
+        *scoring,
+    )
+
+    def updated(*flags):
+        run("eval", "o5", "o6", *flags, "--update-card")
+        return Path("o5/README.md").read_text()
+
+    assert "of which calibration read too" in updated("--teacher", "src", *scoring)
+    assert "100% of which calibration read too" in updated("--teacher", "src", "--text", "text.txt")
+    card = updated("--teacher", "src", "--tasks", "t.jsonl")
+    assert all(part in card for part in ("(https://huggingface.co/me/o6)", "t.jsonl: 1 items", "** times that of"))
+    assert "read too" not in card
+    run("quantize", "src", "-o", "eight", "--bits", 8)
+    assert "unquantized model" not in updated("--teacher", "eight", *scoring)

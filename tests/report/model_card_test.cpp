@@ -53,10 +53,10 @@ TEST(ModelCard, HostileFrontMatterIsLeftOut) {
 }
 
 TEST(ModelCard, AnEvaluationReplacesOnlyTheEarlierOne) {
-  const std::string first = with_evaluation("My words.\n", {.tables = "first"});
-  const std::string card = with_evaluation(first + "More words.\n", {.tables = "second"});
+  const std::string first = with_evaluation("My words.\n", {.scores = {{}}, .tables = "old figures"});
+  const std::string card = with_evaluation(first + "More words.\n", {.scores = {{}}, .tables = "second"});
   EXPECT_THAT(card, ::testing::MatchesRegex("My words.*second.*More words.\n"));
-  EXPECT_THAT(card, Not(HasSubstr("first")));
+  EXPECT_THAT(card, Not(HasSubstr("old figures")));
 }
 
 }  // namespace

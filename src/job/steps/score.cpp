@@ -28,8 +28,9 @@ std::vector<Rivals> rivals_of_cards(const Job& job) {
   }
   for (const std::string& model : *job.options.models) {
     if (!job.options.update_card || !takes_card(job.options, model)) continue;
-    const bool comparable = !job.held_out.texts.empty() && !job.files().is_affine();
-    rivals.push_back({{}, comparable ? rounding_of_at_least(job.files(), ModelFiles(model).bytes()) : std::nullopt});
+
+    rivals.push_back(
+        {{}, job.files().is_affine() ? std::nullopt : rounding_of_at_least(job.files(), ModelFiles(model).bytes())});
   }
   return rivals;
 }
@@ -99,7 +100,11 @@ void evaluate_models(Job& job) {
                       rounding.name() + job.source_key});
   }
   for (const NamedModel& model : job.scored->models()) {
-    warn_of_calibration_text(model.name, model.path, job.options.text.files());
+    const Json provenance = read_provenance(model.path);
+    for (const std::string& file : job.options.text.files()) {
+      if (!was_calibrated_on(provenance, file)) continue;
+      warn("{} was calibration text of {}, so its figures flatter it; score text that it never saw", file, model.name);
+    }
     models.push_back(model);
     if (job.options.update_card && takes_card(job.options, model.name)) with_cards.push_back(models.size());
   }

@@ -56,7 +56,7 @@ int64_t size_held_out_text(Job& job) {
          context);
   }
   if (options.max_tokens) return *options.max_tokens;
-  if (options.is(cmd::kEval)) return options.max_tokens.traits.most;
+  if (options.is(cmd::kEval) && (options.text || !options.tasks)) return options.max_tokens.traits.most;
   // Every card has the same sample of the shipped text. Scoring a token costs about as much as calibrating on one, so
   // other text gets a share of their number.
   const bool shipped = options.text.files().empty() && (options.text || !job.writer);
@@ -102,7 +102,8 @@ void get_text(Job& job) {
     check_text_is_held_out(job);
     const int64_t tokens = size_held_out_text(job);
     if (job.writer && !options.text) job.held_out_to_write = tokens - tokens % job.eval_settings.context;
-    const bool only_tasks = options.is(cmd::kEval) && options.tasks && !options.text;
+    // A card always has KL.
+    const bool only_tasks = options.is(cmd::kEval) && options.tasks && !options.text && !options.update_card;
     read_held_out(job, only_tasks || job.held_out_to_write > 0 ? Words() : *options.text, tokens);
   }
   const int64_t to_write = job.writer && !options.calibration ? job.tokens : 0;
