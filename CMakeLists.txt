@@ -55,7 +55,7 @@ add_executable(bitsmith src/main.cpp)
 target_link_libraries(bitsmith PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bitsmith_cli>")
 install(TARGETS bitsmith)
 
-foreach(name bandwidth decode_kernels products scaling)
+foreach(name bandwidth decode_kernels products scaling token_kl)
   add_executable(bench_${name} EXCLUDE_FROM_ALL bench/${name}.cpp)
   target_link_libraries(bench_${name} PRIVATE bitsmith_job)
 endforeach()
