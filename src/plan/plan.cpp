@@ -93,12 +93,21 @@ int64_t checked_budget(const Candidates& candidates, const ModelConfig& config, 
   return static_cast<int64_t>(budget);
 }
 
+double measured_ratio(const TensorSensitivity& measured, AffineSpec spec) {
+  const auto error = std::ranges::find(measured.errors, spec, &SpecError::spec);
+  BITSMITH_CHECK(error != measured.errors.end());
+  return error->ratio;
+}
+
 // KL grows with the squared error. Nothing for a tensor that is stored unquantized.
 double error_ratio(const TensorSensitivity* measured, const TensorChoice& choice) {
   if (measured == nullptr || !choice.spec) return 0;
-  const auto error = std::ranges::find(measured->errors, *choice.spec, &SpecError::spec);
-  BITSMITH_CHECK(error != measured->errors.end());
-  return error->ratio;
+  // Metal's prompt kernels round each weight to the model's type, and before MLX 0.32.1 also scale · code. In bfloat16
+  // that adds this much of 8 bits' error, whatever the width. In float16 it adds next to none.
+  constexpr double kMetalRounding = 0.78;
+  const double rounding =
+      choice.type == DType::kBf16 ? kMetalRounding * measured_ratio(*measured, {8, choice.spec->group}) : 0;
+  return measured_ratio(*measured, *choice.spec) + rounding;
 }
 
 // The item that chooses for each tensor: its own, or that of an earlier tensor whose format it must share.

@@ -239,6 +239,25 @@ TEST_F(PlanTest, CalibrationLowersThePredictionOnlyWhereDriftIsCorrected) {
   }
 }
 
+TEST_F(PlanTest, MetalsRoundingInBfloat16CostsWideFormsMost) {
+  const ModelFiles& source = make_source("llama");
+  Measurements measurements;
+  for (const TensorChoice& trial : trials_of(Method::kSearch)) {
+    TensorSensitivity& measured = measurements.tensors.emplace_back(TensorSensitivity{trial.tensor.name, 1});
+    for (const AffineSpec spec : specs_that_fit(trial.tensor.cols)) {
+      measured.errors.push_back({spec, std::exp2(2 * (4 - spec.bits))});
+    }
+  }
+  for (const auto& [bits, factor] : {std::pair{4, 1.00}, {5, 1.01}, {6, 1.05}, {8, 1.78}}) {
+    const auto kl_in = [&, width = bits](DType type) {
+      PlanSettings settings{.type = type, .overrides = {parse_override(fmt::format("*={}", width))}};
+      settings.target.bytes = widest_blueprint(source, settings).bytes();
+      return solve_plan(source, settings, measurements).predicted_kl();
+    };
+    EXPECT_NEAR(kl_in(DType::kBf16) / kl_in(DType::kF16), factor, 0.005) << bits;
+  }
+}
+
 TEST_F(PlanTest, EverySizeFillsItsBudgetFromOneMeasurement) {
   const ModelFiles& source = make_source("qwen3_5_moe");
   double last_kl = HUGE_VAL;
