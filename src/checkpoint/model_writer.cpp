@@ -1,5 +1,7 @@
 #include "checkpoint/model_writer.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/layouts.h"

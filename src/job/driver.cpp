@@ -1,5 +1,7 @@
 #include "job/driver.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"

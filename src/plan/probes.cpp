@@ -1,6 +1,7 @@
 #include "plan/probes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/trial_quantizer.h"
 
