@@ -101,6 +101,14 @@ def tiny_model(tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture(scope="session")
+def faults(tmp_path_factory):
+    """The variables that preload file_faults.c."""
+    from workspaces import fault_environment
+
+    return fault_environment(tmp_path_factory.mktemp("faults"))
+
+
 FIGURES: dict[str, list[float]] = {}
 
 

@@ -13,15 +13,10 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from workspaces import CALIBRATED, fault_environment, fill_workspace, start, tree, write
+from workspaces import CALIBRATED, fill_workspace, start, tree, write
 
 KILLS = int(os.environ.get("BITSMITH_KILLS", "5"))
 USER_FILES = {"notes.txt": b"mine", "my-lora.safetensors": b"mine too"}
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    return fault_environment(tmp_path_factory.mktemp("faults"))
 
 
 @pytest.fixture(autouse=True)
@@ -158,13 +153,20 @@ def test_a_killed_write_of_one_file_leaves_the_old_one_and_nothing_after_a_rerun
     assert kills > 0
 
 
-@pytest.mark.parametrize("lost", [None, "model.safetensors", "config.json", "."])
-def test_a_move_that_was_cut_short_is_undone_whatever_is_lost(program, run, faults, lost):
+@pytest.fixture
+def half_moved(program, run, faults):
+    """A run that was killed with the old model set aside and a part of the new one moved in."""
     build = Build(run, ["quantize", "src"], overwrite=True)
     staged = Path("builds/out/.partial-bitsmith/weights")
     for _ in kill_at_each_change(program, faults, build.command, build.reset):
         if Path("builds/out/.partial-bitsmith/publish.saved").exists() and not (staged / "tokenizer.json").exists():
             break
+    return build, staged
+
+
+@pytest.mark.parametrize("lost", [None, "model.safetensors", "config.json", "."])
+def test_a_move_that_was_cut_short_is_undone_whatever_is_lost(run, half_moved, lost):
+    build, staged = half_moved
     if lost:
         shutil.rmtree(staged) if lost == "." else (staged / lost).unlink()
     assert "--overwrite" in run("quantize", "src", "-o", "builds/out", "--bits", 3, status=1).stderr
@@ -174,12 +176,8 @@ def test_a_move_that_was_cut_short_is_undone_whatever_is_lost(program, run, faul
 
 
 @pytest.mark.parametrize("name", ["config.json", "README.md", "tokenizer.json"])
-def test_the_earlier_model_waits_while_a_file_is_in_its_way(program, run, faults, name):
-    build = Build(run, ["quantize", "src"], overwrite=True)
-    staged = Path("builds/out/.partial-bitsmith/weights")
-    for _ in kill_at_each_change(program, faults, build.command, build.reset):
-        if Path("builds/out/.partial-bitsmith/publish.saved").exists() and not (staged / "tokenizer.json").exists():
-            break
+def test_the_earlier_model_waits_while_a_file_is_in_its_way(run, half_moved, name):
+    build, _ = half_moved
     write({f"builds/out/{name}": "mine"})
     assert f"{name} is in the way" in run(*build.command, status=1).stderr
     assert {b"mine", *build.old.values()} <= set(tree("builds").values())

@@ -9,17 +9,12 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from workspaces import CALIBRATED, fault_environment, fill_workspace, go_on, start, tree, write
+from workspaces import CALIBRATED, fill_workspace, go_on, start, tree, write
 
 PROBES = ["--probes", 4, "--probe-tokens", 32]
 SCORING = ["--text", "held.txt", "--max-tokens", 4096, "--context", 32]
 BUILD = ["build", "src", "-o", "out-{}", *CALIBRATED, *PROBES, *SCORING, "--no-cache", "--target-bpw"]
 WORK = Path("out-{}.partial-bitsmith")
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    return fault_environment(tmp_path_factory.mktemp("faults"))
 
 
 @pytest.fixture(autouse=True)
