@@ -155,8 +155,9 @@ StepFolder WorkFolder::step(const std::string& name, const Json& key) {
       (record["key"] == hash ? folder : other) = saved;
     }
   }
-  if (!folder.empty()) resumed_.push_back(folder.filename().string());
-  if (folder.empty()) {
+  if (!folder.empty()) {
+    resumed_.push_back(folder.filename().string());
+  } else {
     if (!other.empty() && !std::exchange(warned_of_others_, true)) {
       warn(
           "the work saved in {} is for another source, other flags or text, or another build of bitsmith, and is not "

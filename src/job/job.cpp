@@ -92,6 +92,10 @@ int64_t Job::folder_bytes(int64_t tensor_bytes) const {
   return bytes;
 }
 
+std::string Job::sha256_of(const std::string& file) const {
+  return file_hashes.contains(file) ? file_hashes[file]["sha256"].get<std::string>() : file_sha256(file);
+}
+
 Json Job::key(Changes what, const Json& more) const {
   Json parts = {source_key, backend.name(), more};
   for (const Option* option : options.all()) {
@@ -99,7 +103,7 @@ Json Job::key(Changes what, const Json& more) const {
     for (const std::string& word : option->words()) {
       Json& part = parts.emplace_back(Json::array({option->flag(), word}));
       if (option->traits.reads == Reads::kFile && word != option->traits.builtin && fs::is_regular_file(word))
-        part[1] = file_hashes.contains(word) ? file_hashes[word]["sha256"] : Json(file_sha256(word));
+        part[1] = sha256_of(word);
       // Models count by what fetch() makes of them.
       if (option->traits.reads == Reads::kModel) part[1] = nullptr;
     }

@@ -67,6 +67,8 @@ struct Job {
   // A result from the step's folder, or else from the cache, or else computed in that folder. Both keep it.
   Json remember(const std::string& step, const Json& step_key, FunctionRef<Json(const StepFolder&)> compute);
   fs::path cache_folder() const;
+  // Of an input file: as it was when the job began, if it was hashed then.
+  std::string sha256_of(const std::string& file) const;
 
   Options& options;
   Backend& backend;

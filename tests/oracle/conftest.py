@@ -101,6 +101,16 @@ def tiny_model(tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture
+def own_workspace(run, tmp_path, monkeypatch):
+    """A working folder as fill_workspace leaves it, with an empty cache."""
+    from workspaces import fill_workspace
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / "cache"))
+    fill_workspace(run)
+
+
 @pytest.fixture(scope="session")
 def faults(tmp_path_factory):
     """The variables that preload file_faults.c."""

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from conftest import ROOT
 from huggingface_hub import ModelCard
-from workspaces import CONFIG, fill_workspace, tree, write
+from workspaces import CONFIG, tree, write
 
 SMALL = ["--calibration-tokens", 256, "--probe-tokens", 32, "--probes", 4, "--max-tokens", 128, "--context", 32]
 FILES = ["--calibration", "text.txt", "--text", "held out.txt"]
@@ -35,10 +35,7 @@ library_name: transformers\r
 
 
 @pytest.fixture(autouse=True)
-def _workspace(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / "cache"))
-    fill_workspace(run)
+def _held_out_text(own_workspace):
     shutil.copy(ROOT / "LICENSE", "held out.txt")
 
 
@@ -159,6 +156,7 @@ def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
         (["--target-bpw", 1], "out of reach"),
         (["--target-bpw", 5, "--repo", "`x`"], "OWNER/NAME"),
         (["--target-bpw", 5, "--calibration", "text.txt", "--text", "copy.txt"], "also calibration text"),
+        (["--target-bpw", 5, "--calibration", "text.txt", "--text", "copy.txt", "--dry-run"], "also calibration text"),
         (["--target-bpw", 5, "--text", "short.txt"], "fewer than one window"),
         (["--target-bpw", 5, "--calibration-tokens", 1], "too few"),
         (["--target-bpw", 5, "--calibration", "/dev/null"], "is a pipe"),

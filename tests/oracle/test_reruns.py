@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from workspaces import CALIBRATED, fill_workspace, go_on, start, tree, write
+from workspaces import CALIBRATED, go_on, start, tree, write
 
 PROBES = ["--probes", 4, "--probe-tokens", 32]
 SCORING = ["--text", "held.txt", "--max-tokens", 4096, "--context", 32]
@@ -18,10 +18,7 @@ WORK = Path("out-{}.partial-bitsmith")
 
 
 @pytest.fixture(autouse=True)
-def _workspace(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / "cache"))
-    fill_workspace(run)
+def _held_out_text(own_workspace):
     shutil.copy(ROOT / "LICENSE", "held.txt")
 
 

@@ -65,14 +65,13 @@ void measure(Job& job) {
   const ProbeLoad load{std::ranges::max(assign_probes(trials, max_probes(job))) + 1,
                        std::min(*job.options.probe_tokens, job.calibrates ? job.tokens / 2 : job.tokens),
                        fitted_tokens(job.files().config(), job.tokens), job.memory_limit, job.threads()};
-  job.phases.push_back({"measure",
-                        fmt::format("{} probes of {} tokens", load.probes, format_count(load.scored_tokens)),
-                        measuring_work(job.files(), load, job.calibrates ? load.fitted_tokens : 0),
-                        budget_probes(job.files(), trials, load).footprint,
-                        job.folder_bytes(0),
-                        "planning",
-                        {},
-                        [&job] { measure_and_plan(job); }});
+  job.phases.push_back({.name = "measure",
+                        .detail = fmt::format("{} probes of {} tokens", load.probes, format_count(load.scored_tokens)),
+                        .work = measuring_work(job.files(), load, job.calibrates ? load.fitted_tokens : 0),
+                        .footprint = budget_probes(job.files(), trials, load).footprint,
+                        .kept_disk = job.folder_bytes(0),
+                        .activity = "planning",
+                        .run = [&job] { measure_and_plan(job); }});
 }
 
 }  // namespace bitsmith

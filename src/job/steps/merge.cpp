@@ -22,14 +22,13 @@ void merge_adapter(Job& job) {
   const int64_t memory = 2 * estimate_stream_memory(job.files(), job.threads()) +
                          static_cast<int64_t>(fs::file_size(lora->weights_path()));
   const int64_t disk = job.folder_bytes(outline.bytes);
-  job.phases.push_back({"merge",
-                        format_count(outline.parameters) + " weights",
-                        {.products = outline.multiply_adds + 3 * kStoreCost * real(outline.parameters)},
-                        {memory, memory, disk},
-                        disk,
-                        "merging the adapter",
-                        {},
-                        [&job, lora, outline_folder] {
+  job.phases.push_back({.name = "merge",
+                        .detail = format_count(outline.parameters) + " weights",
+                        .work = {.products = outline.multiply_adds + 3 * kStoreCost * real(outline.parameters)},
+                        .footprint = {memory, memory, disk},
+                        .kept_disk = disk,
+                        .activity = "merging the adapter",
+                        .run = [&job, lora, outline_folder] {
                           const StepFolder folder = job.work->step("merge", job.key(changes::kNothing));
                           job.source->stand_in(folder.path());
                           write_merged_model(job.source->folder(), *lora, folder, job.backend);

@@ -147,14 +147,13 @@ void score(Job& job) {
   // The work folder keeps the passes too.
   if (!job.outputs.empty())
     budget.footprint.disk += (load.models + 1) * kFloatBytes * job.files().config().hidden * load.scored_tokens;
-  job.phases.push_back({"evaluate",
-                        fmt::format("the teacher and {} more on {} tokens", load.models, format_count(load.tokens)),
-                        scoring_work(job.files(), load, roundings.size()),
-                        budget.footprint,
-                        0,
-                        "evaluating",
-                        {},
-                        [&job] { evaluate_models(job); }});
+  job.phases.push_back(
+      {.name = "evaluate",
+       .detail = fmt::format("the teacher and {} more on {} tokens", load.models, format_count(load.tokens)),
+       .work = scoring_work(job.files(), load, roundings.size()),
+       .footprint = budget.footprint,
+       .activity = "evaluating",
+       .run = [&job] { evaluate_models(job); }});
 }
 
 }  // namespace bitsmith

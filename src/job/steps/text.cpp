@@ -34,14 +34,13 @@ void read_calibration_files(Job& job) {
   };
 
   if (bytes < kQuickBytes && !has_pipe && memory <= job.memory_limit) read();
-  job.phases.push_back({job.options.is(cmd::kBuild) ? "" : "read",
-                        format_count(job.tokens) + " tokens",
-                        {.waiting = bytes / kBytesPerSecond},
-                        {memory, memory},
-                        0,
-                        "reading the text",
-                        "ask for fewer tokens",
-                        read});
+  job.phases.push_back({.name = job.options.is(cmd::kBuild) ? "" : "read",
+                        .detail = format_count(job.tokens) + " tokens",
+                        .work = {.waiting = bytes / kBytesPerSecond},
+                        .footprint = {memory, memory},
+                        .activity = "reading the text",
+                        .way_out = "ask for fewer tokens",
+                        .run = read});
 }
 
 // Sets the window, and returns the tokens to take from each file, or to write.
@@ -85,8 +84,7 @@ void read_held_out(Job& job, const Words& texts, int64_t tokens, const Sequence&
 void check_text_is_held_out(const Job& job) {
   for (const std::string& text : job.options.text.files()) {
     for (const std::string& seen : job.options.calibration.files()) {
-      if (job.options.dry_run ? !is_same_file(text, seen) : job.file_hashes.at(text) != job.file_hashes.at(seen))
-        continue;
+      if (fs::file_size(text) != fs::file_size(seen) || job.sha256_of(text) != job.sha256_of(seen)) continue;
       fail(ErrorKind::kUsage, "--text {} is also calibration text, which would flatter the build; give other text",
            text);
     }
