@@ -176,7 +176,10 @@ StepFolder WorkFolder::step(const std::string& name, const Json& key) {
 }
 
 void WorkFolder::discard_steps(size_t first) {
-  for (; steps_.size() > first && !path_.empty(); steps_.pop_back()) StepFolder(path_ / steps_.back()).remove();
+  for (; steps_.size() > first && !path_.empty(); steps_.pop_back()) {
+    // An earlier run got further without this error, so the cause may pass.
+    if (std::ranges::count(resumed_, steps_.back()) == 0) StepFolder(path_ / steps_.back()).remove();
+  }
 }
 
 StepFolder WorkFolder::publish_folder() const { return {path_ / kPublishStep, kPublishStep, pool_}; }

@@ -44,7 +44,7 @@ class WorkFolder {
   size_t step_count() const { return steps_.size(); }
   // Those that were found saved.
   int resumed_steps() const { return static_cast<int>(resumed_.size()); }
-  // Removes this run's steps from that count on, since no rerun could finish them.
+  // Removes the steps that this run began, from that count on, since no rerun could finish them.
   void discard_steps(size_t first);
 
   // Moves a model into each output, in their order. Of what an output holds, only an earlier model's own files go.
