@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "engine/snapshot.h"
 #include "text/chat_prompt.h"
+#include "text/tool_history.h"
 
 namespace bitsmith {
 
@@ -95,6 +96,9 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
                          [&](std::string_view piece) { return prompter.encode(piece); });
   ChatRequest chat{{.prompt = prompter.encode(prompt)}, detect_reply_format(source, prompt, &tokenizer)};
   Request& request = chat.request;
+  if (options.tools != nullptr) {
+    chat.format.tool_syntax = HistoryMender(chat_template.history_mends(options), source).taught_syntax();
+  }
 
   if (options.add_generation_prompt && !options.continue_final_message) {
     options.add_generation_prompt = false;

@@ -34,11 +34,14 @@ class LiteralReader {
     return true;
   }
 
-  // NAME, then its arguments between `open` and `close`.
-  ToolCall call(std::string_view open, std::string_view equals, std::string_view close) {
+  // NAME(KEY=VALUE, ...). The loose style also has NAME{KEY:VALUE, ...}, and those braces inside the parentheses.
+  ToolCall call() {
     const std::string name(take_until("({[]}),=<\n"));
-    if (name.empty() || name.find(' ') != std::string::npos || !accept(open)) stop();
-    return {name, dump_json(members(equals, close, 0))};
+    const bool in_parentheses = accept("("), in_braces = loose_ && accept("{");
+    if (name.empty() || name.find(' ') != std::string::npos || (!in_parentheses && !in_braces)) stop();
+    const Json arguments = members(loose_ ? ":" : "=", in_braces ? "}" : ")", 0);
+    if (in_parentheses && in_braces && !accept(")")) stop();
+    return {name, dump_json(arguments)};
   }
 
   Json container() { return rest_.find_first_of("[({") == 0 ? value(0) : stop(); }
@@ -70,7 +73,7 @@ class LiteralReader {
       const std::optional<std::string> quoted = string();
       const std::string key = quoted ? *quoted : std::string(take_until("=:,(){}[]"));
       if (!(accept(equals) || (loose_ && accept("="))) || object.size() == kMaxJsonKeys) return stop();
-      const std::optional<std::string> bare = loose_ ? bare_string() : std::nullopt;
+      const std::optional<std::string> bare = loose_ ? bare_string(close[0]) : std::nullopt;
       object[key] = bare ? Json(*bare) : value(depth + 1);
     }
     return object;
@@ -96,13 +99,13 @@ class LiteralReader {
     return scalar ? *scalar : stop();
   }
 
-  // Text that is no other value. It runs to a lone closing quote, or else to the next member or the closing brace.
-  std::optional<std::string> bare_string() {
-    size_t end = rest_.find_first_of(":=<{}[]");
+  // Text that is no other value. It runs to a lone closing quote, or else to the next member or `close`.
+  std::optional<std::string> bare_string(char close) {
+    size_t end = rest_.find_first_of(close == ')' ? ":=<{}[]()" : ":=<{}[]");
     if (end == 0 || end == std::string_view::npos || rest_[0] == '"' || rest_[0] == '\'') return {};
     const bool quoted = rest_.substr(end).starts_with(kGemmaQuote);
     if (rest_[end] == ':' || rest_[end] == '=') end = rest_.rfind(',', end);
-    if (end == std::string_view::npos || (!quoted && rest_[end] != ',' && rest_[end] != '}')) return {};
+    if (end == std::string_view::npos || (!quoted && rest_[end] != ',' && rest_[end] != close)) return {};
     const std::string_view text = trimmed(rest_.substr(0, end));
     if (text.empty() || (!quoted && (text.find(',') != std::string_view::npos || read_scalar(text)))) return {};
     skip(end + (quoted ? kGemmaQuote.size() : 0));
@@ -193,7 +196,7 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
   const bool listed = reader.accept("[");
   std::vector<ToolCall> calls;
   while (!reader.failed() && !(listed ? reader.accept("]") : reader.at_end())) {
-    calls.push_back(reader.call("(", "=", ")"));
+    calls.push_back(reader.call());
     reader.accept(",");
   }
   return reader.failed() || !reader.at_end() ? std::vector<ToolCall>() : calls;
@@ -202,7 +205,7 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
 std::vector<ToolCall> read_gemma_call(std::string_view text) {
   LiteralReader reader(text, LiteralReader::Style::kLoose);
   if (!reader.accept(kGemmaCall)) return {};
-  ToolCall call = reader.call("{", ":", "}");
+  ToolCall call = reader.call();
   if (reader.failed() || !reader.at_end()) return {};
   return {std::move(call)};
 }

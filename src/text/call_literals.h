@@ -12,7 +12,7 @@ namespace bitsmith {
 // NAME(KEY=VALUE, ...), with commas or spaces between calls and perhaps brackets around them. Values are Python's or
 // JSON's.
 std::vector<ToolCall> read_python_calls(std::string_view text);
-// call:NAME{KEY:VALUE,...}, where strings stand between <|"|> marks and are not escaped.
+// call:NAME{KEY:VALUE,...} or call:NAME(KEY=VALUE,...), where strings stand between <|"|> marks and are not escaped.
 std::vector<ToolCall> read_gemma_call(std::string_view text);
 // One list, tuple or dict, as Python or as careless JSON writes it. Quotes inside a string must be escaped.
 std::optional<Json> read_python_container(std::string_view text);

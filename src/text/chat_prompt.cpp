@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "text/guard.h"
 #include "text/tool_calls.h"
+#include "text/tool_history.h"
 
 namespace bitsmith {
 
@@ -38,7 +39,27 @@ void mend_arguments(Json& message) {
   }
 }
 
-bool is_system(const Json& message) { return message.at("role") == "system" || message.at("role") == "developer"; }
+void replace_unreadable_parts(Json& message) {
+  if (!member_or_null(message, "content").is_array()) return;
+  Json& parts = message["content"];
+  for (Json& part : parts) {
+    const Json& type = member_or_null(part, "type");
+    if (part.contains("text") || !type.is_string() || type == "text") continue;
+    const Json& refusal = member_or_null(part, "refusal");
+    const std::string line = unreadable_block(type.get<std::string>());
+    part = {{"text", refusal.is_string()
+                         ? refusal
+                         : Json((&part == &parts.front() ? "" : "\n") + line + (&part == &parts.back() ? "" : "\n"))}};
+  }
+}
+
+// A chat without them needs no probing.
+bool involves_tools(const Json& messages, const ChatOptions& options) {
+  return (options.tools != nullptr && !options.tools->empty()) ||
+         std::ranges::any_of(messages, [](const Json& message) {
+           return message.at("role") == "tool" || message.contains("tool_calls");
+         });
+}
 
 // Some templates refuse a late system message, some drop it, and some move it to the top, which spoils the cache.
 bool keeps_late_system(const ChatTemplate& chat_template, const ChatOptions& options) {
@@ -50,31 +71,6 @@ bool keeps_late_system(const ChatTemplate& chat_template, const ChatOptions& opt
   } catch (const Error&) {
     return false;
   }
-}
-
-void append_text(Json& message, const Json& more) {
-  if (!message["content"].is_string()) message["content"] = message_text(message);
-  auto& text = message["content"].get_ref<std::string&>();
-  const std::string added = message_text(more);
-  text += (text.empty() || added.empty() ? "" : "\n\n") + added;
-}
-
-// System messages from `first` on become user text, joined to any user message beside them.
-Json system_as_user(const Json& messages, size_t first) {
-  Json folded = Json::array();
-  bool after_system = false;
-  for (size_t i = 0; i < messages.size(); ++i) {
-    const bool folds = i >= first && is_system(messages[i]);
-    const bool joins = folds || (after_system && messages[i].at("role") == "user");
-    if (joins && !folded.empty() && folded.back()["role"] == "user") {
-      append_text(folded.back(), messages[i]);
-    } else {
-      folded.push_back(messages[i]);
-      if (folds) folded.back()["role"] = "user";
-    }
-    after_system = folds;
-  }
-  return folded;
 }
 
 // A user speaks first, if only with nothing, and nobody speaks twice in a row.
@@ -114,13 +110,18 @@ ChatPrompter::ChatPrompter(const Tokenizer& tokenizer, const ChatTemplate& chat_
 
 std::string ChatPrompter::render(const Json& messages, ChatOptions options) const {
   Json chat = messages;
-  for (Json& message : chat) mend_arguments(message);
+  for (Json& message : chat) {
+    mend_arguments(message);
+    replace_unreadable_parts(message);
+  }
   normalize_messages(chat);  // so that an error gives a message's place as it was sent
 
   const auto first_turn = std::find_if_not(chat.begin(), chat.end(), is_system);
   if (std::any_of(first_turn, chat.end(), is_system) && !keeps_late_system(template_, options)) {
     chat = system_as_user(chat, first_turn - chat.begin());
   }
+  HistoryMender mender(involves_tools(chat, options) ? template_.history_mends(options) : 0, template_.source(options));
+  chat = mender.mend(std::move(chat), options.tools);
   options.guard = guard_ ? &*guard_ : nullptr;
   std::exception_ptr first_refusal;
   const auto attempt = [&]() -> std::optional<std::string> {
@@ -143,7 +144,7 @@ std::string ChatPrompter::render(const Json& messages, ChatOptions options) cons
   }
   if (!prompt) prompt = attempt_with(alternating(system_as_user(chat, 0)));
   if (!prompt) std::rethrow_exception(first_refusal);
-  return std::move(*prompt);
+  return mender.with_tags(std::move(*prompt));
 }
 
 std::vector<Token> ChatPrompter::encode(std::string_view prompt, AddSpecial add) const {

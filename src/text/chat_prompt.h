@@ -16,7 +16,8 @@ class ChatPrompter {
                bool allow_markers);
 
   // Where the template has no place for the chat as it is, the chat is mended: cut tool arguments keep their whole
-  // members, a late system message becomes user text in the same place, and turns are made to alternate.
+  // members, a late system message becomes user text in the same place, and turns are made to alternate. A part that is
+  // not text becomes a line that says so, and text/tool_history.h has the mends for tools.
   std::string render(const Json& messages, ChatOptions options) const;
   // These two take what render() gives, or a part of it.
   std::vector<Token> encode(std::string_view prompt, AddSpecial add = AddSpecial::kNo) const;

@@ -1,6 +1,7 @@
 #include "text/chat_template.h"
 
 #include <algorithm>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -13,6 +14,7 @@
 #include "text/marker_guard.h"
 #include "text/tokenizer_config.h"
 #include "text/tool_calls.h"
+#include "text/tool_history.h"
 
 namespace bitsmith {
 
@@ -160,6 +162,10 @@ std::string message_text(const Json& message) {
   return content.get<std::string>();
 }
 
+std::string unreadable_block(std::string_view type) {
+  return fmt::format("[A block of type {} was left out here: only text can be read.]", dump_json(type.substr(0, 40)));
+}
+
 struct ChatTemplate::State {
   // A template that cannot be parsed fails when it is used: the model still works without it.
   struct Variant {
@@ -172,6 +178,8 @@ struct ChatTemplate::State {
     }
     std::string source, failure;
     jinja::Node root = {jinja::Node::Kind::kBlock};
+    std::unique_ptr<std::once_flag> probed = std::make_unique<std::once_flag>();
+    mutable unsigned history_mends = 0;
   };
 
   const Variant& variant_for(const ChatOptions& options) const {
@@ -228,7 +236,7 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
       variables[name] = name.ends_with("_token") ? value : protect(value);
     }
   }
-  variables["tools"] = has_tools ? protect(*options.tools) : Json();
+  if (has_tools || !variables.contains("tools")) variables["tools"] = has_tools ? protect(*options.tools) : Json();
   variables["add_generation_prompt"] = options.add_generation_prompt && !options.continue_final_message;
   const State::Variant& variant = state_->variant_for(options);
   const Json usual = normalize_messages(messages);
@@ -283,6 +291,12 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
 
 const std::string& ChatTemplate::source(const ChatOptions& options) const {
   return state_->variant_for(options).source;
+}
+
+unsigned ChatTemplate::history_mends(const ChatOptions& options) const {
+  const State::Variant& variant = state_->variant_for(options);
+  std::call_once(*variant.probed, [&] { variant.history_mends = find_history_mends(*this, options); });
+  return variant.history_mends;
 }
 
 }  // namespace bitsmith

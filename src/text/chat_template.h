@@ -38,6 +38,8 @@ struct ChatOptions {
 Json normalize_messages(const Json& messages);
 // The content of one well-formed message, with its parts joined.
 std::string message_text(const Json& message);
+// The line that stands for an image or another block of a message that is not text.
+std::string unreadable_block(std::string_view type);
 
 // A model's Jinja chat template, rendered as transformers does. Copies share it, and any thread may render.
 class ChatTemplate {
@@ -56,6 +58,8 @@ class ChatTemplate {
 
   // Of the template that render() takes for these options: a model may have a second one for tools.
   const std::string& source(const ChatOptions& options = {}) const;
+  // The set of HistoryMend that it needs, found on first use.
+  unsigned history_mends(const ChatOptions& options) const;
 
  private:
   struct State;

@@ -11,15 +11,17 @@ namespace bitsmith {
 namespace {
 
 constexpr std::string_view kHeaderEnd = "<|message|>";
-constexpr std::string_view kMessageEnds[] = {"<|end|>", "<|call|>", "<|return|>"};
+constexpr std::string_view kChannel = "<|channel|>";
+// The model sometimes starts a message without ending the last.
+constexpr std::string_view kMessageEnds[] = {"<|end|>", "<|call|>", "<|return|>", "<|start|>", kChannel};
 // Other recipients are tools of the model's own training, which nobody here offers.
 constexpr std::string_view kOffered = "functions.";
 // Text that goes on for longer without a body is no header.
 constexpr size_t kLongestHeader = 256;
 
-// The word after `mark`.
+// The word after the last `mark`.
 std::string_view header_field(std::string_view header, std::string_view mark) {
-  const size_t place = header.find(mark);
+  const size_t place = header.rfind(mark);
   if (place == std::string_view::npos) return {};
   header.remove_prefix(place + mark.size());
   return header.substr(0, header.find_first_of(" \n<"));
@@ -36,7 +38,9 @@ class HarmonySplitter final : public ReplySplitter {
     for (const std::string_view end : kMessageEnds) {
       if (!pending_.ends_with(end)) continue;
       pending_.resize(pending_.size() - end.size());
-      return end_message();
+      end_message();
+      if (end == kChannel) header_ = kChannel;
+      return;
     }
     if (part_ == Part::kCall) return;
     // Only what may begin an end mark has to wait.
@@ -46,12 +50,7 @@ class HarmonySplitter final : public ReplySplitter {
     release(waits ? last : pending_.size());
   }
 
-  void finish(Ending) override {
-    // A header that was cut says nothing, but text without any mark is an answer.
-    if (part_ == Part::kHeader && header_.find("<|") == std::string::npos) ready_.content += header_;
-    if (part_ != Part::kHeader) end_message();
-    header_.clear();
-  }
+  void finish(Ending) override { part_ == Part::kHeader ? keep_unmarked_text() : end_message(); }
 
   bool in_reasoning() const override { return part_ == Part::kReasoning; }
 
@@ -60,16 +59,30 @@ class HarmonySplitter final : public ReplySplitter {
 
   void add_to_header(char byte) {
     header_ += byte;
+    const auto ends_header = [&](std::string_view end) { return end != kChannel && header_.ends_with(end); };
     if (header_.ends_with(kHeaderEnd)) {
-      const bool thinks = header_field(header_, "<|channel|>") == "analysis";
-      part_ = header_field(header_, "to=").starts_with(kOffered) ? Part::kCall
-              : thinks                                           ? Part::kReasoning
-                                                                 : Part::kContent;
-      if (part_ != Part::kCall && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
+      start_body(header_field(header_, "to=").starts_with(kOffered));
+    } else if (const auto* end = std::ranges::find_if(kMessageEnds, ends_header); end != std::end(kMessageEnds)) {
+      // A spoiled header, after which the model starts again.
+      header_.resize(header_.size() - end->size());
+      keep_unmarked_text();
     } else if (header_.size() > kLongestHeader && incomplete_utf8_suffix(header_) == 0) {
-      ready_.content += std::exchange(header_, {});
-      part_ = Part::kContent;
+      start_body(false);
+      pending_ += std::exchange(header_, {});
     }
+  }
+
+  void start_body(bool is_call) {
+    const bool thinks = header_field(header_, kChannel).starts_with("analysis");
+    part_ = is_call ? Part::kCall : thinks ? Part::kReasoning : Part::kContent;
+    if (!is_call && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
+  }
+
+  // A header without a body says nothing, but text without any mark is an answer.
+  void keep_unmarked_text() {
+    if (!contains(header_, "<|") && trimmed(header_) != "assistant" && !contains(header_, "to=functions"))
+      ready_.content += header_;
+    header_.clear();
   }
 
   void release(size_t count) {

@@ -94,12 +94,14 @@ Json typed_value(std::string_view text, const std::set<std::string>& types) {
   return number == std::floor(number) && std::abs(number) < 0x1p53 ? Json(static_cast<int64_t>(number)) : Json(text);
 }
 
-// Takes `opening`, a name and '>' from the front of `text`.
+// Takes `opening`, a name and '>' from the front of `text`. One word that ends its line may lack the '>'.
 std::optional<std::string> take_named_tag(std::string_view& text, std::string_view opening) {
   const size_t end = text.find_first_of(">\n");
-  if (!text.starts_with(opening) || end == std::string_view::npos || text[end] != '>') return std::nullopt;
+  if (!text.starts_with(opening) || end == std::string_view::npos) return std::nullopt;
   const std::string_view name = trimmed(text.substr(opening.size(), end - opening.size()));
-  text.remove_prefix(end + 1);
+  const bool closed = text[end] == '>';
+  if (!closed && name.find_first_of(" \t<=:\"'") != std::string_view::npos) return std::nullopt;
+  text.remove_prefix(closed ? end + 1 : end);
   return name.empty() ? std::nullopt : std::optional(std::string(name));
 }
 

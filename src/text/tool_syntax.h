@@ -77,7 +77,7 @@ inline constexpr ToolSyntax kToolSyntaxes[] = {
     {.name = "Granite 3", .body = CallBody::kJsonList, .open = kCallOpen, .other_open = kCallListOpen,
      .marks = {.instead = kCallListOpen}, .start = "[", .untagged = {kJsonListStart}},
     {.name = "Gemma 4", .body = CallBody::kGemma, .open = "<|tool_call>", .close = "<tool_call|>",
-     .start = kGemmaCall, .repeats = true, .untagged = {"call:NAME{"}, .quote = kGemmaQuote},
+     .start = kGemmaCall, .repeats = true, .untagged = {"call:NAME{", "call:NAME("}, .quote = kGemmaQuote},
     {.name = "Mistral", .body = CallBody::kMistral, .open = "[TOOL_CALLS]",
      .start = "[", .name_first = true, .repeats = true, .untagged = {kJsonListStart, "NAME[ARGS]"}, .short_ids = true},
     {.name = "DeepSeek", .body = CallBody::kDeepSeek, .open = "<｜tool▁calls▁begin｜>", .close = "<｜tool▁calls▁end｜>",

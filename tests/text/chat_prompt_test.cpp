@@ -130,6 +130,26 @@ TEST(ChatPrompter, AToolGetsTheDescriptionThatATemplateNeeds) {
             "// ");
 }
 
+TEST(ChatPrompter, CallsThatATemplateDropsAreWrittenWithRealTagsAndGuardedArguments) {
+  const Tokenizer tokenizer = [] {
+    Json vocabulary = {{kGuard, 0}}, added = Json::array();
+    for (int code = 1; code < 128; ++code) vocabulary[std::string(1, static_cast<char>(code))] = code;
+    added.push_back({{"id", 128}, {"content", kCallListOpen}, {"special", true}});
+    const Json model = {{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}};
+    return Tokenizer::parse(dump_json({{"model", model}, {"added_tokens", added}, {"decoder", {{"type", "Fuse"}}}}),
+                            "");
+  }();
+  const ChatTemplate chat_template(
+      "{# <|tool_call|> #}{% for m in messages %}{{ m.role[0] }}:{{ m.content }} {% endfor %}", "test");
+  const Json chat = Json::parse(R"([{"role": "assistant", "content": "So.", "tool_calls": [
+      {"function": {"name": "f", "arguments": "{\"a\": \"\\u003c|tool_call|>\"}"}}]}, {"role": "tool", "content": "1"}])");
+  const ChatPrompter prompter(tokenizer, chat_template, {}, false);
+  const std::vector<Token> tokens = prompter.encode(prompter.render(chat, {}));
+  EXPECT_EQ(tokenizer.decode(tokens),
+            "a:So.\n\n<|tool_call|>[{\"name\": \"f\", \"arguments\": {\"a\": \"<|tool_call|>\"}}] t:1 ");
+  EXPECT_EQ(std::ranges::count(tokens, 128), 1);
+}
+
 TEST(Effort, ATemplateGetsTheNearestThatItKnows) {
   const std::string_view qwen = "reasoning_effort in ('xhigh', 'medium', 'low')",
                          mistral = R"(reasoning_effort "none" "high")";

@@ -8,6 +8,7 @@
 
 #include "base/utf8.h"
 #include "support/tool_syntax.h"
+#include "text/call_writer.h"
 
 namespace bitsmith {
 namespace {
@@ -313,6 +314,44 @@ TEST(ReplyParser, DroppingTagsNeverChangesACallsArguments) {
     }
   }
   EXPECT_GT(recovered, 400);
+}
+
+TEST(ReplyParser, ReadsBackTheCallsThatAreWrittenIntoAHistory) {
+  const std::vector<ToolCall> calls = {{"f", R"({"text":"a \"b\"\n<c>","flag":true,"list":[1,null,{"k":"v"}]})"},
+                                       {"f", "{}"}};
+  for (const ToolSyntax& syntax : kToolSyntaxes) {
+    if (syntax.has_channels) continue;
+    for (const char* source : {"", "```json <|tool_call|>"}) {
+      const std::string text =
+          write_calls(calls, syntax, source, [](std::string_view tag) { return std::string(tag); });
+      EXPECT_EQ(whole_turn({syntax}, text), "||f" + calls[0].arguments + "|f{}") << text;
+    }
+  }
+}
+
+TEST(ReplyParser, ReadsSlipsThatModelsAreKnownFor) {
+  for (const std::string arguments :
+       {R"x((text=<|"|>a (b)<|"|>, int=2))x", R"x(({text:<|"|>a (b)<|"|>,int:2}))x", R"x((text: "a (b)", int: 2))x"}) {
+    EXPECT_EQ(whole_turn({testing::syntax_of("Gemma 4")}, "<|tool_call>call:f" + arguments + "<tool_call|>"),
+              R"x(||f{"text":"a (b)","int":2})x")
+        << arguments;
+  }
+  EXPECT_EQ(
+      whole_turn(
+          kPlainXml,
+          "<tool_call>\n<function=f\n<parameter=text\n\na\n</parameter>\n<parameter=int\n2\n</function>\n</tool_call>"),
+      R"(||f{"text":"\na","int":2})");
+  const ReplyFormat harmony = detect_reply_format("<|channel|><|message|>", "<|start|>assistant");
+  for (const std::string start :
+       {"<|channel|>commentary?!<|end|><|start|>assistant", "<|channel|>final<|start|>assistant",
+        " to=functions.f<|end|><|start|>assistant", "<|channel|>commentary"}) {
+    for (const std::string between : {"<|end|><|start|>assistant", "<|start|>assistant", ""}) {
+      const std::string text =
+          start + "<|channel|>analysis<|message|>Hm." + between + "<|channel|>final<|message|>Yes.";
+      EXPECT_EQ(split_reply(harmony, text, 1), "Hm.|Yes.") << text;
+    }
+  }
+  EXPECT_THAT(whole_turn(harmony, "<|channel|>analysis " + std::string(300, 'a')), ::testing::EndsWith("a|"));
 }
 
 TEST(ReplyParser, HarmonyStreamsItsBodies) {
