@@ -115,18 +115,21 @@ def compare_rates(model: Model, tokenizer: Tokenizer, max_tokens: int) -> None:
 def time_limits(model: Model, tokenizer: Tokenizer) -> None:
     def record(count: int, make: Any, required: bool = True) -> dict[str, Any]:
         properties = {f"field_{i}": make(i) for i in range(count)}
-        return {"properties": properties, "required": list(properties) if required else []}
+        return {"type": "object", "properties": properties, "required": list(properties) if required else []}
 
     largest = {
         "4,750 optional properties": record(19, lambda i: record(250, lambda j: {"const": 250 * i + j}, False), False),
         "9,000 listed values": {"enum": [f"v{i}" for i in range(9000)]},
         "long values that start alike": {"enum": [f"{i:03}" * 81 + end for i in range(160) for end in "ab"]},
-        "long names and others": {"properties": {f"{i:250}": {} for i in range(250)}, "additionalProperties": True},
-        "250 bounded numbers": record(250, lambda i: {"minimum": -1234567.125 * i, "maximum": 7654321.5 * (i + 1)}),
-        "250 bounded strings": record(250, lambda i: {"minLength": i, "maxLength": 100 * i + 1}),
-        "9 long patterns": record(9, lambda i: {"pattern": f"^(\\w{{1,{40 + i}}}-){{1,39}}$"}),
+        "long names and others": record(0, None)
+        | {"properties": {f"{i:250}": {} for i in range(250)}, "additionalProperties": True},
+        "250 bounded numbers": record(
+            250, lambda i: {"type": "number", "minimum": -1234567.125 * i, "maximum": 7654321.5 * (i + 1)}
+        ),
+        "250 bounded strings": record(250, lambda i: {"type": "string", "minLength": i, "maxLength": 100 * i + 1}),
+        "9 long patterns": record(9, lambda i: {"type": "string", "pattern": f"^(\\w{{1,{40 + i}}}-){{1,39}}$"}),
         "19 divisors": record(19, lambda i: {"type": "integer", "multipleOf": 1024 - i}),
-        "a choice of 128 patterns": {"anyOf": [{"pattern": f".*x{i}"} for i in range(128)]},
+        "a choice of 128 patterns": {"anyOf": [{"type": "string", "pattern": f".*x{i}"} for i in range(128)]},
     }
     for name, schema in largest.items():
         start = time.process_time()

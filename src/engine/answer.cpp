@@ -42,7 +42,7 @@ Answer::Answer(Request request, const Vocabulary& vocabulary)
     request_.stop_tokens.insert(request_.stop_tokens.end(), vocabulary.stop_tokens.begin(),
                                 vocabulary.stop_tokens.end());
   }
-  if (request_.grammar) matcher_.emplace(*request_.grammar, request_.stop_tokens);
+  if (request_.grammar) matcher_.emplace(request_.grammar, request_.stop_tokens);
 }
 
 Token Answer::choose(std::span<float> logits, Sampler& sampler) {

@@ -26,6 +26,8 @@ class Answer {
   // The prompt, then the answer so far.
   std::span<const Token> tokens() const { return tokens_; }
 
+  // False while its grammar still works on the next token's mask, after waiting up to `patience`.
+  bool can_advance(std::chrono::microseconds patience) { return !matcher_ || matcher_->is_ready(patience); }
   // Chooses the next token, which is never one of `padding`. It overwrites the logits.
   Event advance(std::span<float> logits, std::span<const Token> padding, Sampler& sampler);
   // Takes the logits that predict prompt[position], for the first event. It overwrites them.

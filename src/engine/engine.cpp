@@ -17,6 +17,9 @@ namespace bitsmith {
 
 namespace {
 
+// How long a step waits for a grammar's mask. Most are ready by then, and the others' requests sit out until they are.
+constexpr std::chrono::milliseconds kMaskPatience(2);
+
 void check_token_ids(std::span<const Token> tokens, int vocab, std::string_view name) {
   for (const Token token : tokens) {
     if (token < 0 || token >= vocab) {
@@ -56,6 +59,7 @@ struct Engine::State {
   void run_chunks(std::span<const Chunk> chunks, Phase phase);
   void place(const Chunk& chunk, Phase phase);
   void choose(const Placed& placed, Rows logits, Sequence& sequence);
+  void resume_held();
   void follow(Sequence& sequence, int64_t position, int64_t first_row, Phase phase);
   void score_prompt(const Chunk& chunk, int64_t first_row, Sequence& sequence);
   Event next_event(Sequence& sequence, std::span<float> logits);
@@ -153,17 +157,22 @@ void Engine::State::run_chunks(std::span<const Chunk> chunks, Phase phase) {
 // ready.
 void Engine::State::choose(const Placed& placed, Rows logits, Sequence& sequence) {
   const int64_t first_draft_row = placed.first_row + placed.chunk.length;
+  const auto record_drafts = [&](int64_t right) {
+    Drafter::record(sequence.drafts, placed.drafts, right);
+    drafted_tokens += placed.drafts;
+    accepted_tokens += right;
+  };
   int64_t accepted = 0;
   for (;; ++accepted) {
+    if (!sequence.answer.can_advance(kMaskPatience)) {
+      pool.hold(placed.chunk.id, logits.row(accepted));
+      record_drafts(accepted);
+      break;
+    }
     Event event = next_event(sequence, logits.row(accepted));
     event.from_draft = accepted < placed.drafts && event.token == tokens[first_draft_row + accepted];
     const bool goes_on = event.from_draft && !event.finish, ends = event.finish.has_value();
-    if (!goes_on) {
-      const int64_t right = accepted + (event.from_draft ? 1 : 0);
-      Drafter::record(sequence.drafts, placed.drafts, right);
-      drafted_tokens += placed.drafts;
-      accepted_tokens += right;
-    }
+    if (!goes_on) record_drafts(accepted + (event.from_draft ? 1 : 0));
     emit(placed.chunk.id, std::move(event));
     if (ends) return;
     if (!goes_on) break;
@@ -172,6 +181,20 @@ void Engine::State::choose(const Placed& placed, Rows logits, Sequence& sequence
   runner.accept({sequence.state, placed.first_draft, accepted});
   pool.advance(placed.chunk.id, accepted);
   follow(sequence, sequence.position - accepted, first_draft_row, Phase::kDecode);
+}
+
+void Engine::State::resume_held() {
+  const std::vector<RequestId> held = pool.held();
+  // With nothing else to run, the caller's loop would spin.
+  const bool only_held = !held.empty() && std::ssize(held) == pool.load().running;
+  for (const RequestId id : held) {
+    on_behalf_of(id, [&](Sequence& sequence) {
+      if (!sequence.answer.can_advance(only_held && id == held[0] ? kMaskPatience : std::chrono::milliseconds(0)))
+        return;
+      std::vector<float> logits = pool.release(id);
+      emit(id, next_event(sequence, logits));
+    });
+  }
 }
 
 // The sequence's tokens from `position` on have joined its state, and are the batch's rows from `first_row`.
@@ -278,6 +301,7 @@ std::span<const Event> Engine::step() {
     for (const RequestId id : std::exchange(state.unanswered, {})) {
       state.on_behalf_of(id, [&](Sequence& sequence) { state.emit(id, sequence.answer.end_unanswered()); });
     }
+    state.resume_held();
     const StepPlan& plan = state.pool.plan_step();
     state.run_chunks(plan.decode, Phase::kDecode);
     state.run_chunks(plan.prompt, Phase::kPrompt);

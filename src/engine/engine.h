@@ -34,6 +34,7 @@ struct EngineOptions {
   int64_t context = 0;      // prompt and answer together; 0 is the model's own limit
   int64_t cache_bytes = 0;  // for the prefix cache; with 0 no snapshot is taken
   int cache_entries = 256;  // a look-up compares with every entry
+  int64_t cache_block = 1;  // a prompt that shares only a part of another reuses whole blocks of this many tokens
   BatchLimits batch;
   // For the requests' state, scratch and the prefix cache together; 0 is no limit. See engine/memory_budget.h.
   int64_t memory_bytes = 0;
@@ -53,7 +54,8 @@ struct EngineLoad {
 };
 
 // Turns requests into tokens, many at a time. A request's tokens depend neither on the others, nor on the cache, nor on
-// drafts. It starts no thread, and belongs to one thread at a time. The model, tokenizer and back end must outlive it.
+// drafts. It belongs to one thread at a time, and starts others only for grammars' masks. The model, tokenizer and back
+// end must outlive it.
 class Engine {
  public:
   Engine(const Model& model, Vocabulary vocabulary, Backend& backend, const EngineOptions& options = {});
@@ -73,7 +75,7 @@ class Engine {
   void cancel(RequestId id);
   bool idle() const;
   // One token for each request that is decoding, and with drafts maybe more; then a chunk of the prompts.
-  // The events last until the next step.
+  // A request whose grammar is slow gets its token in a later step. The events last until the next step.
   // A request's own failure is an Event::error. If it throws, every request has been dropped and the engine can be used
   // again.
   std::span<const Event> step();

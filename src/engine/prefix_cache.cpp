@@ -25,11 +25,36 @@ int64_t unshareable_bytes(const SequenceSnapshot& snapshot) {
 
 }  // namespace
 
-PrefixCache::Match PrefixCache::find(std::span<const Token> tokens) {
+PartingPoints::PartingPoints(const Request& request, int64_t length) {
+  // After the reusable tokens come only the template's own.
+  ranges_.emplace(std::min(request.reusable_tokens.value_or(length), length), length);
+  for (const int64_t point : request.shared_prefixes) {
+    if (point < length) ranges_.emplace(point, point);
+  }
+}
+
+int64_t PartingPoints::reusable(int64_t shared, int64_t block) const {
+  int64_t length = shared / block * block;
+  for (const auto& [first, last] : ranges_) {
+    if (first <= shared) length = std::max(length, std::min(shared, last));
+  }
+  return length;
+}
+
+void PartingPoints::add(const PartingPoints& other) { ranges_.insert(other.ranges_.begin(), other.ranges_.end()); }
+
+int64_t PrefixCache::reusable(const Request& request, const Request& other) const {
+  if (request.cache_scope != other.cache_scope) return 0;
+  return PartingPoints(other, std::ssize(other.prompt)).reusable(shared_length(request.prompt, other.prompt), block_);
+}
+
+PrefixCache::Match PrefixCache::find(const Request& request, int64_t most) {
   Match match;
   auto best = entries_.end();
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    const int64_t shared = shared_length(tokens, entry->tokens);
+    if (entry->scope != request.cache_scope) continue;
+    const int64_t shared =
+        std::min(entry->partings.reusable(shared_length(request.prompt, entry->tokens), block_), most);
     match.shared = std::max(match.shared, shared);
     if (shared > match.length && entry->usable_length(shared) > 0) {
       match.length = shared;
@@ -43,19 +68,28 @@ PrefixCache::Match PrefixCache::find(std::span<const Token> tokens) {
   return match;
 }
 
-void PrefixCache::insert(std::span<const Token> tokens, const SequenceState& state) {
+void PrefixCache::insert(const Request& request, int64_t length, const SequenceState& state) {
+  const auto tokens = std::span(request.prompt).first(length);
   if (state.bytes() + static_cast<int64_t>(tokens.size_bytes()) > max_bytes_) return;
-  if (find(tokens).length == std::ssize(tokens)) return;
+  const PartingPoints partings(request, length);
+  // The entry that was found is now the first. It serves as this one would, so that nothing shows that it was there.
+  if (find(request, length).length == length) return entries_.front().partings.add(partings);
   Entries added;
-  added.push_back({{tokens.begin(), tokens.end()}, state});
+  added.push_back({{{tokens.begin(), tokens.end()}, state}, request.cache_scope, partings});
+  const auto is_continued = [&](const Entry& entry) {
+    return state.can_cut_back() && entry.scope == request.cache_scope &&
+           shared_length(tokens, entry.tokens) == std::ssize(entry.tokens);
+  };
+  for (const Entry& entry : entries_) {
+    if (is_continued(entry)) added.front().partings.add(entry.partings);
+  }
   // All that can run out of memory comes before the counts change.
   visit_blocks(state, [&](const uint8_t* block, int64_t) { holders_.try_emplace(block, 0); });
   visit_blocks(state, [&](const uint8_t* block, int64_t bytes) { bytes_ += holders_[block]++ == 0 ? bytes : 0; });
   bytes_ += unshareable_bytes(added.front());
   // A state that can be cut back does the work of all that it continues.
-  for (auto entry = entries_.begin(); state.can_cut_back() && entry != entries_.end();) {
-    entry = shared_length(tokens, entry->tokens) == std::ssize(entry->tokens) ? erase(entry) : std::next(entry);
-  }
+  for (auto entry = entries_.begin(); entry != entries_.end();)
+    entry = is_continued(*entry) ? erase(entry) : std::next(entry);
   entries_.splice(entries_.begin(), added);
   while (entries() > max_entries_) erase(std::prev(entries_.end()));
   shrink(max_bytes_);

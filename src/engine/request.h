@@ -63,6 +63,8 @@ struct Request {
   // Runs before each sampling, with the prompt and the answer so far. It may change the logits.
   std::function<void(std::span<const Token> tokens, std::span<float> logits)> process_logits;
 
+  // The prefix cache shares nothing between requests that differ in this.
+  std::string cache_scope;
   // How much of the prompt a later one is likely to start with. The prefix cache saves the state there.
   std::optional<int64_t> reusable_tokens;
   // Where other prompts are likely to part from this one, such as the end of the system turn. In tokens.

@@ -28,6 +28,8 @@ void Scheduler::add_border(RequestId id, int64_t border) {
 
 void Scheduler::advance(RequestId id, int64_t rows) { std::ranges::find(running_, id, &Running::id)->position += rows; }
 
+void Scheduler::hold(RequestId id, bool held) { std::ranges::find(running_, id, &Running::id)->held = held; }
+
 void Scheduler::put_back(RequestId id) {
   remove(id);
   waiting_.push_front(id);
@@ -40,7 +42,7 @@ const StepPlan& Scheduler::plan_step() {
   for (Running& request : running_) {
     if (request.position < request.prompt_length) {
       prompts.push_back(&request);
-    } else {
+    } else if (!request.held) {
       plan_.decode.push_back({request.id, request.position++, 1});
     }
   }

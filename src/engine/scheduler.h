@@ -41,6 +41,8 @@ class Scheduler {
   void add_border(RequestId id, int64_t border);
   // Its accepted drafts count as done too.
   void advance(RequestId id, int64_t rows);
+  // A request that is held keeps its place, but gets no rows.
+  void hold(RequestId id, bool held);
   // A running request waits again, ahead of the others.
   void put_back(RequestId id);
 
@@ -55,6 +57,7 @@ class Scheduler {
     RequestId id;
     int64_t prompt_length, position;
     std::vector<int64_t> borders;
+    bool held = false;
 
     int64_t rows_to_border() const;
   };

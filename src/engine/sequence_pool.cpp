@@ -1,6 +1,7 @@
 #include "engine/sequence_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/system.h"
 
@@ -20,7 +21,7 @@ SequencePool::SequencePool(const MemoryBudget& budget, const EngineOptions& opti
       byte_cache_(options.byte_cache),
       reserved_answer_tokens_(options.reserved_answer_tokens),
       scheduler_(budget.batch),
-      cache_(options.cache_bytes, options.cache_entries) {}
+      cache_(options.cache_bytes, options.cache_entries, options.cache_block) {}
 
 RequestId SequencePool::add(Answer answer) {
   const RequestId id = next_id_++;
@@ -45,7 +46,7 @@ void SequencePool::cancel(RequestId id) {
   const Sequence ended = std::move(*sequence);
   remove(id);
   if (is_cached(ended) && ended.position > ended.cached_tokens && ended.position < ended.prompt_length()) {
-    cache_.insert(ended.answer.tokens().first(ended.position), ended.state);
+    cache_.insert(ended.request(), ended.position, ended.state);
     fit_cache();
   }
 }
@@ -66,9 +67,27 @@ void SequencePool::advance(RequestId id, int64_t rows) {
   scheduler_.advance(id, rows);
 }
 
+void SequencePool::hold(RequestId id, std::span<const float> logits) {
+  sequences_.at(id).held_logits.assign(logits.begin(), logits.end());
+  scheduler_.hold(id, true);
+}
+
+std::vector<float> SequencePool::release(RequestId id) {
+  scheduler_.hold(id, false);
+  return std::exchange(sequences_.at(id).held_logits, {});
+}
+
+std::vector<RequestId> SequencePool::held() const {
+  std::vector<RequestId> ids;
+  for (const auto& [id, sequence] : sequences_) {
+    if (!sequence.held_logits.empty()) ids.push_back(id);
+  }
+  return ids;
+}
+
 void SequencePool::offer_snapshot(const Sequence& sequence) {
   if (std::ranges::count(sequence.snapshot_points, sequence.position) == 0) return;
-  cache_.insert(sequence.answer.tokens().first(sequence.position), sequence.state);
+  cache_.insert(sequence.request(), sequence.position, sequence.state);
   fit_cache();
 }
 
@@ -132,11 +151,12 @@ void SequencePool::start_waiting() {
 
 bool SequencePool::waits_for_shared_prefix(const Sequence& sequence) {
   if (!is_cached(sequence) || sequence.request().prompt_logprobs) return false;
-  const auto prompt = sequence.answer.tokens().first(sequence.prompt_length() - 1);
+  const int64_t most = sequence.prompt_length() - 1;
   for (auto& [id, other] : sequences_) {
     if (!other.is_running() || other.position >= other.prompt_length()) continue;
-    const int64_t shared = shared_length(prompt, other.request().prompt);
-    if (shared <= other.position || shared < cache_.find(prompt).length + kTokensWorthWaiting) continue;
+    const int64_t shared = std::min(cache_.reusable(sequence.request(), other.request()), most);
+    if (shared <= other.position || shared < cache_.find(sequence.request(), most).length + kTokensWorthWaiting)
+      continue;
     if (std::ranges::count(other.snapshot_points, shared) == 0) {
       other.snapshot_points.push_back(shared);
       scheduler_.add_border(id, shared);
@@ -151,7 +171,7 @@ void SequencePool::start(RequestId id, Sequence& sequence) {
   // The last token always runs, because its logits are needed. A prompt that is scored needs them all.
   const bool scored = request.prompt_logprobs && !sequence.has_answered();
   const auto skippable = std::span(request.prompt).first(scored ? 0 : request.prompt.size() - 1);
-  PrefixCache::Match match = is_cached(sequence) ? cache_.find(skippable) : PrefixCache::Match();
+  PrefixCache::Match match = is_cached(sequence) ? cache_.find(request, std::ssize(skippable)) : PrefixCache::Match();
   if (const SequenceSnapshot* own = request.start.get(); own != nullptr && own->byte_cache == byte_cache_) {
     const int64_t length = own->usable_length(shared_length(skippable, own->tokens));
     if (length > match.length) match = {own, length, match.shared};
@@ -172,6 +192,7 @@ void SequencePool::start(RequestId id, Sequence& sequence) {
 
 void SequencePool::restart(RequestId id, Sequence& sequence) {
   sequence.state = {};
+  sequence.held_logits = {};
   sequence.position = sequence.reserved_positions = 0;
   scheduler_.put_back(id);
   ++restarts_;

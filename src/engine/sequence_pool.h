@@ -22,6 +22,7 @@ struct Sequence {
   bool runs_alone = false;         // memory ran out while it had company
   std::vector<int64_t> snapshot_points;
   DraftHistory drafts;
+  std::vector<float> held_logits;  // of its next token, while it waits for its grammar
 
   const Request& request() const { return answer.request(); }
   int64_t prompt_length() const { return std::ssize(request().prompt); }
@@ -50,6 +51,10 @@ class SequencePool {
   const StepPlan& plan_step();
   // Moves a sequence past drafts that it has accepted.
   void advance(RequestId id, int64_t rows);
+  // A sequence that is held sits out the steps. release() gives its logits back.
+  void hold(RequestId id, std::span<const float> logits);
+  std::vector<float> release(RequestId id);
+  std::vector<RequestId> held() const;
   // After a chunk of its prompt has run.
   void offer_snapshot(const Sequence& sequence);
   // After a step has run out of memory: drops the cache and all state, and has the requests that ran try one at a time.

@@ -4,31 +4,28 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "grammar/schema_merge.h"
+#include "base/strings.h"
 #include "grammar/tags.h"
+#include "grammar/value_grammar.h"
 
 namespace bitsmith {
 
 namespace {
 
-// Copies into `used` the definitions that the schema reaches.
-void collect_definitions(const Json& schema, const Json& definitions, Json& used) {
-  if (!schema.is_structured()) return;
-  if (const Json& reference = member_or_null(schema, "$ref"); reference.is_string()) {
-    const std::string path = reference.get<std::string>(), name = path.substr(path.rfind('/') + 1);
-    if (used.contains(name) || !definitions.contains(name)) return;
-    used[name] = definitions[name];
-    return collect_definitions(definitions[name], definitions, used);
-  }
-  for (const Json& part : schema) collect_definitions(part, definitions, used);
+// What the reply's parser would not take for a part of a string that has no escapes.
+std::vector<std::string> raw_string_ends(const ToolSyntax& syntax) {
+  if (!syntax.quote.empty()) return {std::string(syntax.quote)};
+  const bool has_value_tags = !syntax.value_open.empty();
+  return {std::string(has_value_tags ? kValueClose : kParameterClose),
+          std::string(has_value_tags ? syntax.value_open : syntax.key_open), std::string(syntax.close)};
 }
 
 // Arguments that stand one by one, each between tags or after its name. XGrammar has styles for the tags, but they
 // allow spaces around a value, which would become part of a string.
 class ArgumentList {
  public:
-  ArgumentList(const ToolSyntax& syntax, const Json& definitions, SchemaAllowance& allowance)
-      : syntax_(syntax), definitions_(definitions), allowance_(allowance) {}
+  ArgumentList(const ToolSyntax& syntax, const Json& definitions, const SchemaOptions& options, SchemaSet& set)
+      : syntax_(syntax), definitions_(definitions), options_(options), set_(set) {}
 
   Json of(const Json& object) const {
     if (object.contains("anyOf")) {
@@ -84,69 +81,60 @@ class ArgumentList {
     if (syntax_.keyword_arguments) return tags::sequence({name, tags::text("="), json_value(schema)});
     if (syntax_.value_open.empty()) {
       return tags::sequence({tags::text(syntax_.key_open), name, tags::text(">\n"),
-                             raw_value(schema, fmt::format("\n{}", kParameterClose), syntax_.key_open),
-                             tags::text("\n")});
+                             raw_value(schema, fmt::format("\n{}", kParameterClose)), tags::text("\n")});
     }
     const Json newline = tags::optional(tags::text("\n"));
     return tags::sequence({tags::text(syntax_.key_open), name, tags::text(kKeyClose), newline,
-                           tags::text(syntax_.value_open), raw_value(schema, kValueClose, syntax_.value_open),
-                           newline});
+                           tags::text(syntax_.value_open), raw_value(schema, kValueClose), newline});
   }
 
-  Json json_value(Json schema) const {
-    Json used = Json::object();
-    collect_definitions(schema, definitions_, used);
-    // Each value is compiled by itself, with its own copy of what it refers to.
-    allowance_.parts -= 4 + static_cast<int64_t>(dump_json(used).size()) / 30;
-    if (allowance_.parts < 0)
-      fail(ErrorKind::kInput, "the tools' schemas are too large; together they may have {} parts",
-           SchemaAllowance::kParts);
-    if (!used.empty()) schema["$defs"] = std::move(used);
-    return tags::value(std::move(schema));
-  }
+  // Each value is compiled by itself, with its own copy of what it refers to.
+  Json json_value(const Json& schema) const { return tags::ebnf(value_grammar(schema, definitions_, options_, set_)); }
 
   // With its closing tag. A string stands as it is, and anything else as JSON.
-  Json raw_value(const Json& schema, std::string_view close, std::string_view open) const {
+  Json raw_value(const Json& schema, std::string_view close) const {
     const auto closed = [&](const Json& value) { return tags::sequence({value, tags::text(close)}); };
     std::vector<Json> options;
-    for (const Json& option : member_or_null(schema, "anyOf")) options.push_back(raw_value(option, close, open));
+    for (const Json& option : member_or_null(schema, "anyOf")) options.push_back(raw_value(option, close));
     if (!options.empty()) return tags::one_of(std::move(options));
     for (const Json& listed : member_or_null(schema, "enum")) {
-      options.push_back(tags::text(listed.is_string() ? listed.get<std::string>() : dump_json(listed)));
+      const std::string text = listed.is_string() ? listed.get<std::string>() : dump_json(listed);
+      if (std::ranges::any_of(options_.raw_ends, [&](const std::string& end) { return contains(text, end); })) {
+        throw Unenforceable("enum or const has a tag that would end the argument");
+      }
+      options.push_back(tags::text(text));
     }
     if (!options.empty()) return closed(tags::one_of(std::move(options)));
     if (!schema.empty() && member_or_null(schema, "type") != "string") return closed(json_value(schema));
-    if (schema.contains("pattern")) return closed(tags::regex(schema["pattern"].get<std::string>()));
-    const auto least = schema.value<int64_t>("minLength", 0);
-    if (schema.contains("maxLength")) return tags::counted_text(least, schema["maxLength"].get<int64_t>(), close);
-    const Json rest = tags::any_text({close.substr(close.find('<')), open, syntax_.close});
-    return closed(least == 0 ? rest : tags::sequence({tags::regex(fmt::format(R"([^\n]{{{}}})", least)), rest}));
+    return closed(tags::ebnf(raw_string_grammar(schema, options_, set_)));
   }
 
   const ToolSyntax& syntax_;
   const Json& definitions_;
-  SchemaAllowance& allowance_;
+  const SchemaOptions& options_;
+  SchemaSet& set_;
 };
 
 }  // namespace
 
-Json arguments_tag(const Json& parameters, const ToolSyntax& syntax, SchemaOptions options,
-                   SchemaAllowance& allowance) {
+Json arguments_tag(const Json& parameters, const ToolSyntax& syntax, SchemaOptions options, SchemaSet& set) {
+  options.of_arguments = true;
   options.raw_arguments = !syntax.key_open.empty();
-  if (!syntax.quote.empty()) options.spelling = Spelling::kGemma;
+  options.quote = syntax.quote;
+  options.raw_ends = raw_string_ends(syntax);
   Json object =
       parameters.is_null() || parameters == Json::object() ? Json{{"properties", Json::object()}} : parameters;
   if (!object.is_object() || (object.contains("type") && object["type"] != "object" && options.exact)) {
     fail(ErrorKind::kInput, R"({} must be a schema of type "object")", options.name);
   }
   object["type"] = "object";
-  const Json narrow = narrow_schema(object, options, allowance);
-  if (!syntax.quote.empty()) return tags::value(narrow, "gemma");
-  if (!options.raw_arguments && !syntax.keyword_arguments) return tags::value(narrow);
-
-  const ArgumentList list(syntax, member_or_null(narrow, "$defs"), allowance);
+  const NarrowSchema narrow = narrow_schema(object, options, set);
+  if (!options.raw_arguments && !syntax.keyword_arguments) {
+    return tags::ebnf(value_grammar(narrow.top, narrow.definitions, options, set));
+  }
+  const ArgumentList list(syntax, narrow.definitions, options, set);
   try {
-    return list.of(narrow);
+    return list.of(narrow.top);
   } catch (const Unenforceable& reason) {
     if (options.exact) fail(ErrorKind::kInput, "{} cannot be enforced: {}", options.name, reason.what());
     return list.of(Json::object());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,6 +24,9 @@ struct OutputRules {
   bool parallel_calls = true;
 };
 
+// False if any reply will do.
+bool restricts_reply(const OutputRules& rules);
+
 // The schema of JSON mode.
 const Json& any_json_object();
 
@@ -42,21 +46,22 @@ class GrammarCompiler {
   std::shared_ptr<State> state_;
 };
 
-// Follows one answer through a grammar.
+// Follows one answer through a grammar. Each mask is worked out on a thread of its own, from when the token before it
+// is accepted, so that the model can run meanwhile.
 class GrammarMatcher {
  public:
   // The stop tokens are allowed where the reply is whole, and nowhere else.
-  GrammarMatcher(const Grammar& grammar, std::span<const Token> stop_tokens);
+  GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::span<const Token> stop_tokens);
   GrammarMatcher(GrammarMatcher&&) noexcept;
   GrammarMatcher& operator=(GrammarMatcher&&) noexcept;
   ~GrammarMatcher();
 
-  // Sets the logits of the tokens that cannot come next to −∞.
+  // Whether the other calls would return at once. It waits for that no longer than `patience`.
+  bool is_ready(std::chrono::microseconds patience);
+  // Sets the logits of the tokens that cannot come next to −∞. A mask past its time limit is an ErrorKind::kInput.
   void mask(std::span<float> logits);
   // False, with nothing changed, if the token cannot come next.
   bool accept(Token token);
-  // Whether the reply may end here.
-  bool is_whole() const;
 
  private:
   struct State;

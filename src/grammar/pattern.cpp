@@ -3,250 +3,178 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <optional>
-#include <vector>
+#include <array>
 
-#include "base/utf8.h"
+#include "grammar/pattern_syntax.h"
 
 namespace bitsmith {
 
 namespace {
 
-constexpr char32_t kLastCharacter = 0x10FFFF;
-constexpr int kMaxGroupDepth = 32, kMaxEmptyRepeats = 16;
+// Nodes that making one pattern deterministic may visit. It takes about a tenth of a second.
+constexpr int64_t kMaxSubsetWork = 20'000'000;
 
-// Inclusive ranges, in any order.
-using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
-
-CharacterSet united(CharacterSet a, const CharacterSet& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-// Sorted, and without overlaps.
-CharacterSet complement(CharacterSet set) {
-  std::ranges::sort(set);
-  CharacterSet rest;
-  char32_t next = 0;
-  for (const auto& [first, last] : set) {
-    if (first > next) rest.emplace_back(next, first - 1);
-    next = std::max<char32_t>(next, last + 1);
-  }
-  if (next <= kLastCharacter) rest.emplace_back(next, kLastCharacter);
-  return rest;
-}
-
-// What a class matches in every dialect, and in any: \w takes "é" in Python, and not in JavaScript.
-struct CharacterClass {
-  CharacterSet surely, possibly;
-
-  CharacterClass negated() const { return {complement(possibly), complement(surely)}; }
-};
-
-CharacterClass exactly(char32_t first, char32_t last) { return {{{first, last}}, {{first, last}}}; }
-
-CharacterClass shorthand_class(char32_t letter) {
-  if (letter == 's') {
-    const CharacterSet ascii = {{'\t', '\r'}, {' ', ' '}};
-    return {ascii, united(ascii, {{0x1C, 0x1F},
-                                  {0x85, 0x85},
-                                  {0xA0, 0xA0},
-                                  {0x1680, 0x1680},
-                                  {0x2000, 0x200A},
-                                  {0x2028, 0x2029},
-                                  {0x202F, 0x202F},
-                                  {0x205F, 0x205F},
-                                  {0x3000, 0x3000},
-                                  {0xFEFF, 0xFEFF}})};
-  }
-  const CharacterSet ascii =
-      letter == 'd' ? CharacterSet{{'0', '9'}} : CharacterSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-  return {ascii, united(ascii, {{0x80, kLastCharacter}})};
-}
-
-std::string spell_in_class(char32_t character) {
-  const auto code = static_cast<uint32_t>(character);
-  if (code < 0x80 && std::isalnum(static_cast<int>(code)) != 0) return {static_cast<char>(code)};
-  return code > 0xFFFF ? fmt::format("\\u{{{:x}}}", code) : fmt::format("\\u{:04x}", code);
-}
-
-std::string spell_class(const CharacterSet& wanted, Spelling spelling) {
-  const CharacterSet unwritable = spelling == Spelling::kJson ? CharacterSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}}
-                                                              : CharacterSet{{0, 0x1F}, {'<', '<'}};
-  const CharacterSet allowed = complement(united(complement(wanted), unwritable));
-  if (allowed.empty()) {
-    throw Unenforceable(fmt::format("it asks for a control character or {}",
-                                    spelling == Spelling::kJson ? "one that JSON escapes" : "'<'"));
-  }
-  const bool broad = allowed.back().second == kLastCharacter;
-  std::string text = broad ? "[^" : "[";
-  for (const auto& [first, last] : broad ? complement(allowed) : allowed) {
-    text += spell_in_class(first);
-    if (last > first) text += "-" + spell_in_class(last);
-  }
-  return text + "]";
-}
-
-class PatternReader {
+// Thompson's construction, and then the subset construction.
+class PatternCompiler {
  public:
-  using Piece = NarrowPattern;
+  explicit PatternCompiler(const PatternNode& pattern) {
+    const PatternNode any = {Kind::kCharacter, {}, any_character()};
+    add({.kind = Kind::kEnd});
+    add({.kind = Kind::kCharacter, .characters = any_character(), .next = {kMatched}});
+    add({.next = {kAnyRest, kAccept}});
+    start_ = build_repeat({Kind::kRepeat, {any}}, build(pattern, kMatched));
+  }
 
-  PatternReader(std::string_view pattern, Spelling spelling) : rest_(pattern), spelling_(spelling) {}
-
-  NarrowPattern read() {
-    const Piece whole = alternatives(0);
-    if (!rest_.empty()) throw Unenforceable("a ')' closes nothing");
-    return {"(" + whole.text + ")", whole.size, whole.may_be_empty};
+  Automaton compile() {
+    try {
+      return explore(true);
+    } catch (const TooManyStates&) {
+      // As for (a|b)*a(a|b){20}. Each mask then has several states to follow.
+      work_ = 0;
+      return explore(false);
+    }
   }
 
  private:
-  bool take(std::string_view text) {
-    if (!rest_.starts_with(text)) return false;
-    rest_.remove_prefix(text.size());
-    return true;
+  using Kind = PatternNode::Kind;
+  using Subset = std::vector<int>;  // sorted; of nodes that take a character, and kAccept
+  static constexpr int kAccept = 0, kAnyRest = 1, kMatched = 2;
+
+  // The same node in the `count` copies before this one, which lie `stride` apart.
+  struct EarlierCopies {
+    int stride, count;
+  };
+  struct Node {
+    Kind kind = Kind::kChoice;
+    CharacterSet characters = {};
+    std::vector<int> next = {};
+    std::vector<EarlierCopies> earlier = {};  // for each repeat around it
+  };
+
+  int add(Node node) {
+    if (nodes_.size() == kMaxPatternNodes) {
+      throw Unenforceable(fmt::format("its repeats come to over {} characters and choices", kMaxPatternNodes));
+    }
+    nodes_.push_back(std::move(node));
+    return static_cast<int>(nodes_.size()) - 1;
   }
 
-  char32_t take_character() {
-    if (rest_.empty()) throw Unenforceable("it ends too soon");
-    size_t length = 0;
-    const char32_t character = next_character(rest_, length);
-    rest_.remove_prefix(length);
-    return character;
+  // Gives the node that matches `pattern` and goes on to `next`.
+  int build(const PatternNode& pattern, int next) {
+    if (pattern.kind == Kind::kRepeat) return build_repeat(pattern, next);
+    if (pattern.kind == Kind::kSequence) {
+      for (size_t i = pattern.parts.size(); i-- > 0;) next = build(pattern.parts[i], next);
+      return next;
+    }
+    if (pattern.kind != Kind::kChoice) return add({pattern.kind, pattern.characters, {next}});
+    Node choice;
+    for (const PatternNode& part : pattern.parts) choice.next.push_back(build(part, next));
+    return add(std::move(choice));
   }
 
-  std::optional<uint32_t> take_number(int base, size_t most_digits) {
-    const std::string_view digits = rest_.substr(0, most_digits);
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base);
-    if (error != std::errc() || (base == 16 && end != rest_.data() + most_digits)) return std::nullopt;
-    rest_.remove_prefix(end - digits.data());
-    return number;
+  // From the last copy to the first.
+  int build_repeat(const PatternNode& repeat, int exit) {
+    int next = exit;
+    if (!repeat.most) {
+      next = add({});
+      const int body = build(repeat.parts[0], next);
+      nodes_[next].next = {body, exit};
+    }
+    const auto least = static_cast<int>(repeat.least);
+    for (auto copy = static_cast<int>(repeat.most.value_or(least)) - 1; copy >= 0; --copy) {
+      const auto first = static_cast<int>(nodes_.size());
+      const int body = build(repeat.parts[0], next);
+      next = add({.next = copy < least ? std::vector{body} : std::vector{body, exit}});
+      const int earlier = copy - std::max(least - 1, 0);
+      for (int node = first; node <= next && earlier > 0; ++node)
+        nodes_[node].earlier.push_back({next + 1 - first, earlier});
+    }
+    return next;
   }
 
-  // XGrammar matches whole strings, so an anchor at either end says nothing more.
-  Piece alternatives(int depth) {
-    if (depth > kMaxGroupDepth) throw Unenforceable(fmt::format("groups are nested over {} deep", kMaxGroupDepth));
-    Piece all;
-    for (bool first = true; first || take("|"); first = false) {
-      if (!first) all.text += "|";
-      bool may_be_empty = true;
-      for (bool starts = depth == 0; !rest_.empty() && rest_[0] != '|' && rest_[0] != ')'; starts = false) {
-        if ((starts && take("^")) || take_final_anchor(depth)) continue;
-        const Piece piece = repeated(atom(depth));
-        all.text += piece.text;
-        all.size += piece.size;
-        may_be_empty = may_be_empty && piece.may_be_empty;
-        if (all.size > kMaxPatternSize) {
-          throw Unenforceable(fmt::format("its repeats come to over {} characters", kMaxPatternSize));
+  // An earlier copy, once the least count is reached, can do all that a later one can. Without dropping the later,
+  // (\w+\s?){1,200} would have a state for each pair of counts.
+  bool is_outdone(int node) {
+    for (const auto& [stride, count] : nodes_[node].earlier) {
+      for (int copy = 1; copy <= count; ++copy, ++work_) {
+        if (seen_[node + copy * stride][0] == round_) return true;
+      }
+    }
+    return false;
+  }
+
+  // All that these nodes reach without taking a character.
+  Subset closure(const std::vector<int>& from, bool at_start) {
+    seen_.resize(nodes_.size());
+    ++round_;
+    Subset subset;
+    std::vector<std::pair<int, bool>> pending;  // and whether the way there has passed a $
+    pending.reserve(from.size());
+    for (const int node : from) pending.emplace_back(node, false);
+    for (; !pending.empty(); ++work_) {
+      const auto [number, at_end] = pending.back();
+      pending.pop_back();
+      if (number == kMatched && !at_end) return {kAccept, kAnyRest};
+      if (std::exchange(seen_[number][at_end && number != kAccept ? 1 : 0], round_) == round_) continue;
+      const Node& node = nodes_[number];
+      if (number == kAccept || (node.kind == Kind::kCharacter && !at_end)) subset.push_back(number);
+      if (node.kind == Kind::kCharacter || (node.kind == Kind::kStart && !at_start)) continue;
+      for (const int next : node.next) pending.emplace_back(next, at_end || node.kind == Kind::kEnd);
+    }
+    if (work_ > kMaxSubsetWork) throw TooManyStates();
+    std::erase_if(subset, [&](int node) { return is_outdone(node); });
+    std::ranges::sort(subset);
+    return subset;
+  }
+
+  // The characters, grouped by the nodes that they lead to.
+  std::map<std::vector<int>, CharacterSet> moves(const Subset& subset) {
+    std::map<CharacterSet, std::vector<int>> by_set;
+    for (const int number : subset) {
+      if (number != kAccept) by_set[nodes_[number].characters].push_back(nodes_[number].next[0]);
+    }
+    std::map<std::vector<int>, CharacterSet> groups = {{{}, any_character()}};
+    for (const auto& [characters, targets] : by_set) {
+      const CharacterSet others = complement(characters);
+      for (const auto& [before, group] : std::exchange(groups, {})) {
+        work_ += std::ssize(before) + std::ssize(group);
+        std::vector<int> after = before;
+        after.insert(after.end(), targets.begin(), targets.end());
+        for (auto [next, part] :
+             {std::pair(before, intersection(group, others)), {after, intersection(group, characters)}}) {
+          if (!part.empty()) groups[next] = united(std::move(part), groups[next]);
         }
       }
-      all.may_be_empty = all.may_be_empty || may_be_empty;
     }
-    return all;
+    return groups;
   }
 
-  bool take_final_anchor(int depth) { return depth == 0 && (rest_ == "$" || rest_.starts_with("$|")) && take("$"); }
-
-  Piece atom(int depth) {
-    if (take("(")) {
-      if (take("?")) skip_group_name();
-      const Piece inner = alternatives(depth + 1);
-      if (!take(")")) throw Unenforceable("a '(' is not closed");
-      return {"(" + inner.text + ")", inner.size, inner.may_be_empty};
-    }
-    if (rest_[0] == '^' || rest_[0] == '$') throw Unenforceable("it has an anchor in the middle or in a group");
-    if (rest_[0] == '*' || rest_[0] == '+' || rest_[0] == '?')
-      throw Unenforceable("a quantifier has nothing to repeat");
-    const CharacterSet set = take("[")   ? bracketed().surely
-                             : take(".") ? complement({{0x2028, 0x2029}})
-                                         : member().surely;
-    return {spell_class(set, spelling_), 1};
-  }
-
-  void skip_group_name() {
-    if (take(":")) return;
-    const bool named = (take("P<") || take("<")) && !rest_.starts_with('=') && !rest_.starts_with('!');
-    if (!named || rest_.find('>') == std::string_view::npos) throw Unenforceable("it has a lookaround or a flag");
-    rest_.remove_prefix(rest_.find('>') + 1);
-  }
-
-  // XGrammar 0.2.9 gets ? and {n,} wrong after a group that can end in several ways: (a{1,2}b*)? takes "b".
-  Piece repeated(Piece piece) {
-    std::optional<uint32_t> least = 0, most;
-    if (take("+")) {
-      least = 1;
-      piece.text += "+";
-    } else if (take("*")) {
-      piece.text += "*";
-    } else if (take("?")) {
-      piece.text += "{0,1}";
-    } else if (take("{")) {
-      least = take_number(10, 9);
-      most = take(",") ? take_number(10, 9) : least;
-      if (!least || !take("}") || most.value_or(*least) < *least) throw Unenforceable("a '{' starts no count");
-      // All the copies would be tried at once.
-      if (piece.may_be_empty && most.value_or(*least) > kMaxEmptyRepeats) {
-        throw Unenforceable(fmt::format("a group that may be empty is repeated over {} times", kMaxEmptyRepeats));
+  Automaton explore(bool deterministic) {
+    return Automaton::explore(closure({start_}, true), [&](const Subset& subset, const auto& go) {
+      if (deterministic) {
+        for (const auto& [next, characters] : moves(subset)) go(characters, closure(next, false));
+      } else {
+        for (const int node : subset) go(nodes_[node].characters, closure(nodes_[node].next, false));
       }
-      piece.text = most ? fmt::format("{}{{{},{}}}", piece.text, *least, *most)
-                        : fmt::format("{0}{{{1}}}{0}*", piece.text, *least);
-      piece.size = std::max<int64_t>(piece.size, 1) * std::max(most.value_or(std::max(*least, 1U) + 1), 1U);
-    } else {
-      return piece;
-    }
-    piece.may_be_empty = piece.may_be_empty || least == 0U;
-    take("?");  // a lazy quantifier matches the same strings
-    return piece;
+      return !subset.empty() && subset[0] == kAccept;
+    });
   }
 
-  CharacterClass bracketed() {
-    const bool negated = take("^");
-    if (rest_.starts_with(']')) throw Unenforceable("it has an empty class");
-    CharacterClass all;
-    const auto is_one = [](const CharacterClass& one) {
-      return one.possibly.size() == 1 && one.possibly[0].first == one.possibly[0].second;
-    };
-    while (!take("]")) {
-      CharacterClass part = member();
-      if (is_one(part) && !rest_.starts_with("-]") && take("-")) {
-        const CharacterClass end = member();
-        if (!is_one(end) || end.surely < part.surely) throw Unenforceable("a class has a bad range");
-        part = exactly(part.surely[0].first, end.surely[0].first);
-      }
-      all = {united(all.surely, part.surely), united(all.possibly, part.possibly)};
-    }
-    return negated ? all.negated() : all;
-  }
-
-  // A character, or an escape.
-  CharacterClass member() {
-    const bool escaped = take("\\");
-    char32_t character = take_character();
-    if (!escaped || character >= 0x80 || std::isalnum(static_cast<int>(character)) == 0)
-      return exactly(character, character);
-    const char letter = static_cast<char>(character);
-    if (letter == 'd' || letter == 'w' || letter == 's') return shorthand_class(letter);
-    if (letter == 'D' || letter == 'W' || letter == 'S') return shorthand_class(letter - 'A' + 'a').negated();
-    const size_t control = std::string_view("tnvfr").find(letter);
-    const std::optional<uint32_t> code = control != std::string_view::npos ? std::optional<uint32_t>('\t' + control)
-                                         : letter == 'x'                   ? take_number(16, 2)
-                                         : letter == 'u'                   ? take_number(16, 4)
-                                                                           : std::nullopt;
-    if (!code || *code >> 11 == 0x1B) throw Unenforceable(fmt::format("it has the escape \\{}", letter));
-    return exactly(*code, *code);
-  }
-
-  std::string_view rest_;
-  Spelling spelling_;
+  std::vector<Node> nodes_;
+  int start_ = 0;
+  std::vector<std::array<int64_t, 2>> seen_;  // the last round that reached each node, before and after a $
+  int64_t round_ = 0, work_ = 0;
 };
 
 }  // namespace
 
-NarrowPattern narrow_pattern(std::string_view pattern, Spelling spelling) {
-  if (std::ssize(pattern) > kMaxPatternBytes) throw Unenforceable(fmt::format("it is over {} bytes", kMaxPatternBytes));
-  return PatternReader(pattern, spelling).read();
+Automaton pattern_automaton(std::string_view pattern) {
+  const ParsedPattern parsed = parse_pattern(pattern);
+  Automaton all = PatternCompiler(parsed.wanted.back()).compile();
+  for (size_t i = 0; i + 1 < parsed.wanted.size(); ++i)
+    all = intersection(all, PatternCompiler(parsed.wanted[i]).compile());
+  for (const PatternNode& part : parsed.unwanted) all = intersection(all, complement(PatternCompiler(part).compile()));
+  return all;
 }
 
 }  // namespace bitsmith

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "grammar/call_arguments.h"
 #include "grammar/tags.h"
+#include "grammar/value_grammar.h"
 
 namespace bitsmith {
 
@@ -18,8 +19,11 @@ struct OfferedTool {
 
 const Json& function_of(const Json& tool) { return tool.contains("function") ? tool["function"] : tool; }
 bool is_strict(const Json& tool) { return member_or_null(function_of(tool), "strict") == true; }
+bool allows_calls(const OutputRules& rules) {
+  return rules.tools != nullptr && !rules.tools->empty() && rules.tool_choice != ToolChoice::kNone;
+}
 
-std::vector<OfferedTool> offered_tools(const OutputRules& rules, const ToolSyntax& syntax, SchemaAllowance& allowance) {
+std::vector<OfferedTool> offered_tools(const OutputRules& rules, const ToolSyntax& syntax, SchemaSet& set) {
   const bool forced = rules.tool_choice == ToolChoice::kRequired;
   std::vector<OfferedTool> offered;
   for (const Json& tool : *rules.tools) {
@@ -32,8 +36,8 @@ std::vector<OfferedTool> offered_tools(const OutputRules& rules, const ToolSynta
     const Json& parameters =
         forced || is_strict(tool) ? member_or_null(function_of(tool), "parameters") : any_json_object();
     const SchemaOptions options{fmt::format("the parameters of the tool {:.100}", dump_json(name)), is_strict(tool)};
-    allowance.bytes -= std::ssize(name.get_ref<const std::string&>());
-    offered.push_back({name.get<std::string>(), arguments_tag(parameters, syntax, options, allowance)});
+    set.bytes -= std::ssize(name.get_ref<const std::string&>());
+    offered.push_back({name.get<std::string>(), arguments_tag(parameters, syntax, options, set)});
   }
   if (offered.empty())
     fail(ErrorKind::kInput, "tool_choice names '{:.100}', which is not among the tools", rules.tool_name);
@@ -127,6 +131,12 @@ class CallGrammar {
   Json newline_ = tags::optional(tags::text("\n"));
 };
 
+Json content_tag(const Json& schema, SchemaSet& set) {
+  const SchemaOptions options{"the JSON schema"};
+  const NarrowSchema narrow = narrow_schema(schema, options, set);
+  return tags::ebnf(value_grammar(narrow.top, narrow.definitions, options, set));
+}
+
 Json thinking_tag(const ReplyFormat& format) {
   const ThinkTags& think = format.think;
   const Json after = format.tool_syntax.has_channels ? tags::text(kHarmonyTurn) : tags::regex(R"(\n{0,2})");
@@ -137,26 +147,27 @@ Json thinking_tag(const ReplyFormat& format) {
 
 }  // namespace
 
-std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat& format) {
-  const bool forced = rules.tool_choice == ToolChoice::kRequired;
-  const bool may_call = rules.tools != nullptr && !rules.tools->empty() && rules.tool_choice != ToolChoice::kNone;
-  if (forced && !may_call) fail(ErrorKind::kInput, "tool_choice asks for a call, but there are no tools");
-  if (!forced && rules.schema == nullptr && !(may_call && std::ranges::any_of(*rules.tools, is_strict)))
-    return std::nullopt;
+bool restricts_reply(const OutputRules& rules) {
+  return rules.tool_choice == ToolChoice::kRequired || rules.schema != nullptr ||
+         (allows_calls(rules) && std::ranges::any_of(*rules.tools, is_strict));
+}
 
-  SchemaAllowance allowance;
+std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat& format, SchemaSet& set) {
+  const bool forced = rules.tool_choice == ToolChoice::kRequired;
+  const bool may_call = allows_calls(rules);
+  if (forced && !may_call) fail(ErrorKind::kInput, "tool_choice asks for a call, but there are no tools");
+  if (!restricts_reply(rules)) return std::nullopt;
+
   const ToolSyntax& syntax = format.tool_syntax;
   const bool has_channels = syntax.has_channels && format.has_reasoning;
   std::vector<Json> answers;
   if (!forced && (rules.schema != nullptr || has_channels)) {
-    const Json content = rules.schema != nullptr
-                             ? tags::value(narrow_schema(*rules.schema, {"the JSON schema"}, allowance))
-                             : tags::any_text({"<|end|>"});
+    const Json content = rules.schema != nullptr ? content_tag(*rules.schema, set) : tags::any_text({"<|end|>"});
     answers.push_back(tags::sequence({tags::text(has_channels ? "<|channel|>final<|message|>" : ""), content}));
   }
   if (may_call) {
     const bool several = rules.parallel_calls && (!forced || rules.tool_name.empty());
-    const CallGrammar calls(syntax, offered_tools(rules, syntax, allowance), several);
+    const CallGrammar calls(syntax, offered_tools(rules, syntax, set), several);
     answers.push_back(forced || !answers.empty() ? calls.only_calls() : calls.text_or_calls());
   }
   return dump_json({{"type", "structural_tag"},

@@ -1,12 +1,17 @@
 #include "grammar/schema.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/function_ref.h"
+#include "base/strings.h"
+#include "grammar/pattern.h"
 #include "grammar/schema_merge.h"
-#include "grammar/schema_scalars.h"
+#include "grammar/schema_numbers.h"
+#include "grammar/schema_strings.h"
 
 namespace bitsmith {
 
@@ -21,7 +26,7 @@ const std::vector<std::pair<std::string, std::vector<std::string>>>& keywords_by
        {"properties", "required", "additionalProperties", "unevaluatedProperties", "patternProperties", "propertyNames",
         "minProperties", "maxProperties"}},
       {"array", {"items", "prefixItems", "additionalItems", "unevaluatedItems", "minItems", "maxItems", "uniqueItems"}},
-      {"string", {"pattern", "minLength", "maxLength"}},
+      {"string", {"pattern", "format", "minLength", "maxLength"}},
       {"number", numeric}};
   return table;
 }
@@ -30,6 +35,17 @@ const std::vector<std::pair<std::string, std::vector<std::string>>>& keywords_by
 const Json& first_keyword(const Json& schema, std::initializer_list<const char*> keys) {
   const auto* found = std::ranges::find_if(keys, [&](const char* key) { return schema.contains(key); });
   return member_or_null(schema, found == keys.end() ? *keys.begin() : *found);
+}
+
+// A keyword such as minItems, if it is there.
+std::optional<int64_t> count_keyword(const Json& schema, const std::string& key) {
+  const Json& value = member_or_null(schema, key);
+  if (value.is_null()) return std::nullopt;
+  const double count = value.is_number() ? value.get<double>() : -1;
+  if (count < 0 || count != std::floor(count)) throw Unenforceable(fmt::format("{} is not a count", key));
+  if (count > kMaxSchemaCount && key.starts_with("min"))
+    throw Unenforceable(fmt::format("{} is over {}", key, kMaxSchemaCount));
+  return static_cast<int64_t>(std::min<double>(count, kMaxSchemaCount));
 }
 
 // Long strings count as several.
@@ -64,13 +80,12 @@ bool differ_plainly(const Json& a, const Json& b) {
 
 class SchemaNarrower {
  public:
-  SchemaNarrower(const Json& root, const SchemaOptions& options, SchemaAllowance& allowance)
-      : root_(root), options_(options), allowance_(allowance) {}
+  SchemaNarrower(const Json& root, const SchemaOptions& options, SchemaSet& set)
+      : root_(root), options_(options), set_(set) {}
 
-  Json run() {
+  NarrowSchema run() {
     Json narrow = this->narrow(root_, {"#", 0, Level::kTop});
-    if (!definitions_.empty()) narrow["$defs"] = std::move(definitions_);
-    return narrow;
+    return {std::move(narrow), std::move(definitions_)};
   }
 
  private:
@@ -88,11 +103,11 @@ class SchemaNarrower {
   };
 
   void spend(int64_t parts, size_t bytes = 0) {
-    allowance_.parts -= parts;
-    allowance_.bytes -= static_cast<int64_t>(bytes);
-    if (allowance_.parts < 0 || allowance_.bytes < 0 || allowance_.copies < 0) {
+    set_.parts -= parts;
+    set_.bytes -= static_cast<int64_t>(bytes);
+    if (set_.parts < 0 || set_.bytes < 0 || set_.copies < 0) {
       fail(ErrorKind::kInput, "{} is too large; a request's schemas may have {} parts and {} bytes of names and values",
-           options_.name, SchemaAllowance::kParts, SchemaAllowance::kBytes);
+           options_.name, SchemaSet::kParts, SchemaSet::kBytes);
     }
   }
 
@@ -120,7 +135,7 @@ class SchemaNarrower {
         fail(ErrorKind::kInput, "{} cannot be enforced at {:.200}: {}", options_.name, place.path, reason.what());
       }
       const Json& type = member_or_null(schema, "type");
-      if (type == "object") return {{"type", type}, {"additionalProperties", true}};
+      if (type == "object") return {{"type", type}, {"additionalProperties", Json::object()}};
       if (type == "array")
         return narrow_array({{"items", member_or_null(schema, "items").is_object() ? schema["items"] : Json(true)}},
                             place);
@@ -148,7 +163,18 @@ class SchemaNarrower {
                                {reference.get<std::string>(), place.depth + 1, Level::kInner, place.options});
       definitions_[name] = std::move(definition);
     }
-    return {{"$ref", "#/$defs/" + name}};
+    return {{"$ref", name}};
+  }
+
+  // A part's unevaluatedItems does not see the tuple of the schema that it joins.
+  static Json as_part(Json flat) {
+    if (!flat.contains("unevaluatedItems")) return flat;
+    if (flat.contains("anyOf") || flat.contains("oneOf"))
+      throw Unenforceable("unevaluatedItems in a part cannot go with a choice");
+    flat.emplace(member_or_null(flat, "items").is_array() ? "additionalItems" : "items",
+                 Json(flat["unevaluatedItems"]));
+    flat.erase("unevaluatedItems");
+    return flat;
   }
 
   // The same schema as one object, without annotations, $ref or allOf.
@@ -164,11 +190,11 @@ class SchemaNarrower {
     for (const auto& [key, value] : schema.items()) {
       if (is_assertion(key) && key != "$ref" && key != "allOf") flat[key] = value;
     }
-    allowance_.copies -= count_values(flat);
+    set_.copies -= count_values(flat);
     spend(0);
     const auto merge = [&](const Json& part) {
       spend(1);
-      merge_schema(flat, flatten(part, depth + 1));
+      merge_schema(flat, as_part(flatten(part, depth + 1)));
     };
     if (schema.contains("$ref")) merge(resolve(schema["$ref"]));
     if (schema.contains("allOf") && !schema["allOf"].is_array()) throw Unenforceable("allOf is not a list");
@@ -188,11 +214,27 @@ class SchemaNarrower {
     std::set<std::string> types = schema.contains("type") ? allowed_types(schema) : implied_types(schema);
     if (types.empty() && !schema.contains("type")) return Json::object();
     if (types.empty()) throw Unenforceable("no type is allowed");
+    if (is_untyped(schema)) {
+      // Alone, a format is only an annotation, unless a meta-schema of the writer's own says otherwise.
+      const Json& dialect = member_or_null(root_, "$schema");
+      const bool is_standard = !dialect.is_string() || contains(dialect.get<std::string>(), "//json-schema.org/");
+      if (schema.size() == 1 && schema.contains("format") && is_standard) return Json::object();
+      types = allowed_types(schema);
+    }
     if (types.contains("number")) types.erase("integer");
     Json options = Json::array();
     for (const std::string& type : types) options.push_back(narrow_type(schema, type, place));
     return options.size() == 1 ? options[0] : Json{{"anyOf", options}};
   }
+
+  bool allows_unmeant() {
+    // An argument that stands without quotes could not be read back by its type.
+    if (options_.of_arguments) return false;
+    set_.has_unmeant_values = true;
+    return !set_.only_meant_values;
+  }
+
+  bool is_untyped(const Json& schema) { return !schema.contains("type") && allows_unmeant(); }
 
   static std::set<std::string> implied_types(const Json& schema) {
     std::set<std::string> types;
@@ -205,11 +247,19 @@ class SchemaNarrower {
   Json narrow_values(const Json& schema, Json values) {
     if (values.empty()) throw Unenforceable("enum or const has no value of an allowed type");
     spend(std::ssize(values) / 2);
-    for (const Json& value : values) spend_text(dump_json(value), "a value of enum or const");
+    for (const Json& value : values) {
+      const std::string text = dump_json(value);
+      spend_text(text, "a value of enum or const");
+      if (may_have_lost_digits(value)) throw Unenforceable("enum or const has a whole number of over 64 bits");
+      if (!options_.quote.empty() && contains(text, replaced(options_.quote, "\"", "\\\""))) {
+        throw Unenforceable("enum or const has the model's own mark for a quote");
+      }
+    }
     for (const auto& [type, keys] : keywords_by_type()) {
       if (std::ranges::none_of(values, [&](const Json& value) { return value.type_name() == type; })) continue;
       for (const std::string& key : keys) {
-        if (schema.contains(key)) throw Unenforceable(fmt::format("{} cannot go with enum or const", key));
+        if (schema.contains(key) && key != "format")
+          throw Unenforceable(fmt::format("{} cannot go with enum or const", key));
       }
     }
     return {{"enum", std::move(values)}};
@@ -225,9 +275,11 @@ class SchemaNarrower {
     Json siblings = schema, options = Json::array(), narrowed = Json::array();
     siblings.erase(keyword);
     for (const Json& option : schema[keyword]) {
-      allowance_.copies -= count_values(siblings);
+      set_.copies -= count_values(siblings);
       spend(1);
-      options.push_back(siblings.empty() ? option : Json{{"allOf", Json::array({siblings, option})}});
+      Json joined = siblings;
+      joined["allOf"] = Json::array({option});
+      options.push_back(siblings.empty() ? option : joined);
     }
     if (keyword == "oneOf") make_exclusive(options, place.depth);
     for (const Json& option : options) {
@@ -244,21 +296,27 @@ class SchemaNarrower {
     spend(std::ssize(flat) * std::ssize(flat) / 8);
     for (size_t i = 0; i < flat.size(); ++i) {
       std::set<std::string> tags;
+      bool must_be_object = false;
       for (size_t other = 0; other < flat.size(); ++other) {
-        if (other == i || rules_out(flat[i], flat[other], depth, tags) || !options_.exact) continue;
+        if (other == i || differ_plainly(flat[i], flat[other])) continue;
+        must_be_object = true;
+        if (objects_differ(flat[i], flat[other], depth, tags) || !options_.exact) continue;
         throw Unenforceable(
             fmt::format("options {} and {} of oneOf may overlap; use anyOf, or tell them apart by a const", i, other));
       }
       for (const Json& name : member_or_null(flat[i], "required")) {
         if (name.is_string()) tags.erase(name.get<std::string>());
       }
-      if (!tags.empty()) options[i] = {{"allOf", Json::array({options[i], {{"required", tags}}})}};
+      Json more = Json::object();
+      if (!tags.empty()) more["required"] = tags;
+      if (must_be_object && options_.exact) more["type"] = "object";
+      if (!more.empty()) options[i] = {{"allOf", Json::array({options[i], more})}};
     }
   }
 
-  // Adds to `tags` any property that must be written for this to hold.
-  bool rules_out(const Json& written, const Json& other, int depth, std::set<std::string>& tags) {
-    if (differ_plainly(written, other)) return true;
+  // Whether no object that is written for one schema is valid for the other. Adds to `tags` any property that must be
+  // written for this to hold.
+  bool objects_differ(const Json& written, const Json& other, int depth, std::set<std::string>& tags) {
     const Json& properties = member_or_null(written, "properties");
     const std::set<std::string> types = written.contains("type") ? allowed_types(written) : implied_types(written);
     if (types != std::set<std::string>{"object"} || !properties.is_object()) return false;
@@ -285,15 +343,54 @@ class SchemaNarrower {
   Json narrow_type(const Json& schema, const std::string& type, const Place& place) {
     if (type == "object") return narrow_object(schema, place);
     if (type == "array") return narrow_array(schema, place);
-    const Spelling spelling = place.level == Level::kArgument ? Spelling::kRaw : options_.spelling;
-    int64_t pattern_size = 0;
-    Json narrow = type == "string"    ? narrow_string(schema, spelling, pattern_size)
-                  : type == "integer" ? narrow_integer(schema)
-                  : type == "number"  ? narrow_number(schema)
-                                      : Json{{"type", type}};
-    // Each of these becomes a small grammar of its own.
-    if (narrow.size() > 1) spend((narrow.contains("multipleOf") ? 250 : 10) + pattern_size / 4);
+    if (type == "string") return narrow_string(schema, place.level == Level::kArgument || !options_.quote.empty());
+    Json narrow = {{"type", type}};
+    if ((type == "integer" || type == "number") && implied_types(schema).contains("number")) {
+      narrow["automaton"] = keep_automaton({type, schema}, [&] { return number_automaton(schema, type == "integer"); });
+    }
     return narrow;
+  }
+
+  // Many properties have the same bounds or format.
+  size_t keep_automaton(const Json& source, FunctionRef<Automaton()> make) {
+    spend(10);
+    const std::string key = dump_json(source);
+    if (const auto known = set_.automaton_numbers.find(key); known != set_.automaton_numbers.end())
+      return known->second;
+    set_.automata.push_back(make());
+    return set_.automaton_numbers[key] = set_.automata.size() - 1;
+  }
+
+  // A length alone is counted as the string is written, with no state for each place.
+  Json narrow_string(const Json& schema, bool raw) {
+    const int64_t least = count_keyword(schema, "minLength").value_or(0);
+    const std::optional<int64_t> most = count_keyword(schema, "maxLength");
+    if (most && *most < least) throw Unenforceable("minLength is more than maxLength");
+    Json narrow = {{"type", "string"}};
+    const bool has_form = has_pattern_or_format(schema);
+    if (has_form || (raw && (least > 0 || most))) {
+      narrow["automaton"] = keep_automaton({"string", has_form ? schema : Json(least), raw}, [&] {
+        Automaton strings = string_automaton(schema, least, has_form ? most : std::nullopt);
+        return raw ? without_raw_ends(strings) : strings;
+      });
+    } else if (least > 0) {
+      narrow["minLength"] = least;
+    }
+    if (most && !has_form) narrow["maxLength"] = *most;
+    if (most || least > 0) spend(4);
+    return narrow;
+  }
+
+  Automaton without_raw_ends(const Automaton& strings) const {
+    Automaton writable;
+    try {
+      writable = intersection(strings, texts_without(options_.raw_ends));
+    } catch (const TooManyStates&) {
+      // Each of the ends has this in it.
+      writable = intersection(strings, texts_without({"<"}));
+    }
+    if (writable.states.empty()) throw Unenforceable("pattern asks for a tag that would end the string");
+    return writable;
   }
 
   Json narrow_array(const Json& schema, const Place& place) {
@@ -311,7 +408,8 @@ class SchemaNarrower {
       if (std::ssize(tuple) == most) break;
       tuple.push_back(this->narrow(item, place.inside(fmt::format("{}/{}", tuple_key, tuple.size()))));
     }
-    if (rest == false || (rest.is_null() && !tuple.empty() && least <= std::ssize(tuple))) {
+    const bool may_end = rest.is_null() && !tuple.empty() && least <= std::ssize(tuple) && std::ssize(tuple) != most;
+    if (rest == false || (may_end && !allows_unmeant())) {
       if (least > std::ssize(tuple)) throw Unenforceable("minItems is more than the items allowed");
       narrow["items"] = false;
     } else {
@@ -341,8 +439,8 @@ class SchemaNarrower {
     if (std::ssize(required) > kMaxSchemaProperties || std::ssize(listed) > kMaxSchemaProperties) {
       throw Unenforceable(fmt::format("an object may have {} properties", kMaxSchemaProperties));
     }
-    for (const std::string& name : required) {
-      if (!listed.contains(name)) listed[name] = rest.is_null() ? Json(true) : rest;
+    for (const Json& name : member_or_null(schema, "required")) {
+      listed.emplace(name.get<std::string>(), rest.is_null() ? Json(true) : Json(rest));
     }
 
     Json narrow = {{"type", "object"}}, properties = Json::object();
@@ -351,17 +449,34 @@ class SchemaNarrower {
       spend_text(name, "a property's name");
       properties[name] = this->narrow(property, member("properties/" + name));
     }
-    // Unless the schema invites more, a model writes only the properties that it lists.
-    const bool open = rest.is_null() ? !schema.contains("properties") && required.empty()
-                                     : rest != false && properties.size() == listed.size();
+    // Unless the schema invites more, a model writes only the properties that it lists. An option without a type is
+    // rather a condition, which the properties of the others do not break.
+    const bool is_condition =
+        place.options > 1 && !schema.contains("patternProperties") && !schema.contains("propertyNames");
+    const bool open = rest.is_null()
+                          ? (!schema.contains("properties") && required.empty()) || (is_condition && is_untyped(schema))
+                          : rest != false;
     narrow["additionalProperties"] =
         !open ? Json(false) : this->narrow(rest.is_null() ? Json(true) : rest, member("additionalProperties"));
-    if (open) spend(std::ssize(properties) * 4);
     narrow_keys(schema, !listed.empty(), place, narrow);
+    if (open && !listed.empty()) narrow["automaton"] = unlisted_keys(listed);
     narrow_property_count(schema, std::ssize(required), std::ssize(properties), narrow);
     if (!properties.empty()) narrow["properties"] = std::move(properties);
     if (!required.empty()) narrow["required"] = required;
     return narrow;
+  }
+
+  size_t unlisted_keys(const Json& listed) {
+    std::vector<std::string> names;
+    for (const auto& [name, property] : listed.items()) names.push_back(name);
+    return keep_automaton({"keys", names}, [&] {
+      try {
+        const Automaton others = texts_other_than(names);
+        return options_.quote.empty() ? others : intersection(others, pattern_automaton(R"(^[A-Za-z_]\w*$)"));
+      } catch (const TooManyStates& reason) {
+        throw Unenforceable(fmt::format("additionalProperties beside names this long: {}", reason.what()));
+      }
+    });
   }
 
   void narrow_keys(const Json& schema, bool lists_properties, const Place& place, Json& narrow) {
@@ -369,8 +484,7 @@ class SchemaNarrower {
     Json names = schema.contains("propertyNames") ? flatten(schema["propertyNames"], place.depth) : Json::object();
     if (member_or_null(names, "type") == "string") names.erase("type");
     if (patterns.empty() && names.empty()) return;
-    const bool bare_keys =
-        options_.spelling == Spelling::kGemma || (place.level == Level::kTop && options_.raw_arguments);
+    const bool bare_keys = !options_.quote.empty() || (place.level == Level::kTop && options_.raw_arguments);
     if (lists_properties || bare_keys ||
         (!patterns.empty() && (!patterns.is_object() || patterns.size() > 1 || !names.empty()))) {
       throw Unenforceable(
@@ -404,15 +518,15 @@ class SchemaNarrower {
 
   const Json& root_;
   const SchemaOptions& options_;
-  SchemaAllowance& allowance_;
+  SchemaSet& set_;
   std::map<const Json*, std::string> definition_names_;
   Json definitions_ = Json::object();
 };
 
 }  // namespace
 
-Json narrow_schema(const Json& schema, const SchemaOptions& options, SchemaAllowance& allowance) {
-  return SchemaNarrower(schema, options, allowance).run();
+NarrowSchema narrow_schema(const Json& schema, const SchemaOptions& options, SchemaSet& set) {
+  return SchemaNarrower(schema, options, set).run();
 }
 
 }  // namespace bitsmith

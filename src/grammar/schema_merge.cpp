@@ -31,7 +31,7 @@ void check_rest(const Json& schema, const Json& other) {
     }
     if (other.contains("patternProperties")) throw Unenforceable(fmt::format("{} meets patternProperties", rest));
   }
-  if (schema.contains("items") &&
+  if (schema.contains("items") && schema["items"] != true &&
       member_or_null(other, "prefixItems").size() > member_or_null(schema, "prefixItems").size()) {
     throw Unenforceable("one part of allOf has items, and another prefixItems");
   }
@@ -44,6 +44,9 @@ void merge_keyword(const std::string& key, Json& value, const Json& other) {
     for (const auto& [name, property] : other.items()) {
       value[name] = value.contains(name) ? both_of(value[name], property) : property;
     }
+  } else if (key == "pattern") {
+    if (!value.is_array()) value = Json::array({value});
+    for (const Json& pattern : other) value.push_back(pattern);
   } else if (key == "items" && !value.is_array() && !other.is_array()) {
     value = both_of(value, other);
   } else if (value.is_number() && other.is_number() && (key.starts_with("min") || key == "exclusiveMinimum")) {

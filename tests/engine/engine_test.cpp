@@ -246,6 +246,72 @@ TEST(Engine, ARequestsFailureIsItsOwn) {
   EXPECT_EQ(traces[1], trace_of(engine, request_for("x")));
 }
 
+// A mask of these options tries each digit of the long token against all of them.
+std::shared_ptr<const Grammar> slow_grammar(const TinyLanguageModel& tiny, int digits) {
+  Json words = read_json(tiny.folder / "tokenizer.json"), schema;
+  Json& vocabulary = words["model"]["vocab"];
+  words["model"]["merges"] = Json::array();
+  for (const Json all = vocabulary; const auto& [name, token] : all.items()) {
+    if (token > 258) vocabulary.erase(name);
+  }
+  for (int token = 259; token < 500; ++token) vocabulary[random_digits(digits, token)] = token;
+  for (int option = 0; option < 30; ++option) {
+    schema["anyOf"].push_back({{"type", "string"}, {"pattern", fmt::format("^[0-9]*{}x$", option)}});
+  }
+  return GrammarCompiler(Tokenizer::parse(dump_json(words), "test")).compile({.schema = &schema});
+}
+
+TEST(Engine, ARequestWaitsForItsGrammarAlone) {
+  Engine engine = tiny_hybrid_model().engine({.drafting = {Draft::kLookup}});
+  Request slow = request_for("\"12121212", 5);
+  slow.grammar = slow_grammar(tiny_hybrid_model(), 200);
+  slow.ignore_end = false;
+  const RequestId slow_id = engine.add(slow), plain_id = engine.add(request_for("x", 3000));
+  Trace beside;
+  int steps_alone = 0;
+  while (beside.size() < 5) {
+    const auto events = engine.step();
+    for (const Event& event : events) {
+      if (event.id == slow_id) beside.emplace_back(event.token, event.logprob);
+    }
+    steps_alone += !events.empty() && std::ranges::count(events, slow_id, &Event::id) == 0 ? 1 : 0;
+  }
+  engine.cancel(plain_id);
+  EXPECT_GT(steps_alone, 0);
+  EXPECT_EQ(beside, trace_of(engine, slow));
+}
+
+TEST(Engine, WhatIsCachedSaysNothingOfAnyOneTokenOfAnotherPrompt) {
+  for (const char* family : {"llama", "qwen3_5_moe"}) {
+    const TinyLanguageModel tiny(family);
+    const std::string start = random_digits(140, 1), end = "<answer>";
+    const auto chat = [&](const std::string& text, const std::string& scope = "") {
+      Request request = request_for(start + text + end, 1);
+      request.reusable_tokens = std::ssize(start + text);
+      request.cache_scope = scope;
+      return request;
+    };
+    // A guess is sent twice, since the first may leave a snapshot where the two prompts part.
+    const auto cached_after = [&](const std::string& secret, const Request& guess) {
+      Engine engine = tiny.engine({.cache_bytes = kRoomyCache, .cache_block = 64});
+      std::array<int64_t, 3> cached = {};
+      trace_of(engine, chat(secret));
+      trace_of(engine, guess, &cached[0]);
+      trace_of(engine, guess, &cached[1]);
+      Request other_end = guess;
+      other_end.prompt[start.size() + 3] = 'z';
+      trace_of(engine, other_end, &cached[2]);
+      return cached;
+    };
+    for (const std::string guess : {"7???", "73??", "739?"}) {
+      EXPECT_EQ(cached_after("7391.", chat(guess)), cached_after("0000.", chat(guess))) << family << " " << guess;
+    }
+    EXPECT_EQ(cached_after("7391.", chat("7391.", "other"))[0], 0) << family;
+    EXPECT_EQ(cached_after("7391.", chat("7391. And a second turn."))[0], std::ssize(start) + 5) << family;
+    EXPECT_EQ(cached_after("7391.", chat("????"))[2], 128) << family;
+  }
+}
+
 TEST(Engine, OneSeedRepeatsItsTextAndAnotherChangesIt) {
   Engine engine = tiny_hybrid_model().engine();
   const auto sampled = [&](uint64_t seed) {
@@ -305,25 +371,25 @@ TEST(Engine, CanBeUsedAgainAfterAStepThrows) {
 TEST(PrefixCache, StaysWithinItsBytesAndKeepsWhatIsUsed) {
   SequenceState state;
   state.layers.emplace_back().recurrent.resize(1000);
-  PrefixCache cache(50'000, 256);
-  const std::vector<Token> favourite = {-1, -2};
-  cache.insert(favourite, state);
+  PrefixCache cache(50'000, 256, 1);
+  const Request favourite = {.prompt = {-1, -2}};
+  cache.insert(favourite, 2, state);
   for (Token chat = 0; chat < 1000; ++chat) {
-    cache.insert(std::vector<Token>(1 + chat % 300, chat), state);
+    cache.insert({.prompt = std::vector<Token>(300, chat)}, 1 + chat % 300, state);
     ASSERT_LE(cache.bytes(), 50'000);
-    ASSERT_EQ(cache.find(favourite).length, 2);
+    ASSERT_EQ(cache.find(favourite, 2).length, 2);
   }
   EXPECT_GE(cache.entries(), 9);
-  EXPECT_EQ(cache.find(std::vector<Token>{0, 0}).snapshot, nullptr);
+  EXPECT_EQ(cache.find({.prompt = {0, 0}}, 2).snapshot, nullptr);
 }
 
 TEST(PrefixCache, CountsSharedBlocksOnceAndSparesThoseInUse) {
   SequenceState state;
   state.layers.emplace_back().recurrent.resize(1);
-  PrefixCache cache(1'000'000, 256);
+  PrefixCache cache(1'000'000, 256, 1);
   for (const int length : {64, 128, 192}) {
     state.layers[0].cache.prepare(length - 64, length, 100'000);
-    cache.insert(std::vector<Token>(length), state);
+    cache.insert({.prompt = std::vector<Token>(length)}, length, state);
   }
   EXPECT_NEAR(cache.bytes(), 300'000, 2000);
   const SequenceState* in_use = &state;

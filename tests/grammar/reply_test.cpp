@@ -5,6 +5,7 @@
 #include "grammar/vocabulary.h"
 #include "support/errors.h"
 #include "support/tool_syntax.h"
+#include "text/call_writer.h"
 
 namespace bitsmith {
 namespace {
@@ -32,7 +33,7 @@ const Json& two_tools() {
 }
 
 // Any allowed token, with few spaces.
-std::string random_reply(const Grammar& grammar, std::mt19937& random) {
+std::string random_reply(const std::shared_ptr<const Grammar>& grammar, std::mt19937& random) {
   GrammarMatcher matcher = testing::matcher_of(grammar);
   std::vector<Token> tokens;
   while (true) {
@@ -69,7 +70,7 @@ TEST(ReplyGrammar, AForcedCallInEachSyntaxIsReadBackWithValidArguments) {
     const auto grammar = reply_compiler().compile(rules, format);
     format.has_reasoning = syntax.has_channels;  // its parser then expects a header
     for (int trial = 0; trial < 6; ++trial) {
-      const std::string text = random_reply(*grammar, random);
+      const std::string text = random_reply(grammar, random);
       SCOPED_TRACE(fmt::format("{}: {}", syntax.name, text));
       ReplyParser parser(format, &two_tools());
       Reply reply = parser.add(text);
@@ -90,22 +91,22 @@ TEST(ReplyGrammar, ToolChoiceDecidesWhatMayBeWritten) {
   const ReplyFormat xml{testing::syntax_of("Qwen3.5")};
   const std::string both = fmt::format("{}\n{}", kXmlMove, kXmlRest);
   const auto automatic = reply_compiler().compile({.tools = &two_tools()}, xml);
-  EXPECT_TRUE(allows(*automatic, "Just text."));
-  EXPECT_TRUE(allows(*automatic, "Going.\n\n" + both));
-  EXPECT_FALSE(allows(*automatic, "<tool_call>\n<function=move>\n</function>\n</tool_call>"));
+  EXPECT_TRUE(allows(automatic, "Just text."));
+  EXPECT_TRUE(allows(automatic, "Going.\n\n" + both));
+  EXPECT_FALSE(allows(automatic, "<tool_call>\n<function=move>\n</function>\n</tool_call>"));
 
   const auto required = reply_compiler().compile({.tools = &two_tools(), .tool_choice = ToolChoice::kRequired}, xml);
-  EXPECT_TRUE(allows(*required, both));
-  EXPECT_FALSE(allows(*required, "Just text."));
+  EXPECT_TRUE(allows(required, both));
+  EXPECT_FALSE(allows(required, "Just text."));
   const auto named =
       reply_compiler().compile({.tools = &two_tools(), .tool_choice = ToolChoice::kRequired, .tool_name = "rest"}, xml);
-  EXPECT_TRUE(allows(*named, kXmlRest));
-  EXPECT_FALSE(allows(*named, kXmlMove));
-  EXPECT_FALSE(allows(*reply_compiler().compile({.tools = &two_tools(), .parallel_calls = false}, xml), both));
+  EXPECT_TRUE(allows(named, kXmlRest));
+  EXPECT_FALSE(allows(named, kXmlMove));
+  EXPECT_FALSE(allows(reply_compiler().compile({.tools = &two_tools(), .parallel_calls = false}, xml), both));
 
   const auto either = reply_compiler().compile({.schema = &any_json_object(), .tools = &two_tools()}, xml);
-  EXPECT_TRUE(allows(*either, "{}") && allows(*either, kXmlRest));
-  EXPECT_FALSE(allows(*either, "Just text."));
+  EXPECT_TRUE(allows(either, "{}") && allows(either, kXmlRest));
+  EXPECT_FALSE(allows(either, "Just text."));
   EXPECT_EQ(reply_compiler().compile({.tools = &two_tools(), .tool_choice = ToolChoice::kNone}, xml), nullptr);
 }
 
@@ -121,38 +122,58 @@ TEST(ReplyGrammar, OnlyAStrictToolIsRefusedForItsSchema) {
         tags);
   };
   EXPECT_EQ(reply_compiler().compile({.tools = &tools}, xml), nullptr);
-  EXPECT_TRUE(allows(*reply_compiler().compile(forced, xml), call("[1, 1]")));
-  EXPECT_FALSE(allows(*reply_compiler().compile(forced, xml), call("[true]")));
+  EXPECT_TRUE(allows(reply_compiler().compile(forced, xml), call("[1, 1]")));
+  EXPECT_FALSE(allows(reply_compiler().compile(forced, xml), call("[true]")));
   EXPECT_THAT(testing::error_of([&] { reply_compiler().compile(forced); }), HasSubstr("known syntax"));
   tools[0]["strict"] = true;
   EXPECT_THAT(testing::error_of([&] { reply_compiler().compile(forced, xml); }),
               ::testing::AllOf(HasSubstr("\"tag\""), HasSubstr("uniqueItems")));
 }
 
+TEST(ReplyGrammar, ABoundedArgumentHoldsCodeInEverySyntax) {
+  const std::string code = "<p>\"a\\\"</p>\n  é";
+  for (const char* rule :
+       {R"("maxLength": 15)", R"("minLength": 15, "maxLength": 15)", R"("pattern": "^<p>", "maxLength": 15)"}) {
+    const Json tools = Json::parse(fmt::format(R"([{{"name": "save", "strict": true,
+        "parameters": {{"properties": {{"code": {{"type": "string", {}}}}}}}}}])",
+                                               rule));
+    for (const ToolSyntax& syntax : kToolSyntaxes) {
+      if (syntax.has_channels) continue;
+      const auto grammar = reply_compiler().compile({.tools = &tools, .tool_choice = ToolChoice::kRequired}, {syntax});
+      const auto call = [&](const std::string& text) {
+        const std::vector<ToolCall> calls = {{"save", dump_json({{"code", text}})}};
+        return write_calls(calls, syntax, "", [](std::string_view tag) { return std::string(tag); });
+      };
+      EXPECT_TRUE(allows(grammar, call(code))) << call(code) << " for " << rule;
+      EXPECT_FALSE(allows(grammar, call(code + "!"))) << syntax.name << " for " << rule;
+    }
+  }
+}
+
 TEST(ReplyGrammar, ThinkingIsFreeAndComesFirst) {
   const OutputRules rules{.schema = &any_json_object()};
   const auto opened = reply_compiler().compile(rules, {.has_reasoning = true, .starts_in_reasoning = true});
-  EXPECT_TRUE(allows(*opened, "Not {JSON.\n</think>\n\n{}"));
-  EXPECT_FALSE(allows(*opened, "{}"));
-  EXPECT_FALSE(allows(*opened, "Hm.</think>Text"));
+  EXPECT_TRUE(allows(opened, "Not {JSON.\n</think>\n\n{}"));
+  EXPECT_FALSE(allows(opened, "{}"));
+  EXPECT_FALSE(allows(opened, "Hm.</think>Text"));
   const auto optional = reply_compiler().compile(rules, {.has_reasoning = true});
-  EXPECT_TRUE(allows(*optional, "{}") && allows(*optional, "<think>\nHm.\n</think>\n\n{}"));
+  EXPECT_TRUE(allows(optional, "{}") && allows(optional, "<think>\nHm.\n</think>\n\n{}"));
   const auto harmony =
       reply_compiler().compile(rules, detect_reply_format("<|channel|><|message|>", "<|start|>assistant"));
   EXPECT_TRUE(
-      allows(*harmony, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{}"));
+      allows(harmony, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{}"));
 }
 
 TEST(ReplyGrammar, SpecialTokensComeOnlyWhereTheSyntaxHasThem) {
   const Json schema = {{"type", "string"}};
-  GrammarMatcher text = testing::matcher_of(*reply_compiler().compile({.schema = &schema}));
+  GrammarMatcher text = testing::matcher_of(reply_compiler().compile({.schema = &schema}));
   ASSERT_TRUE(text.accept('"'));
   EXPECT_LT(allowed_tokens(text).back(), testing::kGrammarStop);
   ASSERT_TRUE(text.accept('"'));
   EXPECT_THAT(allowed_tokens(text), ::testing::ElementsAre(testing::kGrammarStop));
 
   GrammarMatcher call =
-      testing::matcher_of(*reply_compiler().compile({.tools = &two_tools()}, {testing::syntax_of("Mistral")}));
+      testing::matcher_of(reply_compiler().compile({.tools = &two_tools()}, {testing::syntax_of("Mistral")}));
   EXPECT_THAT(allowed_tokens(call),
               ::testing::AllOf(Contains(testing::kGrammarCallMark), Not(Contains(testing::kGrammarTurnStart))));
 }

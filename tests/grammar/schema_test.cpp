@@ -23,7 +23,7 @@ struct SchemaCase {
   std::vector<std::string> allowed, forbidden;
 };
 
-TEST(Schema, KeywordsThatXGrammarWouldPassOverAreEnforced) {
+TEST(Schema, EachKeywordMeansWhatJsonSchemaSays) {
   const std::vector<SchemaCase> cases = {
       {R"({"type":"object"})", {"{}", R"({"a": [1, null]})"}, {"[]", "{} ", R"({"a": 1,})"}},
       {R"({"type":"string","minLength":2,"maxLength":3})",
@@ -43,12 +43,45 @@ TEST(Schema, KeywordsThatXGrammarWouldPassOverAreEnforced) {
        {"{}", R"({"a":2})"}},
       {R"({"oneOf":[{"properties":{"k":{"const":1}}},{"properties":{"k":{"const":2}}}]})", {R"({"k":2})"}, {"{}"}},
       {R"({"type":"array","items":[{"type":"null"}],"additionalItems":false})", {"[null]"}, {"[1]", "[null,null]"}},
-      {R"({"pattern":"(a{1,2}b*)?c"})", {R"("c")", R"("aabc")"}, {R"("bc")"}},
+      {R"({"pattern":"^(a{1,2}b*)?c$"})", {R"("c")", R"("aabc")"}, {R"("bc")"}},
+      {R"({"type":"string","pattern":"^https://"})", {R"("https://")", R"("https://a\n\"é")"}, {R"(" https://")"}},
+      {R"({"type":"string","pattern":"\\S"})", {R"(" a b\n")"}, {R"("")", R"(" \n")", R"("\u00a0")"}},
+      {R"({"type":"string","pattern":"^[\\w\\W]{2}\\D$"})", {R"("é€é")", R"("\u00E9\ud83d\ude00\\")"}, {R"("aa٣")"}},
+      {R"({"type":"string","pattern":"^(?!.*\\.\\.)(?=.*\\d)[a.\\d]+$","maxLength":4})",
+       {R"("a.1")"},
+       {R"("a..1")", R"("a.a")", R"("a.1a1")"}},
+      {R"({"type":"string","pattern":"^(a|b)*a(a|b){20}$"})",
+       {"\"ba" + std::string(20, 'b') + "\""},
+       {"\"a" + std::string(21, 'b') + "\""}},
+      {R"({"type":"string","allOf":[{"pattern":"a"},{"pattern":"b"}]})", {R"("ba")"}, {R"("a")", R"("b")"}},
+      {R"({"type":"string","format":"date","pattern":"^20"})",
+       {R"("2024-02-29")"},
+       {R"("2023-02-29")", R"("1999-01-01")"}},
+      {R"({"type":"string","minLength":2,"maxLength":10000})",
+       {R"("\n\"")", R"("\ud83d\ude00\u0000")"},
+       {R"("\n")", R"("\ud83d\ude00")", R"("a\ud83d")", R"("a\x")"}},
+      {R"({"type":"string","maxLength":2})", {R"("\n\"")"}, {R"("\n\"a")"}},
+      {R"({"type":"number","minimum":1e-8,"maximum":1e-7})",
+       {"0.00000001", "0.0000000123456789012"},
+       {"", "0", "0.00000011"}},
+      {R"({"type":"number","exclusiveMaximum":0.1})",
+       {"-5", "0.09999999999999999"},
+       {"0.1", "0.09999999999999999999999"}},
+      {R"({"const":18446744073709551615})", {"18446744073709551615"}, {"1.8446744073709552e+19"}},
+      {R"({"type":"integer","minimum":9007199254740993,"multipleOf":3})",
+       {"9007199254740993"},
+       {"9007199254740990", "9007199254740994"}},
+      {R"({"type":"object","properties":{"a":{"const":1}},"additionalProperties":true})",
+       {R"({"a":1,"ab":2})"},
+       {R"({"a":2})", R"({"b":1,"a":2})"}},
+      {R"({"type":"object","properties":{"a":{},"b":{},"c":{}},"minProperties":2,"maxProperties":2})",
+       {R"({"a":1,"c":1})"},
+       {R"({"b":1})", R"({"a":1,"b":1,"c":1})"}},
       {R"({"maxLength":1})", {R"("")", R"("a")"}, {"\"\t\""}},
       {R"({"type":"array"})", {"[]", "[1,{}]"}, {"1"}},
       {R"({"properties":{"next":{"$ref":"#"},"no":false}})",
        {R"({"next":{"next":{}}})"},
-       {R"({"next":1})", R"({"no":1})"}},
+       {R"({"next":{"no":1}})", R"({"no":1})"}},
       {R"({"patternProperties":{"^x\\d$":{"type":"null"}}})", {R"({"x1":null})"}, {R"({"x1":1})"}},
       {R"({"type":"string","format":"date"})",
        {R"("2024-02-29")", R"("1999-12-31")"},
@@ -58,8 +91,8 @@ TEST(Schema, KeywordsThatXGrammarWouldPassOverAreEnforced) {
   };
   for (const auto& [schema, allowed, forbidden] : cases) {
     const auto grammar = grammar_of(schema);
-    for (const std::string& text : allowed) EXPECT_TRUE(testing::allows(*grammar, text)) << schema << " " << text;
-    for (const std::string& text : forbidden) EXPECT_FALSE(testing::allows(*grammar, text)) << schema << " " << text;
+    for (const std::string& text : allowed) EXPECT_TRUE(testing::allows(grammar, text)) << schema << " " << text;
+    for (const std::string& text : forbidden) EXPECT_FALSE(testing::allows(grammar, text)) << schema << " " << text;
   }
 }
 
@@ -71,12 +104,14 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByNameAndPlace) {
            {R"({"if":{},"then":{}})", "express if"},
            {R"({"oneOf":[{"type":"integer"},{"type":"number"}]})", "oneOf may overlap"},
            {R"({"type":"number","multipleOf":0.1})", "multipleOf"},
-           {R"({"pattern":"a","maxLength":3})", "maxLength"},
-           {R"({"pattern":"^(?!a).$"})", "lookaround"},
+           {R"({"pattern":"a","maxLength":30000})", "maxLength"},
+           {R"({"pattern":"^a$","minLength":2})", "minLength"},
+           {R"({"const":123456789012345678901234567890})", "64 bits"},
+           {R"({"allOf":[{"prefixItems":[true]},{"unevaluatedItems":false}]})", "prefixItems"},
+           {R"({"pattern":"^.(?!a)$"})", "lookaround"},
            {R"({"pattern":"(a)\\1"})", "escape \\1"},
            {R"({"pattern":"((a{99}){99}){99}"})", "repeats"},
-           {R"({"pattern":"\""})", "JSON escapes"},
-           {R"({"pattern":"(.?){600}"})", "may be empty"},
+
            {dump_json({{"const", std::string(300, 'a')}}), "256 bytes"},
            {dump_json({{"anyOf", std::vector(2, Json{{"anyOf", std::vector(100, Json::object())}})}}), "128 options"},
            {R"({"$ref":"other.json"})", "other.json"},
@@ -87,6 +122,15 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByNameAndPlace) {
            {"[]", "must be an object"}}) {
     EXPECT_THAT(testing::error_of([&schema = schema] { grammar_of(schema); }), HasSubstr(words)) << schema;
   }
+}
+
+TEST(Schema, ValuesThatItsWriterHardlyMeantAreAllowedButUnlikely) {
+  GrammarMatcher matcher = testing::matcher_of(grammar_of(R"({"properties":{"a":{"type":"null"}}})"));
+  std::vector<float> logits(testing::byte_tokenizer().size());
+  matcher.mask(logits);
+  EXPECT_EQ(logits['{'], 0);
+  EXPECT_EQ(logits['1'], -40);
+  EXPECT_TRUE(std::isinf(logits['a']));
 }
 
 TEST(Schema, SizeAndDepthAreBounded) {
@@ -106,7 +150,7 @@ TEST(Schema, SizeAndDepthAreBounded) {
 
 TEST(Schema, AStringIsAlwaysUtf8) {
   const auto next_bytes = [](Token lead) {
-    GrammarMatcher matcher = testing::matcher_of(*grammar_of(R"({"maxLength":2})"));
+    GrammarMatcher matcher = testing::matcher_of(grammar_of(R"({"type":"string","maxLength":2})"));
     EXPECT_TRUE(matcher.accept('"') && (lead == 0 || matcher.accept(lead)));
     const std::vector<Token> allowed = testing::allowed_tokens(matcher);
     return std::pair(*std::ranges::lower_bound(allowed, 0x80), allowed.back());

@@ -34,7 +34,9 @@ inline const Tokenizer& byte_tokenizer() {
   return tokenizer;
 }
 
-inline GrammarMatcher matcher_of(const Grammar& grammar) { return {grammar, std::vector{kGrammarStop}}; }
+inline GrammarMatcher matcher_of(std::shared_ptr<const Grammar> grammar) {
+  return {std::move(grammar), std::vector{kGrammarStop}};
+}
 
 inline std::vector<Token> allowed_tokens(GrammarMatcher& matcher) {
   std::vector<float> logits(byte_tokenizer().size() + 5);
@@ -46,12 +48,12 @@ inline std::vector<Token> allowed_tokens(GrammarMatcher& matcher) {
   return allowed;
 }
 
-inline bool allows(const Grammar& grammar, std::string_view reply) {
+inline bool allows(const std::shared_ptr<const Grammar>& grammar, std::string_view reply) {
   GrammarMatcher matcher = matcher_of(grammar);
   for (const char byte : reply) {
     if (!matcher.accept(static_cast<unsigned char>(byte))) return false;
   }
-  return matcher.is_whole();
+  return matcher.accept(kGrammarStop);
 }
 
 }  // namespace bitsmith::testing
