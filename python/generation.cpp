@@ -1,6 +1,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "adapter/merged_model.h"
 #include "base/code_hash.h"
 #include "bindings.h"
 #include "engine/prompt.h"
@@ -190,6 +191,13 @@ void bind_generation(nb::module_& module) {
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::keep_alive<1, 2>())
       .def("add", &Generation::add)
       .def("next_events", [](Generation& self) { return without_gil([&] { return self.next_events(); }); });
+  module.def("merge_adapter",
+             [](const std::string& source, const std::string& adapter, const std::string& folder, int threads) {
+               without_gil([&] {
+                 ThreadPool pool(threads);
+                 write_merged_model(source, Lora(adapter), StepFolder(folder, "", pool), *make_backend("cpu", pool));
+               });
+             });
   module.def("resolve_model", [](const std::string& name, const std::string& revision) {
     return without_gil([&] { return resolve_model(name, {.revision = revision}).string(); });
   });

@@ -64,10 +64,7 @@ class MergedFolder {
     link_merged_files(source, lora.folder(), folder);
     // A source is refused, or warned of, for an adapter among its files. The links leave that out.
     source_.emplace(lies_in(lora.folder(), source) ? folder : source);
-    if (source_->is_affine()) {
-      fail(ErrorKind::kInput, "--adapter: {} is quantized already; give the model that it was made from as the source",
-           source.string());
-    }
+
     plan_ = plan_merge(*source_, lora);
     std::vector<TensorLayout> layout;
     for (const auto& [name, tensor] : plan_.tensors) {
@@ -85,6 +82,7 @@ class MergedFolder {
   }
 
   const MergeOutline& outline() const { return outline_; }
+  bool is_quantized() const { return source_->is_affine(); }
 
   void merge(const StepFolder& folder, Backend& backend) const {
     Progress progress("Merging the adapter", outline_.parameters);
@@ -138,6 +136,10 @@ class MergedFolder {
 
 MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder) {
   const MergedFolder merged(source, lora, folder);
+  if (merged.is_quantized()) {
+    fail(ErrorKind::kInput, "--adapter: {} is quantized already; give the model that it was made from as the source",
+         source.string());
+  }
   merged.write_descriptions();
   return merged.outline();
 }

@@ -16,7 +16,8 @@ struct MergeOutline {
   std::optional<std::string> stray_tensor;  // of the source, as ModelFiles gives it
 };
 
-// With the new shards' headers alone, for estimates. `folder` is empty or absent.
+// With the new shards' headers alone, for estimates. `folder` is empty or absent. It refuses an MLX build, which is no
+// source for a job.
 MergeOutline outline_merged_model(const fs::path& source, const Lora& lora, const fs::path& folder);
 
 // Merges a tile at a time, and rounds to the source's type as PEFT does; what has fewer bits takes the embedding's.

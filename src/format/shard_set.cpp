@@ -81,10 +81,14 @@ FileNames files_by_name(const fs::path& folder) {
 }
 
 void drop_overlaid_tensors(std::vector<Shard>& shards, const fs::path& overlay) {
-  std::set<std::string_view> overlaid;
+  std::set<std::string> overlaid;
   for (const Shard& shard : shards) {
     if (shard.path.parent_path() != overlay) continue;
-    for (const StoredTensor& tensor : shard.tensors) overlaid.insert(tensor.name);
+    for (const StoredTensor& tensor : shard.tensors) {
+      // A merged matrix is never quantized, so MLX's other parts of it go too.
+      const std::string path = tensor.name.ends_with(".weight") ? tensor.name.substr(0, tensor.name.rfind('.')) : "";
+      overlaid.insert({tensor.name, path + ".scales", path + ".biases"});
+    }
   }
   for (Shard& shard : shards) {
     if (shard.path.parent_path() == overlay) continue;

@@ -5,6 +5,7 @@ import shutil
 import warnings
 from pathlib import Path
 
+import bitsmith
 import mlx.core as mx
 import mlx_lm
 import numpy as np
@@ -312,6 +313,17 @@ def test_an_mlx_lm_adapter_gives_its_logits(run, tiny_model, tmp_path, family, k
     assert family == "llama" or any(value.ndim == 3 for _, value in tree_flatten(trained))
     expected = np.array(mlx_lm.load(str(tmp_path / "base"), adapter_path=str(adapter))[0](mx.array([IDS]))[0])
     assert mean_kl(expected, merged_logits(run, source, adapter, tmp_path / "out")) < FLOAT16_KL
+
+    # As mlx-lm's users do, Python also takes it over a quantized model.
+    run("quantize", source, "-o", tmp_path / "small", "--bits", 8, "--dtype", "float16")
+    for base in (tmp_path / "base", tmp_path / "small"):
+        theirs = mlx_lm.load(str(base), adapter_path=str(adapter))[0]
+        theirs.set_dtype(mx.float32)
+        ours = bitsmith.load(base, adapter_path=adapter)[0]
+        assert mean_kl(np.array(theirs(mx.array([IDS]))[0]), our_logits(run, ours.path, IDS)) < FLOAT16_KL
+    merged = ours.path
+    del ours
+    assert not merged.exists()
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def test_ctrl_c_stops_a_job(source):
 def test_errors_are_ordinary_exceptions(loaded, source, tmp_path):
     for error, words, action in [
         ((ValueError, OSError), "config.json", lambda: load(tmp_path)),
-        (ValueError, "adapter_path", lambda: load(source, adapter_path="adapters")),
+        (ValueError, "model_config", lambda: load(source, model_config={"vocab_size": 1})),
         (ValueError, "kv.bits", lambda: generate(*loaded, "a", kv_bits=4)),
         (ValueError, "kv.group.size", lambda: generate(*loaded, "a", kv_bits=8, kv_group_size=32)),
         (ValueError, "xtc_probability", lambda: make_sampler(xtc_probability=0.5)),
