@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/utf8.h"
+
 namespace bitsmith {
 
 namespace {
@@ -18,14 +20,19 @@ void write_to_stderr(std::string_view text, bool is_status) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view given) {
+  const std::string text = repair_utf8(given);
   std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7F) {
-      result += fmt::format("\\x{:02x}", byte);
+  for (size_t start = 0, end = 0; end < text.size(); start = end) {
+    const auto code = static_cast<uint32_t>(next_character(text, end));
+    // The second kind ends a line, turns text around, or is no character of XML.
+    if (code < 0x20 || (code >= 0x7F && code < 0xA0)) {
+      result += code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+    } else if ((code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069) || code == 0xFFFE ||
+               code == 0xFFFF) {
+      result += fmt::format("\\u{:04x}", code);
     } else {
-      result += c;
+      result.append(text, start, end - start);
     }
   }
   return result;

@@ -16,6 +16,7 @@
 #include <sys/sysctl.h>
 #else
 #include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
 #endif
 
@@ -120,6 +121,17 @@ std::string processor_name() {
 }
 
 #endif
+
+void use_small_thread_stacks() {
+#ifdef __GLIBC__
+  constexpr size_t kStackBytes = 1 << 20;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
+  pthread_setattr_default_np(&attributes);
+  pthread_attr_destroy(&attributes);
+#endif
+}
 
 int64_t total_memory_bytes() {
   const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);

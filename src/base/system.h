@@ -14,6 +14,8 @@ int64_t total_memory_bytes();
 // What ulimit -v and -d still allow, if either is set. Under such a limit it also makes later threads share one heap,
 // since each heap of glibc's takes 64 MB of addresses.
 std::optional<int64_t> claim_address_space();
+// For threads started from here on. glibc's 8 MB each would fill a limited address space; macOS gives less already.
+void use_small_thread_stacks();
 // On Linux the largest resident set so far, mapped files included. On macOS the largest footprint, which omits them.
 int64_t peak_memory_bytes();
 // Hands back the freed pages that malloc would keep, and that would otherwise count toward that peak.

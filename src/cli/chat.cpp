@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/generation_config_flag.h"
 #include "cli/generation_flags.h"
 #include "cli/line_editor.h"
 #include "cli/template_flags.h"
@@ -58,15 +59,18 @@ class ChatCommand : public Command {
         flags_.around({{"--system-prompt", &system_prompt_, "A system message at the start"},
                        {"--chat-template-config", &template_config_, "Template variables, as a JSON object"},
                        {"--verbose", &verbose_, "Print token counts and speed after each answer"}});
+    generation_config_.add_to(arguments, flags_.answer);
     flags_.refused.add_to(arguments, {"--adapter-path", "--xtc-probability", "--xtc-threshold", "--max-kv-size"},
                           {"--trust-remote-code", "--pipeline"});
     return arguments;
   }
 
   void run(Backend& backend) override {
+    generation_config_.apply(flags_.answer);
     flags_.check();
     variables_ = parse_template_variables(template_config_, "--chat-template-config");
     const fs::path folder = resolve_model(flags_.model);
+    generation_config_.apply_over(folder, flags_.answer);
     const Model model(folder);
 
     const std::optional<ChatTemplate> chat_template = load_chat_template(folder, flags_.chat_template);
@@ -145,6 +149,7 @@ class ChatCommand : public Command {
   std::optional<std::string> system_prompt_;
   bool verbose_ = false;
   RunFlags flags_;
+  GenerationConfigFlag generation_config_;
   std::shared_ptr<const Json> variables_;
   std::vector<ChatMessage> messages_;
 };

@@ -23,7 +23,7 @@ class GenerateCommand : public Command {
  public:
   std::vector<Argument> arguments() override {
     std::vector<Argument> arguments =
-        flags_.around({{"-p,--prompt", &prompt_, R"(- reads standard input; \n and \t are expanded)"},
+        flags_.around({{"-p,--prompt", &prompt_, "Taken as typed; - reads standard input"},
                        {"--system-prompt", &system_prompt_, "A system message before the prompt"},
                        {"--prefill-response", &prefill_response_, "The start of the answer"},
                        {"--ignore-chat-template", &ignore_chat_template_, "Continue the prompt as plain text"},
@@ -76,8 +76,7 @@ class GenerateCommand : public Command {
 
  private:
   std::string read_prompt() const {
-    std::string text = prompt_ == "-" ? replaced(read_file("/dev/stdin", kMaxPromptBytes), "\r\n", "\n")
-                                      : replaced(replaced(prompt_, "\\n", "\n"), "\\t", "\t");
+    std::string text = prompt_ == "-" ? replaced(read_file("/dev/stdin", kMaxPromptBytes), "\r\n", "\n") : prompt_;
     text = std::string(without_bom(text));
     if (!is_valid_utf8(text)) {
       fail(ErrorKind::kInput, "--prompt is not UTF-8 at byte {}; convert it first", valid_utf8_prefix(text));

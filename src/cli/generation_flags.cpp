@@ -109,8 +109,11 @@ void print_generated_text(std::string_view text) {
   static const bool on_terminal = is_terminal(1);
   if (!on_terminal) return print_result(text);
   std::string shown;
-  for (const char c : text) {
-    if (c != '\r') shown += c == '\n' || c == '\t' ? std::string(1, c) : printable({&c, 1});
+  while (!text.empty()) {
+    const size_t end = std::min(text.find_first_of("\n\t\r"), text.size());
+    shown += printable(text.substr(0, end));
+    if (end < text.size() && text[end] != '\r') shown += text[end];
+    text.remove_prefix(std::min(end + 1, text.size()));
   }
   print_result(shown);
 }

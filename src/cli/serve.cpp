@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "cli/generation_config_flag.h"
 #include "cli/generation_flags.h"
 #include "cli/template_flags.h"
 #include "engine/memory_budget.h"
@@ -25,12 +25,17 @@ int64_t default_cache_bytes(const Model& model) {
 // In LogLevel's order. They are mlx-lm's.
 constexpr std::string_view kLogLevels[] = {"critical", "error", "warning", "info", "debug"};
 
-constexpr double Sampling::* kSamplingNumbers[] = {&Sampling::temperature,
-                                                   &Sampling::top_p,
-                                                   &Sampling::min_p,
-                                                   &Sampling::repetition_penalty,
-                                                   &Sampling::presence_penalty,
-                                                   &Sampling::frequency_penalty};
+// mlx-lm separates them with commas.
+std::vector<std::string> split_lists(const std::vector<std::string>& lists) {
+  std::vector<std::string> items;
+  for (const std::string& list : lists) {
+    for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
+      end = list.find(',', start);
+      items.push_back(list.substr(start, end - start));
+    }
+  }
+  return items;
+}
 
 class ServeCommand : public Command {
  public:
@@ -42,12 +47,12 @@ class ServeCommand : public Command {
          {"--port", &options_.http.port, "0 takes a free port"},
          {"--api-key", &api_key_, "Clients must send this key; by default, the variable BITSMITH_API_KEY"},
          {"--allowed-origins", &origins_, "Web origins, beyond this machine's, that may call the server; * for all"},
+         {"--allowed-hosts", &hosts_, "Names, beyond this machine's, that a server on loopback answers to; * for all"},
          {.names = "--log-level",
           .target = &log_level_,
           .help = "info gives a line a request; warning only failures; debug adds /health and /metrics",
           .choices = {std::begin(kLogLevels), std::end(kLogLevels)}},
-         {"--use-generation-config", &use_generation_config_,
-          "Take sampling defaults from the model's generation_config.json; sampling flags still win"},
+
          {"--chat-template-args", &template_variables_, "Default template variables, as a JSON object"},
          {"--context", &options_.engine.context, "Tokens in a prompt and its answer; 0 is the model's limit"},
          {.names = "--max-memory",
@@ -66,24 +71,22 @@ class ServeCommand : public Command {
          {"--max-connections", &options_.http.max_connections, "Open connections"},
          {.names = "--max-body-size", .target = &body_size_, .help = "The largest request", .value_name = "SIZE"},
          {"--idle-timeout", &idle_seconds_, "Seconds that a client may take to send a request or to read"}});
-    notice_sampling_flags(arguments);
+    generation_config_.add_to(arguments, flags_.answer);
     flags_.refused.add_to(arguments, {"--adapter-path", "--prompt-concurrency"},
                           {"--trust-remote-code", "--use-default-chat-template", "--pipeline"});
     return arguments;
   }
 
   void run(Backend& backend) override {
-    apply_given_flags(flags_.answer.sampling);
-    flags_.answer.max_tokens = max_tokens_.value_or(-1);
+    generation_config_.apply(flags_.answer);
     check_flags();
     fill_options();
     const auto variables = parse_template_variables(template_variables_, "--chat-template-args");
     const fs::path folder = resolve_model(flags_.model);
+    generation_config_.apply_over(folder, flags_.answer);
     RequestDefaults defaults{flags_.answer.sampling, flags_.answer.token_limit(), flags_.answer.max_thinking_tokens,
                              variables};
-    if (use_generation_config_) read_generation_config(folder, defaults);
-    apply_given_flags(defaults.sampling);
-    if (max_tokens_) defaults.max_tokens = flags_.answer.token_limit();
+
     const Model model(folder);
     flags_.engine.apply(model, flags_.model, options_.engine);
     if (!cache_size_) options_.engine.cache_bytes = default_cache_bytes(model);
@@ -97,6 +100,7 @@ class ServeCommand : public Command {
                                        : default_engine_memory(model, threads);
     prefault_weights(model, backend.pool());
 
+    use_small_thread_stacks();
     Server server(model, std::move(served), backend, options_);
     if (!server.http().on_loopback() && options_.api_key.empty()) {
       warn("anyone who can reach {} can use this server; set --api-key", options_.http.host);
@@ -108,25 +112,6 @@ class ServeCommand : public Command {
   }
 
  private:
-  // A flag wins over generation_config.json even at its default value, so these must show whether they were given.
-  void notice_sampling_flags(std::vector<Argument>& arguments) {
-    for (Argument& argument : arguments) {
-      if (argument.target == Argument::Target(&flags_.answer.max_tokens)) argument.target = &max_tokens_;
-      if (argument.target == Argument::Target(&flags_.answer.sampling.top_k)) argument.target = &top_k_;
-      for (size_t i = 0; i < given_.size(); ++i) {
-        if (argument.target == Argument::Target(&(flags_.answer.sampling.*kSamplingNumbers[i])))
-          argument.target = &given_[i];
-      }
-    }
-  }
-
-  void apply_given_flags(Sampling& sampling) const {
-    sampling.top_k = top_k_.value_or(sampling.top_k);
-    for (size_t i = 0; i < given_.size(); ++i) {
-      if (given_[i]) sampling.*kSamplingNumbers[i] = *given_[i];
-    }
-  }
-
   void check_flags() const {
     flags_.check();
     check_flag_range("--port", options_.http.port, 0, 65535);
@@ -155,22 +140,15 @@ class ServeCommand : public Command {
       options_.engine.cache_bytes = parse_size(*cache_size_, "--prompt-cache-bytes");
     BatchLimits& batch = options_.engine.batch;
     batch.chunk_shared = std::min(batch.chunk_shared, batch.chunk_alone);
-    for (const std::string& list : origins_) {  // mlx-lm separates them with commas
-      for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
-        end = list.find(',', start);
-        options_.allowed_origins.push_back(list.substr(start, end - start));
-      }
-    }
+    options_.allowed_origins = split_lists(origins_);
+    options_.allowed_hosts = split_lists(hosts_);
   }
 
   std::string template_variables_ = "{}", body_size_ = "8MB";
   std::string log_level_ = "info";
   std::optional<std::string> api_key_, cache_size_, max_memory_, served_name_;
-  bool use_generation_config_ = false;
-  std::array<std::optional<double>, std::size(kSamplingNumbers)> given_;
-  std::optional<int> top_k_;
-  std::optional<int64_t> max_tokens_;
-  std::vector<std::string> origins_;
+  GenerationConfigFlag generation_config_;
+  std::vector<std::string> origins_, hosts_;
   int idle_seconds_ = 60;
   ServerOptions options_;
   RunFlags flags_;

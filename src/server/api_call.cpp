@@ -17,6 +17,32 @@ Json tools_for_prompt(Json tools) {
   return tools;
 }
 
+Json template_variables(const Chat& chat, const ServedModel& model) {
+  Json variables = model.defaults.template_variables ? *model.defaults.template_variables : Json::object();
+  if (chat.effort) {
+    variables.erase("enable_thinking");
+    variables.erase("reasoning_effort");
+  }
+  variables.update(chat.variables);
+  return variables;
+}
+
+// Those of the request, and any in a variable of the template's own, such as SmolLM3's xml_tools. Null if there are
+// none.
+std::shared_ptr<const Json> callable_tools(const Chat& chat, const ServedModel& model, const ToolSyntax& syntax) {
+  if (chat.tool_choice == ToolChoice::kNone) return nullptr;
+  Json tools = chat.tools;
+  const Json variables = template_variables(chat, model);
+  for (const auto& [name, list] : variables.items()) {
+    if (!name.ends_with("tools") || !list.is_array() || !syntax.exists()) continue;
+    for (const Json& tool : list) {
+      if (member_or_null(tool.contains("function") ? tool["function"] : tool, "name").is_string())
+        tools.push_back(tool);
+    }
+  }
+  return tools.empty() ? nullptr : std::make_shared<const Json>(std::move(tools));
+}
+
 // A template may build its complaint from a message, so the log gets only one that stands in its source.
 ApiError chat_error(const Error& error, std::string_view template_source) {
   const std::string_view message = error.what();
@@ -32,12 +58,7 @@ ChatRequest render_chat(const Chat& chat, const ServedModel& model, int64_t cont
                    "this model has no chat template; use /v1/completions, or start the server with --chat-template",
                    "messages");
   }
-  Json variables = model.defaults.template_variables ? *model.defaults.template_variables : Json::object();
-  if (chat.effort) {
-    variables.erase("enable_thinking");
-    variables.erase("reasoning_effort");
-  }
-  variables.update(chat.variables);
+  const Json variables = template_variables(chat, model);
   const Json tools = tools_for_prompt(chat.tools);
   const ChatOptions options{offers_tools(chat) ? &tools : nullptr, &variables, chat.add_generation_prompt,
                             chat.continue_final_message};
@@ -56,12 +77,12 @@ ChatRequest render_chat(const Chat& chat, const ServedModel& model, int64_t cont
   }
 }
 
-std::shared_ptr<const Grammar> compile_grammar(const Chat& chat, const ReplyFormat& format, const ServedModel& model) {
-  if (chat.tool_choice == ToolChoice::kRequired && chat.tools.empty()) {
+void check_output_rules(const Chat& chat, const ReplyRules& rules) {
+  if (chat.tool_choice == ToolChoice::kRequired && !rules.tools) {
     throw ApiError(400, "'tool_choice' demands a call, but there are no 'tools' that this server can offer",
                    "tool_choice");
   }
-  if (offers_tools(chat) && !format.tool_syntax.exists()) {
+  if (rules.tools && !rules.format.value_or(ReplyFormat()).tool_syntax.exists()) {
     throw ApiError(400,
                    "'tools' is not supported by this model: its chat template has no known form of tool call; the "
                    "server's --chat-template can give it another",
@@ -72,9 +93,11 @@ std::shared_ptr<const Grammar> compile_grammar(const Chat& chat, const ReplyForm
                    "an answer that is already begun cannot be held to a schema or to a call; leave one of them out",
                    "messages");
   }
-  return model.grammars.compile({chat.schema ? &*chat.schema : nullptr, offers_tools(chat) ? &chat.tools : nullptr,
-                                 chat.tool_choice, chat.tool_name, chat.parallel_calls},
-                                format);
+}
+
+OutputRules output_rules(const Chat& chat, const ReplyRules& rules) {
+  return {chat.schema ? &*chat.schema : nullptr, rules.tools.get(), chat.tool_choice, chat.tool_name,
+          chat.parallel_calls};
 }
 
 void add_prompt(Batch& batch, std::vector<Token> tokens, int64_t context) {
@@ -89,9 +112,9 @@ void prepare_chat(const Chat& chat, const ServedModel& model, int64_t context, P
   settings.reusable_tokens = rendered.request.reusable_tokens;
   settings.shared_prefixes = std::move(rendered.request.shared_prefixes);
   settings.thinking_limit = std::move(rendered.request.thinking_limit);
-  settings.grammar = compile_grammar(chat, rendered.format, model);
-  prepared.rules = {rendered.format, offers_tools(chat) ? std::make_shared<const Json>(chat.tools) : nullptr,
-                    !chat.parallel_calls};
+  prepared.rules = {rendered.format, callable_tools(chat, model, rendered.format.tool_syntax), !chat.parallel_calls};
+  check_output_rules(chat, prepared.rules);
+  prepared.needs_grammar = restricts_reply(output_rules(chat, prepared.rules));
 }
 
 void prepare_prompts(const std::vector<Prompt>& prompts, const ServedModel& model, int64_t context, Batch& batch) {
@@ -119,6 +142,11 @@ PreparedCall prepare_call(const ApiCall& call, const ServedModel& model, int64_t
     prepare_prompts(std::get<1>(call.input), model, context, prepared.batch);
   }
   return prepared;
+}
+
+void compile_grammar(const ApiCall& call, const ServedModel& model, PreparedCall& prepared) {
+  prepared.batch.settings.grammar = model.grammars.compile(output_rules(std::get<Chat>(call.input), prepared.rules),
+                                                           prepared.rules.format.value_or(ReplyFormat()));
 }
 
 int64_t count_prompt_tokens(const Chat& chat, const ServedModel& model, int64_t context) {

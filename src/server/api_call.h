@@ -50,10 +50,13 @@ struct ReplyRules {
 struct PreparedCall {
   Batch batch;
   ReplyRules rules;
+  bool needs_grammar = false;
 };
 
-// Renders, tokenizes and compiles. Throws an ApiError, or PromptTooLong.
+// Renders and tokenizes. Throws an ApiError, or PromptTooLong.
 PreparedCall prepare_call(const ApiCall& call, const ServedModel& model, int64_t context);
+// For a call that needs one. It may take seconds.
+void compile_grammar(const ApiCall& call, const ServedModel& model, PreparedCall& prepared);
 int64_t count_prompt_tokens(const Chat& chat, const ServedModel& model, int64_t context);
 
 }  // namespace bitsmith

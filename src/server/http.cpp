@@ -33,7 +33,7 @@ constexpr size_t kMaxHeaderBytes = 16'384;
 constexpr size_t kMaxUnsentBytes = 16'000'000;  // of a stream that its client reads too slowly
 constexpr size_t kReadBytes = 16'384;
 constexpr double kLingerSeconds = 2;
-constexpr int kRequestWorkers = 2;
+constexpr int kRequestWorkers = 2, kSlowWorkers = 8;
 
 void expire_after(asio::steady_timer& timer, double seconds) {
   timer.expires_after(std::chrono::microseconds(static_cast<int64_t>(seconds * 1e6)));
@@ -64,6 +64,7 @@ struct HttpServer::State {
   asio::steady_timer timer{io};  // the pause after a failed accept, and later the grace period
   std::set<std::shared_ptr<Connection>> connections;
   bool stopping = false;
+  asio::thread_pool slow_workers{kSlowWorkers};
   asio::thread_pool workers{kRequestWorkers};
 };
 
@@ -188,7 +189,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
                         std::move(message.body()),
                         std::string(message[http::field::authorization]),
                         std::string(message["x-api-key"]),
-                        std::string(message[http::field::origin])};
+                        std::string(message[http::field::origin]),
+                        std::string(message[http::field::host])};
 
     phase_ = Phase::kAnswering;
     set_timer(server_.options.keep_alive_seconds / 2);
@@ -403,10 +405,13 @@ int HttpServer::port() const { return state_->endpoint.port(); }
 
 bool HttpServer::on_loopback() const { return state_->endpoint.address().is_loopback(); }
 
+void HttpServer::run_aside(std::function<void()> work) { asio::post(state_->slow_workers, std::move(work)); }
+
 void HttpServer::run() {
   state_->accept();
   state_->io.run();
   state_->workers.join();
+  state_->slow_workers.join();
 }
 
 void HttpServer::stop() {

@@ -12,8 +12,8 @@
 namespace bitsmith {
 
 struct HttpRequest {
-  std::string method, path, body;              // the path has no query
-  std::string authorization, api_key, origin;  // api_key is x-api-key
+  std::string method, path, body;                    // the path has no query
+  std::string authorization, api_key, origin, host;  // api_key is x-api-key
 };
 
 struct HttpResponse {
@@ -79,6 +79,8 @@ class HttpServer {
 
   int port() const;
   bool on_loopback() const;
+  // Runs slow work for a request on threads of its own, so that the workers stay free. Safe from a worker.
+  void run_aside(std::function<void()> work);
   // Serves on this thread until stop(), SIGTERM or SIGINT. No exchange may outlive the server.
   void run();
   // Safe from any thread.

@@ -31,6 +31,13 @@ const Route* find_route(std::string_view path) {
   return found == std::end(kRoutes) ? nullptr : found;
 }
 
+// A client that learns how much of its prompt was cached, from the usage or by timing, could otherwise guess another's
+// prompt a token at a time.
+EngineOptions with_cache_in_blocks(EngineOptions options) {
+  options.cache_block = 64;
+  return options;
+}
+
 HttpResponse error_for(std::string_view path, const ApiError& error, bool streaming) {
   const Route* route = find_route(path);
   return (route != nullptr ? *route->protocol : kChatProtocol).error(error, streaming);
@@ -42,7 +49,7 @@ Server::Server(const Model& model, ServedModel served, Backend& backend, ServerO
     : served_(std::move(served)),
       options_(std::move(options)),
       log_(options_.log),
-      engine_(model, make_vocabulary(served_.tokenizer), backend, options_.engine),
+      engine_(model, make_vocabulary(served_.tokenizer), backend, with_cache_in_blocks(options_.engine)),
       http_(options_.http, handlers()),
       engine_thread_(engine_, int64_t{options_.engine.batch.max_running} + options_.max_waiting,
                      options_.engine.batch.max_running) {}
@@ -71,6 +78,11 @@ void Server::handle(const HttpRequest& request, const Client& client) {
 }
 
 void Server::admit(const HttpRequest& request, Exchange& client) const {
+  if (http_.on_loopback() && !host_allowed(request.host, options_.allowed_hosts) &&
+      !host_allowed(request.host, {options_.http.host})) {
+    throw ApiError(403,
+                   "the Host header names another machine; to allow that name, start the server with --allowed-hosts");
+  }
   if (!request.origin.empty()) {
     if (!origin_allowed(request.origin, options_.allowed_origins)) {
       throw ApiError(403, "pages of this origin may not use the server; start it with --allowed-origins");
@@ -113,20 +125,40 @@ void Server::route(const HttpRequest& request, const Client& client) {
                  "/v1/models, /health and /metrics");
 }
 
+ApiError Server::queue_full() const {
+  return {503, fmt::format("the queue is at its limit of {} requests; try again later", options_.max_waiting), "",
+          "queue_full"};
+}
+
 void Server::generate(const Protocol& protocol, const HttpRequest& request, const Client& client) {
+  if (engine_thread_.full()) throw queue_full();
+  const auto work = std::make_shared<std::pair<ApiCall, PreparedCall>>(read_api_call(protocol, request.body, served_),
+                                                                       PreparedCall());
+  auto& [call, prepared] = *work;
+  log_.ignore(call.ignored);
+  // A header holds no line end.
+  call.settings.cache_scope.insert(0, request.origin + "\n");
   try {
-    if (!engine_thread_.full()) {
-      ApiCall call = read_api_call(protocol, request.body, served_);
-      log_.ignore(call.ignored);
-      PreparedCall prepared = prepare_call(call, served_, context());
-      const auto stream = make_reply_stream(std::move(prepared.rules), std::move(call.writer), client);
-      if (engine_thread_.submit(std::move(prepared.batch), stream)) return;
-    }
+    prepared = prepare_call(call, served_, context());
   } catch (const PromptTooLong& error) {
     throw protocol.too_long(error);
   }
-  throw ApiError(503, fmt::format("the queue is at its limit of {} requests; try again later", options_.max_waiting),
-                 "", "queue_full");
+  if (!prepared.needs_grammar) return submit(std::move(call), std::move(prepared), client);
+  http_.run_aside([this, &protocol, work, client] {
+    try {
+      if (client->ended_with() != 0) return;
+      compile_grammar(work->first, served_, work->second);
+      submit(std::move(work->first), std::move(work->second), client);
+    } catch (const std::exception&) {
+      const ApiError error = current_api_error();
+      client->refuse(error, protocol.error(error, false));
+    }
+  });
+}
+
+void Server::submit(ApiCall call, PreparedCall prepared, const Client& client) {
+  const auto stream = make_reply_stream(std::move(prepared.rules), std::move(call.writer), client);
+  if (!engine_thread_.submit(std::move(prepared.batch), stream)) throw queue_full();
 }
 
 HttpResponse Server::count_tokens(const Protocol& protocol, const HttpRequest& request) {

@@ -13,13 +13,15 @@
 namespace bitsmith {
 
 struct Protocol;
+struct ApiCall;
+struct PreparedCall;
 
 struct ServerOptions {
   HttpOptions http;
   EngineOptions engine;
   int max_waiting = 128;  // requests beyond those in the batch
   std::string api_key;    // empty: none is needed
-  std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_origins, allowed_hosts;
   LogOptions log;
 };
 
@@ -41,6 +43,8 @@ class Server {
   void admit(const HttpRequest& request, Exchange& client) const;
   void route(const HttpRequest& request, const Client& client);
   void generate(const Protocol& protocol, const HttpRequest& request, const Client& client);
+  void submit(ApiCall call, PreparedCall prepared, const Client& client);
+  ApiError queue_full() const;
   HttpResponse count_tokens(const Protocol& protocol, const HttpRequest& request);
   HttpResponse describe_model(bool as_list) const;
 

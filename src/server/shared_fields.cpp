@@ -8,6 +8,8 @@ namespace bitsmith {
 
 namespace {
 
+constexpr size_t kMaxSaltBytes = 1024;
+
 // Many clients insist on some model name, so any name means the loaded model. A path never does: nothing is loaded.
 void check_model_name(Fields& fields, const ServedModel& model) {
   const std::string name = fields.text("model").value_or("");
@@ -115,6 +117,9 @@ ApiCall read_settings(Fields& fields, const ServedModel& model) {
   for (const char* name : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
     if (const auto limit = fields.integer(name, -1, INT64_MAX)) settings.max_tokens = *limit < 0 ? std::nullopt : limit;
   }
+  settings.cache_scope = fields.text("cache_salt").value_or("");
+  if (settings.cache_scope.size() > kMaxSaltBytes)
+    fields.refuse("cache_salt", fmt::format("is over {} bytes", kMaxSaltBytes));
   call.stream = fields.boolean("stream").value_or(false);
   fields.skip({"user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "service_tier"});
   return call;
@@ -227,13 +232,42 @@ void ChatBuilder::add_result(std::string call_id, std::string text) {
   messages_.push_back({{"role", "tool"}, {"tool_call_id", std::move(call_id)}, {"content", std::move(text)}});
 }
 
-std::string read_text_parts(Fields& fields, std::string_view name, std::initializer_list<std::string_view> types) {
+void append_block(std::string& text, std::string_view block) {
+  if (!text.empty() && !block.empty() && !text.ends_with('\n')) text += '\n';
+  text += block;
+}
+
+std::string read_block_text(Fields& block, ApiCall& call) {
+  const std::string type = block.text("type").value_or("text");
+  if (type.ends_with("text") || type == "refusal")
+    return block.text(type == "refusal" ? "refusal" : "text").value_or("");
+  if (type == "tool_reference")
+    return fmt::format("[The tool {} can be called.]", dump_json(block.required_text("tool_name")));
+  std::string text = type == "document" || type == "search_result" ? block.text("title").value_or("") : "";
+  if (type == "search_result") {
+    append_block(text, block.text("source").value_or(""));
+    append_block(text, read_text_blocks(block, "content", call));
+    return text;
+  }
+  if (type == "document") {
+    Fields source = block.nested("source");
+    if (const auto kind = source.text("type"); kind == "text" || kind == "content") {
+      append_block(text, read_text_blocks(source, kind == "text" ? "data" : "content", call));
+      return text;
+    }
+  }
+  call.ignored.push_back(fmt::format("blocks of type '{}'", type.substr(0, 40)));
+  append_block(text, unreadable_block(type));
+  return text;
+}
+
+std::string read_text_blocks(Fields& fields, std::string_view name, ApiCall& call, bool run_on) {
   const Json* value = fields.find(name);
   if (value != nullptr && value->is_string()) return value->get<std::string>();
   std::string text;
-  fields.for_each(name, [&](Fields& part) {
-    const bool is_refusal = part.one_of("type", types) == "refusal";
-    text += part.text(is_refusal ? "refusal" : "text").value_or("");
+  fields.for_each(name, [&](Fields& block) {
+    const std::string more = read_block_text(block, call);
+    run_on ? void(text += more) : append_block(text, more);
   });
   return text;
 }

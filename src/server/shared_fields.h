@@ -42,7 +42,12 @@ class ChatBuilder {
   Json& messages_;
 };
 
-// A string, or a list of parts whose `type` is one of `types` and whose texts are joined.
-std::string read_text_parts(Fields& fields, std::string_view name, std::initializer_list<std::string_view> types);
+// On a line of its own.
+void append_block(std::string& text, std::string_view block);
+// The text in a block of a message. One that has none, such as an image, gives a line that says so: clients send the
+// whole history each time, so an error would end the conversation for good.
+std::string read_block_text(Fields& block, ApiCall& call);
+// A string, or a list of blocks. Those of an answer `run_on`, since citations cut its sentences.
+std::string read_text_blocks(Fields& fields, std::string_view name, ApiCall& call, bool run_on = false);
 
 }  // namespace bitsmith

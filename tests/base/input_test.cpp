@@ -55,7 +55,10 @@ TEST(Files, ReadingStopsAtTheLimit) {
   EXPECT_THAT(error_of([] { read_file("/dev/zero", 100'000); }), HasSubstr("limit"));
 }
 
-TEST(Log, ControlCharactersStayText) { EXPECT_EQ(printable("a\n\x1b[2Jé"), "a\\x0a\\x1b[2Jé"); }
+TEST(Log, ControlCharactersStayText) {
+  EXPECT_EQ(printable("a\n\x1b[2Jé"), "a\\x0a\\x1b[2Jé");
+  EXPECT_EQ(printable("\xc2\x9b \xe2\x80\xa8 \xef\xbf\xbf \x9b"), "\\u009b \\u2028 \\uffff \xef\xbf\xbd");
+}
 
 }  // namespace
 }  // namespace bitsmith::testing

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import subprocess
 import termios
 import time
@@ -52,7 +53,7 @@ def test_greedy_text_is_that_of_transformers(run, tiny_model):
 
     flags = ["--model", folder, "--system-prompt", "Be brief.", "--prefill-response", "Well", "-m", 12]
     flags += ["--activations", "float", "--prefill-step-size", 7]
-    assert run("generate", *flags, "--prompt", r"a\nb").stdout == expected
+    assert run("generate", *flags, "--prompt", "a\nb").stdout == expected
     assert run("generate", *flags, "--prompt", "-", input="\ufeffa\r\nb").stdout == expected
 
 
@@ -188,3 +189,16 @@ def test_ctrl_c_stops_an_answer_or_clears_the_line_but_not_the_chat(program, tmp
 def test_chat_reads_a_pipe_without_escape_codes(run, scripted):
     result = run("chat", "--model", scripted, input="one\r\n\r\ntwo")
     assert result.stdout == "Let me ponder some more.\n\nForty-two.\n" * 2
+
+
+def test_a_prompt_is_taken_as_typed(run, scripted):
+    result = run("generate", "--model", scripted, "--prompt", r"C:\new\table", "--ignore-chat-template", "-m", 1)
+    assert "Prompt: 12 tokens" in result.stderr
+
+
+def test_chat_can_take_the_publishers_sampling(run, scripted, tmp_path):
+    model = shutil.copytree(scripted, tmp_path / "model")
+    (model / "generation_config.json").write_text('{"max_new_tokens": 2}')
+    assert run("chat", "--model", model, "--use-generation-config", input="Hello").stdout == "Let me ponder\n"
+    assert run("chat", "--model", model, "--use-generation-config", "-m", 1, input="Hello").stdout == "Let me\n"
+    assert "Forty-two." in run("chat", "--model", model, input="Hello").stdout

@@ -420,10 +420,10 @@ def test_a_thousand_chats_stay_within_the_cache_limit(program, hybrid_model):
     [
         ({"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": UNIQUE}}}, "uniqueItems"),
         ({"messages": [*HELLO, {"role": "wizard", "content": "Hello"}]}, "Unexpected message role"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "content has a part"),
         ({"messages": [{"role": "user", "content": "\x01" * 5000}]}, r"4096 tokens.* 50\d\d tokens"),
     ],
-    ids=["schema", "template", "image", "context"],
+    ids=["schema", "template", "part", "context"],
 )
 def test_a_refusal_names_its_cause_and_the_next_request_works(hybrid, stream, options, named):
     with pytest.raises(openai.BadRequestError, match=named):

@@ -38,7 +38,7 @@ TEST(Protocols, NameEachFieldThatTheyCannotHonour) {
             "response_format.json_schema.schema"},
            {chat, R"("n": 1000)", "n"},
            {chat, R"("tool_choice": "required")", "tool_choice"},
-           {chat, R"("tools": [{"function": {"name": "f"}}])", "tools"},  // the template knows no tools
+           {chat, R"("cache_salt": 1)", "cache_salt"},
            {chat, R"("tools": [7])", "tools[0]"},
            {chat, R"("adapters": "/some/folder")", "adapters"},
            {chat, R"("guided_regex": "a+")", "guided_regex"},
@@ -58,10 +58,9 @@ TEST(Protocols, NameEachFieldThatTheyCannotHonour) {
            {responses, R"("previous_response_id": "resp_1")", "previous_response_id"},
            {responses, R"("background": true)", "background"},
            {responses, R"("input": [{"id": "msg_1"}])", "input[0].type"},
-           {responses, R"("input": [{"role": "user", "content": [{"type": "input_image"}]}])",
-            "input[0].content[0].type"},
+
            {responses, R"("tool_choice": {"type": "web_search"})", "tool_choice.type"},
-           {messages, R"("messages": [{"role": "user", "content": [{"type": "image"}]}])",
+           {messages, R"("messages": [{"role": "user", "content": [{"type": "tool_use"}]}])",
             "messages[0].content[0].type"},
            {messages, R"("mcp_servers": [{}])", "mcp_servers"},
            {messages, R"("tool_choice": {"type": "tool"})", "tool_choice.name"}}) {

@@ -251,6 +251,36 @@ TEST(Server, ChecksTheKeyAndTheOrigin) {
   }
 }
 
+TEST(Server, OnLoopbackItAnswersOnlyToItsOwnNames) {
+  RunningServer server({.allowed_hosts = {"Studio.example"}});
+  const auto get = [&](std::string_view host) {
+    LoopbackClient client(server.port());
+    client.send(fmt::format("GET /v1/models HTTP/1.1\r\nHost: {}\r\n\r\n", host));
+    return client.receive();
+  };
+  for (const char* host :
+       {"LOCALHOST:80", "127.0.0.1", "[::1]:8080", "host.docker.internal:1", "studio.example:8080"}) {
+    EXPECT_EQ(get(host).status, 200) << host;
+  }
+  for (const char* host : {"site.example:8080", "127.0.0.1.site.example", "localhost.example", "notlocalhost"}) {
+    expect_api_error(get(host), 403, "--allowed-hosts");
+  }
+}
+
+TEST(Server, NothingIsCachedAcrossOriginsOrSalts) {
+  RunningServer server({.engine = {.cache_bytes = 100'000'000}});
+  const auto cached = [&](std::string_view salt, std::string_view header) {
+    const std::string body = dump_json({{"prompt", random_digits(100, 1)}, {"max_tokens", 1}, {"cache_salt", salt}});
+    return parse_json(server.call(kCompletions, body, header).body,
+                      "")["usage"]["prompt_tokens_details"]["cached_tokens"];
+  };
+  for (const int expected : {0, 99}) {
+    EXPECT_EQ(cached("", ""), expected);
+    EXPECT_EQ(cached("one", ""), expected);
+    EXPECT_EQ(cached("", "Origin: http://localhost:1\r\n"), expected);
+  }
+}
+
 TEST(Server, SigtermTellsTheClientsThatAreLeft) {
   ServerOptions options = slow_single_slot();
   options.http.grace_seconds = 0;

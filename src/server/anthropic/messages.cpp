@@ -22,17 +22,21 @@ void read_system(Fields& fields, ChatBuilder& builder) {
 }
 
 // Results come before the text beside them, so that they follow their calls.
-void read_message(Fields& message, ChatBuilder& builder) {
+void read_message(Fields& message, ChatBuilder& builder, ApiCall& call) {
   message.one_of("role", {"user", "assistant", "system"});
   const std::string role = message.required_text("role");
   const Json* content = message.find("content");
   if (content == nullptr) message.refuse("content", "is missing");
-  if (content->is_string() || content->empty()) return builder.add_text(role, read_text_parts(message, "content", {}));
+  if (content->is_string() || content->empty())
+    return builder.add_text(role, read_text_blocks(message, "content", call));
 
   std::optional<std::string> text;
   message.for_each("content", [&](Fields& block) {
-    const auto type = role == "assistant" ? block.one_of("type", {"text", "thinking", "redacted_thinking", "tool_use"})
-                                          : block.one_of("type", {"text", "tool_result"});
+    const std::string type = block.text("type").value_or("text");
+    const bool is_assistants = type == "thinking" || type == "tool_use";
+    if ((is_assistants || type == "tool_result") && is_assistants != (role == "assistant")) {
+      block.refuse("type", fmt::format("is '{}', which a message of the role '{}' cannot hold", type, role));
+    }
     if (type == "thinking") {
       builder.add_thinking(block.text("thinking").value_or(""));
     } else if (type == "tool_use") {
@@ -40,10 +44,13 @@ void read_message(Fields& message, ChatBuilder& builder) {
       builder.add_call(block.required_text("id"), block.required_text("name"),
                        input != nullptr ? dump_json(*input) : "{}");
     } else if (type == "tool_result") {
-      builder.add_result(block.required_text("tool_use_id"), read_text_parts(block, "content", {"text"}));
+      std::string result = block.boolean("is_error").value_or(false) ? "[The tool failed.]" : "";
+      append_block(result, read_text_blocks(block, "content", call));
+      builder.add_result(block.required_text("tool_use_id"), std::move(result));
     } else if (type != "redacted_thinking") {
       if (!text) text.emplace();
-      *text += block.text("text").value_or("");
+      const std::string more = read_block_text(block, call);
+      role == "assistant" && type == "text" ? void(*text += more) : append_block(*text, more);
     }
   });
   if (text) builder.add_text(role, std::move(*text));
@@ -72,7 +79,7 @@ ApiCall read_messages_call(Fields& fields, const ServedModel& model) {
   ChatBuilder builder(chat.messages);
   read_system(fields, builder);
   const size_t system_messages = chat.messages.size();
-  fields.for_each("messages", [&](Fields& message) { read_message(message, builder); });
+  fields.for_each("messages", [&](Fields& message) { read_message(message, builder, call); });
   if (chat.messages.size() == system_messages) fields.refuse("messages", "must hold at least one message");
   // In this API, an assistant's text at the end is the start of the answer.
   const Json& last = chat.messages.back();

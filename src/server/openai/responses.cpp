@@ -38,8 +38,10 @@ void read_response_tools(Fields& holder, const std::string& name_space, ApiCall&
     Json function = type == "custom" ? custom_tool_as_function(tool) : read_function(tool, "parameters");
     const std::string name = tool.required_text("name"), flat = flat_tool_name(name_space, name);
     function["function"]["name"] = flat;
-    known[flat] = {name, name_space, type == "custom"};
-    std::get<Chat>(call.input).tools.push_back(std::move(function));
+    // An item of the history may offer a tool again.
+    if (known.emplace(flat, ClientTools::mapped_type{name, name_space, type == "custom"}).second) {
+      std::get<Chat>(call.input).tools.push_back(std::move(function));
+    }
   });
 }
 
@@ -62,17 +64,37 @@ void read_response_tool_choice(Fields& fields, Chat& chat) {
   chat.tool_choice = read_tool_mode(choice, "mode");
 }
 
-void read_input_item(Fields& item, ChatBuilder& builder, ApiCall& call) {
-  const auto text_of = [&](std::string_view name) {
-    return read_text_parts(item, name,
-                           {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"});
-  };
+// A call to one of OpenAI's own kinds of tool that the client ran, such as local_shell_call, or its output.
+void read_built_in_call(Fields& item, const std::string& type, ChatBuilder& builder) {
+  const Json* details = nullptr;
+  for (const char* name : {"arguments", "action", "operation", "output"}) {
+    if (details == nullptr) details = item.find(name);
+  }
+  const std::string text = details == nullptr     ? ""
+                           : details->is_string() ? details->get<std::string>()
+                                                  : dump_json(*details);
+  const std::string id = item.text("call_id").value_or(item.text("id").value_or(""));
+  if (type.ends_with("_call")) return builder.add_call(id, type.substr(0, type.rfind('_')), text);
+  builder.add_result(id, type == "computer_call_output" ? unreadable_block("computer_screenshot") : text);
+}
+
+void read_input_item(Fields& item, ChatBuilder& builder, ApiCall& call, ClientTools& tools) {
+  const auto text_of = [&](std::string_view name) { return read_text_blocks(item, name, call); };
   // An item with an id alone is a reference.
   const std::string type =
       item.text("type").value_or(item.find("id") && !item.find("role") ? "item_reference" : "message");
   if (type == "message") {
     item.one_of("role", {"user", "assistant", "system", "developer"});
-    builder.add_text(item.required_text("role"), text_of("content"));
+    const std::string role = item.required_text("role");
+    builder.add_text(role, read_text_blocks(item, "content", call, role == "assistant"));
+  } else if (type == "agent_message") {
+    builder.add_text("user", fmt::format("[A message from the agent {}.]\n{}",
+                                         dump_json(item.text("author").value_or("")), text_of("content")));
+  } else if (type == "additional_tools") {
+    read_response_tools(item, "", call, tools);
+  } else if (type == "tool_search_output") {
+    read_response_tools(item, "", call, tools);
+    if (const auto id = item.text("call_id")) builder.add_result(*id, "[The tools that were found can be called.]");
   } else if (type == "reasoning") {
     const std::string thinking = text_of("content");
     builder.add_thinking(thinking.empty() ? text_of("summary") : thinking);
@@ -83,16 +105,21 @@ void read_input_item(Fields& item, ChatBuilder& builder, ApiCall& call) {
                      dump_json({{kCustomInput, item.text("input").value_or("")}}));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     builder.add_result(item.required_text("call_id"), text_of("output"));
-  } else if (type == "web_search_call") {
-    call.ignored.emplace_back("input items of type 'web_search_call'");  // they hold no results
-  } else {
+  } else if ((type.ends_with("_call") && item.find("call_id") != nullptr) || type.ends_with("_call_output")) {
+    read_built_in_call(item, type, builder);
+  } else if (type == "item_reference" || type == "compaction_trigger") {
     item.refuse("type", fmt::format("is {}, which is not supported; nothing is stored, so send whole messages, calls "
                                     "and results",
-                                    dump_json(type.substr(0, 40))));
+                                    dump_json(type)));
+  } else {
+    call.ignored.push_back(fmt::format("input items of type '{}'", type.substr(0, 40)));
+    // These hold nothing for the model to read.
+    if (type == "web_search_call" || type == "tool_search_call" || type == "configuration_update") return;
+    builder.add_text("user", unreadable_block(type));
   }
 }
 
-void read_input(Fields& fields, ApiCall& call) {
+void read_input(Fields& fields, ApiCall& call, ClientTools& tools) {
   Json& messages = std::get<Chat>(call.input).messages;
   ChatBuilder builder(messages);
   if (std::string text = fields.text("instructions").value_or(""); !text.empty())
@@ -100,7 +127,7 @@ void read_input(Fields& fields, ApiCall& call) {
   if (const Json* input = fields.find("input"); input != nullptr && input->is_string()) {
     builder.add_text("user", input->get<std::string>());
   } else {
-    fields.for_each("input", [&](Fields& item) { read_input_item(item, builder, call); });
+    fields.for_each("input", [&](Fields& item) { read_input_item(item, builder, call, tools); });
   }
   if (messages.empty()) fields.refuse("input", "must be a text, or hold at least one message");
 }
@@ -139,9 +166,9 @@ ApiCall read_responses_call(Fields& fields, const ServedModel& model) {
     fields.forbid(name, "nothing is stored, so send the whole history in 'input'");
   }
   Chat& chat = call.input.emplace<Chat>(read_chat_settings(fields));
-  read_input(fields, call);
   ClientTools tools;
   read_response_tools(fields, "", call, tools);
+  read_input(fields, call, tools);
   read_response_tool_choice(fields, chat);
   Fields format = fields.nested("text").nested("format");
   chat.schema = read_output_format(format, format);
