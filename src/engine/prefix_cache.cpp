@@ -27,16 +27,16 @@ int64_t unshareable_bytes(const SequenceSnapshot& snapshot) {
 
 PartingPoints::PartingPoints(const Request& request, int64_t length) {
   // After the reusable tokens come only the template's own.
-  ranges_.emplace(std::min(request.reusable_tokens.value_or(length), length), length);
+  ranges_.emplace(std::min(request.reusable_tokens.value_or(length), length), length, !request.reusable_tokens);
   for (const int64_t point : request.shared_prefixes) {
-    if (point < length) ranges_.emplace(point, point);
+    if (point < length) ranges_.emplace(point, point, false);
   }
 }
 
-int64_t PartingPoints::reusable(int64_t shared, int64_t block) const {
+int64_t PartingPoints::reusable(const Request& later, int64_t shared, int64_t block) const {
   int64_t length = shared / block * block;
-  for (const auto& [first, last] : ranges_) {
-    if (first <= shared) length = std::max(length, std::min(shared, last));
+  for (const auto& [first, last, is_open] : ranges_) {
+    if (first <= shared && !(is_open && later.reusable_tokens)) length = std::max(length, std::min(shared, last));
   }
   return length;
 }
@@ -45,7 +45,8 @@ void PartingPoints::add(const PartingPoints& other) { ranges_.insert(other.range
 
 int64_t PrefixCache::reusable(const Request& request, const Request& other) const {
   if (request.cache_scope != other.cache_scope) return 0;
-  return PartingPoints(other, std::ssize(other.prompt)).reusable(shared_length(request.prompt, other.prompt), block_);
+  return PartingPoints(other, std::ssize(other.prompt))
+      .reusable(request, shared_length(request.prompt, other.prompt), block_);
 }
 
 PrefixCache::Match PrefixCache::find(const Request& request, int64_t most) {
@@ -54,7 +55,7 @@ PrefixCache::Match PrefixCache::find(const Request& request, int64_t most) {
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     if (entry->scope != request.cache_scope) continue;
     const int64_t shared =
-        std::min(entry->partings.reusable(shared_length(request.prompt, entry->tokens), block_), most);
+        std::min(entry->partings.reusable(request, shared_length(request.prompt, entry->tokens), block_), most);
     match.shared = std::max(match.shared, shared);
     if (shared > match.length && entry->usable_length(shared) > 0) {
       match.length = shared;
@@ -78,7 +79,7 @@ void PrefixCache::insert(const Request& request, int64_t length, const SequenceS
   added.push_back({{{tokens.begin(), tokens.end()}, state}, request.cache_scope, partings});
   const auto is_continued = [&](const Entry& entry) {
     return state.can_cut_back() && entry.scope == request.cache_scope &&
-           shared_length(tokens, entry.tokens) == std::ssize(entry.tokens);
+           entry.partings.reusable(request, shared_length(tokens, entry.tokens), block_) == std::ssize(entry.tokens);
   };
   for (const Entry& entry : entries_) {
     if (is_continued(entry)) added.front().partings.add(entry.partings);

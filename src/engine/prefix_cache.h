@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 
 #include "engine/snapshot.h"
@@ -18,11 +19,13 @@ class PartingPoints {
  public:
   PartingPoints(const Request& request, int64_t length);
 
-  int64_t reusable(int64_t shared, int64_t block) const;
+  int64_t reusable(const Request& later, int64_t shared, int64_t block) const;
   void add(const PartingPoints& other);
 
  private:
-  std::set<std::pair<int64_t, int64_t>> ranges_;  // inclusive
+  // The first and last length, and whether it is the end of a prompt that is no whole chat. Such a prompt may stop at
+  // any token, so a chat that reused it would confirm a guess.
+  std::set<std::tuple<int64_t, int64_t, bool>> ranges_;
 };
 
 // Snapshots of earlier prompts. The least recently used go first. Keys and values that several share count once.

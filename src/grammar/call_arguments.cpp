@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "grammar/pattern.h"
 #include "grammar/tags.h"
 #include "grammar/value_grammar.h"
+#include "text/tool_calls.h"
 
 namespace bitsmith {
 
@@ -18,6 +21,25 @@ std::vector<std::string> raw_string_ends(const ToolSyntax& syntax) {
   const bool has_value_tags = !syntax.value_open.empty();
   return {std::string(has_value_tags ? kValueClose : kParameterClose),
           std::string(has_value_tags ? syntax.value_open : syntax.key_open), std::string(syntax.close)};
+}
+
+void collect_types(const Json& schema, std::set<std::string>& types) {
+  for (const Json& option : member_or_null(schema, "anyOf")) collect_types(option, types);
+  for (const Json& listed : member_or_null(schema, "enum")) types.insert(listed.type_name());
+  if (schema.contains("type")) types.insert(schema["type"] == "integer" ? "number" : schema["type"].get<std::string>());
+}
+
+// The texts without quotes that the reply's parser would not take for a value of one of these types. Null is left out,
+// since any null is valid.
+std::string unmistakable_strings(const std::set<std::string>& types) {
+  std::string pattern;
+  for (const auto& [type, look] : {std::pair("number", R"(-?\d+(\.\d+)?([eE][+-]?\d+)?)"),
+                                   {"array", R"(\[[\s\S]*\])"},
+                                   {"object", R"(\{[\s\S]*\})"},
+                                   {"boolean", "[Tt]rue|[Ff]alse"}}) {
+    if (types.contains(type)) pattern += (pattern.empty() ? "" : "|") + std::string(look);
+  }
+  return pattern.empty() ? pattern : R"(^(?![ \t\r\n]*()" + pattern + R"()[ \t\r\n]*$))";
 }
 
 // Arguments that stand one by one, each between tags or after its name. XGrammar has styles for the tags, but they
@@ -92,21 +114,36 @@ class ArgumentList {
   Json json_value(const Json& schema) const { return tags::ebnf(value_grammar(schema, definitions_, options_, set_)); }
 
   // With its closing tag. A string stands as it is, and anything else as JSON.
-  Json raw_value(const Json& schema, std::string_view close) const {
+  Json raw_value(const Json& schema, std::string_view close, std::set<std::string> types = {}) const {
+    collect_types(schema, types);
     const auto closed = [&](const Json& value) { return tags::sequence({value, tags::text(close)}); };
     std::vector<Json> options;
-    for (const Json& option : member_or_null(schema, "anyOf")) options.push_back(raw_value(option, close));
+    for (const Json& option : member_or_null(schema, "anyOf")) options.push_back(raw_value(option, close, types));
     if (!options.empty()) return tags::one_of(std::move(options));
     for (const Json& listed : member_or_null(schema, "enum")) {
       const std::string text = listed.is_string() ? listed.get<std::string>() : dump_json(listed);
       if (std::ranges::any_of(options_.raw_ends, [&](const std::string& end) { return contains(text, end); })) {
         throw Unenforceable("enum or const has a tag that would end the argument");
       }
+      if (const auto read = try_parse_json(text);
+          listed.is_string() && read && !read->is_string() && types.contains(read->type_name())) {
+        throw Unenforceable("enum or const has a string that would be read back as a value of another type");
+      }
       options.push_back(tags::text(text));
     }
     if (!options.empty()) return closed(tags::one_of(std::move(options)));
     if (!schema.empty() && member_or_null(schema, "type") != "string") return closed(json_value(schema));
-    return closed(tags::ebnf(raw_string_grammar(schema, options_, set_)));
+    Json string = schema;
+    if (const std::string pattern = unmistakable_strings(types);
+        !pattern.empty() && options_.exact && !schema.empty()) {
+      const Automaton texts = schema.contains("automaton") ? set_.automata[schema["automaton"].get<size_t>()]
+                                                           : texts_without(options_.raw_ends);
+      string["automaton"] = set_.automata.size();
+      set_.automata.push_back(intersection(texts, pattern_automaton(pattern)));
+      if (set_.automata.back().states.empty())
+        throw Unenforceable("pattern has only strings that would be read back as values of another type");
+    }
+    return closed(tags::ebnf(raw_string_grammar(string, options_, set_)));
   }
 
   const ToolSyntax& syntax_;

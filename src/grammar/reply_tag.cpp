@@ -140,7 +140,11 @@ Json content_tag(const Json& schema, SchemaSet& set) {
 Json thinking_tag(const ReplyFormat& format) {
   const ThinkTags& think = format.think;
   const Json after = format.tool_syntax.has_channels ? tags::text(kHarmonyTurn) : tags::regex(R"(\n{0,2})");
-  const Json thought = tags::sequence({tags::any_text({think.close}), tags::text(think.close), after});
+  // The parser would end gpt-oss's thinking at any of these.
+  const Json text =
+      tags::any_text(format.tool_syntax.has_channels ? std::vector(std::begin(kHarmonyEnds), std::end(kHarmonyEnds))
+                                                     : std::vector{think.close});
+  const Json thought = tags::sequence({text, tags::text(think.close), after});
   if (format.starts_in_reasoning) return thought;
   return format.has_reasoning ? tags::optional(tags::sequence({tags::text(think.open), thought})) : tags::text("");
 }
@@ -162,7 +166,8 @@ std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat
   const bool has_channels = syntax.has_channels && format.has_reasoning;
   std::vector<Json> answers;
   if (!forced && (rules.schema != nullptr || has_channels)) {
-    const Json content = rules.schema != nullptr ? content_tag(*rules.schema, set) : tags::any_text({"<|end|>"});
+    const Json content = rules.schema != nullptr ? content_tag(*rules.schema, set)
+                                                 : tags::any_text({std::begin(kHarmonyEnds), std::end(kHarmonyEnds)});
     answers.push_back(tags::sequence({tags::text(has_channels ? "<|channel|>final<|message|>" : ""), content}));
   }
   if (may_call) {

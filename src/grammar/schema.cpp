@@ -166,14 +166,17 @@ class SchemaNarrower {
     return {{"$ref", name}};
   }
 
-  // A part's unevaluatedItems does not see the tuple of the schema that it joins.
+  // A part's unevaluatedItems and unevaluatedProperties do not see the schema that it joins.
   static Json as_part(Json flat) {
-    if (!flat.contains("unevaluatedItems")) return flat;
-    if (flat.contains("anyOf") || flat.contains("oneOf"))
-      throw Unenforceable("unevaluatedItems in a part cannot go with a choice");
-    flat.emplace(member_or_null(flat, "items").is_array() ? "additionalItems" : "items",
-                 Json(flat["unevaluatedItems"]));
-    flat.erase("unevaluatedItems");
+    const char* rest_of_items = member_or_null(flat, "items").is_array() ? "additionalItems" : "items";
+    for (const auto& [key, rest] :
+         {std::pair("unevaluatedItems", rest_of_items), {"unevaluatedProperties", "additionalProperties"}}) {
+      if (!flat.contains(key)) continue;
+      if (flat.contains("anyOf") || flat.contains("oneOf"))
+        throw Unenforceable(fmt::format("{} in a part cannot go with a choice", key));
+      flat.emplace(rest, Json(flat[key]));
+      flat.erase(key);
+    }
     return flat;
   }
 
@@ -183,7 +186,7 @@ class SchemaNarrower {
     if (schema == true) return Json::object();
     if (!schema.is_object())
       throw Unenforceable(schema == false ? "false allows no value" : "a schema must be an object");
-    if (&schema != &root_ && schema.contains("$id") && schema.contains("$defs")) {
+    if (&schema != &root_ && schema.contains("$id") && (schema.contains("$defs") || schema.contains("definitions"))) {
       throw Unenforceable("$id below the top changes what $ref means");
     }
     Json flat = Json::object();
@@ -346,9 +349,25 @@ class SchemaNarrower {
     if (type == "string") return narrow_string(schema, place.level == Level::kArgument || !options_.quote.empty());
     Json narrow = {{"type", type}};
     if ((type == "integer" || type == "number") && implied_types(schema).contains("number")) {
-      narrow["automaton"] = keep_automaton({type, schema}, [&] { return number_automaton(schema, type == "integer"); });
+      narrow["automaton"] =
+          keep_automaton({type, schema, options_.of_arguments}, [&] { return numbers_of(schema, type); });
     }
     return narrow;
+  }
+
+  // A call's arguments are parsed and written again, which keeps whole numbers of 64 bits.
+  Automaton numbers_of(const Json& schema, const std::string& type) const {
+    const bool whole = type == "integer" || schema.contains("multipleOf");
+    Automaton numbers = number_automaton(schema, whole);
+    if (!whole || !options_.of_arguments) return numbers;
+    try {
+      numbers = intersection(numbers, number_automaton({{"minimum", INT64_MIN}, {"maximum", UINT64_MAX}}, true));
+    } catch (const TooManyStates&) {
+      // A large divisor leaves room only to count the digits.
+      numbers = intersection(numbers, texts_of_length(1, kMaxStates / std::ssize(numbers.states)));
+    }
+    if (numbers.states.empty()) throw Unenforceable("minimum and maximum leave no whole number of 64 bits");
+    return numbers;
   }
 
   // Many properties have the same bounds or format.
@@ -459,7 +478,11 @@ class SchemaNarrower {
     narrow["additionalProperties"] =
         !open ? Json(false) : this->narrow(rest.is_null() ? Json(true) : rest, member("additionalProperties"));
     narrow_keys(schema, !listed.empty(), place, narrow);
-    if (open && !listed.empty()) narrow["automaton"] = unlisted_keys(listed);
+    try {
+      if (open && !listed.empty()) narrow["automaton"] = unlisted_keys(listed);
+    } catch (const TooManyStates&) {
+      narrow["additionalProperties"] = false;  // no key could be told from so many names
+    }
     narrow_property_count(schema, std::ssize(required), std::ssize(properties), narrow);
     if (!properties.empty()) narrow["properties"] = std::move(properties);
     if (!required.empty()) narrow["required"] = required;
@@ -470,12 +493,8 @@ class SchemaNarrower {
     std::vector<std::string> names;
     for (const auto& [name, property] : listed.items()) names.push_back(name);
     return keep_automaton({"keys", names}, [&] {
-      try {
-        const Automaton others = texts_other_than(names);
-        return options_.quote.empty() ? others : intersection(others, pattern_automaton(R"(^[A-Za-z_]\w*$)"));
-      } catch (const TooManyStates& reason) {
-        throw Unenforceable(fmt::format("additionalProperties beside names this long: {}", reason.what()));
-      }
+      const Automaton others = texts_other_than(names);
+      return options_.quote.empty() ? others : intersection(others, pattern_automaton(R"(^[A-Za-z_]\w*$)"));
     });
   }
 

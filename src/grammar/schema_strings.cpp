@@ -48,7 +48,8 @@ std::optional<std::string> format_pattern(const Json& format) {
   if (format == "duration") return R"(P((\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)()" + hours + ")?|" + hours + R"(|\d+W))";
   if (format == "email") return fmt::format(R"({0}(\.{0})*@([A-Za-z0-9]+(-+[A-Za-z0-9]+)*\.)+[A-Za-z]{{2,}})", atom);
   // Within 253 characters, and with no label that would have to be Punycode.
-  if (format == "hostname") return fmt::format(R"((?!(.*\.)?[^.][^.]--){}(\.{}){{0,6}})", label(63), label(30));
+  if (format == "hostname")
+    return fmt::format(R"((?!(.*\.)?[^.][^.]--){}((\.{}){{0,3}}|(\.{}){{0,7}}))", label(63), label(62), label(26));
   if (format == "ipv4") return std::string(kIpv4);
   if (format == "ipv6") return "(" + ipv6_pattern() + ")";
   if (format == "uuid") return "[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}";

@@ -15,6 +15,8 @@ namespace {
 // Room to indent. With no limit, a model that may not write what it wants can write spaces for ever.
 constexpr std::string_view kJsonSpace = R"([ \n\r\t]{0,24})";
 constexpr std::string_view kAnyInteger = R"("0" | "-"? [1-9] [0-9]*)";
+// A call's arguments are parsed and written again, so these stay within 64 bits.
+constexpr std::string_view kArgumentInteger = R"("0" | [1-9] [0-9]{0,18} | "-" [1-9] [0-9]{0,17})";
 // The exponent stays within what a float holds.
 constexpr std::string_view kAnyNumber =
     R"("-"? ("0" | [1-9] [0-9]*) ("." [0-9] [0-9]*)? ([eE] [+\-]? [0-2]? [0-9]? [0-9])?)";
@@ -50,8 +52,8 @@ class ValueWriter {
     if (type == "array") return array(schema);
     if (type == "string") return string(schema);
     if (schema.contains("automaton")) return automaton(schema, false);
-    if (type == "integer" || type == "number")
-      return rules_.rule(std::string(type == "integer" ? kAnyInteger : kAnyNumber));
+    if (type == "integer") return rules_.rule(std::string(options_.of_arguments ? kArgumentInteger : kAnyInteger));
+    if (type == "number") return rules_.rule(std::string(kAnyNumber));
     return type == "boolean" ? rules_.rule(R"("true" | "false")") : R"("null")";
   }
 

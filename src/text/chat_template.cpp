@@ -80,6 +80,7 @@ void normalize_tool_calls(Json& calls, const std::string& where, AsSent as_sent)
     }
     if (arguments.is_null()) arguments = Json::object();
     if (!arguments.is_object()) fail(ErrorKind::kInput, "{}.function.arguments must be a JSON object", call);
+    if (as_sent.argument_text) arguments = dump_json(arguments);
   }
 }
 

@@ -11,9 +11,7 @@ namespace bitsmith {
 namespace {
 
 constexpr std::string_view kHeaderEnd = "<|message|>";
-constexpr std::string_view kChannel = "<|channel|>";
-// The model sometimes starts a message without ending the last.
-constexpr std::string_view kMessageEnds[] = {"<|end|>", "<|call|>", "<|return|>", "<|start|>", kChannel};
+
 // Other recipients are tools of the model's own training, which nobody here offers.
 constexpr std::string_view kOffered = "functions.";
 // Text that goes on for longer without a body is no header.
@@ -35,18 +33,21 @@ class HarmonySplitter final : public ReplySplitter {
   void add(char byte) override {
     if (part_ == Part::kHeader) return add_to_header(byte);
     pending_ += byte;
-    for (const std::string_view end : kMessageEnds) {
-      if (!pending_.ends_with(end)) continue;
+    if (!is_json_) is_json_ = !in_reasoning() && contains(R"({[")", {&byte, 1});
+    if (*is_json_) position_.advance(byte);
+    for (const std::string_view end : kHarmonyEnds) {
+      // A grammar lets a string hold any text.
+      if (!pending_.ends_with(end) || position_.in_string()) continue;
       pending_.resize(pending_.size() - end.size());
       end_message();
-      if (end == kChannel) header_ = kChannel;
+      if (end == kHarmonyChannel) header_ = kHarmonyChannel;
       return;
     }
     if (part_ == Part::kCall) return;
     // Only what may begin an end mark has to wait.
     const size_t last = std::min(pending_.rfind('<'), pending_.size());
     const std::string_view tail = std::string_view(pending_).substr(last);
-    const bool waits = std::ranges::any_of(kMessageEnds, [&](std::string_view end) { return end.starts_with(tail); });
+    const bool waits = std::ranges::any_of(kHarmonyEnds, [&](std::string_view end) { return end.starts_with(tail); });
     release(waits ? last : pending_.size());
   }
 
@@ -59,10 +60,10 @@ class HarmonySplitter final : public ReplySplitter {
 
   void add_to_header(char byte) {
     header_ += byte;
-    const auto ends_header = [&](std::string_view end) { return end != kChannel && header_.ends_with(end); };
+    const auto ends_header = [&](std::string_view end) { return end != kHarmonyChannel && header_.ends_with(end); };
     if (header_.ends_with(kHeaderEnd)) {
       start_body(header_field(header_, "to=").starts_with(kOffered));
-    } else if (const auto* end = std::ranges::find_if(kMessageEnds, ends_header); end != std::end(kMessageEnds)) {
+    } else if (const auto* end = std::ranges::find_if(kHarmonyEnds, ends_header); end != std::end(kHarmonyEnds)) {
       // A spoiled header, after which the model starts again.
       header_.resize(header_.size() - end->size());
       keep_unmarked_text();
@@ -73,7 +74,9 @@ class HarmonySplitter final : public ReplySplitter {
   }
 
   void start_body(bool is_call) {
-    const bool thinks = header_field(header_, kChannel).starts_with("analysis");
+    is_json_.reset();
+    position_ = {};
+    const bool thinks = header_field(header_, kHarmonyChannel).starts_with("analysis");
     part_ = is_call ? Part::kCall : thinks ? Part::kReasoning : Part::kContent;
     if (!is_call && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
   }
@@ -107,6 +110,8 @@ class HarmonySplitter final : public ReplySplitter {
   Part part_;
   bool has_text_[2] = {};  // content, reasoning
   std::string header_, pending_;
+  std::optional<bool> is_json_;  // by the body's first byte
+  JsonPosition position_;
 };
 
 }  // namespace

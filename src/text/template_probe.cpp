@@ -64,7 +64,7 @@ unsigned find_history_mends(const ChatTemplate& chat_template, const ChatOptions
       {"u", {kToolsInSystemMessage, kToolsInSystemMessage | kSystemAsUser}},
       {"ucrcrau", {kCallsAsText, kResultsAsUser, all_text}},
       {"uccrrccrrau", {kOneCallInATurn, kCallsAsText, all_text}},
-      {"uacr", {kTextBeforeCalls, kCallsAsText, all_text}},
+      {"uacracr", {kTextBeforeCalls, kCallsAsText, all_text}},
       {"ucru", {kTextJoinsResult}},
       {"ucr", {kShortCallIds}, "a_longer_call_id_"},
   };

@@ -24,11 +24,37 @@ bool has_calls(const Json& message) { return !member_or_null(message, "tool_call
 bool is_result(const Json& message) { return message.at("role") == "tool"; }
 Json text_message(std::string_view role, std::string text) { return {{"role", role}, {"content", std::move(text)}}; }
 
+// Templates look for a turn's results right after it. Clients may put each call in a message of its own, or the user's
+// text between two results.
+Json results_follow_calls(Json messages) {
+  Json turns = Json::array(), waiting = Json::array();  // what came after the last calls or result
+  bool after_calls = false;
+  for (Json& message : messages) {
+    const bool from_assistant = message["role"] == "assistant";
+    if (!from_assistant && !is_result(message) && after_calls) {
+      waiting.push_back(std::move(message));
+      continue;
+    }
+    if (from_assistant) {
+      for (Json& held : std::exchange(waiting, Json::array())) turns.push_back(std::move(held));
+      after_calls = has_calls(message);
+    }
+    if (from_assistant && after_calls && !turns.empty() && has_calls(turns.back()) && message_text(message).empty()) {
+      for (Json& call : message["tool_calls"]) turns.back()["tool_calls"].push_back(std::move(call));
+    } else {
+      turns.push_back(std::move(message));
+    }
+  }
+  for (Json& held : waiting) turns.push_back(std::move(held));
+  return turns;
+}
+
 Json text_before_calls(Json messages) {
   Json turns = Json::array();
   for (Json& message : messages) {
-    if (has_calls(message) && !message_text(message).empty()) {
-      turns.push_back(text_message("assistant", message_text(message)));
+    if (has_calls(message)) {
+      if (std::string text = message_text(message); !text.empty())
+        turns.push_back(text_message("assistant", std::move(text)));
       message["content"] = nullptr;
     }
     turns.push_back(std::move(message));
@@ -169,6 +195,7 @@ Json HistoryMender::mend(Json messages, const Json* tools) {
   const bool lists_tools = needs(kToolsInSystemMessage) && tools != nullptr && !tools->empty();
   if (lists_tools) list_tools(messages, *tools);
   if (lists_tools && needs(kSystemAsUser)) messages = system_as_user(messages, 0);
+  messages = results_follow_calls(std::move(messages));
   if (needs(kTextBeforeCalls)) messages = text_before_calls(std::move(messages));
   if (needs(kOneCallInATurn)) messages = one_call_in_a_turn(std::move(messages));
   if (needs(kTextJoinsResult)) messages = text_joins_result(std::move(messages));

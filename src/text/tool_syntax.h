@@ -30,7 +30,9 @@ inline constexpr std::string_view kGemmaCall = "call:", kGemmaQuote = R"(<|"|>)"
 inline constexpr std::string_view kDeepSeekCallOpen = "<｜tool▁call▁begin｜>",
                                   kDeepSeekCallClose = "<｜tool▁call▁end｜>";
 inline constexpr std::string_view kDeepSeekSeparator = "<｜tool▁sep｜>";
-inline constexpr std::string_view kHarmonyTurn = "<|start|>assistant";
+inline constexpr std::string_view kHarmonyTurn = "<|start|>assistant", kHarmonyChannel = "<|channel|>";
+// What ends a message. The model sometimes starts one without ending the last.
+inline constexpr std::string_view kHarmonyEnds[] = {"<|end|>", "<|call|>", "<|return|>", "<|start|>", kHarmonyChannel};
 // Outer tags that several families share, and that other models write by mistake.
 inline constexpr std::string_view kCallOpen = "<tool_call>", kCallClose = "</tool_call>";
 inline constexpr std::string_view kCallListOpen = "<|tool_call|>";

@@ -308,6 +308,11 @@ TEST(Engine, WhatIsCachedSaysNothingOfAnyOneTokenOfAnotherPrompt) {
     }
     EXPECT_EQ(cached_after("7391.", chat("7391.", "other"))[0], 0) << family;
     EXPECT_EQ(cached_after("7391.", chat("7391. And a second turn."))[0], std::ssize(start) + 5) << family;
+    Engine engine = tiny.engine({.cache_bytes = kRoomyCache, .cache_block = 64});
+    int64_t cached = 0;
+    trace_of(engine, request_for(start + "73", 1));
+    trace_of(engine, chat("7391."), &cached);
+    EXPECT_EQ(cached % 64, 0) << "a guess that was sent first must not be reused";
     EXPECT_EQ(cached_after("7391.", chat("????"))[2], 128) << family;
   }
 }

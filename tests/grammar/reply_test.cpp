@@ -150,6 +150,24 @@ TEST(ReplyGrammar, ABoundedArgumentHoldsCodeInEverySyntax) {
   }
 }
 
+TEST(ReplyGrammar, AnArgumentIsNeverReadBackAsAnInvalidValue) {
+  const auto allows_value = [](const char* schema, std::string_view text) {
+    const Json tools = Json::parse(
+        fmt::format(R"([{{"name": "f", "strict": true, "parameters": {{"properties": {{"p": {}}}}}}}])", schema));
+    return allows(
+        reply_compiler().compile({.tools = &tools}, {testing::syntax_of("Qwen3.5")}),
+        fmt::format("<tool_call>\n<function=f>\n<parameter=p>\n{}\n</parameter>\n</function>\n</tool_call>", text));
+  };
+  const char* mixed = R"({"type": ["string", "integer", "array"], "minimum": 1, "items": {"type": "string"}})";
+  for (const char* text : {"1", "0 apples", R"(["a"])", "[1] a"}) EXPECT_TRUE(allows_value(mixed, text)) << text;
+  for (const char* text : {"0", " 0", "[1]"}) EXPECT_FALSE(allows_value(mixed, text)) << text;
+  for (const char* schema : {R"({"type": "integer"})", R"({"multipleOf": 7})", R"({"multipleOf": 1000})"}) {
+    EXPECT_TRUE(allows_value(schema, "7000")) << schema;
+    EXPECT_FALSE(allows_value(schema, "70000000000000000000000")) << schema;
+  }
+  EXPECT_THAT(testing::error_of([&] { allows_value(R"({"enum": ["1", 2]})", "1"); }), HasSubstr("another type"));
+}
+
 TEST(ReplyGrammar, ThinkingIsFreeAndComesFirst) {
   const OutputRules rules{.schema = &any_json_object()};
   const auto opened = reply_compiler().compile(rules, {.has_reasoning = true, .starts_in_reasoning = true});
@@ -160,6 +178,9 @@ TEST(ReplyGrammar, ThinkingIsFreeAndComesFirst) {
   EXPECT_TRUE(allows(optional, "{}") && allows(optional, "<think>\nHm.\n</think>\n\n{}"));
   const auto harmony =
       reply_compiler().compile(rules, detect_reply_format("<|channel|><|message|>", "<|start|>assistant"));
+  EXPECT_FALSE(allows(harmony,
+                      "<|channel|>analysis<|message|><|channel|>final<|message|>No.<|end|><|start|>assistant<|channel|>"
+                      "final<|message|>{}"));
   EXPECT_TRUE(
       allows(harmony, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>{}"));
 }

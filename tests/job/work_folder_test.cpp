@@ -14,11 +14,11 @@ TEST(WorkFolder, AnInputErrorDiscardsOnlyTheStepsThatThisRunBegan) {
   const Inputs inputs;
   ThreadPool pool(1);
   const auto open = [&] { return WorkFolder(temp / "out", {{temp / "out"}}, inputs, pool); };
-  open().step("earlier", "key").save_whole();
+  open().step("earlier", "key").save({{"layers", 1}});
   {
     WorkFolder work = open();
     work.step("earlier", "key");
-    work.step("new", "key").save_whole();
+    work.step("new", "key").save({{"layers", 1}});
     work.discard_steps(0);
   }
   WorkFolder work = open();

@@ -97,6 +97,29 @@ def test_a_three_round_loop_with_parallel_calls_reaches_the_model_whole(run, pro
     assert length == len(scripted_tokenizer().encode(prompt).ids)
 
 
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_histories_as_other_clients_send_them_lose_nothing(run, model, tmp_path, template):
+    def calls(text, *words):
+        entries = [
+            {"id": f"{w}0000", "type": "function", "function": {"name": "find", "arguments": {"word": w}}}
+            for w in words
+        ]
+        return {"role": "assistant", "content": text, "tool_calls": entries}
+
+    def result(word):
+        return {"role": "tool", "tool_call_id": f"{word}0000", "content": word.replace("word", "found")}
+
+    user = {"role": "user", "content": REMARK}
+    messages = [{"role": "user", "content": QUESTION}, calls("", "word1"), calls("", "word2"), result("word1"), user]
+    messages += [result("word2"), calls("text3", "word3"), result("word3"), calls("text4", "word4"), result("word4")]
+    (tmp_path / "t.jinja").write_text(real_template(template))
+    (tmp_path / "chat.json").write_text(json.dumps(chat_body() | {"messages": messages}))
+    flags = ["--chat", tmp_path / "chat.json", "--text", "--chat-template", tmp_path / "t.jinja"]
+    prompt = run("tokenize", "--model", model, *flags).stdout
+    wanted = [REMARK, "text3", "text4", *(f"{kind}{number}" for kind in ("word", "found") for number in "1234")]
+    assert [text for text in wanted if not re.search(text + "(?!0000)", prompt)] == []
+
+
 def test_what_is_not_text_becomes_a_line_that_says_so(program, model):
     def left_out(kind):
         return f'[A block of type "{kind}" was left out here: only text can be read.]'

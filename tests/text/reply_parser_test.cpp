@@ -351,6 +351,10 @@ TEST(ReplyParser, ReadsSlipsThatModelsAreKnownFor) {
       EXPECT_EQ(split_reply(harmony, text, 1), "Hm.|Yes.") << text;
     }
   }
+  EXPECT_EQ(whole_turn(harmony, R"(<|channel|>final<|message|>["<|start|> <|end|>"]<|end|>)"),
+            R"(|["<|start|> <|end|>"])");
+  EXPECT_EQ(whole_turn(harmony, R"(<|channel|>commentary to=functions.f<|message|>{"text":"<|channel|>"})"),
+            R"(||f{"text":"<|channel|>"})");
   EXPECT_THAT(whole_turn(harmony, "<|channel|>analysis " + std::string(300, 'a')), ::testing::EndsWith("a|"));
 }
 
