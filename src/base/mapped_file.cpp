@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -98,6 +99,18 @@ void advise_pages(Bytes range, int advice) {
   madvise(pages.data(), pages.size(), advice);
 }
 
+// Linux caches a file in runs of up to 2 MB, and a read maps its whole run, with any neighbours that were released
+// before.
+Bytes with_whole_runs(Bytes range) {
+  constexpr uintptr_t kRunBytes = 2 << 20;
+  const Mapping* mapping = range.empty() ? nullptr : mapping_at(range.data());
+  if (mapping == nullptr) return range;
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(range.data()) - mapping->begin, lead = offset % kRunBytes;
+  const uintptr_t end =
+      std::min((offset + range.size() + kRunBytes - 1) / kRunBytes * kRunBytes, mapping->end - mapping->begin);
+  return {range.data() - lead, end - offset + lead};
+}
+
 bool remap_pages(Bytes range) {
   const Mapping* mapping = range.empty() ? nullptr : mapping_at(range.data());
   if (mapping == nullptr) return false;
@@ -166,7 +179,7 @@ void check_mapped_files() {
 void forget_failed_reads() { failed_read = nullptr; }
 
 void release_mapped(Bytes range) {
-  if (!kReleaseByRemapping || !remap_pages(range)) advise_pages(range, MADV_DONTNEED);
+  if (!kReleaseByRemapping || !remap_pages(range)) advise_pages(with_whole_runs(range), MADV_DONTNEED);
 }
 
 void prefault_mapped(Bytes range) {
