@@ -4,10 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/sha256.h"
 #include "base/system.h"
-#include "base/units.h"
 #include "corpus/shipped_text.h"
 #include "corpus/text_sample.h"
 
@@ -82,12 +80,7 @@ std::vector<Sequence> read_calibration_text(const ModelFiles& source, std::span<
                                             int64_t tokens) {
   std::vector<Sequence> text = text_of_files(source, files, tokens);
   return_freed_memory();
-  if (token_count(text) < tokens) {
-    warn(
-        "the calibration text has {} tokens of the {} wanted; more would give a better model: --calibration builtin "
-        "FILE...",
-        format_count(token_count(text)), format_count(tokens));
-  }
+
   for (const Sequence& sequence : text) check_token_range(sequence, source.config(), source.folder().string());
   return text;
 }

@@ -14,18 +14,18 @@ namespace bitsmith {
 
 namespace {
 
-std::vector<Step> steps_of(Commands command) {
+// Those after the source is open and laid out. They alone depend on the effort.
+std::vector<Step> working_steps(Commands command) {
   switch (command) {
-    case cmd::kBuild: return {fetch, merge, lay_out, get_text, measure, fit, score, publish};
-    case cmd::kQuantize: return {fetch, merge, lay_out, get_text, measure, fit, publish};
-    case cmd::kConvert: return {fetch, merge, lay_out, fit, publish};
-    case cmd::kPlan: return {fetch, merge, lay_out, get_text, measure, publish};
-    default: return {fetch, merge, get_text, score, publish};
+    case cmd::kBuild: return {get_text, measure, fit, score, publish};
+    case cmd::kQuantize: return {get_text, measure, fit, publish};
+    case cmd::kConvert: return {fit, publish};
+    case cmd::kPlan: return {get_text, measure, publish};
+    default: return {get_text, score, publish};
   }
 }
 
-void price(Job& job) {
-  MachineRates rates(job.backend);
+void price(Job& job, MachineRates& rates) {
   const int64_t opening = MemoryModel(job.files()).opening;
   PhaseCost cost;
   int64_t kept_disk = 0;
@@ -36,6 +36,23 @@ void price(Job& job) {
     kept_disk += phase.kept_disk;
     if (!phase.name.empty()) job.needs.phases.push_back(std::exchange(cost, {}));
   }
+}
+
+// Lists the job's phases for each effort that was not chosen, and takes them back.
+void price_other_efforts(Job& job, MachineRates& rates) {
+  const BuildEffort chosen = job.effort;
+  const size_t earlier_phases = job.phases.size();
+  for (const BuildEffort& effort : kBuildEfforts) {
+    if (effort.name == chosen.name) continue;
+    job.effort = effort;
+    double seconds = 0;
+    for (const Step step : working_steps(job.options.command())) step(job);
+    for (const JobPhase& phase : job.phases) seconds += rates.seconds(phase.work);
+    job.needs.other_efforts.emplace_back(effort.name, seconds);
+    job.phases.resize(earlier_phases);
+    job.text.clear();
+  }
+  job.effort = chosen;
 }
 
 // The error is that of the phase that needs most, so that its figure is enough for the whole job.
@@ -139,9 +156,13 @@ void run_phases(Job& job, bool announce) {
 
 Json run_job(Options& options, Backend& backend) {
   Job job(options, backend);
-
-  for (const Step step : steps_of(options.command())) step(job);
-  price(job);
+  fetch(job);
+  merge(job);
+  if (!options.is(cmd::kEval)) lay_out(job);
+  MachineRates rates(backend);
+  if (options.dry_run && (job.calibrates || job.plans())) price_other_efforts(job, rates);
+  for (const Step step : working_steps(options.command())) step(job);
+  price(job, rates);
   check_memory(job);
   check_disk(job);
   // A dry run has its notes in its result.

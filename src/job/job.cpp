@@ -68,7 +68,8 @@ void add_inputs(Job& job) {
 Job::Job(Options& given, Backend& device)
     : options(given),
       backend(device),
-      memory_limit(options.max_memory.number().value_or(total_memory_bytes() / 4 * 3)) {
+      memory_limit(options.max_memory.number().value_or(total_memory_bytes() / 4 * 3)),
+      effort(*std::ranges::find(kBuildEfforts, *options.effort, &BuildEffort::name)) {
   apply_option_rules(*this);
   add_inputs(*this);
   check_result_files(*this);

@@ -7,6 +7,7 @@
 #include "checkpoint/work_folder.h"
 #include "eval/eval_input.h"
 #include "families/family.h"
+#include "job/build_effort.h"
 #include "job/machine_rates.h"
 #include "job/options.h"
 #include "job/scored_models.h"
@@ -57,6 +58,7 @@ struct Job {
   const ModelFiles& files() const { return source.value().files(); }
   int threads() const { return backend.pool().size(); }
   bool plans() const { return options.target_size || options.target_bpw; }
+  int64_t probe_tokens() const { return options.probe_tokens.number().value_or(effort.probe_tokens); }
   PlanSettings plan_settings(const Output& output) const { return {output.limits, recipe.method, type, overrides}; }
   // The disk that a model's folder takes, with tensors of this size.
   int64_t folder_bytes(int64_t tensor_bytes) const;
@@ -73,7 +75,8 @@ struct Job {
   Options& options;
   Backend& backend;
   int64_t memory_limit;  // --max-memory, or its default
-  Recipe recipe;         // with the method and the overrides. A plan takes its place
+  BuildEffort effort;
+  Recipe recipe;  // with the method and the overrides. A plan takes its place
   std::vector<Rule> overrides;
   std::optional<DType> type;
   std::vector<Output> outputs;

@@ -92,6 +92,9 @@ void choose_recipe(Job& job) {
   if (options.calibration_tokens && !calibrates)
     fail(ErrorKind::kUsage,
          "--calibration-tokens needs the calibrated method; give --method calibrated, or leave it out");
+  if (options.effort && !calibrates && !job.plans())
+    fail(ErrorKind::kUsage,
+         "--effort needs a target or the calibrated method; give --method calibrated, or leave it out");
   const bool lacks_text =
       (!options.calibration && (calibrates || job.plans())) || (options.is(cmd::kBuild) && !options.text);
   if (options.writer && !lacks_text) {

@@ -26,6 +26,7 @@ Json needs_json(const Needs& needs) {
   json["disk_bytes"] = needs.disk_bytes();
   json["download_bytes"] = needs.download_bytes;
   json["seconds"] = needs.seconds();
+  for (const auto& [effort, seconds] : needs.other_efforts) json["other_efforts"][effort] = seconds;
   for (const PhaseCost& phase : needs.phases) {
     Json& entry = json["phases"].emplace_back();
     entry["name"] = phase.name;
@@ -43,10 +44,13 @@ std::string format_needs(const Needs& needs) {
     table.push_back({phase.detail.empty() ? phase.name : fmt::format("{} ({})", phase.name, phase.detail),
                      format_duration(phase.seconds), format_size(phase.memory_bytes), format_size(phase.disk_bytes)});
   }
-  return fmt::format("{}needs about {} of memory and {} of disk{}, and takes about {} on this machine\n",
+  std::string others;
+  for (const auto& [effort, seconds] : needs.other_efforts)
+    others += fmt::format("with --effort {}, about {}\n", effort, format_duration(seconds));
+  return fmt::format("{}needs about {} of memory and {} of disk{}, and takes about {} on this machine\n{}",
                      format_table(table), format_size(needs.memory_bytes()), format_size(needs.disk_bytes()),
                      needs.download_bytes > 0 ? ", beside a download of " + format_size(needs.download_bytes) : "",
-                     format_duration(needs.seconds()));
+                     format_duration(needs.seconds()), others);
 }
 
 void note_needs(const Needs& needs) {

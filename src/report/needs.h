@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -19,6 +20,7 @@ struct PhaseCost {
 struct Needs {
   std::vector<PhaseCost> phases;
   int64_t download_bytes = 0;
+  std::vector<std::pair<std::string, double>> other_efforts;  // in a dry run, the seconds with each
 
   double seconds() const;
   int64_t memory_bytes() const;

@@ -147,6 +147,30 @@ def test_a_dry_run_gives_each_phase_and_writes_nothing(run, run_json):
     assert tree() == before
 
 
+def test_a_dry_run_gives_the_time_of_each_effort(run, run_json):
+    command = ["build", "src", "--target-bpw", 5, "--dry-run"]
+    efforts = {"quick": "4,096", "standard": "32,768", "best": "131,072"}
+    for effort, tokens in efforts.items():
+        needs = run_json(*command, *([] if effort == "standard" else ["--effort", effort]))["needs"]
+        assert needs["phases"][1]["detail"].endswith(f" {tokens} tokens")
+        assert effort not in needs["other_efforts"]
+        seconds = needs["other_efforts"] | {effort: needs["seconds"]}
+        assert seconds["quick"] < seconds["standard"] < seconds["best"]
+    assert re.search(r"with --effort quick, about .+\nwith --effort best, about ", run(*command).stdout)
+    # The text is enough for the effort that was asked for.
+    assert "wanted" not in run(*command, "--calibration", "builtin", "--effort", "quick").stderr
+    assert run(*command, "--calibration", "text.txt").stderr.count("wanted") == 1
+    assert "--effort needs" in run("quantize", "src", "-o", "out", "--effort", "best", status=2).stderr
+
+
+def test_a_quick_build_is_that_of_its_numbers_and_its_card_names_it(run):
+    run("build", "src", "-o", "quick", "--target-bpw", 5, "--effort", "quick")
+    numbers = ["--calibration-tokens", 4096, "--probe-tokens", 512, "--probes", 16]
+    run("build", "src", "-o", "same", "--target-bpw", 5, "--effort", "best", "--max-tokens", 512, *numbers)
+    assert Path("quick/model.safetensors").read_bytes() == Path("same/model.safetensors").read_bytes()
+    assert "--effort quick" in Path("quick/README.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "named"),
     [

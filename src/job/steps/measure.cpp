@@ -24,7 +24,7 @@ Work measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fit
 }
 
 std::optional<int> max_probes(const Job& job) {
-  return job.options.probes ? std::optional(static_cast<int>(*job.options.probes)) : std::nullopt;
+  return job.options.probes ? std::optional(static_cast<int>(*job.options.probes)) : job.effort.max_probes;
 }
 
 void measure_and_plan(Job& job) {
@@ -35,7 +35,7 @@ void measure_and_plan(Job& job) {
   const int remembered = job.remembered;
   const Measurements measurements = parse_measurements(job.remember("measurements", key, [&](const StepFolder& saved) {
     move_off_their_grids(trials, source, job.backend);
-    const ProbeText text = split_probe_text(job.text, *job.options.probe_tokens, job.calibrates,
+    const ProbeText text = split_probe_text(job.text, job.probe_tokens(), job.calibrates,
                                             fitted_tokens(source.config(), token_count(job.text)));
     note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(text.scored)));
     return measurements_json(
@@ -63,7 +63,7 @@ void measure(Job& job) {
   }
   const std::vector<TensorChoice> trials = probe_trials(job.files(), job.plan_settings(job.outputs.front()));
   const ProbeLoad load{std::ranges::max(assign_probes(trials, max_probes(job))) + 1,
-                       std::min(*job.options.probe_tokens, job.calibrates ? job.tokens / 2 : job.tokens),
+                       std::min(job.probe_tokens(), job.calibrates ? job.tokens / 2 : job.tokens),
                        fitted_tokens(job.files().config(), job.tokens), job.memory_limit, job.threads()};
   job.phases.push_back({.name = "measure",
                         .detail = fmt::format("{} probes of {} tokens", load.probes, format_count(load.scored_tokens)),

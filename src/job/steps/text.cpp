@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "corpus/calibration_text.h"
 #include "corpus/text_sample.h"
@@ -9,13 +10,13 @@ namespace bitsmith {
 
 namespace {
 
-constexpr int64_t kUsualHeldOutTokens = 8192;
-
 int64_t wanted_tokens(const Job& job) {
-  if (job.calibrates)
-    return job.options.calibration_tokens.number().value_or(default_calibration_tokens(job.files().config()));
+  if (job.calibrates) {
+    const double usual = job.effort.calibration_share * real(default_calibration_tokens(job.files().config()));
+    return job.options.calibration_tokens.number().value_or(static_cast<int64_t>(usual));
+  }
   // Files cost nothing to read, and a probe scores only the start of each piece.
-  return job.plans() ? *job.options.probe_tokens * (job.writer && !job.options.calibration ? 1 : 4) : 0;
+  return job.plans() ? job.probe_tokens() * (job.writer && !job.options.calibration ? 1 : 4) : 0;
 }
 
 // Small files are read at once, so that the job is priced by the tokens that they hold.
@@ -30,7 +31,15 @@ void read_calibration_files(Job& job) {
   }
   const int64_t memory = MemoryModel(job.files()).opening + sampling_memory_bytes(job.tokens);
   const auto read = [&job, &files] {
-    if (job.text.empty()) job.tokens = token_count(job.text = read_calibration_text(job.files(), files, job.tokens));
+    if (!job.text.empty()) return;
+    job.text = read_calibration_text(job.files(), files, job.tokens);
+    const int64_t wanted = std::exchange(job.tokens, token_count(job.text));
+    // A dry run prices the other efforts too.
+    if (job.tokens == wanted || job.effort.name != *job.options.effort) return;
+    warn(
+        "the calibration text has {} tokens of the {} wanted; more would give a better model: --calibration builtin "
+        "FILE...",
+        format_count(job.tokens), format_count(wanted));
   };
 
   if (bytes < kQuickBytes && !has_pipe && memory <= job.memory_limit) read();
@@ -56,10 +65,11 @@ int64_t size_held_out_text(Job& job) {
   }
   if (options.max_tokens) return *options.max_tokens;
   if (options.is(cmd::kEval) && (options.text || !options.tasks)) return options.max_tokens.traits.most;
-  // Every card has the same sample of the shipped text. Scoring a token costs about as much as calibrating on one, so
-  // other text gets a share of their number.
+  // Cards share one sample of the shipped text. Scoring a token costs about as much as calibrating on one, so other
+  // text gets a share of their number.
   const bool shipped = options.text.files().empty() && (options.text || !job.writer);
-  const int64_t in_all = shipped ? kUsualHeldOutTokens : std::clamp<int64_t>(job.tokens / 4, 2048, kUsualHeldOutTokens);
+  const int64_t most = job.effort.scored_tokens,
+                in_all = shipped ? most : std::clamp<int64_t>(job.tokens / 4, 2048, most);
   return std::max(in_all / std::max<int64_t>(std::ssize(*options.text), 1), context);
 }
 
