@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run llm-compressor's GPTQ on a text file, and save the rounded weights as a plain model that `bitsmith eval` scores.
 
-It rounds to 4 bits with a scale and a zero point for each 64 weights, and leaves the embedding and the head as they are.
+It rounds to 4 bits with a scale and a zero point for each 64 weights, but leaves the embedding and the head alone.
 Run it with a Python that has llmcompressor.
 """
 

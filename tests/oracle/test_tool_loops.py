@@ -9,7 +9,7 @@ from served_models import real_template, scripted_tokenizer, serving, write_scri
 TEMPLATES = """deepseek_r1_distill deepseekv3 deepseekv3_v3 deepseekv3_v4 deepseekv3_v6 gemma3 gemma4 gemma4_v10 glm4moe
     glm4_7 gptoss lfm2 lfm2_2_5 lfm2_2_5_v4 llama3 llama3_1 llama3_2 mistral mistral_v2 mistral_v3 mistral_medium_3_5
     olmo3_instruct olmo3_think phi3 phi4 phi4_mini qwen2 qwen2_5 qwen3 qwen3_5_think qwen3_6 qwen3_coder_next
-    smollm2""".split()
+    smollm2"""
 FIND = {
     "name": "find",
     "description": "Finds-a-word.",
@@ -78,7 +78,7 @@ def model(tmp_path_factory):
     return write_scripted_model(tmp_path_factory.mktemp("loops") / "model", "qwen3")
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("template", TEMPLATES.split())
 def test_a_three_round_loop_with_parallel_calls_reaches_the_model_whole(run, program, model, tmp_path, template):
     (tmp_path / "t.jinja").write_text(real_template(template))
     (tmp_path / "chat.json").write_text(json.dumps(chat_body() | {"chat_template_kwargs": {"enable_thinking": True}}))
@@ -97,7 +97,7 @@ def test_a_three_round_loop_with_parallel_calls_reaches_the_model_whole(run, pro
     assert length == len(scripted_tokenizer().encode(prompt).ids)
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("template", TEMPLATES.split())
 def test_histories_as_other_clients_send_them_lose_nothing(run, model, tmp_path, template):
     def calls(text, *words):
         entries = [
