@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "bindings.h"
 #include "text/chat_template.h"
 #include "text/detokenizer.h"
@@ -9,11 +11,36 @@ namespace bitsmith {
 
 namespace {
 
-std::string render_chat(const ChatTemplate& chat_template, std::string_view request_json, bool add_generation_prompt,
-                        bool continue_final_message) {
-  Json request = parse_python_json(request_json, "the conversation");
-  const Json messages = std::move(request["messages"]), tools = std::move(request["tools"]);
-  return chat_template.render(messages, {&tools, &request["variables"], add_generation_prompt, continue_final_message});
+// What chats are made of is read in place, which is several times as fast as JSON text. `dumps` spells out the rest.
+Json json_of(nb::handle value, const nb::callable& dumps, int depth = 0) {
+  if (depth > kMaxJsonDepth)
+    fail(ErrorKind::kInput, "the conversation is nested more than {} levels deep", kMaxJsonDepth);
+  if (value.is_none()) return {};
+  if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
+  // A lone surrogate has no UTF-8.
+  if (std::string_view text; nb::try_cast(value, text)) return text;
+  if (PyList_CheckExact(value.ptr())) {
+    Json items = Json::array();
+    for (const nb::handle item : value) items.push_back(json_of(item, dumps, depth + 1));
+    return items;
+  }
+  const auto is_name = [](nb::handle key) { return PyUnicode_CheckExact(key.ptr()) && PyUnicode_IS_ASCII(key.ptr()); };
+  if (PyDict_CheckExact(value.ptr()) && nb::len(value) <= kMaxJsonKeys &&
+      std::all_of(value.begin(), value.end(), is_name)) {
+    Json::object_t members;
+    members.reserve(nb::len(value));
+    for (const auto& [key, item] : nb::borrow<nb::dict>(value))
+      members.emplace_back(nb::cast<std::string_view>(key), json_of(item, dumps, depth + 1));
+    return members;
+  }
+  return parse_python_json(nb::cast<std::string>(dumps(value)), "the conversation");
+}
+
+std::string render_chat(const ChatTemplate& chat_template, nb::handle messages, nb::handle tools, nb::handle variables,
+                        const nb::callable& dumps, bool add_generation_prompt, bool continue_final_message) {
+  const Json chat = json_of(messages, dumps), offered = json_of(tools, dumps), given = json_of(variables, dumps);
+  const nb::gil_scoped_release no_gil;
+  return chat_template.render(chat, {&offered, &given, add_generation_prompt, continue_final_message});
 }
 
 // The calls in a whole reply, as pairs of a name and JSON.
@@ -69,7 +96,7 @@ void bind_text(nb::module_& module) {
              const Json tools = Json::array({Json::object()});
              return self.source({.tools = &tools});
            })
-      .def("render", &render_chat, no_gil);
+      .def("render", &render_chat, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<Detokenizer>(module, "Detokenizer")
       .def(nb::init<Tokenizer>())
       .def("add", &Detokenizer::add)

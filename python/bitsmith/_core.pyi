@@ -1,3 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
 version: str
 
 class Tokenizer:
@@ -22,7 +25,16 @@ class ChatTemplate:
     def parse(source: str, /) -> ChatTemplate: ...
     def source(self) -> str: ...
     def source_for_tools(self) -> str: ...
-    def render(self, request_json: str, add_generation_prompt: bool, continue_final_message: bool, /) -> str: ...
+    def render(
+        self,
+        messages: list[Any],
+        tools: object,
+        variables: dict[str, Any],
+        dumps: Callable[[Any], str],
+        add_generation_prompt: bool,
+        continue_final_message: bool,
+        /,
+    ) -> str: ...
 
 class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, /) -> None: ...

@@ -21,9 +21,14 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a chat cannot hold a {type(value).__name__}; give messages and tool schemas as dicts")
 
 
+_dumps = json.JSONEncoder(default=_plain).encode
+
+
 def _with_text_content(message: Any) -> Any:
     """Scripts hand a tool's result over as it is, and a template would print it."""
-    content = message.get("content") if isinstance(message, Mapping) else None
+    content = message.get("content") if isinstance(message, (dict, Mapping)) else None
+    if isinstance(content, str):
+        return message
     if isinstance(content, int | float):
         return {**message, "content": str(content)}
     return {**message, "content": json.dumps(content, ensure_ascii=False)} if isinstance(content, Mapping) else message
@@ -189,7 +194,7 @@ class Tokenizer:
     def _parse_calls(self, text: str, tools: Iterable[Any] | None = None) -> Any:
         offered = [tool_schema(tool) for tool in tools or ()] or [{}]
         reply = f"{self.tool_call_start}{text}{self.tool_call_end}"
-        found = _core.read_calls(self._tool_template(), reply, json.dumps(offered, default=_plain))
+        found = _core.read_calls(self._tool_template(), reply, _dumps(offered))
         if not found:
             raise ValueError(f"no tool call can be read from {text[:80]!r}")
         calls = [{"name": name, "arguments": json.loads(arguments)} for name, arguments in found]
@@ -199,7 +204,7 @@ class Tokenizer:
         return self._native.encode(text, bool(add_special_tokens))
 
     def decode(self, token_ids: int | Iterable[SupportsInt], skip_special_tokens: bool = False) -> str:
-        tokens = [int(token) for token in token_ids] if isinstance(token_ids, Iterable) else [int(token_ids)]
+        tokens = list(map(int, token_ids)) if isinstance(token_ids, (list, Iterable)) else [int(token_ids)]
         return self._native.decode(tokens, bool(skip_special_tokens))
 
     def batch_decode(self, sequences: Iterable[Iterable[SupportsInt]], skip_special_tokens: bool = False) -> list[str]:
@@ -252,12 +257,12 @@ class Tokenizer:
 
         named = {"bos_token": self.bos_token, "eos_token": self.eos_token, "documents": documents}
         defaults = {name: value for name, value in named.items() if value} | {"enable_thinking": self.has_thinking}
-        request = {
-            "messages": [_with_text_content(message) for message in conversation],
-            "tools": tools and [tool_schema(tool) for tool in tools],
-            "variables": defaults | variables,
-        }
         text = template.render(
-            json.dumps(request, default=_plain), bool(add_generation_prompt), bool(continue_final_message)
+            [_with_text_content(message) for message in conversation],
+            tools and [tool_schema(tool) for tool in tools],
+            defaults | variables,
+            _dumps,
+            bool(add_generation_prompt),
+            bool(continue_final_message),
         )
         return self.encode(text, add_special_tokens=False) if tokenize else text

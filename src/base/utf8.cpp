@@ -1,6 +1,8 @@
 #include "base/utf8.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <cstring>
 
 namespace bitsmith {
 
@@ -34,6 +36,14 @@ Utf8Sequence sequence_at(std::string_view text, size_t offset) {
 size_t valid_utf8_prefix(std::string_view text) {
   size_t offset = 0;
   while (offset < text.size()) {
+    if (uint64_t word = 0; offset + sizeof(word) <= text.size()) {
+      constexpr uint64_t kBeyondAscii = 0x8080'8080'8080'8080;
+      std::memcpy(&word, text.data() + offset, sizeof(word));
+      if ((word & kBeyondAscii) == 0) {
+        offset += sizeof(word);
+        continue;
+      }
+    }
     const Utf8Sequence sequence = sequence_at(text, offset);
     if (!sequence.valid) break;
     offset += sequence.length;

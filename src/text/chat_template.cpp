@@ -37,7 +37,8 @@ jinja::Value to_template_value(const Json& json) {
   }
   if (!json.is_object()) return Value::none();
   jinja::Members members;
-  for (const auto& [key, item] : json.items())
+  members.reserve(json.size());
+  for (const auto& [key, item] : json.get_ref<const Json::object_t&>())
     members.emplace_back(Value::string(repair_utf8(key)), to_template_value(item));
   return Value::dict(std::move(members));
 }
@@ -88,15 +89,16 @@ Json normalize_message(Json message, const std::string& where, AsSent as_sent) {
   if (!message.contains("role") || !message["role"].is_string()) {
     fail(ErrorKind::kInput, R"({} must be an object with a "role")", where);
   }
-  if (message["role"] == "developer") message["role"] = "system";
+  if (auto& role = message["role"].get_ref<std::string&>(); role == "developer") role = "system";
   const bool was_null = message["content"].is_null();
   normalize_content(message["content"], where);
   // Templates ask whether a key is present, so what clients send for "nothing" must go.
   Json::object_t kept;
+  kept.reserve(message.size());
   for (auto& [key, value] : message.get_ref<Json::object_t&>()) {
     if (!value.is_null() && (key != "tool_calls" || !value.empty())) kept.emplace_back(key, std::move(value));
   }
-  message = std::move(kept);
+  message.get_ref<Json::object_t&>().swap(kept);
   if (message.contains("tool_calls")) {
     normalize_tool_calls(message["tool_calls"], where, as_sent);
     if (was_null && as_sent.null_beside_calls && message["role"] == "assistant") message["content"] = nullptr;
@@ -249,8 +251,8 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
     jinja::Budget budget(INT64_MAX);
     const jinja::Value given = to_template_value(variables);
     budget.set_limit(kBaseTemplateWork + kTemplateWorkPerInput * budget.spent());
-    const std::string prompt = jinja::render(variant.root, given.as_members(), options.now);
-    return options.continue_final_message ? cut_at_continue_mark(prompt) : prompt;
+    std::string prompt = jinja::render(variant.root, given.as_members(), options.now);
+    return options.continue_final_message ? cut_at_continue_mark(prompt) : std::move(prompt);
   };
   // DeepSeek's templates join a call's arguments to other text, which fails on an object.
   const auto run_either_way = [&](const Json& chat, bool null_beside_calls) {
@@ -280,8 +282,8 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
     return {};
   };
   try {
-    const std::string prompt = run_either_way(usual, false);
-    return better_with_null(prompt).value_or(prompt);
+    std::string prompt = run_either_way(usual, false);
+    return better_with_null(prompt).value_or(std::move(prompt));
   } catch (const jinja::Refusal& refusal) {
     fail(ErrorKind::kInput, "the model's chat template refuses this chat: {}",
          repair_utf8(std::string_view(refusal.what()).substr(0, 500)));

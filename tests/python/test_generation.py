@@ -161,6 +161,24 @@ def test_a_function_is_the_tool_that_transformers_makes_of_it(real):
         render(lambda city: None)
 
 
+def test_a_template_sees_its_variables_as_json_has_them(real):
+    def render(value):
+        chat = [{"role": "user", "content": ""}]
+        return real[1].apply_chat_template(chat, chat_template="{{ value | tojson }}", tokenize=False, value=value)
+
+    value = {
+        "z": [None, True, 1, -0.5, (2, "é\0😀")],
+        "keys": {1: 2, "ü": {}},
+        "text": enum.Enum("E", {"A": "a"}, type=str).A,
+    }
+    assert render(value) == json.dumps(value, ensure_ascii=False)
+    value["z"].append(value)
+    with pytest.raises(ValueError, match="nested"):
+        render(value)
+    with pytest.raises(TypeError, match="cannot hold a set"):
+        render([{1}])
+
+
 @pytest.mark.parametrize(
     ("parser", "template", "call"),
     [
