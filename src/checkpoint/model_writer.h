@@ -29,7 +29,7 @@ class ModelWriter {
   // The same for an unquantized tensor; a vector is one row, and norms are as MLX stores them. The values are rounded
   // to the blueprint's type, and any that is not finite is an error.
   void write(const TensorInfo& tensor, int64_t expert, int64_t first_row, ConstRows values);
-  // The same for a tensor that is copied: `stored` are the rows in the source, and `values` what they stand for.
+  // The same for rows that the source has in their final form, as MXFP4 or floats. `values` are what they stand for.
   void copy(const TensorInfo& tensor, int64_t expert, int64_t first_row, const MatrixView& stored, ConstRows values);
 
   // Puts everything on disk, so that each tensor that is whole by now survives a kill.

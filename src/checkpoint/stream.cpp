@@ -46,7 +46,8 @@ void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& back
   std::vector<TileBuffers> buffers(backend.pool().size());
   for_each_tile(tensor, backend.pool(), progress, [&](const Tile& tile, int worker) {
     const Rows values = buffers[worker].exact.resize(tile.rows, tensor.cols);
-    if (tensor.copied) {
+    const auto* dense = std::get_if<Dense>(&matrices[tile.expert].data);
+    if (tensor.copied || (!choice.spec && dense != nullptr && dense->type == choice.type)) {
       const MatrixView stored = matrices[tile.expert].slice_rows(tile.first_row, tile.rows);
       backend.decode(stored, 0, values);
       writer.copy(tensor, tile.expert, tile.first_row, stored, values);

@@ -40,11 +40,16 @@ void encode_floats(DType type, std::span<const float> from, uint8_t* to) {
     if (!from.empty()) std::memcpy(to, from.data(), from.size_bytes());
     return;
   }
-  BITSMITH_CHECK(type == DType::kBf16 || type == DType::kF16);
-  for (size_t i = 0; i < from.size(); ++i) {
-    const uint16_t bits = type == DType::kBf16 ? float_to_bf16(from[i]) : float_to_f16(from[i]);
-    std::memcpy(to + 2 * i, &bits, sizeof(bits));
-  }
+  const auto encode = [from, to](auto to_bits) {
+    for (size_t i = 0; i < from.size(); ++i) {
+      const uint16_t bits = to_bits(from[i]);
+      std::memcpy(to + 2 * i, &bits, sizeof(bits));
+    }
+  };
+  // A loop for each type, so that the compiler can vectorize it.
+  if (type == DType::kBf16) return encode([](float value) { return float_to_bf16(value); });
+  BITSMITH_CHECK(type == DType::kF16);
+  encode([](float value) { return float_to_f16(value); });
 }
 
 }  // namespace bitsmith
