@@ -21,6 +21,14 @@ import process
 Config = dict[str, Any]
 # What the published configs change in transformers' defaults.
 MODELS: dict[str, Config] = {
+    "Qwen3.5-27B": {
+        "model_type": "qwen3_5_text",
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_hidden_layers": 64,
+        "num_attention_heads": 24,
+        "linear_num_value_heads": 48,
+    },
     "Gemma 4 26B-A4B": {
         "model_type": "gemma4_text",
         "hidden_size": 2816,
@@ -94,7 +102,7 @@ def print_needs(options: argparse.Namespace, work: Path) -> None:
     for index, (name, settings) in enumerate(MODELS.items()):
         source = work / f"source-{index}"
         size = write_hollow_source(settings, source)
-        for method, flags in {"search": [], "calibrated": ["--calibration", __file__]}.items():
+        for method, flags in {"search": [], "calibrated": ["--method", "calibrated"]}.items():
             command = [process.PROGRAM, "quantize", source, "--dry-run", "--json", "--threads", options.threads, *flags]
             report = json.loads(process.run(command, quiet=True).output)
             needs = report["needs"]
@@ -109,7 +117,7 @@ def print_needs(options: argparse.Namespace, work: Path) -> None:
 
 def print_decode(options: argparse.Namespace, work: Path) -> None:
     print("| Model | Tokens/s | GB/s of weights | Bandwidth, GB/s | Ratio | Its range |")
-    for name in list(MODELS)[:2]:
+    for name in ("Gemma 4 26B-A4B", "GLM-4.7-Flash"):
         (work / "config.json").write_text(json.dumps(MODELS[name]))
         model = work / "model"
         synth = ["synth", work / "config.json", "-o", model, "--format", "mlx", "--layers", 4, "--overwrite"]

@@ -1,6 +1,7 @@
 #include "calibrate/block_fit.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "calibrate/attention_heads.h"
 #include "calibrate/inner_fit.h"
@@ -10,20 +11,16 @@ namespace bitsmith {
 
 namespace {
 
-class OutputProjectionFit : private Observer {
+// Runs a branch, and hands on the weighted inputs of its output projection. It also fills `drift`, if that is given.
+class OutputProjectionInputs : private Observer {
  public:
-  OutputProjectionFit(LayerWork& work, const BlockJob& job, bool cross_validate, bool corrects_drift)
-      : work_(work),
-        job_(job),
-        slot_(job.branch.block->output_projection()),
-        source_(work.source.stack(slot_)[job.index]),
-        corrects_drift_(corrects_drift),
-        hessian_(source_.cols, cross_validate ? job.sample.size() : 0),
-        drift_(corrects_drift_ ? source_.cols : 0, source_.rows) {}
+  OutputProjectionInputs(LayerWork& work, const BlockJob& job, InputSink sink, OutputDrift* drift)
+      : work_(work), job_(job), sink_(sink), drift_(drift) {}
 
   // `tensors` has the input projections as the student will have them.
   void observe(Tensors& tensors) {
-    tensors.replace(slot_, {source_});
+    const Slot slot = job_.branch.block->output_projection();
+    tensors.replace(slot, {work_.source.stack(slot)[job_.index]});
     const TokenSample& sample = job_.sample;
     if (job_.branch.block->mixes_tokens() || job_.branch.block->reads_carried()) {
       work_.streams.student.try_chunks(sample.size(), [&](int64_t first, Rows residual, const Pass& pass) {
@@ -39,22 +36,10 @@ class OutputProjectionFit : private Observer {
     });
   }
 
-  void quantize(std::optional<double>& shrinkage) {
-    DampedHessian hessian(hessian_, shrinkage, nullptr, work_.backend);
-    RowBuffer wanted;
-    if (corrects_drift_ && hessian.informative()) {
-      work_.backend.decode(source_, 0, wanted.resize(source_.rows, source_.cols));
-      drift_.correct(wanted, hessian.factor(work_.target(slot_).spec->group, work_.backend), work_.backend);
-    }
-    work_.quantize(slot_, job_.index, hessian, wanted);
-  }
-
-  SplitHessian take_hessian() { return std::move(hessian_); }
-
  private:
   bool on_output_projection(ConstRows x) override {
     work_.backend.copy(x, inputs_.resize(x.rows, x.cols));
-    return corrects_drift_;
+    return drift_ != nullptr;
   }
 
   // `residual` is a copy of the student's rows of the batch, and may go on past them.
@@ -64,73 +49,84 @@ class OutputProjectionFit : private Observer {
     job_.branch.forward(tensors, residual, pass);
     const Rows x = inputs_.view().slice_rows(0, std::ssize(batch.rows));
     weigh_rows(x, batch.weights, work_.backend);
-    hessian_.add(x, batch.weights, work_.backend);
-    if (!corrects_drift_) return;
+    sink_(x, batch.weights);
+    if (drift_ == nullptr) return;
 
     // What the unrounded output projection's output lacks, for the student's residual to equal the teacher's.
     const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, teacher_, work_.backend.pool());
     subtract_rows(errors, residual, errors, work_.backend.pool());
     if (job_.branch.scale != 1) work_.backend.scale(errors, 1 / job_.branch.scale);
     weigh_rows(errors, batch.weights, work_.backend);
-    drift_.add(x, errors, batch.first_half, work_.backend);
+    drift_->add(x, errors, batch.first_half, work_.backend);
   }
 
   LayerWork& work_;
   const BlockJob& job_;
-  Slot slot_;
-  const MatrixView& source_;
-  bool corrects_drift_;
-  SplitHessian hessian_;
-  OutputDrift drift_;
+  InputSink sink_;
+  OutputDrift* drift_;
   RowBuffer inputs_, teacher_;
 };
 
-void fit_input_projections(LayerWork& work, const BlockJob& job, std::optional<double>& shrinkage, Tensors& tensors) {
+void fit_input_projections(LayerWork& work, const BlockJob& job, Tensors& tensors) {
   const std::vector<Slot>& inputs = job.branch.block->input_projections();
   const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
   if (work.calibrates_any(inputs)) {
-    hessian = {normed_hessian(work, job.branch.norm, job.sample, !shrinkage), shrinkage, job.layer_hessian,
-               work.backend};
+    hessian = {normed_hessian(work, job.branch.norm, job.sample), job.layer_hessian, work.backend};
   }
   for (const Slot slot : inputs) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }
 
-}  // namespace
-
-void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages) {
-  Tensors tensors = work.student;
-  fit_input_projections(work, job, shrinkages.input, tensors);
-  fit_inner_matrices(work, job.branch, job.sample, tensors);
+void fit_output_projection(LayerWork& work, const BlockJob& job, Tensors& tensors) {
   const Slot slot = job.branch.block->output_projection();
-  if (!work.target(slot).calibrated()) {
-    DampedHessian none;
-    work.quantize(slot, job.index, none);
-    return;
+  const MatrixView& source = work.source.stack(slot)[job.index];
+  DampedHessian damped;
+  RowBuffer wanted;
+  if (work.target(slot).calibrated()) {
+    Hessian hessian(source.cols);
+    std::optional<OutputDrift> drift;
+    if (job.layer_hessian == nullptr && job.branch.joins_linearly()) drift.emplace(source.cols, source.rows);
+    const auto add = [&](ConstRows x, std::span<const float> weights) { hessian.add(x, weights, work.backend); };
+    OutputProjectionInputs(work, job, add, drift ? &*drift : nullptr).observe(tensors);
+    damped = {hessian, nullptr, work.backend};
+    if (drift && damped.informative()) {
+      work.backend.decode(source, 0, wanted.resize(source.rows, source.cols));
+      drift->correct(wanted, damped.factor(work.target(slot).spec->group, work.backend), work.backend);
+    }
   }
-  OutputProjectionFit fit(work, job, !shrinkages.output, job.layer_hessian == nullptr && job.branch.joins_linearly());
-  fit.observe(tensors);
-  fit.quantize(shrinkages.output);
+  work.quantize(slot, job.index, damped, wanted);
 }
 
-SplitHessian output_projection_hessian(LayerWork& work, const BlockJob& job) {
+}  // namespace
+
+void fit_block(LayerWork& work, const BlockJob& job) {
+  Tensors tensors = work.student;
+  fit_input_projections(work, job, tensors);
+  fit_inner_matrices(work, job.branch, job.sample, tensors);
+  fit_output_projection(work, job, tensors);
+}
+
+void observe_output_inputs(LayerWork& work, const BlockJob& job, InputSink sink) {
   Tensors tensors = work.student;
   for (const Slot slot : job.branch.block->input_projections())
     tensors.replace(slot, {work.student.stack(slot)[job.index]});
-  OutputProjectionFit fit(work, job, true, false);
-  fit.observe(tensors);
-  return fit.take_hessian();
+  OutputProjectionInputs(work, job, sink, nullptr).observe(tensors);
 }
 
-SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate) {
-  SplitHessian hessian(work.source.config().hidden, cross_validate ? sample.size() : 0);
+void observe_normed(const LayerWork& work, const Norm& norm, const TokenSample& sample, InputSink sink) {
   RowBuffer buffer;
   for_each_batch(sample, [&](const TokenBatch& batch) {
     const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, buffer, work.backend.pool());
     norm.forward(work.student, x, x, work.backend);
     weigh_rows(x, batch.weights, work.backend);
-    hessian.add(x, batch.weights, work.backend);
+    sink(x, batch.weights);
   });
+}
+
+Hessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample) {
+  Hessian hessian(work.source.config().hidden);
+  observe_normed(work, norm, sample,
+                 [&](ConstRows x, std::span<const float> weights) { hessian.add(x, weights, work.backend); });
   return hessian;
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "calibrate/layer_work.h"
 #include "calibrate/token_sample.h"
 
@@ -9,10 +7,8 @@
 // branch and the student has not.
 namespace bitsmith {
 
-// For Hessian::estimate. One that is absent is found by cross-validation, and filled in.
-struct Shrinkages {
-  std::optional<double> input, output;
-};
+// Takes a matrix's inputs in the order of the text, as Hessian::add does.
+using InputSink = FunctionRef<void(ConstRows x, std::span<const float> weights)>;
 
 struct BlockJob {
   const Branch& branch;
@@ -20,16 +16,17 @@ struct BlockJob {
   // For an expert: which matrices of the stacks it has, and the Hessian of all tokens. An expert is one of several,
   // so it is not aimed at the teacher's residual.
   int64_t index = 0;
-  const SplitHessian* layer_hessian = nullptr;
+  const Hessian* layer_hessian = nullptr;
 };
 
 // Quantizes the input projections, then the output projection on what they now give it. Threads may work on different
 // experts.
-void fit_block(LayerWork& work, const BlockJob& job, Shrinkages& shrinkages);
+void fit_block(LayerWork& work, const BlockJob& job);
 
-// The Hessian of the output projection's input, with the input projections as the student has them now.
-SplitHessian output_projection_hessian(LayerWork& work, const BlockJob& job);
-// The Hessian of a norm's output on the student's rows.
-SplitHessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample, bool cross_validate);
+// The output projection's inputs, with the input projections as the student has them now.
+void observe_output_inputs(LayerWork& work, const BlockJob& job, InputSink sink);
+// A norm's output on the student's rows.
+void observe_normed(const LayerWork& work, const Norm& norm, const TokenSample& sample, InputSink sink);
+Hessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample);
 
 }  // namespace bitsmith

@@ -5,17 +5,17 @@
 #include "base/system.h"
 #include "blocks/mixture.h"
 #include "calibrate/piece_sizes.h"
+#include "calibrate/split_inputs.h"
 #include "model/memory_model.h"
-#include "quant/split_hessian.h"
 
 namespace bitsmith {
 
 namespace {
 
-// The Hessian, that of the first half, a damped copy, its factor and GPTQ's triangle of it: 4.5 squares. The held-out
-// rows have a whitened copy. Output drift has two sums and four working copies of inputs × outputs.
+// The Hessian, a damped copy, its factor and GPTQ's triangle of it: 3.5 squares. A probe holds some rows out. Output
+// drift has two sums and four working copies of inputs × outputs.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
-  return kFloatBytes * inputs * (9 * inputs / 2 + 2 * SplitHessian::kHeldOutRows + 6 * drifting_outputs);
+  return kFloatBytes * inputs * (7 * inputs / 2 + SplitInputs::kHeldOutRows + 6 * drifting_outputs);
 }
 
 // With a band of the matrix as floats.
@@ -61,8 +61,8 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   const MemoryModel model(source, quantized_bytes);
   // Each token has its id, weight and row number, and a candidate record for each expert that it ranks.
   const int64_t token_records = tokens * (48 + 96 * config.top_k);
-  // The Hessian of all tokens, which experts are shrunk toward, and that of its first half.
-  const int64_t squares = 2 * kFloatBytes * config.hidden * config.hidden;
+  // The Hessian of all tokens, which experts are shrunk toward, and a probe's rows beside it.
+  const int64_t squares = kFloatBytes * config.hidden * (config.hidden + SplitInputs::kHeldOutRows);
   WorkingSet set{
       model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads), 0,
       0, model.opening};

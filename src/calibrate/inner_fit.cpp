@@ -6,13 +6,12 @@ namespace bitsmith {
 
 namespace {
 
-// A Hessian for each matrix of one slot. Only the first is cross-validated, and the others take its shrinkage.
+// A Hessian for each matrix of one slot.
 class InnerInputs : public Observer {
  public:
   InnerInputs(const TensorInfo& tensor, const TokenSample& sample, Backend& backend)
       : slot_(tensor.slot), sample_(sample), backend_(backend) {
-    for (int64_t head = 0; head < tensor.count; ++head)
-      hessians.emplace_back(tensor.cols, head == 0 ? sample.size() : 0);
+    for (int64_t head = 0; head < tensor.count; ++head) hessians.emplace_back(tensor.cols);
   }
 
   bool on_output_projection(ConstRows) override { return false; }
@@ -31,7 +30,7 @@ class InnerInputs : public Observer {
     return false;
   }
 
-  std::vector<SplitHessian> hessians;
+  std::vector<Hessian> hessians;
 
  private:
   Slot slot_;
@@ -53,12 +52,9 @@ void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample
         branch.forward(tensors, residual, pass);
       });
     }
-    std::optional<double> shrinkage;
     std::vector<MatrixView> fitted;
-    for (const SplitHessian& each : inputs.hessians) {
-      // If the first head had no inputs to speak of, there is nothing to cross-validate the others with.
-      DampedHessian hessian;
-      if (fitted.empty() || shrinkage) hessian = {each, shrinkage, nullptr, work.backend};
+    for (const Hessian& each : inputs.hessians) {
+      DampedHessian hessian(each, nullptr, work.backend);
       fitted.push_back(work.quantize(slot, std::ssize(fitted), hessian));
     }
     tensors.replace(slot, std::move(fitted));

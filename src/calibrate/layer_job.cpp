@@ -1,7 +1,6 @@
 #include "calibrate/layer_job.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <numeric>
 
@@ -18,47 +17,24 @@ namespace {
 // A tied head is also the embedding, whose errors matter in every direction.
 constexpr double kTiedDamping = 0.01;
 
-std::optional<double> geometric_mean(std::span<const Shrinkages> all, std::optional<double> Shrinkages::* which) {
-  double sum = 0, count = 0;
-  for (const Shrinkages& each : all) {
-    sum += std::log((each.*which).value_or(1));
-    count += (each.*which).has_value() ? 1 : 0;
-  }
-  return count > 0 ? std::optional(std::exp(sum / count)) : std::nullopt;
-}
-
 void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSamples& samples,
-                        const SplitHessian& all_tokens) {
-  const auto fit_each = [&](const std::vector<int64_t>& experts, Shrinkages start) {
-    std::vector<Shrinkages> found(experts.size(), start);
-    const auto fit = [&](int64_t i, int) {
-      fit_block(work, {routed, samples.routed[experts[i]], experts[i], &all_tokens}, found[i]);
-    };
-    if (work.settings.experts_in_parallel) {
-      work.backend.pool().parallel_for(std::ssize(experts), fit);
-    } else {
-      for (int64_t i = 0; i < std::ssize(experts); ++i) fit(i, 0);
-    }
-    return found;
-  };
-  // Cross-validation costs more than the fit.
-  const std::vector<int64_t> pilots = pilot_experts(samples);
-  const std::vector<Shrinkages> found = fit_each(pilots, {});
-  std::vector<int64_t> others(samples.routed.size());
-  std::iota(others.begin(), others.end(), 0);
-  std::erase_if(others, [&](int64_t expert) { return std::ranges::count(pilots, expert) > 0; });
+                        const Hessian& all_tokens) {
+  std::vector<int64_t> experts(samples.routed.size());
+  std::iota(experts.begin(), experts.end(), 0);
   // The longest first, so that the threads end together.
-  std::ranges::stable_sort(others, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
-  fit_each(others, {geometric_mean(found, &Shrinkages::input), geometric_mean(found, &Shrinkages::output)});
+  std::ranges::stable_sort(experts, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
+  const auto fit = [&](int64_t i, int) {
+    fit_block(work, {routed, samples.routed[experts[i]], experts[i], &all_tokens});
+  };
+  if (work.settings.experts_in_parallel) return work.backend.pool().parallel_for(std::ssize(experts), fit);
+  for (int64_t i = 0; i < std::ssize(experts); ++i) fit(i, 0);
 }
 
 void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture, const TokenSample& tokens) {
   const Norm& norm = branch.norm;
   const bool calibrates_routers = work.calibrates_any(mixture.input_projections());
-  const SplitHessian all_tokens = normed_hessian(work, norm, tokens, true);
-  std::optional<double> shrinkage;
-  DampedHessian hessian =
-      calibrates_routers ? DampedHessian(all_tokens, shrinkage, nullptr, work.backend) : DampedHessian();
+  const Hessian all_tokens = normed_hessian(work, norm, tokens);
+  DampedHessian hessian = calibrates_routers ? DampedHessian(all_tokens, nullptr, work.backend) : DampedHessian();
   for (const Slot slot : mixture.input_projections()) {
     work.quantize(slot, 0, hessian);
     work.adopt(slot);
@@ -70,8 +46,8 @@ void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& 
   const ExpertSamples samples = sample_experts(work, norm, mixture, tokens);
   work.result.expert_tokens = samples.chosen;
   fit_routed_experts(work, {norm, mixture.routed()}, samples, all_tokens);
-  Shrinkages own;
-  if (mixture.shared()) fit_block(work, {{norm, mixture.shared()}, samples.shared, 0, &all_tokens}, own);
+
+  if (mixture.shared()) fit_block(work, {{norm, mixture.shared()}, samples.shared, 0, &all_tokens});
 }
 
 // The teacher has passed the branch, and the student does so here.
@@ -81,8 +57,7 @@ void fit_branch(LayerWork& work, int index, const TokenSample& tokens) {
   if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
     fit_mixture(work, branch, *mixture, tokens);
   } else {
-    Shrinkages shrinkages;
-    fit_block(work, {branch, tokens}, shrinkages);
+    fit_block(work, {branch, tokens});
   }
   for (const TensorInfo& tensor : layer.tensors) {
     if (tensor.branch == index) work.adopt(tensor.slot);
@@ -129,9 +104,8 @@ LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, 
         quantize_to({outer.matrix(other), work.target(other), settings.dtype}, hessian, backend);
   }
   if (work.target(slot).calibrated()) {
-    std::optional<double> shrinkage;
-    hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher), true), shrinkage,
-               nullptr, backend, tied ? kTiedDamping : 0};
+    hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher)), nullptr, backend,
+               tied ? kTiedDamping : 0};
     if (tied && first_layer != nullptr && hessian.informative()) weigh_as_embedding(hessian, *first_layer, backend);
   }
   work.quantize(slot, 0, hessian);

@@ -38,12 +38,9 @@ ErrorSums error_against(const MatrixView& source, const MatrixView& quantized, B
 
 }  // namespace
 
-DampedHessian::DampedHessian(const SplitHessian& split, std::optional<double>& shrinkage, const SplitHessian* prior,
-                             Backend& backend, double extra_damping) {
-  const Hessian& hessian = split.whole();
+DampedHessian::DampedHessian(const Hessian& hessian, const Hessian* prior, Backend& backend, double extra_damping) {
   if (!hessian.informative()) return;
-  if (!shrinkage) shrinkage = split.best_shrinkage(prior, backend);
-  estimate_ = hessian.estimate(*shrinkage, prior != nullptr ? &prior->whole() : nullptr, backend.pool());
+  estimate_ = hessian.estimate(kCalibrationShrinkage, prior, backend.pool());
   const auto extra = static_cast<float>(extra_damping * hessian.mean_energy());
   for (int64_t i = 0; i < estimate_.rows(); ++i) estimate_[i][i] += extra;
 }

@@ -5,7 +5,7 @@
 
 #include "calibrate/layer_job.h"
 #include "quant/head_feedback.h"
-#include "quant/split_hessian.h"
+#include "quant/hessian.h"
 
 // What the steps of one layer's calibration share.
 namespace bitsmith {
@@ -15,9 +15,7 @@ class DampedHessian {
  public:
   // Says nothing about the inputs.
   DampedHessian() = default;
-  // An absent `shrinkage` is found by cross-validation and filled in, unless the Hessian says nothing.
-  DampedHessian(const SplitHessian& hessian, std::optional<double>& shrinkage, const SplitHessian* prior,
-                Backend& backend, double extra_damping = 0);
+  DampedHessian(const Hessian& hessian, const Hessian* prior, Backend& backend, double extra_damping = 0);
 
   bool informative() const { return estimate_.rows() > 0; }
   // The median of the diagonal, if it is informative.

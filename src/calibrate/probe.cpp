@@ -7,6 +7,7 @@
 #include "calibrate/attention_heads.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
+#include "calibrate/split_inputs.h"
 #include "quant/exact_grid.h"
 #include "quant/gptq.h"
 
@@ -27,31 +28,35 @@ class ErrorSampler {
   void add_branch(const Branch& branch) {
     const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher, work_.backend.pool()));
     const MixtureOfExperts* mixture = branch.block->as_mixture();
-    Shrinkages own, routed;
-    if (mixture == nullptr) return add_block({branch, tokens}, own);
-    const SplitHessian all_tokens = normed_hessian(work_, branch.norm, tokens, true);
+    if (mixture == nullptr) return add_block({branch, tokens});
+    const SplitInputs all_tokens = normed_inputs(branch.norm, tokens);
+    const Hessian* prior = &all_tokens.first_half();
     const ExpertSamples samples = sample_experts(work_, branch.norm, *mixture, tokens);
     for (const int64_t expert : pilot_experts(samples)) {
-      add_block({{branch.norm, mixture->routed()}, samples.routed[expert], expert, &all_tokens}, routed);
+      add_block({{branch.norm, mixture->routed()}, samples.routed[expert], expert, prior});
     }
-    if (mixture->shared()) add_block({{branch.norm, mixture->shared()}, samples.shared, 0, &all_tokens}, own);
+    if (mixture->shared()) add_block({{branch.norm, mixture->shared()}, samples.shared, 0, prior});
+  }
+
+  SplitInputs normed_inputs(const Norm& norm, const TokenSample& sample) const {
+    SplitInputs inputs(work_.source.config().hidden, sample.size());
+    observe_normed(work_, norm, sample,
+                   [&](ConstRows x, std::span<const float> weights) { inputs.add(x, weights, work_.backend); });
+    return inputs;
   }
 
   // All of `slots` have the same input.
-  void add(std::span<const Slot> slots, int64_t index, const SplitHessian& hessian, const SplitHessian* prior,
-           std::optional<double>& shrinkage) {
-    if (!hessian.first_half().informative()) return;
+  void add(std::span<const Slot> slots, int64_t index, const SplitInputs& inputs, const Hessian* prior) {
+    if (!inputs.first_half().informative()) return;
     Backend& backend = work_.backend;
-    if (!shrinkage) shrinkage = hessian.best_shrinkage(prior, backend);
-    const RowBuffer estimate =
-        hessian.first_half().estimate(*shrinkage, prior != nullptr ? &prior->first_half() : nullptr, backend.pool());
+    const RowBuffer estimate = inputs.first_half().estimate(kCalibrationShrinkage, prior, backend.pool());
     std::map<int, ErrorFeedback> feedbacks;
     for (const Slot slot : slots) {
       const std::optional<AffineSpec>& probed = work_.target(slot).spec;
       if (!probed) continue;
       const RowBuffer rows = sample_rows(work_.source.stack(slot).subspan(index, 1), kSampledRows, backend);
       const DType type = work_.settings.dtype;
-      plain_[slot] += output_error(rows, quantize_matrix(rows, *probed, type, Method::kSearch).matrix, hessian);
+      plain_[slot] += output_error(rows, quantize_matrix(rows, *probed, type, Method::kSearch).matrix, inputs);
       std::vector<SpecError>& errors = calibrated_[slot];
       if (errors.empty()) {
         for (const AffineSpec spec : specs_that_fit(rows.cols())) errors.push_back({spec});
@@ -65,7 +70,7 @@ class ErrorSampler {
         const AffineMatrix quantized = lies_on_grid(rows, spec)
                                            ? quantize_matrix(rows, spec, type, Method::kSearch).matrix
                                            : gptq(rows, spec.bits, type, feedbacks.at(spec.group), backend);
-        errors[e].ratio += output_error(rows, quantized, hessian);
+        errors[e].ratio += output_error(rows, quantized, inputs);
       });
     }
   }
@@ -84,26 +89,28 @@ class ErrorSampler {
   }
 
  private:
-  void add_block(const BlockJob& job, Shrinkages& shrinkages) {
+  void add_block(const BlockJob& job) {
     const Block& block = *job.branch.block;
     if (work_.calibrates_any(block.input_projections())) {
-      add(block.input_projections(), job.index, normed_hessian(work_, job.branch.norm, job.sample, true),
-          job.layer_hessian, shrinkages.input);
+      add(block.input_projections(), job.index, normed_inputs(job.branch.norm, job.sample), job.layer_hessian);
     }
     const auto heads = attention_heads(work_, job.branch, job.sample);
     for (const Slot slot : block.input_projections()) {
       head_gains_[slot] = head_feedback_gain(heads[slot], work_.source.matrix(slot).rows);
     }
     const Slot output = block.output_projection();
-    if (work_.target(output).spec)
-      add({&output, 1}, job.index, output_projection_hessian(work_, job), nullptr, shrinkages.output);
+    if (!work_.target(output).spec) return;
+    SplitInputs inputs(work_.source.matrix(output).cols, job.sample.size());
+    observe_output_inputs(work_, job,
+                          [&](ConstRows x, std::span<const float> weights) { inputs.add(x, weights, work_.backend); });
+    add({&output, 1}, job.index, inputs, nullptr);
   }
 
-  double output_error(ConstRows rows, const AffineMatrix& quantized, const SplitHessian& hessian) const {
-    RowBuffer errors(rows.rows, rows.cols), outputs(rows.rows, hessian.held_out().cols);
+  double output_error(ConstRows rows, const AffineMatrix& quantized, const SplitInputs& inputs) const {
+    RowBuffer errors(rows.rows, rows.cols), outputs(rows.rows, inputs.held_out().cols);
     work_.backend.decode(quantized.view(), 0, errors);
     subtract_rows(errors, rows, errors, work_.backend.pool());
-    work_.backend.gemm(errors, hessian.held_out(), outputs, {.bf16 = true});
+    work_.backend.gemm(errors, inputs.held_out(), outputs, {.bf16 = true});
     double sum = 0;
     for (int64_t row = 0; row < rows.rows; ++row) {
       for (const double value : outputs.view().row(row)) sum += value * value;
@@ -145,10 +152,8 @@ std::vector<std::vector<SpecError>> CalibrationProbe::next(const Weights& weight
   }
   const Slot head = weights.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;
   if (weights.layer().index == kOutsideLayers && work.target(head).spec) {
-    std::optional<double> shrinkage;
-    sampler.add({&head, 1}, 0,
-                normed_hessian(work, *weights.config().final_norm, unweighted_tokens(streams.teacher), true), nullptr,
-                shrinkage);
+    sampler.add({&head, 1}, 0, sampler.normed_inputs(*weights.config().final_norm, unweighted_tokens(streams.teacher)),
+                nullptr);
   }
   sweep_ = std::move(streams.teacher);
   return sampler.take_ratios();

@@ -38,14 +38,6 @@ bool Hessian::informative() const {
   return energy > 1e-25 && energy < 1e30;
 }
 
-Hessian Hessian::copy(Backend& backend) const {
-  Hessian result(0);
-  backend.copy(sum_, result.sum_.resize(inputs(), inputs()));
-  result.weight_ = weight_;
-  result.squared_weight_ = squared_weight_;
-  return result;
-}
-
 RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool& pool) const {
   const auto width = static_cast<double>(inputs());
   const double energy = mean_energy();

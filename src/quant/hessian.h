@@ -6,6 +6,9 @@
 
 namespace bitsmith {
 
+// For Hessian::estimate. On people's text this does better than what cross-validation picks for each matrix.
+inline constexpr double kCalibrationShrinkage = 5;
+
 // H = Σ weight · x xᵀ over the inputs x of one matrix. A row's error e changes the outputs by e H eᵀ, squared.
 class Hessian {
  public:
@@ -27,8 +30,6 @@ class Hessian {
   // nearer it is to `prior` if that is given, and to a diagonal matrix, which counts as `shrinkage` tokens for each
   // input.
   RowBuffer estimate(double shrinkage, const Hessian* prior, ThreadPool& pool) const;
-
-  Hessian copy(Backend& backend) const;
 
  private:
   RowBuffer sum_;  // lower triangle

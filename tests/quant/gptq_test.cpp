@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "quant/hessian.h"
 #include "quant/matrices.h"
 #include "quant/output_drift.h"
-#include "quant/split_hessian.h"
 
 namespace bitsmith::testing {
 namespace {
@@ -152,25 +152,6 @@ TEST_F(Gptq, ThreadsDoNotChangeTheBytes) {
                 HessianFactor(hessian.estimate(kShrinkage, nullptr, backend->pool()), 32, *backend), *backend);
   };
   EXPECT_TRUE(same_bytes(run(1), run(3)));
-}
-
-TEST_F(Gptq, CrossValidationTrustsStructureAndShrinksNoise) {
-  const auto best_for = [&](ConstRows x) {
-    SplitHessian hessian(kInputs, x.rows);
-    // The second batch straddles the two halves.
-    for (const auto& [first, count] : {std::pair(0, 200), {200, 112}, {312, 200}}) {
-      hessian.add(x.slice_rows(first, count), std::vector<float>(count, 1), *backend_);
-    }
-    EXPECT_NEAR(hessian.whole().mean_energy() / hessian_of(x).mean_energy(), 1, 1e-5);
-    return hessian.best_shrinkage(nullptr, *backend_);
-  };
-  const RowBuffer noise = gaussian(512, kInputs, 3);
-  const double for_structure = best_for(inputs(512, 3)), for_noise = best_for(noise);
-  EXPECT_LT(100 * for_structure, for_noise);
-  EXPECT_LT(gain(hessian_of(inputs(512, 3)).estimate(for_structure, nullptr, backend_->pool()), {4, 64}), 0.45);
-  held_out_ = gaussian(256, kInputs, 4);
-  EXPECT_LT(gain(hessian_of(noise).estimate(for_noise, nullptr, backend_->pool()), {4, 64}),
-            gain(hessian_of(noise).estimate(kShrinkage, nullptr, backend_->pool()), {4, 64}));
 }
 
 TEST_F(Gptq, DriftFollowsASignalAndIgnoresNoiseAndOutliers) {
