@@ -68,10 +68,10 @@ std::string Ebnf::choice(const std::vector<std::string>& options) {
 
 void Ebnf::define(const std::string& name, const std::string& body) { text_ += fmt::format("{} ::= {}\n", name, body); }
 
-// What may follow a backslash. Empty if nothing may.
+// What may follow a backslash; empty if nothing may. Printable ASCII that needs no escape gets none.
 std::string Ebnf::escapes(const CharacterSet& characters) {
   if (const auto known = escapes_.find(characters); known != escapes_.end()) return known->second;
-  constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t", kLetters = "\"\\/bfnrt";
+  constexpr std::string_view kMeanings = "\"\\\b\f\n\r\t", kLetters = "\"\\bfnrt";
   std::vector<std::string> options;
   for (size_t i = 0; i < kMeanings.size(); ++i) {
     if (!intersection(characters, only_character(kMeanings[i])).empty())
