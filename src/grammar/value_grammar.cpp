@@ -181,7 +181,8 @@ class ValueWriter {
   std::string object(const Json& schema) {
     const Count count(schema, "minProperties", "maxProperties");
     const Json& properties = member_or_null(schema, "properties");
-    const int64_t top = std::min(count.most.value_or(std::max<int64_t>(count.least, 1)), std::ssize(properties));
+    const int64_t top =
+        std::min<int64_t>(count.most.value_or(std::max<int64_t>(count.least, 1)), std::ssize(properties));
     const std::string unlisted = unlisted_member(schema), close = R"("}")";
     std::vector<Rest> rests;
     for (int64_t written = 0; written <= top; ++written) rests.push_back(repeats(written, count, unlisted, close));

@@ -277,6 +277,13 @@ def rendered(tokenizer, source, messages, options, errors):
         return None
 
 
+def with_arguments_as_text(message):
+    if "tool_calls" not in message:
+        return message
+    call = CALL | {"function": CALL["function"] | {"arguments": json.dumps(ARGUMENTS, separators=(",", ":"))}}
+    return message | {"tool_calls": [call] * len(message["tool_calls"])}
+
+
 def test_prompts_match_transformers_on_released_templates(both, figure):
     theirs, ours, _ = both
     paths = [
@@ -292,6 +299,9 @@ def test_prompts_match_transformers_on_released_templates(both, figure):
                 # It refuses reasoning beside text and a call, which clients send. There the text stands for both.
                 plainer = [{k: v for k, v in m.items() if k != "reasoning_content"} for m in messages]
                 expected = rendered(theirs, source, plainer, options, Exception)
+            if expected is None and path.name.startswith("deepseekv3"):
+                # These join arguments to other text, which fails on an object.
+                expected = rendered(theirs, source, [with_arguments_as_text(m) for m in messages], options, Exception)
             prompts += expected is not None
             if rendered(ours, source, messages, options, ValueError) != expected:
                 different.append((path.name, index))
@@ -374,7 +384,7 @@ def test_jinja_matches(both, source):
 
 
 @pytest.mark.parametrize("name", ["deepseekv3", "deepseekv3_v4", "deepseekv3_v6", "deepseek_r1_distill"])
-def test_deepseeks_templates_get_calls_as_clients_send_them(both, name):
+def test_deepseeks_templates_get_calls_with_arguments_as_text_them(both, name):
     """apply_chat_template drops null content, on which these then fail, so this takes the renderer below it."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -387,7 +397,7 @@ def test_deepseeks_templates_get_calls_as_clients_send_them(both, name):
     assert rendered(ours, source, chat, {}, ()) == expected
 
 
-def test_a_chat_as_clients_send_it(both, run, tmp_path):
+def test_a_chat_with_arguments_as_text_it(both, run, tmp_path):
     theirs, _, folder = both
     source = (TEMPLATES / "qwen3_6.jinja").read_text(encoding="utf-8")
     (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf" + source.replace("\n", "\r\n").encode())
