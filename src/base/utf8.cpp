@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
+
+#include "base/scalar.h"
 
 namespace bitsmith {
 
@@ -36,13 +37,11 @@ Utf8Sequence sequence_at(std::string_view text, size_t offset) {
 size_t valid_utf8_prefix(std::string_view text) {
   size_t offset = 0;
   while (offset < text.size()) {
-    if (uint64_t word = 0; offset + sizeof(word) <= text.size()) {
-      constexpr uint64_t kBeyondAscii = 0x8080'8080'8080'8080;
-      std::memcpy(&word, text.data() + offset, sizeof(word));
-      if ((word & kBeyondAscii) == 0) {
-        offset += sizeof(word);
-        continue;
-      }
+    constexpr uint64_t kBeyondAscii = 0x8080'8080'8080'8080;
+    if (offset + sizeof(uint64_t) <= text.size() &&
+        (load_unaligned<uint64_t>(text.data() + offset) & kBeyondAscii) == 0) {
+      offset += sizeof(uint64_t);
+      continue;
     }
     const Utf8Sequence sequence = sequence_at(text, offset);
     if (!sequence.valid) break;

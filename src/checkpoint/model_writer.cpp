@@ -65,14 +65,12 @@ void ModelWriter::write(const TensorInfo& tensor, int64_t expert, int64_t first_
 void ModelWriter::copy(const TensorInfo& tensor, int64_t expert, int64_t first_row, const MatrixView& stored,
                        ConstRows values) {
   const int64_t row = expert * tensor.rows + first_row;
-  const ErrorSums sums = compare_rows(values, values);
   if (const auto* dense = std::get_if<Dense>(&stored.data)) {
-    if (!sums.finite()) refuse_non_finite(source_.stored_name(tensor, expert), blueprint_.type);
     shards_->write(mlx_stored_name(tensor), row * tensor.cols * dtype_bytes(dense->type), dense->values);
   } else {
     write_mxfp4_rows(*shards_, tensor, row, stored);
   }
-  add_part(tensor, expert, first_row, {stored.rows, sums});
+  add_part(tensor, expert, first_row, {stored.rows, compare_rows(values, values)});
 }
 
 void ModelWriter::add_checksum(const ShardWriter::Place& place) {
