@@ -15,10 +15,12 @@
 namespace bitsmith {
 
 // kInt8 rounds the inputs of affine products to int8 in groups, and keeps keys and values in 16 bits.
-// kBf16 lets a processor that is faster for it round both operands of a prompt's products to bf16; else it is kFloat.
-enum class Activations { kFloat, kInt8, kBf16 };
+// kBf16 and kInt16 let a processor that is faster for it round both operands of a prompt's products: to bf16 or
+// better, or to integers of 16 bits, whose error is a sixth as large. Otherwise they are kFloat.
+enum class Activations { kFloat, kInt8, kBf16, kInt16 };
 inline std::string_view activations_name(Activations activations) {
-  return activations == Activations::kFloat ? "float" : activations == Activations::kInt8 ? "int8" : "bf16";
+  constexpr std::string_view kNames[] = {"float", "int8", "bf16", "int16"};
+  return kNames[static_cast<int>(activations)];
 }
 // Prompt and decode kernels sum in different orders. A row's role chooses between them, never the batch size,
 // so a row's result depends neither on its neighbours nor on the number of threads.
@@ -65,8 +67,13 @@ struct GemmOptions {
   float alpha = 1;
   bool accumulate = false;
   bool lower_only = false;  // only c[i][j] with j ≤ i is needed; the rest of c is left unspecified
-  bool bf16 = false;        // the operands may be rounded, as with Activations::kBf16
+  // How far the operands may be rounded. With kInt8, the error of a row of a or a column of b is at most a twentieth of
+  // its length, and a hundredth for normal values.
+  Activations rounding = Activations::kFloat;
 };
+
+// What gemm may keep, on its caller's thread, for each row and each column of c.
+inline constexpr int64_t kGemmBytesPerLine = 1040;
 
 struct AttentionShape {
   int heads = 0, kv_heads = 0, head_dim = 0;

@@ -62,7 +62,7 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
 
 void Attention::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Rows mixed = attend(tensors, project(tensors, x, pass), pass);
-  pass.add_output(Operation::kAttentionProjections, tensors, output_projection_, output_bias_, mixed, y);
+  finish(Operation::kAttentionProjections, tensors, mixed, y, pass);
 }
 
 void Attention::visit_head_metrics(const Tensors& tensors, ConstRows x, std::span<const int64_t> distances,

@@ -60,7 +60,7 @@ class Attention : public Block {
 
   Options options_;
   int layer_;
-  Slot query_bias_ = kNoSlot, key_bias_ = kNoSlot, value_bias_ = kNoSlot, output_bias_ = kNoSlot, sinks_ = kNoSlot;
+  Slot query_bias_ = kNoSlot, key_bias_ = kNoSlot, value_bias_ = kNoSlot, sinks_ = kNoSlot;
   Norm query_norm_, key_norm_, value_norm_;
 };
 

@@ -18,6 +18,9 @@ class Block {
   // y += block(x)
   virtual void forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const = 0;
 
+  // The end of `forward`: y += the output projection of `input`, unless the observer ends the block.
+  void finish(Operation operation, const Tensors& tensors, ConstRows input, Rows y, const Pass& pass) const;
+
   // Advances recurrent state over drafts of the last pass. Keys and values need nothing: they lie ready.
   virtual void accept(const Tensors& /*tensors*/, const AcceptedDrafts& /*drafts*/, const Pass& /*pass*/) const {}
 
@@ -48,7 +51,7 @@ class Block {
 
  protected:
   std::vector<Slot> input_projections_, inner_;
-  Slot output_projection_ = kNoSlot;
+  Slot output_projection_ = kNoSlot, output_bias_ = kNoSlot;
 };
 
 }  // namespace bitsmith

@@ -48,7 +48,7 @@ void GatedDeltaNet::order_fused_outputs() {
 
 void GatedDeltaNet::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Rows mixed = recur(tensors, project(tensors, x, pass), pass);
-  pass.add_output(Operation::kDeltaProjections, tensors, output_projection_, kNoSlot, mixed, y);
+  finish(Operation::kDeltaProjections, tensors, mixed, y, pass);
 }
 
 DeltaInputs GatedDeltaNet::project(const Tensors& tensors, ConstRows x, const Pass& pass) const {

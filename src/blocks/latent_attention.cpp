@@ -59,7 +59,7 @@ void LatentAttention::forward(const Tensors& tensors, ConstRows x, Rows y, const
   if (!pass.shows(out_of_latent_, latents)) return;
   const Rows mixed = scratch.mixed.resize(x.rows, heads * options_.value_dim);
   project_heads(tensors, out_of_latent_, latents, by_head(mixed, heads), pass);
-  pass.add_output(kOperation, tensors, output_projection_, output_bias_, mixed, y);
+  finish(kOperation, tensors, mixed, y, pass);
 }
 
 Rows LatentAttention::attend(const Tensors& tensors, ConstRows query_heads, Rows queries, Rows compressed,

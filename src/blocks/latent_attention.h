@@ -36,7 +36,7 @@ class LatentAttention : public Block {
   Options options_;
   int layer_;
   Slot query_up_ = kNoSlot, into_latent_, out_of_latent_;
-  Slot query_bias_, key_bias_, output_bias_;
+  Slot query_bias_, key_bias_;
   Norm query_norm_, latent_norm_;
   std::vector<int32_t> pairs_apart_;  // the first of every rotated pair, then the second, as Backend::rope has them
 };

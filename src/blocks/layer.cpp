@@ -7,18 +7,22 @@
 namespace bitsmith {
 
 void Branch::forward(const Tensors& tensors, Rows residual, const Pass& pass) const {
-  const Rows x = pass.scratch.normed.resize(residual.rows, residual.cols);
-  {
-    const Timed timed(pass.profile, Operation::kOther);
-    norm.forward(tensors, residual, x, pass.backend);
-  }
-  Pass inside = pass;
-  inside.residual = residual;
-  if (!post_norm && scale == 1) return block->forward(tensors, x, residual, inside);
+  const auto add_block = [&](Rows y) {
+    if (pass.output_input.rows > 0) return block->finish(Operation::kOther, tensors, pass.output_input, y, pass);
+    const Rows x = pass.scratch.normed.resize(residual.rows, residual.cols);
+    {
+      const Timed timed(pass.profile, Operation::kOther);
+      norm.forward(tensors, residual, x, pass.backend);
+    }
+    Pass inside = pass;
+    inside.residual = residual;
+    block->forward(tensors, x, y, inside);
+  };
+  if (!post_norm && scale == 1) return add_block(residual);
 
   const Rows y = pass.scratch.branch.resize(residual.rows, residual.cols);
   pass.backend.fill(y, 0);
-  block->forward(tensors, x, y, inside);
+  add_block(y);
   const Timed timed(pass.profile, Operation::kOther);
   if (post_norm) post_norm->forward(tensors, y, y, pass.backend);
   if (pairing) {

@@ -45,7 +45,7 @@ void LayerEmbeddingGate::forward(const Tensors& tensors, ConstRows x, Rows y, co
   const Product gate = product_into(pass.scratch.wide[0], tensors.matrix(input_projections_[0]), x);
   pass.project(Operation::kMlp, x, {gate});
   pass.backend.glu(Nonlinearity::kGeluTanh, gate.y, pass.carried.slice_cols(column_, width_));
-  pass.add_output(Operation::kMlp, tensors, output_projection_, kNoSlot, gate.y, y);
+  finish(Operation::kMlp, tensors, gate.y, y, pass);
 }
 
 }  // namespace bitsmith

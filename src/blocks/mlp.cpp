@@ -17,7 +17,7 @@ Mlp::Mlp(Layer& layer, const std::string& path, const Options& options) : option
   output_projection_ = layer.declare_output(path + "." + options.down, options.tensor_class, options.width);
   gate_bias_ = layer.declare_bias(gate_, options.bias);
   up_bias_ = layer.declare_bias(input_projections_.back(), options.bias);
-  down_bias_ = layer.declare_bias(output_projection_, options.bias);
+  output_bias_ = layer.declare_bias(output_projection_, options.bias);
 }
 
 void Mlp::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
@@ -36,14 +36,14 @@ void Mlp::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass)
     pass.add_bias(tensors, up_bias_, up);
     pass.backend.glu(options_.nonlinearity, gate, up);
   }
-  pass.add_output(Operation::kMlp, tensors, output_projection_, down_bias_, gate, y);
+  finish(Operation::kMlp, tensors, gate, y, pass);
 }
 
 Experts Mlp::experts(const Tensors& tensors) const {
   const auto bias = [&](Slot slot) { return slot == kNoSlot ? std::span<const float>() : tensors.values(slot); };
   return {tensors.stack(gate_),  tensors.stack(up_), tensors.stack(output_projection_),
           options_.nonlinearity, bias(gate_bias_),   bias(up_bias_),
-          bias(down_bias_)};
+          bias(output_bias_)};
 }
 
 }  // namespace bitsmith

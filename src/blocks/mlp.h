@@ -27,11 +27,11 @@ class Mlp : public Block {
   // Its stacks, as the back end takes them.
   Experts experts(const Tensors& tensors) const;
   // Those of gate, up and down; kNoSlot if it has none.
-  std::array<Slot, 3> biases() const { return {gate_bias_, up_bias_, down_bias_}; }
+  std::array<Slot, 3> biases() const { return {gate_bias_, up_bias_, output_bias_}; }
 
  private:
   Options options_;
-  Slot gate_, up_ = kNoSlot, gate_bias_, up_bias_, down_bias_;
+  Slot gate_, up_ = kNoSlot, gate_bias_, up_bias_;
 };
 
 }  // namespace bitsmith

@@ -100,13 +100,4 @@ void Pass::add_bias(const Tensors& tensors, Slot bias, Rows y) const {
   backend.add({&values[std::ssize(values) > y.cols ? expert * y.cols : 0], y.rows, y.cols, 0}, y);
 }
 
-void Pass::add_output(Operation operation, const Tensors& tensors, Slot output, Slot bias, ConstRows x, Rows y) const {
-  if (observer != nullptr && !observer->on_output_projection(x)) return;
-  const Product out = product_into(scratch.projected, tensors.matrix(output), x);
-  project(operation, x, {out});
-  const Timed timed(profile, Operation::kOther);
-  add_bias(tensors, bias, out.y);
-  backend.add(out.y, y);
-}
-
 }  // namespace bitsmith

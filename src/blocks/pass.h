@@ -83,8 +83,9 @@ struct Pass {
   const Routing* forced_routing = nullptr;  // a mixture takes this in place of its router's choice
   // What each row takes from branch to branch beside the residual: keys that later layers share, and the like.
   Rows carried = {};
-  ConstRows residual = {};  // the branch's input before its norm, for a router that has a norm of its own
-  int64_t expert = 0;       // whose biases an MLP of stacks adds when it runs by itself
+  ConstRows residual = {};      // the branch's input before its norm, for a router that has a norm of its own
+  int64_t expert = 0;           // whose biases an MLP of stacks adds when it runs by itself
+  ConstRows output_input = {};  // of the block's output projection, if it is known: a branch then runs only that
 
   LayerState& state_of(int layer, size_t slice_index) const;
   // Several weights applied to one input.
@@ -100,8 +101,6 @@ struct Pass {
   void keep_drafted(int layer, std::initializer_list<ConstRows> parts) const;
   // y += the vector in `bias`, unless that is kNoSlot.
   void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
-  // y += x · projectionᵀ + bias, unless the observer ends the block.
-  void add_output(Operation operation, const Tensors& tensors, Slot output, Slot bias, ConstRows x, Rows y) const;
 };
 
 // Contiguous rows seen as one row for each head.

@@ -40,7 +40,7 @@ void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, cons
     pass.add_bias(tensors, conv_bias_, mixed);
     pass.backend.multiply(all.y.slice_cols(channels_, channels_), mixed);
   }
-  pass.add_output(Operation::kAttentionProjections, tensors, output_projection_, output_bias_, mixed, y);
+  finish(Operation::kAttentionProjections, tensors, mixed, y, pass);
 }
 
 void ShortConvolution::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {

@@ -24,7 +24,7 @@ class ShortConvolution : public Block {
  private:
   int layer_;
   int64_t taps_, channels_;
-  Slot conv_, input_bias_, conv_bias_ = kNoSlot, output_bias_;
+  Slot conv_, input_bias_, conv_bias_ = kNoSlot;
 };
 
 }  // namespace bitsmith

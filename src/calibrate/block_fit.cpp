@@ -5,6 +5,7 @@
 
 #include "calibrate/attention_heads.h"
 #include "calibrate/inner_fit.h"
+#include "calibrate/rounded_branch.h"
 #include "quant/output_drift.h"
 
 namespace bitsmith {
@@ -20,7 +21,11 @@ class OutputProjectionInputs : private Observer {
   // `tensors` has the input projections as the student will have them.
   void observe(Tensors& tensors) {
     const Slot slot = job_.branch.block->output_projection();
-    tensors.replace(slot, {work_.source.stack(slot)[job_.index]});
+    // The drift is measured with the very matrix that the teacher ran, so that its rounding cancels.
+    const RoundedBranch exact(work_.source, work_.source.layer().tensors[slot].branch,
+                              drift_ != nullptr ? work_.streams.teacher.activations() : Activations::kFloat,
+                              work_.backend, slot);
+    tensors.replace(slot, {exact.weights().stack(slot)[job_.index]});
     const TokenSample& sample = job_.sample;
     if (job_.branch.block->mixes_tokens() || job_.branch.block->reads_carried()) {
       work_.streams.student.try_chunks(sample.size(), [&](int64_t first, Rows residual, const Pass& pass) {
@@ -48,6 +53,7 @@ class OutputProjectionInputs : private Observer {
     pass.expert = job_.index;
     job_.branch.forward(tensors, residual, pass);
     const Rows x = inputs_.view().slice_rows(0, std::ssize(batch.rows));
+    if (job_.kept != nullptr) job_.kept->add(x);
     weigh_rows(x, batch.weights, work_.backend);
     sink_(x, batch.weights);
     if (drift_ == nullptr) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "calibrate/kept_inputs.h"
 #include "calibrate/layer_work.h"
 #include "calibrate/token_sample.h"
 
@@ -17,6 +18,7 @@ struct BlockJob {
   // so it is not aimed at the teacher's residual.
   int64_t index = 0;
   const Hessian* layer_hessian = nullptr;
+  KeptInputs* kept = nullptr;  // takes the output projection's inputs, if they are computed
 };
 
 // Quantizes the input projections, then the output projection on what they now give it. Threads may work on different

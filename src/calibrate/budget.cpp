@@ -1,10 +1,13 @@
 #include "calibrate/budget.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/system.h"
 #include "blocks/mixture.h"
+#include "calibrate/kept_inputs.h"
 #include "calibrate/piece_sizes.h"
+#include "calibrate/rounded_branch.h"
 #include "calibrate/split_inputs.h"
 #include "model/memory_model.h"
 
@@ -13,9 +16,10 @@ namespace bitsmith {
 namespace {
 
 // The Hessian, a damped copy, its factor and GPTQ's triangle of it: 3.5 squares. A probe holds some rows out. Output
-// drift has two sums and four working copies of inputs × outputs.
+// drift has a sum and three working copies of inputs × outputs, and the matrix in 8 bits.
 int64_t fit_bytes(int64_t inputs, int64_t drifting_outputs) {
-  return kFloatBytes * inputs * (7 * inputs / 2 + SplitInputs::kHeldOutRows + 6 * drifting_outputs);
+  return kFloatBytes * inputs * (7 * inputs / 2 + SplitInputs::kHeldOutRows + 4 * drifting_outputs) +
+         2 * kGemmBytesPerLine * std::max(inputs, drifting_outputs);
 }
 
 // With a band of the matrix as floats.
@@ -38,7 +42,7 @@ int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   if (block.output_projection() == kNoSlot) return bytes;
   const TensorInfo& output = layer.tensors[block.output_projection()];
   // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
-  int64_t row_floats = output.cols + 2 * layer.hidden;
+  int64_t row_floats = 2 * output.cols + 2 * layer.hidden;
   if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * layer.hidden;
   return std::max(bytes, kFloatBytes * rows * row_floats + matrix_bytes(output, output.count > 1 ? 0 : output.rows));
 }
@@ -49,8 +53,24 @@ struct WorkingSet {
   int64_t shared = 0;  // the largest step that all threads share
   int64_t expert = 0;  // for each expert in hand
   int64_t opening = 0;
-  int64_t further = 0;  // for another model beside this one
+  int64_t further = 0;      // for another model beside this one
+  int64_t widest_kept = 0;  // see KeptInputs
 };
+
+// In 8 bits the teacher is twice as fast. A student learns part of its error, which is harmless only beside a far
+// larger one.
+Activations teacher_activations(const ModelFiles& source, const CalibrationSettings& settings) {
+  constexpr double kMostBits = 4.6;
+  double weights = 0, errors = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (tensor.layer == kOutsideLayers || !RoundedBranch::rounds(tensor)) continue;
+    const auto count = static_cast<double>(tensor.parameters());
+    weights += count;
+    if (const auto spec = settings.target_of(tensor).spec) errors += count * std::exp2(-2 * spec->bits);
+  }
+
+  return errors > weights * std::exp2(-2 * kMostBits) ? Activations::kInt8 : Activations::kBf16;
+}
 
 WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& settings, int64_t tokens, int threads) {
   const ModelConfig& config = source.config();
@@ -59,13 +79,19 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
     return spec ? tensor.parameters() * (spec->bits * spec->group + 32) / (8 * spec->group) : 0;
   };
   const MemoryModel model(source, quantized_bytes);
+  // The teacher's rounded matrices take the place of the source's, and are gone before the student's are made.
+  const int64_t rounded_layer = MemoryModel(source, [&](const TensorInfo& tensor) {
+                                  return RoundedBranch::rounds(tensor)
+                                             ? std::max<int64_t>(tensor.parameters() * 9 / 8 - source.bytes(tensor), 0)
+                                             : 0;
+                                }).layer;
   // Each token has its id, weight and row number, and a candidate record for each expert that it ranks.
   const int64_t token_records = tokens * (48 + 96 * config.top_k);
   // The Hessian of all tokens, which experts are shrunk toward, and a probe's rows beside it.
   const int64_t squares = kFloatBytes * config.hidden * (config.hidden + SplitInputs::kHeldOutRows);
-  WorkingSet set{
-      model.program + model.layer + squares + token_records + model.scratch(std::min(kChunkRows, tokens), threads), 0,
-      0, model.opening};
+  WorkingSet set{model.program + std::max(model.layer, rounded_layer) + squares + token_records +
+                     model.scratch(std::min(kChunkRows, tokens), threads),
+                 0, 0, model.opening};
   set.further = model.layer - MemoryModel(source).layer + 2 * model.scratch(std::min(kChunkRows, tokens), 0);
   int64_t per_layer_embeddings = 0;  // they wait for the head
   for (const TensorInfo& tensor : source.tensors()) {
@@ -81,6 +107,9 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
     };
     for (const Branch& branch : layer.branches) {
       need(set.shared, *branch.block);
+      if (const Slot output = branch.block->output_projection(); output != kNoSlot && config.carried == 0) {
+        set.widest_kept = std::max(set.widest_kept, layer.tensors[output].cols);
+      }
       const MixtureOfExperts* mixture = branch.block->as_mixture();
       if (mixture != nullptr) need(set.expert, *mixture->routed());
       if (mixture != nullptr && mixture->shared()) need(set.shared, *mixture->shared());
@@ -96,7 +125,8 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
   const WorkingSet set = working_set(source, settings, tokens, threads);
   const int64_t least = set.fixed + std::max(set.shared, set.expert);
 
-  // The student's rows are read in scattered order, so they have the first claim. The teacher's have the last.
+  // The student's rows are read in scattered order, so they have the first claim. The kept inputs are read once, and
+  // have the last.
   const int64_t row = source.config().row_floats() * kFloatBytes;
   const int64_t student = tokens * row, teacher = teacher_tokens(source.config(), tokens) * row;
   const int64_t for_threads =
@@ -110,15 +140,18 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
   const bool student_fits = claim(student);
   const bool parallel = claim(for_threads);
   const bool teacher_fits = claim(teacher);
+  const int64_t kept = KeptInputs::bytes(teacher / row, set.widest_kept);
+  const bool kept_fits = claim(kept);
 
   // Both streams are saved after each layer, beside those of the layer before.
-  const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3);
+  const int64_t disk = student * (student_fits ? 2 : 3) + teacher * (teacher_fits ? 2 : 3) + (kept_fits ? 0 : kept);
   return {{std::max(least, set.opening), std::max(used, set.opening), disk},
           least,
           set.further + student + 2 * teacher,
-          {kChunkRows, teacher_fits ? teacher : 0, settings.saved.path(), Activations::kBf16},
+          {kChunkRows, teacher_fits ? teacher : 0, settings.saved.path(), teacher_activations(source, settings)},
           {kChunkRows, student_fits ? student : 0, settings.saved.path(), kStudentActivations},
-          parallel};
+          parallel,
+          {.max_memory = kept_fits ? kept : 0, .spill_folder = settings.saved.path()}};
 }
 
 }  // namespace bitsmith

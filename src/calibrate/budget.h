@@ -12,6 +12,7 @@ struct CalibrationBudget {
   int64_t further_memory = 0;  // for each model beside the first
   SweepOptions teacher, student;
   bool experts_in_parallel = true;
+  SweepOptions kept_inputs = {};
 };
 
 // Reads headers only.

@@ -105,7 +105,9 @@ class CalibrationRun {
   }
 
   LayerSettings layer_settings(int layer) const {
-    LayerSettings settings{.dtype = settings_.dtype, .experts_in_parallel = budget_.experts_in_parallel};
+    LayerSettings settings{.dtype = settings_.dtype,
+                           .experts_in_parallel = budget_.experts_in_parallel,
+                           .kept_inputs = budget_.kept_inputs};
     settings.targets.resize(source_.config().layer(layer).tensors.size());
     for (const TensorInfo& tensor : source_.tensors()) {
       if (tensor.layer == layer) settings.targets[tensor.slot] = settings_.target_of(tensor);

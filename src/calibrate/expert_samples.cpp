@@ -19,6 +19,30 @@ struct Candidates {
   std::vector<Candidate> chosen, passed_over;
 };
 
+// Weights differ so much that the light tokens cost far more than they tell. Those below a threshold are kept in
+// proportion to their weight, and then count as the threshold, so that every sum is right on average.
+TokenSample thinned(const TokenSample& sample, int64_t most) {
+  if (sample.size() <= most) return sample;
+  std::vector<float> falling = sample.weights;
+  std::ranges::sort(falling, std::greater());
+  double rest = std::accumulate(falling.begin(), falling.end(), 0.0), threshold = 0;
+  for (int64_t heavy = 0; heavy < most; rest -= falling[heavy++]) {
+    threshold = rest / static_cast<double>(most - heavy);
+    if (falling[heavy] <= threshold) break;
+  }
+  if (!(threshold > 0)) return sample;
+  TokenSample kept;
+  double due = 0.5;
+  for (int64_t i = 0; i < sample.size(); ++i) {
+    due += std::min(sample.weights[i] / threshold, 1.0);
+    if (due < 1) continue;
+    due -= 1;
+    kept.rows.push_back(sample.rows[i]);
+    kept.weights.push_back(std::max(sample.weights[i], static_cast<float>(threshold)));
+  }
+  return kept;
+}
+
 TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const float> token_weights) {
   std::vector<Candidate>& kept = candidates.chosen;
   if (kept.empty()) return {};
@@ -64,9 +88,11 @@ ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const Mixt
   std::ranges::copy(teacher_rows.weights, weights.begin());
   for (const Candidates& expert : candidates) samples.chosen.push_back(std::ssize(expert.chosen));
   samples.routed.resize(candidates.size());
+  const int64_t enough = kEnoughTokensPerInput * work.source.config().hidden;
+  // An expert that is chosen more often than the average gains next to nothing by it.
+  const int64_t most = std::max(enough, work.streams.student.rows() * mixture.top_k() / mixture.experts());
   work.backend.pool().parallel_for(std::ssize(candidates), [&](int64_t expert, int) {
-    samples.routed[expert] =
-        sample_of(std::move(candidates[expert]), kEnoughTokensPerInput * work.source.config().hidden, weights);
+    samples.routed[expert] = thinned(sample_of(std::move(candidates[expert]), enough, weights), most);
   });
   return samples;
 }

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <numeric>
 
 #include "blocks/mixture.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
 #include "calibrate/inner_fit.h"
+#include "calibrate/rounded_branch.h"
 #include "calibrate/tied_embedding.h"
 
 namespace bitsmith {
@@ -54,15 +56,23 @@ void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& 
 void fit_branch(LayerWork& work, int index, const TokenSample& tokens) {
   const Layer& layer = work.source.layer();
   const Branch& branch = layer.branches[index];
+  std::optional<KeptInputs> kept;
   if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
     fit_mixture(work, branch, *mixture, tokens);
   } else {
-    fit_block(work, {branch, tokens});
+    // A block that writes carried columns has to run whole.
+    if (work.source.config().carried == 0) {
+      kept.emplace(tokens.size(), layer.tensors[branch.block->output_projection()].cols, work.settings.kept_inputs,
+                   work.backend.pool());
+    }
+    fit_block(work, {.branch = branch, .sample = tokens, .kept = kept ? &*kept : nullptr});
   }
   for (const TensorInfo& tensor : layer.tensors) {
     if (tensor.branch == index) work.adopt(tensor.slot);
   }
-  work.streams.student.run_branch(branch, work.student);
+  work.streams.student.finish_branch(branch, work.student, [&](int64_t first, int64_t count) {
+    return kept ? kept->read(first, count) : ConstRows();
+  });
 }
 
 }  // namespace
@@ -70,13 +80,19 @@ void fit_branch(LayerWork& work, int index, const TokenSample& tokens) {
 std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const LayerJob> jobs, Backend& backend) {
   std::deque<LayerWork> works;
   for (const LayerJob& job : jobs) works.emplace_back(layer, job.settings, job.streams, backend);
-  LayerSweep& teacher = jobs.front().streams.teacher;
   for (int index = 0; index < std::ssize(layer.layer().branches); ++index) {
-    teacher.run_branch(layer.layer().branches[index], layer);
-    layer.release();
-    for (const LayerJob& job : jobs.subspan(1)) job.streams.teacher = teacher;
-    const TokenSample tokens = every_token(inverse_row_energies(teacher, backend.pool()));
-    for (LayerWork& work : works) fit_branch(work, index, tokens);
+    std::map<Activations, const LayerSweep*> passed;
+    for (LayerWork& work : works) {
+      LayerSweep& teacher = work.streams.teacher;
+      if (const auto [earlier, is_first] = passed.try_emplace(teacher.activations(), &teacher); is_first) {
+        teacher.run_branch(layer.layer().branches[index],
+                           RoundedBranch(layer, index, teacher.activations(), backend).weights());
+        layer.release();
+      } else {
+        teacher = *earlier->second;
+      }
+      fit_branch(work, index, every_token(inverse_row_energies(teacher, backend.pool())));
+    }
   }
   layer.release();
   std::vector<LayerResult> results;

@@ -20,6 +20,7 @@ struct LayerSettings {
   DType dtype = DType::kBf16;
   // A thread for each expert is faster than sharing out each product, and takes more memory. The bytes are the same.
   bool experts_in_parallel = true;
+  SweepOptions kept_inputs = {};  // where they lie; see kept_inputs.h
 };
 
 struct LayerResult {
@@ -44,7 +45,7 @@ struct LayerJob {
 };
 
 // Quantizes a layer of each model, and moves its streams past it. All have one source and text, so the teacher runs
-// once.
+// once for each kind of its activations. With int8 ones, its weights are rounded too (rounded_branch.h).
 std::vector<LayerResult> calibrate_layer(const Weights& layer, std::span<const LayerJob> jobs, Backend& backend);
 
 // An embedding that is not also the head has no inputs to calibrate on, so it gets the uncalibrated search.

@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
+#include "calibrate/rounded_branch.h"
 #include "quant/error_sums.h"
 #include "quant/exact_grid.h"
 
@@ -135,9 +136,7 @@ MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian,
 
 void LayerWork::adopt(Slot slot) {
   if (!target(slot).spec) return;
-  std::vector<MatrixView> views;
-  for (const Quantized& quantized : result.tensors[slot]) views.push_back(quantized.matrix.view());
-  student.replace(slot, std::move(views));
+  student.replace(slot, views_of(result.tensors[slot]));
 }
 
 LayerResult LayerWork::finish() {

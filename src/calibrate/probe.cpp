@@ -7,6 +7,7 @@
 #include "calibrate/attention_heads.h"
 #include "calibrate/block_fit.h"
 #include "calibrate/expert_samples.h"
+#include "calibrate/rounded_branch.h"
 #include "calibrate/split_inputs.h"
 #include "quant/exact_grid.h"
 #include "quant/gptq.h"
@@ -30,7 +31,7 @@ class ErrorSampler {
     const MixtureOfExperts* mixture = branch.block->as_mixture();
     if (mixture == nullptr) return add_block({branch, tokens});
     const SplitInputs all_tokens = normed_inputs(branch.norm, tokens);
-    const Hessian* prior = &all_tokens.first_half();
+    const Hessian* prior = &all_tokens.fitted();
     const ExpertSamples samples = sample_experts(work_, branch.norm, *mixture, tokens);
     for (const int64_t expert : pilot_experts(samples)) {
       add_block({{branch.norm, mixture->routed()}, samples.routed[expert], expert, prior});
@@ -47,9 +48,9 @@ class ErrorSampler {
 
   // All of `slots` have the same input.
   void add(std::span<const Slot> slots, int64_t index, const SplitInputs& inputs, const Hessian* prior) {
-    if (!inputs.first_half().informative()) return;
+    if (!inputs.fitted().informative()) return;
     Backend& backend = work_.backend;
-    const RowBuffer estimate = inputs.first_half().estimate(kCalibrationShrinkage, prior, backend.pool());
+    const RowBuffer estimate = inputs.fitted().estimate(kCalibrationShrinkage, prior, backend.pool());
     std::map<int, ErrorFeedback> feedbacks;
     for (const Slot slot : slots) {
       const std::optional<AffineSpec>& probed = work_.target(slot).spec;
@@ -110,7 +111,7 @@ class ErrorSampler {
     RowBuffer errors(rows.rows, rows.cols), outputs(rows.rows, inputs.held_out().cols);
     work_.backend.decode(quantized.view(), 0, errors);
     subtract_rows(errors, rows, errors, work_.backend.pool());
-    work_.backend.gemm(errors, inputs.held_out(), outputs, {.bf16 = true});
+    work_.backend.gemm(errors, inputs.held_out(), outputs, {.rounding = Activations::kBf16});
     double sum = 0;
     for (int64_t row = 0; row < rows.rows; ++row) {
       for (const double value : outputs.view().row(row)) sum += value * value;
@@ -145,9 +146,16 @@ std::vector<std::vector<SpecError>> CalibrationProbe::next(const Weights& weight
   Streams streams{sweep_, std::move(sweep_)};
   LayerWork work(weights, settings, streams, backend_);
   ErrorSampler sampler(work);
-  for (const Branch& branch : weights.layer().branches) {
-    streams.teacher.run_branch(branch, weights);
-    sampler.add_branch(branch);
+  for (int index = 0; index < std::ssize(weights.layer().branches); ++index) {
+    const Branch& branch = weights.layer().branches[index];
+    const RoundedBranch rounded(weights, index, streams.teacher.activations(), backend_);
+    streams.teacher.run_branch(branch, rounded.weights());
+    work.student = rounded.weights();
+    const auto is_probed = [&](const TensorInfo& tensor) {
+      return tensor.branch == index && work.target(tensor.slot).spec;
+    };
+    if (std::ranges::any_of(weights.layer().tensors, is_probed)) sampler.add_branch(branch);
+    work.student = weights;
     streams.student = streams.teacher;
   }
   const Slot head = weights.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;

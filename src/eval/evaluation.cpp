@@ -162,7 +162,9 @@ Evaluation evaluate(Backend& backend, const NamedModel& named_teacher, const Mod
   for (size_t m = 0; m <= models.size(); ++m) {
     const std::string& name = evaluation.models[m].name;
     const TensorSource& files = m == 0 ? teacher : *scored[m - 1];
-    shared.sweep.activations = m == 0 ? Activations::kFloat : settings.activations;
+    // Integers of 16 bits are exact enough for the teacher too.
+    shared.sweep.activations =
+        m > 0 || settings.activations == Activations::kInt16 ? settings.activations : Activations::kFloat;
     const std::string identity = identity_of(m == 0 ? named_teacher : models[m - 1]);
     passes.push_back(run_or_load(backend, files, identity, m == 0 ? "the teacher" : name, input.passages, shared));
     const MatrixView head = Weights(files, kOutsideLayers).matrix(kHeadSlot).slice_rows(0, evaluation.vocabulary);

@@ -13,7 +13,7 @@ namespace bitsmith {
 
 struct EvalSettings {
   int64_t context = 512;                          // of the input's windows
-  Activations activations = Activations::kFloat;  // the models'; the teacher's are always float
+  Activations activations = Activations::kFloat;  // the models'; the teacher's are float, unless these are int16
   std::vector<fs::path> cache_folders = {};       // each keeps every model's pass
   SweepOptions sweep = {};
 };

@@ -18,7 +18,7 @@ struct BuildEffort {
 
 inline constexpr std::array kBuildEfforts = {
     BuildEffort{"quick", 0.125, 512, 16, 2048},
-    BuildEffort{"standard", 1, 2048, {}, 8192},
+    BuildEffort{"standard", 1, 1024, {}, 8192},
     BuildEffort{"best", 4, 8192, {}, 8192},
 };
 

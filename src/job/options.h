@@ -97,8 +97,8 @@ struct Options : OptionTable {
   Count max_items{*this, "--max-items", kScoring, "Items to take from each task file, spread over it",
       {.changes = changes::kFiles}};
   Text activations{*this, "--activations", cmd::kEval,
-      "The models' activations; int8 is what generate uses, and bf16 is faster than float with AMX or on Zen 4 and later",
-      {.preset = "float", .choices = {"float", "int8", "bf16"}}};
+      "The models' activations; int8 is what generate uses, and int16 is what build uses: nearly exact, and faster than float on x86",
+      {.preset = "float", .choices = {"float", "int8", "bf16", "int16"}}};
   Text chart{*this, "--chart", cmd::kPlan | cmd::kEval, "Write an SVG of sensitivity by layer, or of KL against size",
       {.value = "FILE"}};
   Switch update_card{*this, "--update-card", cmd::kEval, "Write the figures into the README.md of each bitsmith build"};

@@ -112,6 +112,15 @@ Routes LayerSweep::run_branch_and_record(const Branch& branch, const Tensors& te
   return routes;
 }
 
+void LayerSweep::finish_branch(const Branch& branch, const Tensors& tensors,
+                               FunctionRef<ConstRows(int64_t, int64_t)> known) {
+  int64_t first = 0;
+  update([&](Rows hidden, Pass pass) {
+    pass.output_input = known(std::exchange(first, first + hidden.rows), hidden.rows);
+    branch.forward(tensors, hidden, pass);
+  });
+}
+
 void LayerSweep::run_layer(const Weights& layer) {
   update([&](Rows hidden, const Pass& pass) { bitsmith::run_layer(layer, hidden, pass); });
 }

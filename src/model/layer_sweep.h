@@ -45,6 +45,8 @@ class LayerSweep {
   // `forced`, unless it is empty, comes from another sweep over the same sequences.
   void run_branch(const Branch& branch, const Tensors& tensors, const Routes& forced = {});
   Routes run_branch_and_record(const Branch& branch, const Tensors& tensors);
+  // `known(first row, count)` gives Pass::output_input for a chunk, or no rows. It gives all of a sequence or none.
+  void finish_branch(const Branch& branch, const Tensors& tensors, FunctionRef<ConstRows(int64_t, int64_t)> known);
   void run_layer(const Weights& layer);
   // Turns the rows into the head's input.
   void run_head_input(const Weights& outer);

@@ -7,6 +7,7 @@
 #include "calibrate/piece_sizes.h"
 #include "eval/head_scores.h"
 #include "model/memory_model.h"
+#include "plan/likely_vocabulary.h"
 #include "plan/probe_text.h"
 
 namespace bitsmith {
@@ -25,7 +26,7 @@ int64_t other_factors(const ModelFiles& source) {
 }  // namespace
 
 int64_t fitted_tokens(const ModelConfig& config, int64_t calibration_tokens) {
-  return teacher_tokens(config, calibration_tokens) / 2;
+  return teacher_tokens(config, calibration_tokens) / 4;
 }
 
 ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice> trials, const ProbeLoad& load) {
@@ -43,7 +44,9 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   const int64_t routes = 8 * load.scored_tokens * source.config().top_k;
   // Copying a sweep that is on disk, and comparing two, takes a piece of each.
   const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
-  const int64_t scoring = head_scoring_bytes(load.probes + 3, load.scored_tokens, source.config().hidden);
+  const int64_t scoring = head_scoring_bytes(load.probes + 3, load.scored_tokens, source.config().hidden) +
+                          likely_head_scratch_bytes(source.config().vocab, load.scored_tokens) +
+                          kFloatBytes * likely_vocabulary_size(source.config().vocab) * source.config().hidden;
   int64_t used = model.program + probing + std::max(model.layer, model.outer + scoring);
   ProbeBudget budget;
   int64_t fitting_rows = 0;

@@ -11,7 +11,7 @@ namespace bitsmith {
 // How measuring keeps within its memory. None of it changes the result.
 struct ProbeBudget {
   Footprint footprint;  // the disk is for spilled rows, and the state to resume from
-  SweepOptions probe{.activations = Activations::kBf16}, fitting = probe;  // of each sweep
+  SweepOptions probe{.activations = Activations::kBf16}, fitting{.activations = Activations::kInt8};  // of each sweep
 };
 
 struct ProbeLoad {

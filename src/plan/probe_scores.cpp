@@ -5,6 +5,8 @@
 
 #include "base/system.h"
 #include "eval/statistics.h"
+#include "plan/likely_vocabulary.h"
+#include "plan/trial_quantizer.h"
 
 namespace bitsmith {
 
@@ -19,10 +21,10 @@ double winsorized_kl(std::span<const TokenScore> scores) {
   return sum / static_cast<double>(kl.size());
 }
 
-std::vector<double> score_probes(Probes& probes, const std::optional<LayerSweep>& float_teacher, const Weights& outer,
+std::vector<double> score_probes(Probes& probes, const std::optional<LayerSweep>& exact_teacher, const Weights& outer,
                                  const Passages& passages, const SweepOptions& options) {
   const Slot head_slot = outer.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;
-  const MatricesBySlot quantized = probes.quantize(outer, head_slot);
+
   return_freed_memory();
   std::deque<RowStore> rows;
   std::vector<HeadInput> heads;
@@ -33,17 +35,24 @@ std::vector<double> score_probes(Probes& probes, const std::optional<LayerSweep>
     return heads.size() - 1;
   };
 
-  if (float_teacher) add(*float_teacher, Activations::kFloat);
+  if (exact_teacher) add(*exact_teacher, exact_teacher->activations());
   const size_t teacher = add(probes.teacher, options.activations);
   std::vector<size_t> place_of;
   for (std::optional<LayerSweep>& sweep : probes.sweeps) {
     place_of.push_back(add(sweep ? std::move(*sweep) : LayerSweep(probes.teacher), options.activations));
   }
+  const RowBuffer likely = likely_head_rows(heads[teacher], probes.backend);
+  const MatrixView likely_head = dense_view(likely);
+  outer.release();
+  for (HeadInput& head : heads) {
+    head.head = likely_head;
+    head.mapped = false;
+  }
+  std::vector<Quantized> quantized;
   for (const size_t t : trials_in(probes.trials, outer)) {
     if (probes.trials[t].tensor.slot != head_slot) continue;
-    HeadInput& head = heads[place_of[probes.probe_of[t]]];
-    head.head = quantized[head_slot].front().view();
-    head.mapped = false;
+    quantized = quantize_for_trial({&likely_head, 1}, probes.trials[t], probes.backend);
+    heads[place_of[probes.probe_of[t]]].head = quantized.front().matrix.view();
   }
 
   const auto scores = score_heads(probes.backend, heads, passages.targets());

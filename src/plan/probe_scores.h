@@ -10,8 +10,8 @@ namespace bitsmith {
 double winsorized_kl(std::span<const TokenScore> scores);
 
 // The KL of each probe that has passed the last layer. It uses them up. Products in bf16 add one KL to every
-// probe. If `float_teacher` is given, it is the reference, and the KL of the probes' own teacher is taken off each.
-std::vector<double> score_probes(Probes& probes, const std::optional<LayerSweep>& float_teacher, const Weights& outer,
+// probe. If `exact_teacher` is given, it is the reference, and the KL of the probes' own teacher is taken off each.
+std::vector<double> score_probes(Probes& probes, const std::optional<LayerSweep>& exact_teacher, const Weights& outer,
                                  const Passages& passages, const SweepOptions& options);
 
 }  // namespace bitsmith

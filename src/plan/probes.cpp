@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "calibrate/rounded_branch.h"
 #include "plan/trial_quantizer.h"
 
 namespace bitsmith {
@@ -44,12 +45,6 @@ void copy_first_rows(const LayerSweep& from, LayerSweep& to) {
   }
 }
 
-void swap_in(Weights& weights, Slot slot, const MatricesBySlot& quantized) {
-  std::vector<MatrixView> views;
-  for (const AffineMatrix& matrix : quantized[slot]) views.push_back(matrix.view());
-  weights.replace(slot, std::move(views));
-}
-
 }  // namespace
 
 std::vector<size_t> trials_in(std::span<const TensorChoice> trials, const Weights& weights) {
@@ -85,7 +80,7 @@ void Probes::start_embedding_probes(const Weights& outer, const Passages& passag
     if (slot == kHeadSlot) continue;
     const MatricesBySlot quantized = quantize(outer, slot);
     Weights swapped = outer;
-    swap_in(swapped, slot, quantized);
+    swapped.replace(slot, views_of(quantized[slot]));
     sweeps[probe_of[t]].emplace(backend, swapped, passages.inputs(), options);
   }
 }
@@ -102,7 +97,7 @@ void Probes::run_layer(const Weights& layer, FunctionRef<void(const Branch&, con
       std::erase_if(own,
                     [&](size_t t) { return std::cmp_not_equal(probe_of[t], p) || trials[t].tensor.branch != index; });
       Weights swapped = layer;
-      for (const size_t t : own) swap_in(swapped, trials[t].tensor.slot, quantized);
+      for (const size_t t : own) swapped.replace(trials[t].tensor.slot, views_of(quantized[trials[t].tensor.slot]));
       const auto run = [&](LayerSweep& sweep) {
         sweep.run_branch(branch, swapped, routes);
         if (trials.front().method == Method::kCalibrated) copy_first_rows(teacher, sweep);

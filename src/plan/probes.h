@@ -4,12 +4,12 @@
 #include <span>
 
 #include "eval/passages.h"
-#include "format/affine.h"
+#include "quant/quantizer.h"
 #include "recipe/blueprint.h"
 
 namespace bitsmith {
 
-using MatricesBySlot = std::vector<std::vector<AffineMatrix>>;
+using MatricesBySlot = std::vector<std::vector<Quantized>>;
 
 // The places in `trials` of one layer's tensors.
 std::vector<size_t> trials_in(std::span<const TensorChoice> trials, const Weights& weights);

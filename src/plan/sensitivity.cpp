@@ -22,14 +22,14 @@ namespace {
 struct MeasuringState {
   Probes probes;
   CalibrationGains gains;
-  std::optional<LayerSweep> float_teacher = {};
+  std::optional<LayerSweep> exact_teacher = {};
   std::optional<CalibrationProbe> calibration = {};
 
   std::vector<RowStore*> stores() {
     std::vector<RowStore*> stores;
     const auto add = [&](LayerSweep& sweep) { stores.insert(stores.end(), {&sweep.hidden(), &sweep.carried()}); };
     add(probes.teacher);
-    if (float_teacher) add(*float_teacher);
+    if (exact_teacher) add(*exact_teacher);
     if (calibration) add(calibration->sweep());
     for (std::optional<LayerSweep>& sweep : probes.sweeps) {
       if (sweep) add(*sweep);
@@ -69,7 +69,7 @@ void run_layers(MeasuringState& state, const ModelFiles& source, int finished, c
     const Weights layer(source, index);
     if (state.calibration) state.gains.measure(*state.calibration, layer, state.probes.trials);
     state.probes.run_layer(layer, [&](const Branch& branch, const Routes& routes) {
-      if (state.float_teacher) state.float_teacher->run_branch(branch, layer, routes);
+      if (state.exact_teacher) state.exact_teacher->run_branch(branch, layer, routes);
     });
     layer.release();
     state.save(folder, index + 1);
@@ -89,8 +89,9 @@ std::vector<TensorSensitivity> share_out(const std::vector<double>& kl, const Me
     const TensorInfo& tensor = probes.trials[t].tensor;
     const double share = probes.movements[t] > 0 ? probes.movements[t] / totals[probes.probe_of[t]] : 0;
     std::vector<SpecError> errors = measure_error_ratios(source.matrices(tensor), probes.trials[t], probes.backend);
-    for (size_t e = 0; e < state.gains.ratios[t].size(); ++e) errors[e].ratio = state.gains.ratios[t][e];
-    tensors.push_back({tensor.name, kl[probes.probe_of[t]] * share * state.gains.gains[t], std::move(errors)});
+    const size_t measured = state.gains.stand_ins[t];
+    for (size_t e = 0; e < state.gains.ratios[measured].size(); ++e) errors[e].ratio = state.gains.ratios[measured][e];
+    tensors.push_back({tensor.name, kl[probes.probe_of[t]] * share * state.gains.gains[measured], std::move(errors)});
     source.release();
   }
   return tensors;
@@ -113,13 +114,13 @@ Measurements measure_sensitivity(const ModelFiles& source, std::span<const Tenso
 
   const Weights outer(source, kOutsideLayers);
   MeasuringState state{{trials, probe_of, {backend, outer, passages.inputs(), budget.probe}, backend},
-                       CalibrationGains(trials.size())};
+                       CalibrationGains(trials, probe_of)};
   if (trials.front().method == Method::kCalibrated)
     state.calibration.emplace(source, text.fitted, backend, budget.fitting);
   if (backend.has_bf16_products()) {
-    SweepOptions in_floats = budget.probe;
-    in_floats.activations = Activations::kFloat;
-    state.float_teacher.emplace(backend, outer, passages.inputs(), in_floats);
+    SweepOptions exact = budget.probe;
+    exact.activations = Activations::kInt16;
+    state.exact_teacher.emplace(backend, outer, passages.inputs(), exact);
   }
   outer.release();
 
@@ -129,7 +130,7 @@ Measurements measure_sensitivity(const ModelFiles& source, std::span<const Tenso
   if (state.calibration) state.gains.measure(*state.calibration, outer, trials);
   state.calibration.reset();
 
-  const std::vector<double> kl = score_probes(state.probes, state.float_teacher, outer, passages, budget.probe);
+  const std::vector<double> kl = score_probes(state.probes, state.exact_teacher, outer, passages, budget.probe);
   return {trials.front().spec.value().bits, probes, std::ssize(passages.targets()), share_out(kl, state, source)};
 }
 

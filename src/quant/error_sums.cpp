@@ -31,9 +31,8 @@ ErrorSums compare_rows(ConstRows original, ConstRows changed) {
 std::vector<float> row_energies(ConstRows values, ThreadPool& pool) {
   std::vector<float> energies(values.rows);
   pool.for_each_row(values.rows, values.cols, [&](int64_t row) {
-    double energy = 0;
-    for (const double value : values.row(row)) energy += value * value;
-    energies[row] = static_cast<float>(std::fmin(energy, 1e30));
+    const ConstRows one = values.slice_rows(row, 1);
+    energies[row] = static_cast<float>(std::fmin(compare_rows(one, one).energy, 1e30));
   });
   return energies;
 }

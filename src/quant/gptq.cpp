@@ -11,18 +11,9 @@ namespace bitsmith {
 
 namespace {
 
-constexpr int64_t kPanelRows = 128;
+constexpr int64_t kPanelRows = 256, kBand = ErrorFeedback::kBand;
 
 using GptqGroup = ErrorFeedback::Group;
-
-RowBuffer carry_from_later(const HessianFactor& factor, int64_t first, Backend& backend) {
-  const int size = factor.group();
-  RowBuffer carry(size, factor.inputs() - first - size);
-  if (carry.cols() == 0) return carry;
-  backend.gemm(factor.block_inverse(first),
-               factor.upper().slice_rows(first, size).slice_cols(first + size, carry.cols()), carry, {});
-  return carry;
-}
 
 // The search then minimizes a slightly different error, which costs next to nothing near the minimum.
 void round_coupling(const float* row, int j, int size, GptqGroup& group) {
@@ -36,12 +27,12 @@ void round_coupling(const float* row, int j, int size, GptqGroup& group) {
   }
 }
 
-GptqGroup gptq_group(const HessianFactor& factor, int64_t first, Backend& backend) {
+GptqGroup gptq_group(const HessianFactor& factor, int64_t first) {
   const int size = factor.group();
   const size_t square = size_t{1} * size * size;
   const ConstRows rows = factor.upper().slice_rows(first, size);
-  GptqGroup group{std::vector<float>(size),    std::vector<float>(square), std::vector<float>(size),
-                  std::vector<int8_t>(square), std::vector<int>(size),     carry_from_later(factor, first, backend)};
+  GptqGroup group{std::vector<float>(size), std::vector<float>(square), std::vector<float>(size),
+                  std::vector<int8_t>(square), std::vector<int>(size)};
   for (int j = 0; j < size; ++j) {
     const float* row = rows[j] + first;
     group.importance[j] = row[j] * row[j];
@@ -54,8 +45,8 @@ GptqGroup gptq_group(const HessianFactor& factor, int64_t first, Backend& backen
 }
 
 struct GptqJob {
+  const ErrorFeedback& feedback;
   std::span<const int> order;
-  std::span<const GptqGroup> groups;
   GroupKernels::Kernel search;
   Backend& backend;
   AffineMatrix& out;
@@ -72,19 +63,28 @@ struct GptqJob {
         }
       }
     }
-    RowBuffer best(out.spec.group, errors.cols());
-    for (int64_t index = std::ssize(groups) - 1; index >= 0; --index) run_group(index, first_row, rows, errors, best);
+    RowBuffer best;
+    for (int64_t first = (weights.cols - 1) / kBand * kBand; first >= 0; first -= kBand) {
+      const ConstRows carry = feedback.carry(first / kBand);
+      const int64_t size = out.spec.group, places = carry.rows;
+      copy_rows(errors.view().slice_rows(first, places), best.resize(places, errors.cols()));
+      const auto add_errors = [&](int64_t place, int64_t end, int64_t until, Activations rounding) {
+        backend.gemm(carry.slice_rows(place, end - place).slice_cols(end, until - end),
+                     errors.view().slice_rows(first + end, until - end), best.view().slice_rows(place, end - place),
+                     {.accumulate = true, .rounding = rounding});
+      };
+      add_errors(0, places, carry.cols, Activations::kInt8);
+      for (int64_t place = places - size; place >= 0; place -= size) {
+        add_errors(place, place + size, places, Activations::kBf16);
+        run_group((first + place) / size, first_row, rows, best.view().slice_rows(place, size),
+                  errors.view().slice_rows(first + place, size));
+      }
+    }
   }
 
-  void run_group(int64_t index, int64_t first_row, int64_t rows, Rows errors, Rows best) const {
-    const GptqGroup& group = groups[index];
+  void run_group(int64_t index, int64_t first_row, int64_t rows, ConstRows best, Rows own) const {
+    const GptqGroup& group = feedback.groups()[index];
     const int size = out.spec.group;
-    const Rows own = errors.slice_rows(index * size, size);
-    copy_rows(own, best);
-    if (group.carry.cols() > 0) {
-      backend.gemm(group.carry, errors.slice_rows((index + 1) * size, group.carry.cols()), best,
-                   {.accumulate = true, .bf16 = true});
-    }
     const GroupProblem problem{size,
                                out.spec.bits,
                                out.scale_type,
@@ -111,9 +111,19 @@ struct GptqJob {
 }  // namespace
 
 ErrorFeedback::ErrorFeedback(const HessianFactor& factor, Backend& backend)
-    : order_(factor.order().begin(), factor.order().end()), groups_(factor.inputs() / factor.group()) {
+    : order_(factor.order().begin(), factor.order().end()),
+      groups_(factor.inputs() / factor.group()),
+      carries_(ceil_div(factor.inputs(), kBand)) {
+  const int64_t size = factor.group(), inputs = factor.inputs();
+  BITSMITH_CHECK(kBand % size == 0);
+  for (int64_t first = 0; first < inputs; first += kBand) {
+    carries_[first / kBand].resize(std::min(kBand, inputs - first), inputs - first);
+  }
   backend.pool().parallel_for(std::ssize(groups_), [&](int64_t index, int) {
-    groups_[index] = gptq_group(factor, index * factor.group(), backend);
+    const int64_t first = index * size, place = first % kBand, later = inputs - first - size;
+    groups_[index] = gptq_group(factor, first);
+    backend.gemm(factor.block_inverse(first), factor.upper().slice_rows(first, size).slice_cols(first + size, later),
+                 carries_[first / kBand].view().slice_rows(place, size).slice_cols(place + size, later), {});
   });
 }
 
@@ -121,7 +131,7 @@ AffineMatrix gptq(ConstRows weights, int bits, DType scale_type, const ErrorFeed
                   Isa isa) {
   BITSMITH_CHECK(weights.cols == std::ssize(feedback.order()));
   AffineMatrix out(weights.rows, weights.cols, {bits, feedback.group()}, scale_type);
-  const GptqJob job{feedback.order(), feedback.groups(), group_kernels(isa).search, backend, out};
+  const GptqJob job{feedback, feedback.order(), group_kernels(isa).search, backend, out};
   const int64_t rows = std::clamp<int64_t>(weights.rows / backend.cuts_for_gemm() / 32 * 32, 32, kPanelRows);
   backend.pool().parallel_for(ceil_div(weights.rows, rows), [&](int64_t panel, int) {
     job.run_panel(weights.slice_rows(panel * rows, std::min(rows, weights.rows - panel * rows)), panel * rows);

@@ -15,7 +15,6 @@ class ErrorFeedback {
     std::vector<float> importance, coupling, coupling_steps;  // see GroupProblem
     std::vector<int8_t> coupling_bytes;
     std::vector<int> slots;  // the place of each column inside the group
-    RowBuffer carry;         // [group, later places]: how their errors move this group's best weights
   };
 
   ErrorFeedback(const HessianFactor& factor, Backend& backend);
@@ -23,10 +22,16 @@ class ErrorFeedback {
   int group() const { return static_cast<int>(order_.size() / groups_.size()); }
   std::span<const int> order() const { return order_; }
   std::span<const Group> groups() const { return groups_; }
+  // Places are taken in bands, so that the errors of all later bands reach one in a single large product.
+  static constexpr int64_t kBand = 256;
+  // [places of the band, places from its start on]: how later errors move a place's best weights. It is set only past
+  // the place's own group.
+  ConstRows carry(int64_t band) const { return carries_[band]; }
 
  private:
   std::vector<int> order_;
   std::vector<Group> groups_;
+  std::vector<RowBuffer> carries_;
 };
 
 // GPTQ: rounds each row so that its error e costs little under e H eᵀ: every rounding error is made up for by the

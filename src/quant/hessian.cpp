@@ -20,7 +20,8 @@ constexpr float kRoundingMargin = 1.001F;
 }  // namespace
 
 void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
-  backend.gemm(x, x, sum_, {.transpose_a = true, .accumulate = true, .lower_only = true, .bf16 = true});
+  backend.gemm(x, x, sum_,
+               {.transpose_a = true, .accumulate = true, .lower_only = true, .rounding = Activations::kInt8});
   for (const double weight : weights) {
     weight_ += weight;
     squared_weight_ += weight * weight;

@@ -10,6 +10,13 @@ namespace bitsmith {
 
 namespace {
 
+// Places are taken in bands. What lies outside a band reaches it in one large product, which is nearly all of the work.
+int64_t band_size(int group) { return round_up(256, group); }
+
+constexpr GemmOptions subtract(bool transpose_a, Activations rounding = Activations::kFloat) {
+  return {.transpose_a = transpose_a, .alpha = -1, .accumulate = true, .rounding = rounding};
+}
+
 std::vector<int> groups_by_rising_energy(ConstRows hessian, int group) {
   std::vector<double> energy(hessian.rows / group);
   for (int64_t i = 0; i < hessian.rows; ++i) energy[i / group] += hessian[i][i];
@@ -103,16 +110,23 @@ bool HessianFactor::factor_block(int64_t first, Backend& backend) {
   const int64_t width = inputs() - first;
   const Rows done = upper_.view().slice_rows(0, first).slice_cols(first, width);
   const Rows panel = upper_.view().slice_rows(first, group_).slice_cols(first, width);
-  if (first > 0) {
-    backend.gemm(done.slice_cols(0, group_), done, panel, {.transpose_a = true, .alpha = -1, .accumulate = true});
+  const int64_t band = band_size(group_), band_start = first / band * band;
+  if (first == band_start) {
+    const int64_t rows = std::min(band, width);
+    backend.gemm(done.slice_cols(0, rows), done, upper_.view().slice_rows(first, rows).slice_cols(first, width),
+                 subtract(true, Activations::kInt16));
+  } else {
+    const ConstRows near = done.slice_rows(band_start, first - band_start);
+    backend.gemm(near.slice_cols(0, group_), near, panel, subtract(true));
+    fill_rows(upper_.view().slice_rows(first, group_).slice_cols(band_start, near.rows), 0);
   }
 
   std::vector<int> taken(group_), spare_order;
   if (!factor_smallest_first(panel.slice_cols(0, group_), taken)) return false;
   reorder(&order_[first], taken, spare_order);
-  backend.pool().parallel_for(first / group_, [&](int64_t band, int) {
+  backend.pool().parallel_for(first / group_, [&](int64_t block, int) {
     std::vector<float> spare_row;
-    for (int64_t i = 0; i < group_; ++i) reorder(done[band * group_ + i], taken, spare_row);
+    for (int64_t i = 0; i < group_; ++i) reorder(done[block * group_ + i], taken, spare_row);
   });
   invert_block(panel.slice_cols(0, group_), block_inverses_.view().slice_rows(first, group_));
   if (width == group_) return true;
@@ -129,12 +143,16 @@ RowBuffer HessianFactor::whiten(ConstRows values, Backend& backend) const {
   whitened.resize(inputs(), values.cols);
   for_each_strip(values.cols, backend, [&](int64_t left, int64_t width) {
     const Rows result = whitened.view().slice_cols(left, width);
-    RowBuffer block(group_, width);
-    for (int64_t first = 0; first < inputs(); first += group_) {
-      for (int i = 0; i < group_; ++i) std::copy_n(values[order_[first + i]] + left, width, block[i]);
-      backend.gemm(upper().slice_rows(0, first).slice_cols(first, group_), result.slice_rows(0, first), block,
-                   {.transpose_a = true, .alpha = -1, .accumulate = true});
-      backend.gemm(block_inverse(first), block, result.slice_rows(first, group_), {.transpose_a = true});
+    for (int64_t i = 0; i < inputs(); ++i) std::copy_n(values[order_[i]] + left, width, result[i]);
+    const auto take_off = [&](int64_t from, int64_t first, int64_t count, Activations rounding) {
+      backend.gemm(upper().slice_rows(from, first - from).slice_cols(first, count),
+                   result.slice_rows(from, first - from), result.slice_rows(first, count), subtract(true, rounding));
+    };
+    for (int64_t first = 0, band = band_size(group_); first < inputs(); first += group_) {
+      if (first % band == 0) take_off(0, first, std::min(band, inputs() - first), Activations::kInt16);
+      take_off(first / band * band, first, group_, Activations::kFloat);
+      const Rows solved = result.slice_rows(first, group_);
+      backend.gemm(block_inverse(first), RowBuffer(solved), solved, {.transpose_a = true});
     }
   });
   return whitened;
@@ -145,15 +163,16 @@ RowBuffer HessianFactor::unwhiten(RowBuffer values, Backend& backend) const {
   result.resize(inputs(), values.cols());
   for_each_strip(values.cols(), backend, [&](int64_t left, int64_t width) {
     const Rows strip = values.view().slice_cols(left, width);
-    for (int64_t end = inputs(); end > 0; end -= group_) {
-      const int64_t first = end - group_;
+    const auto take_off = [&](int64_t first, int64_t end, int64_t until, Activations rounding) {
+      backend.gemm(upper().slice_rows(first, end - first).slice_cols(end, until - end),
+                   strip.slice_rows(end, until - end), strip.slice_rows(first, end - first), subtract(false, rounding));
+    };
+    for (int64_t end = inputs(), band = band_size(group_); end > 0; end -= group_) {
+      const int64_t first = end - group_, band_end = std::min(round_up(end, band), inputs());
+      if (end == band_end) take_off(first / band * band, end, inputs(), Activations::kInt16);
+      take_off(first, end, band_end, Activations::kFloat);
       const Rows solved = strip.slice_rows(first, group_);
-      RowBuffer block{ConstRows(solved)};
-      if (end < inputs()) {
-        backend.gemm(upper().slice_rows(first, group_).slice_cols(end, inputs() - end),
-                     strip.slice_rows(end, inputs() - end), block, {.alpha = -1, .accumulate = true});
-      }
-      backend.gemm(block_inverse(first), block, solved, {});
+      backend.gemm(block_inverse(first), RowBuffer(solved), solved, {});
       for (int i = 0; i < group_; ++i) std::copy_n(solved[i], width, result[order_[first + i]] + left);
     }
   });

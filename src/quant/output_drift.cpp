@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "quant/error_sums.h"
@@ -24,41 +23,46 @@ void limit_outliers(Rows errors, Backend& backend) {
   }
 }
 
+RowBuffer fold_columns(ConstRows values, int64_t cols, Backend& backend) {
+  RowBuffer folded(values.rows, cols);
+  for (int64_t first = 0; first < values.cols; first += cols) {
+    const int64_t count = std::min(cols, values.cols - first);
+    backend.add(values.slice_cols(first, count), folded.view().slice_cols(0, count));
+  }
+  return folded;
+}
+
 }  // namespace
 
 void OutputDrift::add(ConstRows x, Rows errors, int64_t first_half, Backend& backend) {
   limit_outliers(errors, backend);
-  const auto add_rows = [&](RowBuffer& sum, int64_t first, int64_t count) {
-    if (count == 0) return;
-    backend.gemm(x.slice_rows(first, count), errors.slice_rows(first, count), sum,
-                 {.transpose_a = true, .accumulate = true, .bf16 = true});
-  };
-  add_rows(halves_[0], 0, first_half);
-  add_rows(halves_[1], first_half, x.rows - first_half);
+  const GemmOptions options{.transpose_a = true, .accumulate = true, .rounding = Activations::kInt8};
+  backend.gemm(x, errors, sum_, options);
+  backend.gemm(x.slice_rows(0, first_half), fold_columns(errors.slice_rows(0, first_half), first_half_.cols(), backend),
+               first_half_, options);
 }
 
 double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& backend) const {
-  RowBuffer sum = factor.whiten(halves_[0], backend);
-  const RowBuffer second = factor.whiten(halves_[1], backend);
+  RowBuffer sum = factor.whiten(sum_, backend);
+  const RowBuffer both = fold_columns(sum, first_half_.cols(), backend), first = factor.whiten(first_half_, backend);
   // Each half is half the signal plus noise of its own, so their product measures the signal alone.
-  std::vector<double> signals(sum.rows()), totals(sum.rows());
-  backend.pool().for_each_row(sum.rows(), sum.cols(), [&](int64_t i) {
-    double row_signal = 0, row_total = 0;
-    for (int64_t j = 0; j < sum.cols(); ++j) {
-      row_signal += 4.0 * sum[i][j] * second[i][j];
-      sum[i][j] += second[i][j];
-      row_total += double{sum[i][j]} * sum[i][j];
+  double signal = 0, total = 0;
+  for (int64_t i = 0; i < both.rows(); ++i) {
+    for (int64_t j = 0; j < both.cols(); ++j) {
+      signal += 4.0 * first[i][j] * (both[i][j] - first[i][j]);
+      total += double{both[i][j]} * both[i][j];
     }
-    signals[i] = row_signal;
-    totals[i] = row_total;
-  });
-  const double signal = std::accumulate(signals.begin(), signals.end(), 0.0);
-  const double total = std::accumulate(totals.begin(), totals.end(), 0.0);
+  }
   if (!(signal > 0) || !std::isfinite(total)) return 0;
   const auto share = static_cast<float>(signal / total);
   const RowBuffer change = factor.unwhiten(std::move(sum), backend);
-  backend.pool().for_each_row(weights.rows, weights.cols, [&](int64_t row) {
-    for (int64_t j = 0; j < weights.cols; ++j) weights[row][j] += share * change[j][row];
+  // A few rows together, so that each cache line of the change is read once.
+  constexpr int64_t kRows = 16;
+  backend.pool().parallel_for(ceil_div(weights.rows, kRows), [&](int64_t task, int) {
+    const int64_t end = std::min(weights.rows, (task + 1) * kRows);
+    for (int64_t j = 0; j < weights.cols; ++j) {
+      for (int64_t row = task * kRows; row < end; ++row) weights[row][j] += share * change[j][row];
+    }
   });
   return share;
 }

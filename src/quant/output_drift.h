@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 
 #include "quant/hessian_factor.h"
 
@@ -10,7 +10,8 @@ namespace bitsmith {
 // This finds the change of weights that takes back the part of that error which the inputs predict.
 class OutputDrift {
  public:
-  OutputDrift(int64_t inputs, int64_t outputs) : halves_{RowBuffer(inputs, outputs), RowBuffer(inputs, outputs)} {}
+  OutputDrift(int64_t inputs, int64_t outputs)
+      : sum_(inputs, outputs), first_half_(inputs, std::min(outputs, kFoldedOutputs)) {}
 
   // `errors` are the wanted outputs less the present ones. Both are weighted as for the Hessian. Rows of `errors`
   // that are far longer than the others are shortened in place.
@@ -22,7 +23,10 @@ class OutputDrift {
   double correct(Rows weights, const HessianFactor& factor, Backend& backend) const;
 
  private:
-  std::array<RowBuffer, 2> halves_;  // Σ x errorᵀ
+  // The halves are compared with their outputs added up into this many, which keeps inner products on average.
+  static constexpr int64_t kFoldedOutputs = 256;
+
+  RowBuffer sum_, first_half_;  // Σ x errorᵀ; the second is folded
 };
 
 }  // namespace bitsmith

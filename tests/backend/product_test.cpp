@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "backend/kernel_suite.h"
 #include "base/error.h"
@@ -10,6 +11,10 @@ namespace {
 // Float rounding over a few thousand terms.
 constexpr float kSumTolerance = 2e-5F;
 constexpr DType kFloatTypes[] = {DType::kBf16, DType::kF16, DType::kF32};
+constexpr std::pair<Activations, float> kRoundings[] = {{Activations::kFloat, kSumTolerance},
+                                                        {Activations::kInt16, 1e-3F},
+                                                        {Activations::kBf16, 0x1p-7F},
+                                                        {Activations::kInt8, 0.03F}};
 
 void expect_products_match(Backend& tuned, Backend& reference, const MatrixView& weight, ConstRows x) {
   RowBuffer decoded(weight.rows, weight.cols), defined(weight.rows, weight.cols);
@@ -90,30 +95,51 @@ TEST_P(Kernels, GemmMatchesWithEveryOption) {
   struct Shape {
     int64_t rows, cols, depth;
   };
-  for (const auto& [rows, cols, depth] : {Shape{17, 70, 515}, Shape{300, 21, 5}, Shape{5, 530, 3}}) {
-    for (int flags = 0; flags < 16; ++flags) {
-      const GemmOptions options{(flags & 1) != 0, (flags & 2) != 0, -0.5F, (flags & 4) != 0, false, (flags & 8) != 0};
+  for (const auto& [rows, cols, depth] :
+       {Shape{17, 70, 515}, Shape{300, 21, 5}, Shape{5, 530, 3}, Shape{9, 33, 1100}}) {
+    for (int flags = 0; flags < 32; ++flags) {
+      const auto& [rounding, tolerance] = kRoundings[flags / 8];
+      const GemmOptions options{(flags & 1) != 0, (flags & 2) != 0, -0.5F, (flags & 4) != 0, false, rounding};
       const RowBuffer a = options.transpose_a ? random_rows(depth, rows) : random_rows(rows, depth);
       const RowBuffer b = options.transpose_b ? random_rows(cols, depth) : random_rows(depth, cols);
       RowBuffer actual = random_rows(rows, cols + 3), expected(actual.view());
       tuned_->gemm(a, b, actual.view().slice_cols(1, cols), options);
       reference_->gemm(a, b, expected.view().slice_cols(1, cols), options);
-      EXPECT_TRUE(rows_match(actual, expected, options.bf16 ? 0x1p-7F : kSumTolerance))
-          << rows << " rows, options " << flags;
+      EXPECT_TRUE(rows_match(actual, expected, tolerance)) << rows << " rows, options " << flags;
     }
   }
 }
 
-// Rounding both operands moves a product by up to 2^-8 of itself.
-TEST_P(Kernels, Bf16ProductsAreExactOnBf16AndCloseOnTheRest) {
-  const Mode mode{Activations::kBf16};
+TEST_P(Kernels, RoundedGemmNeitherOverflowsNorHidesWhatIsNotFinite) {
+  for (const auto& [rounding, tolerance] : kRoundings) {
+    // Equal values give the largest sums, and a lone one the largest code.
+    RowBuffer x(600, 4), actual(4, 4), expected(4, 4);
+    fill_rows(x.view().slice_cols(0, 1), 3);
+    fill_rows(x.view().slice_cols(1, 1), -3);
+    x[77][2] = -70;
+    const GemmOptions options{.transpose_a = true, .rounding = rounding};
+    tuned_->gemm(x, x, actual, options);
+    reference_->gemm(x, x, expected, options);
+    EXPECT_TRUE(rows_match(actual, expected, tolerance)) << activations_name(rounding);
+    for (const float bad : {NAN, INFINITY}) {
+      x[5][0] = bad;
+      tuned_->gemm(x, x, actual, options);
+      EXPECT_FALSE(std::isfinite(actual[0][0])) << activations_name(rounding);
+      EXPECT_NEAR(actual[1][1], 5400, 5400 * tolerance);
+    }
+  }
+}
+
+TEST_P(Kernels, RoundedProductsAreCloseAndKeepRowsApart) {
   for (const int64_t cols : {1, 45, 576}) {
     RowBuffer x(301, cols), actual(301, 70), expected(301, 70), alone(1, 70);
     decode_rows(dense_matrix(301, cols, DType::kBf16), 0, x);
-    std::vector<std::pair<MatrixView, float>> weights = {{dense_matrix(70, cols, DType::kBf16), kSumTolerance},
-                                                         {fp8_matrix(70, cols, 20, DType::kF32), 0x1p-8F}};
-    if (cols % 64 == 0) weights.emplace_back(affine_matrix(70, cols, {5, 64}, DType::kBf16), 0x1p-8F);
-    for (const auto& [weight, tolerance] : weights) {
+    std::vector weights = {dense_matrix(70, cols, DType::kBf16), fp8_matrix(70, cols, 20, DType::kF32)};
+    if (cols % 64 == 0) weights.push_back(affine_matrix(70, cols, {5, 64}, DType::kBf16));
+    for (size_t i = 0; i < 2 * weights.size(); ++i) {
+      const MatrixView& weight = weights[i / 2];
+      const auto& [rounding, tolerance] = kRoundings[1 + i % 2];
+      const Mode mode{rounding};
       tuned_->matmul(weight, x, actual, mode);
       reference_->matmul(weight, x.view().slice_rows(260, 41), expected.view().slice_rows(0, 41), mode);
       EXPECT_TRUE(rows_match(actual.view().slice_rows(260, 41), expected.view().slice_rows(0, 41), tolerance)) << cols;
@@ -126,9 +152,9 @@ TEST_P(Kernels, Bf16ProductsAreExactOnBf16AndCloseOnTheRest) {
 TEST_P(Kernels, GemmFillsTheWholeLowerTriangle) {
   const RowBuffer x = random_rows(3, 531);
   RowBuffer actual(531, 531), expected(531, 531);
-  for (const bool bf16 : {false, true}) {
-    tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true, .bf16 = bf16});
-    tuned_alone_->gemm(x, x, expected, {.transpose_a = true, .bf16 = bf16});
+  for (const auto& [rounding, tolerance] : kRoundings) {
+    tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true, .rounding = rounding});
+    tuned_alone_->gemm(x, x, expected, {.transpose_a = true, .rounding = rounding});
     for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(std::equal(actual[r], actual[r] + r + 1, expected[r])) << r;
   }
 }

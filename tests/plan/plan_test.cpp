@@ -9,7 +9,9 @@
 #include "corpus/calibration_text.h"
 #include "eval/head_scores.h"
 #include "eval/passages.h"
+#include "plan/calibration_gains.h"
 #include "plan/expected_kl.h"
+#include "plan/likely_vocabulary.h"
 #include "plan/plan_report.h"
 #include "plan/probe_groups.h"
 #include "plan/probe_scores.h"
@@ -53,6 +55,29 @@ TEST(Probes, AFewWildTokensDoNotDecideTheirKl) {
   EXPECT_NEAR(winsorized_kl(scores), 0.02, 1e-12);
 }
 
+TEST(Probes, AreScoredOnTheLikeliestTokensOfALargeVocabulary) {
+  constexpr int64_t kVocabulary = 20'000;
+  ThreadPool pool(2);
+  const auto backend = make_backend("cpu", pool);
+  // The first row favours the last tokens, and the second the first ones.
+  RowBuffer head(kVocabulary, 1), x(2, 1);
+  for (int64_t token = 0; token < kVocabulary; ++token) head[token][0] = static_cast<float>(token) / 1000;
+  x[0][0] = 1;
+  x[1][0] = -1;
+  RowStore rows(2, 1, 1024);
+  rows.write(0, x);
+  const RowBuffer likely = likely_head_rows({"model", dense_view(head), &rows}, *backend);
+  ASSERT_EQ(likely.rows(), 8192);
+  EXPECT_EQ(likely[4090][0], head[4090][0]);
+  EXPECT_EQ(likely[4100][0], head[kVocabulary - 4092][0]);
+}
+
+TEST(CalibrationGains, OneOfFourNeighboursInAProbeIsMeasured) {
+  const std::vector<TensorChoice> trials(7, {{"mlp.down_proj"}, AffineSpec{}});
+  EXPECT_THAT(CalibrationGains(trials, std::vector{0, 1, 1, 1, 1, 1, 2}).stand_ins,
+              ::testing::ElementsAre(0, 3, 3, 3, 3, 5, 6));
+}
+
 class PlanTest : public ::testing::Test {
  protected:
   const ModelFiles& make_source(const std::string& family) {
@@ -82,23 +107,24 @@ class PlanTest : public ::testing::Test {
     Passages passages;
     for (const Sequence& sequence : text_) passages.add(sequence, std::ssize(sequence) / 8);
     Model model(source.folder());
-    std::vector<std::vector<AffineMatrix>> kept;
+    std::vector<std::vector<Quantized>> kept;
     for (const TensorChoice& trial : trials) {
       kept.push_back(quantize_for_trial(source.matrices(trial.tensor), trial, *backend_));
       Weights& weights = trial.tensor.layer == kOutsideLayers ? model.outer : model.layers[trial.tensor.layer];
-      weights.replace(trial.tensor.slot, {kept.back()[0].view()});
+      weights.replace(trial.tensor.slot, {kept.back()[0].matrix.view()});
       if (trial.tensor.role == "embed_tokens" && source.config().tied_embeddings) {
-        weights.replace(kHeadSlot, {kept.back()[0].view()});
+        weights.replace(kHeadSlot, {kept.back()[0].matrix.view()});
       }
     }
     const SweepOptions options{.activations = Activations::kBf16};
+    const SweepOptions exact{.activations = backend_->has_bf16_products() ? Activations::kInt16 : Activations::kBf16};
     LayerSweep sweep(*backend_, model.outer, passages.inputs(), options);
     for (const Weights& layer : model.layers) sweep.run_layer(layer);
-    const RowStore rows[] = {passages.run(*backend_, source, {}, "teacher"),
+    const RowStore rows[] = {passages.run(*backend_, source, exact, "teacher"),
                              passages.run(*backend_, source, options, "null"),
                              passages.scored_rows(sweep, model.outer, {})};
     const MatrixView head = Weights(source, kOutsideLayers).matrix(kHeadSlot);
-    const HeadInput heads[] = {{"teacher", head, &rows[0]},
+    const HeadInput heads[] = {{"teacher", head, &rows[0], true, exact.activations},
                                {"null", head, &rows[1], true, options.activations},
                                {"trial", model.outer.matrix(kHeadSlot), &rows[2], false, options.activations}};
     const auto scores = score_heads(*backend_, heads, passages.targets());

@@ -14,10 +14,14 @@ struct Cpu {
   CpuKernels kernels;
   ThreadPool& pool;
   Sgemm blas = nullptr;
+  bool has_matrix_unit = false;  // its bf16 products are faster than any in vectors
+  IntegerProducts integers = kernels.integer_products();
 
-  bool uses_blas(bool bf16) const { return blas != nullptr && (!bf16 || kernels.bf16_gemm == kernels.gemm); }
+  // The fastest form of float operands that is about as exact as `wanted`, or better.
+  Activations rounding_for(Activations wanted) const;
+  bool uses_blas(Activations wanted) const { return blas != nullptr && rounding_for(wanted) == Activations::kFloat; }
   bool uses_blas(Mode mode) const {
-    return mode.bulk && mode.activations != Activations::kInt8 && uses_blas(mode.activations == Activations::kBf16);
+    return mode.bulk && mode.activations != Activations::kInt8 && uses_blas(mode.activations);
   }
   // The threads to cut a product up for.
   int64_t cuts_for(Mode mode) const { return uses_blas(mode) ? kCutsForBlas : pool.width(); }

@@ -14,6 +14,7 @@ CpuKernels kernels_for(Isa isa) {
     kernels.int8_prompt = avx512_vnni::int8_prompt;
     kernels.int8_decode = avx512_vnni::int8_decode;
     kernels.attend_integers = avx512_vnni::attend_integers;
+    kernels.integer_products = avx512_vnni::integer_products;
   }
   if (isa == Isa::kAvx512Bf16) {
     kernels.bf16_prompt = avx512_bf16::bf16_prompt;
@@ -31,11 +32,12 @@ CpuKernels kernels_for(Isa isa) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Isa isa, ThreadPool& pool, Sgemm blas) : isa_(isa), cpu_{kernels_for(isa), pool, blas} {}
+  CpuBackend(Isa isa, ThreadPool& pool, Sgemm blas)
+      : isa_(isa), cpu_{kernels_for(isa), pool, blas, isa == Isa::kAvx512Amx} {}
 
   std::string_view name() const override { return isa_name(isa_); }
   ThreadPool& pool() const override { return cpu_.pool; }
-  bool has_bf16_products() const override { return cpu_.kernels.bf16_gemm != cpu_.kernels.gemm; }
+  bool has_bf16_products() const override { return cpu_.kernels.bf16_gemm != nullptr; }
   int cuts_for_gemm() const override { return cpu_.blas != nullptr ? kCutsForBlas : pool().width(); }
 
   void decode(const MatrixView& weight, int64_t first_row, Rows out) override {

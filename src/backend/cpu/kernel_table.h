@@ -73,6 +73,38 @@ struct GemmBlock {
   void* scratch;
 };
 
+// `count` rows or columns of an operand, over at most kLineDepth of the depth, to be rounded to integers. They take
+// line_bytes each, in whole sets of kLineSet.
+inline constexpr int64_t kLineDepth = 512, kLineSet = 16;
+constexpr int64_t line_bytes(int bits) { return kLineDepth * bits / 8 + 8; }
+struct LineBlock {
+  const float* from;
+  int64_t stride, count, depth;
+  bool are_rows, is_left;
+  void* to;
+};
+
+// As GemmBlock, of such lines.
+struct LineProduct {
+  const void *left, *right;
+  RowSet c;
+  int64_t rows, cols, depth;
+  bool accumulate;
+  float alpha;
+  int64_t diagonal;
+};
+
+struct LineKernels {
+  void (*round)(const LineBlock&);
+  void (*multiply)(const LineProduct&);
+  int bits;  // 0 if the instruction set gains nothing by them
+};
+
+struct IntegerProducts {
+  LineKernels int16, int8;
+  void (*int16_prompt)(const ProductBlock&);
+};
+
 // The most tokens of a prompt ProductBlock, and the most rows of a GemmBlock.
 inline constexpr int64_t kMaxBlockRows = 288;
 // A product's scratch, to which float decoding adds four floats for each column.
@@ -146,7 +178,8 @@ struct CpuKernels {
   void (*int8_prompt)(const ProductBlock&);
   void (*int8_decode)(const ProductBlock&);
   void (*gemm)(const GemmBlock&);
-  // The float kernels, unless the processor has faster products in bf16.
+  IntegerProducts (*integer_products)();
+  // Null unless the processor has products in bf16.
   void (*bf16_prompt)(const ProductBlock&);
   void (*bf16_gemm)(const GemmBlock&);
 
@@ -177,6 +210,7 @@ namespace avx512_vnni {
 void int8_prompt(const ProductBlock& block);
 void int8_decode(const ProductBlock& block);
 void attend_integers(const AttentionBlock& block);
+IntegerProducts integer_products();
 }  // namespace avx512_vnni
 
 namespace neon_i8mm {

@@ -11,18 +11,10 @@ namespace {
 // With fewer, copying the operands for a BLAS costs more than it saves.
 constexpr int64_t kLeastBlasRows = 16;
 
-void* product_scratch(int64_t cols) {
-  thread_local AlignedBuffer scratch;
-  return scratch.reserve<uint8_t>(kProductScratchBytes + 4 * cols * int64_t{sizeof(float)});
-}
-
-// As even a split as possible into parts of at most `most`, each a multiple of `step` but the last.
-int64_t even_part(int64_t total, int64_t most, int64_t step) {
-  return std::min(most, round_up(ceil_div(total, ceil_div(total, most)), step));
-}
-
 // A multiple of the kernels' tiles.
-int64_t token_step(Mode mode) { return mode.activations == Activations::kBf16 ? 32 : 12; }
+int64_t token_step(Mode mode) {
+  return mode.activations == Activations::kBf16 || mode.activations == Activations::kInt16 ? 32 : 12;
+}
 
 struct MatmulTask {
   const Product* product;
@@ -36,20 +28,34 @@ int64_t next_decode_rows(int64_t bytes_left, int64_t row_bytes, int threads) {
   return round_up(ceil_div(std::max(kLeastBytes, bytes_left * 2 / (3 * threads)), row_bytes), 16);
 }
 
-struct GemmTile {
-  int64_t rows, cols;
-};
-
-// Large tiles copy their operands least often. They are halved until the threads have a few each.
-GemmTile gemm_tile(ConstRows c, const GemmOptions& options, int64_t threads) {
-  const int64_t row_step = options.bf16 ? 32 : 48, wanted = (threads - 1) * (options.lower_only ? 6 : 3);
-  for (GemmTile most{kMaxBlockRows, 1024};; most.cols > most.rows ? most.cols /= 2 : most.rows /= 3) {
-    const GemmTile tile{even_part(c.rows, most.rows, row_step), even_part(c.cols, most.cols, 64)};
-    if (ceil_div(c.rows, tile.rows) * ceil_div(c.cols, tile.cols) >= wanted || most.cols == 64) return tile;
-  }
+auto prompt_kernel(const Cpu& cpu, Mode mode) {
+  // kInt8 is about affine weights, and leaves others in float.
+  if (mode.activations == Activations::kInt8) return cpu.kernels.float_prompt;
+  const Activations rounding = cpu.rounding_for(mode.activations);
+  if (rounding == Activations::kBf16) return cpu.kernels.bf16_prompt;
+  return rounding == Activations::kInt16 ? cpu.integers.int16_prompt : cpu.kernels.float_prompt;
 }
 
 }  // namespace
+
+Activations Cpu::rounding_for(Activations wanted) const {
+  const bool takes_bf16 =
+      kernels.bf16_gemm != nullptr && (wanted == Activations::kBf16 || wanted == Activations::kInt8);
+  // A BLAS stands for a matrix unit that we cannot reach otherwise.
+  if (wanted == Activations::kFloat || (blas != nullptr && !takes_bf16)) return Activations::kFloat;
+  if (wanted == Activations::kInt8 && integers.int8.bits != 0 && !has_matrix_unit) return Activations::kInt8;
+  if (takes_bf16) return Activations::kBf16;
+  return integers.int16.bits != 0 ? Activations::kInt16 : Activations::kFloat;
+}
+
+void* product_scratch(int64_t cols) {
+  thread_local AlignedBuffer scratch;
+  return scratch.reserve<uint8_t>(kProductScratchBytes + 4 * cols * int64_t{sizeof(float)});
+}
+
+int64_t even_part(int64_t total, int64_t most, int64_t step) {
+  return std::min(most, round_up(ceil_div(total, ceil_div(total, most)), step));
+}
 
 KernelWeight flatten(const MatrixView& matrix) {
   KernelWeight weight{.rows = matrix.rows, .cols = matrix.cols};
@@ -145,9 +151,9 @@ void multiply_block(const Cpu& cpu, const MatrixView& weight, int64_t first, int
   const KernelWeight flat = flatten(weight);
   const CpuKernels& kernels = cpu.kernels;
   const bool int8 = x.layout.group != 0;
-  const auto float_prompt = mode.activations == Activations::kBf16 ? kernels.bf16_prompt : kernels.float_prompt;
+
   const auto kernel = mode.phase == Phase::kDecode ? (int8 ? kernels.int8_decode : kernels.float_decode)
-                                                   : (int8 ? kernels.int8_prompt : float_prompt);
+                                                   : (int8 ? kernels.int8_prompt : prompt_kernel(cpu, mode));
   const int64_t part = even_part(tokens, kMaxBlockRows, token_step(mode));
   for (int64_t t = 0; t < tokens; t += part) {
     const ProductBlock block{&flat,
@@ -217,43 +223,6 @@ void cpu_matmul_by_head(const Cpu& cpu, std::span<const MatrixView> weights, Con
     in.rows.stride *= heads;
     const Rows out(y[head], y.rows / heads, y.cols, y.stride * heads);
     multiply_block(cpu, weights[head], 0, y.cols, in, row_set(out), out.rows, false, mode);
-  });
-}
-
-void cpu_gemm(const Cpu& cpu, ConstRows a, ConstRows b, Rows c, const GemmOptions& options) {
-  const int64_t depth = options.transpose_a ? a.rows : a.cols;
-  BITSMITH_CHECK(c.rows == (options.transpose_a ? a.cols : a.rows) &&
-                 c.cols == (options.transpose_b ? b.rows : b.cols));
-  BITSMITH_CHECK(depth == (options.transpose_b ? b.cols : b.rows));
-  if (c.rows == 0 || c.cols == 0) return;
-  if (depth == 0 && !options.accumulate) fill_rows(c, 0);
-  if (depth == 0) return;
-  const bool by_blas = cpu.uses_blas(options.bf16);
-  const GemmTile tile = gemm_tile(c, options, by_blas ? kCutsForBlas : cpu.pool.width());
-  const int64_t rows = tile.rows, cols = tile.cols;
-  const int64_t row_parts = ceil_div(c.rows, rows), col_parts = ceil_div(c.cols, cols);
-  const auto kernel = options.bf16 ? cpu.kernels.bf16_gemm : cpu.kernels.gemm;
-  cpu.pool.parallel_for(row_parts * col_parts, [&](int64_t task, int) {
-    // From the bottom up, since the last rows of a triangle are the longest.
-    const int64_t i = (row_parts - 1 - task / col_parts) * rows, j = task % col_parts * cols;
-    const int64_t height = std::min(rows, c.rows - i);
-    if (options.lower_only && j >= i + height) return;
-    const GemmBlock block{options.transpose_a ? a.data + i : a[i],
-                          options.transpose_b ? b[j] : b.data + j,
-                          c[i] + j,
-                          a.stride,
-                          b.stride,
-                          c.stride,
-                          height,
-                          std::min(cols, c.cols - j),
-                          depth,
-                          options.transpose_a,
-                          options.transpose_b,
-                          options.accumulate,
-                          options.alpha,
-                          options.lower_only ? i - j : c.cols,
-                          product_scratch(0)};
-    by_blas ? blas_gemm(cpu.blas, block) : kernel(block);
   });
 }
 

@@ -16,6 +16,10 @@ Int8Layout int8_layout(const MatrixView& weight, Mode mode);
 RowSet row_set(ConstRows rows);
 // Rows first… of a set.
 RowSet skip_rows(const RowSet& rows, int64_t first);
+// This thread's, for a kernel's panels.
+void* product_scratch(int64_t cols);
+// As even a split as possible into parts of at most `most`, each a multiple of `step` but the last.
+int64_t even_part(int64_t total, int64_t most, int64_t step);
 
 // One input in each form that its weights need, made on first use.
 class Operands {

@@ -123,10 +123,11 @@ void evaluate_models(Job& job) {
   }
 
   EvalSettings& settings = job.eval_settings;
-  for (const Activations choice : {Activations::kInt8, Activations::kBf16}) {
+  for (const Activations choice : {Activations::kInt8, Activations::kBf16, Activations::kInt16}) {
     if (*job.options.activations == activations_name(choice)) settings.activations = choice;
   }
   if (!job.outputs.empty()) {
+    settings.activations = Activations::kInt16;
     // Each pass has its own key and hash there.
     const StepFolder passes = job.work->step("passes", {});
     passes.save(Json::object());

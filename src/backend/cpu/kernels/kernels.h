@@ -48,6 +48,7 @@ void float_decode(const ProductBlock& block);
 void int8_prompt(const ProductBlock& block);
 void int8_decode(const ProductBlock& block);
 void gemm(const GemmBlock& block);
+IntegerProducts integer_products();
 void append_kv(const KvHead& cache, int64_t position, const float* key, const float* value);
 void attend(const AttentionBlock& block);
 void append_integer_kv(const KvHead& cache, int64_t position, const float* key, const float* value);

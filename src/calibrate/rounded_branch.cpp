@@ -1,0 +1,51 @@
+#include "calibrate/rounded_branch.h"
+
+#include <algorithm>
+
+namespace bitsmith {
+
+std::vector<Quantized> quantize_stack(std::span<const MatrixView> matrices, AffineSpec spec, DType scale_type,
+                                      Method method, Backend& backend, bool release) {
+  constexpr int64_t kTileWeights = 1 << 17;
+  const int64_t rows = matrices.front().rows, cols = matrices.front().cols;
+  const int64_t tile_rows = round_up(ceil_div(kTileWeights, cols), 16);
+  std::vector<Quantized> result(matrices.size());
+  backend.pool().parallel_for(std::ssize(matrices), [&](int64_t index, int) {
+    Quantized& out = result[index] = {AffineMatrix(rows, cols, spec, scale_type), {}};
+    std::vector<ErrorSums> sums(ceil_div(rows, tile_rows));
+    backend.pool().parallel_for(std::ssize(sums), [&](int64_t tile, int) {
+      RowBuffer weights;
+      const int64_t first = tile * tile_rows;
+      backend.decode(matrices[index], first, weights.resize(std::min(tile_rows, rows - first), cols));
+      const Quantized part = quantize_matrix(weights, spec, scale_type, method);
+      out.matrix.set_rows(first, part.matrix);
+      sums[tile] = part.sums;
+    });
+    for (const ErrorSums& part : sums) out.sums += part;
+    if (release) release_mapped(matrices[index]);
+  });
+  return result;
+}
+
+std::vector<MatrixView> views_of(std::span<const Quantized> matrices) {
+  std::vector<MatrixView> views;
+  for (const Quantized& quantized : matrices) views.push_back(quantized.matrix.view());
+  return views;
+}
+
+bool RoundedBranch::rounds(const TensorInfo& tensor) {
+  return tensor.is_matrix() && tensor.tensor_class != TensorClass::kUnquantized && !tensor.copied &&
+         tensor.cols % kSpec.group == 0;
+}
+
+RoundedBranch::RoundedBranch(const Weights& layer, int branch, Activations activations, Backend& backend, Slot only)
+    : weights_(layer) {
+  if (activations != Activations::kInt8) return;
+  for (const TensorInfo& tensor : layer.layer().tensors) {
+    if (tensor.branch != branch || !rounds(tensor) || (only != kNoSlot && tensor.slot != only)) continue;
+    rounded_.push_back(quantize_stack(layer.stack(tensor.slot), kSpec, DType::kF32, Method::kRtn, backend, true));
+    weights_.replace(tensor.slot, views_of(rounded_.back()));
+  }
+}
+
+}  // namespace bitsmith
