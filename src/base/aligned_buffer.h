@@ -40,4 +40,17 @@ class AlignedBuffer {
   size_t bytes_ = 0;
 };
 
+// While one lives, freed buffers of this size wait for the next that is asked for, since the system clears fresh memory
+// slowly. No more are kept than were in use at once. There is one at a time in a process; a second does nothing.
+class BufferReuse {
+ public:
+  explicit BufferReuse(size_t bytes);
+  ~BufferReuse();
+  BufferReuse(const BufferReuse&) = delete;
+  BufferReuse& operator=(const BufferReuse&) = delete;
+
+ private:
+  bool owns_ = false;
+};
+
 }  // namespace bitsmith

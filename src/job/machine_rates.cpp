@@ -12,7 +12,7 @@ namespace bitsmith {
 namespace {
 
 // For one core of a recent processor, by Unit.
-constexpr double kUsualRates[] = {4e10, 4e10, 8e10, 3e8, 1e8};
+constexpr double kUsualRates[] = {4e10, 4e10, 4e10, 8e10, 8e10, 3e8, 1e8};
 
 RowBuffer random_rows(int64_t rows, int64_t cols) {
   std::minstd_rand random(1);
@@ -36,8 +36,8 @@ double best_rate(int64_t amount, FunctionRef<void()> work) {
 }  // namespace
 
 Work& Work::operator+=(const Work& other) {
-  for (const auto kind :
-       {&Work::products, &Work::mixed, &Work::decoding, &Work::rounded, &Work::searched, &Work::waiting}) {
+  for (const auto kind : {&Work::products, &Work::mixed, &Work::shorts, &Work::bytes, &Work::decoding, &Work::rounded,
+                          &Work::searched, &Work::waiting}) {
     this->*kind += other.*kind;
   }
   return *this;
@@ -47,7 +47,8 @@ double MachineRates::seconds(const Work& work) {
   // The small products of a pass, and the steps between them, go at the pace of floats.
   constexpr double kBf16Share = 0.6;
   return seconds(Unit::kProduct, work.products + (1 - kBf16Share) * work.mixed) +
-         seconds(Unit::kBf16Product, kBf16Share * work.mixed) + seconds(Unit::kDecode, work.decoding) +
+         seconds(Unit::kBf16Product, kBf16Share * work.mixed) + seconds(Unit::kInt16Product, work.shorts) +
+         seconds(Unit::kInt8Product, work.bytes) + seconds(Unit::kDecode, work.decoding) +
          seconds(Unit::kRound, work.rounded) + seconds(Unit::kSearch, work.searched) + work.waiting;
 }
 
@@ -71,8 +72,9 @@ double MachineRates::measure(Unit unit) const {
   }
   const AffineMatrix weights = quantize(Method::kRtn);
   const int64_t rows = unit == Unit::kDecode ? kDecodeRows : kRows;
-  const Mode mode = unit == Unit::kDecode ? Mode{Activations::kInt8, Phase::kDecode}
-                                          : Mode{unit == Unit::kBf16Product ? Activations::kBf16 : Activations::kFloat};
+  constexpr Activations kActivations[] = {Activations::kFloat, Activations::kBf16, Activations::kInt16,
+                                          Activations::kInt8, Activations::kInt8};
+  const Mode mode{kActivations[static_cast<int>(unit)], unit == Unit::kDecode ? Phase::kDecode : Phase::kPrompt};
   RowBuffer out(rows, kRows);
   ThreadPool alone(1);
   const std::unique_ptr<Backend> backend = make_backend(backend_.name() == "reference" ? "reference" : "cpu", alone);

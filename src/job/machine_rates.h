@@ -11,6 +11,8 @@ namespace bitsmith {
 struct Work {
   double products = 0;  // multiply-adds of float products with stored weights
   double mixed = 0;     // those of passes whose large products may be in bf16
+  double shorts = 0;    // those of products with Activations::kInt16
+  double bytes = 0;     // those of int8 products of many rows
   double decoding = 0;  // those of a batch of int8 decode rows on 4-bit weights
   double rounded = 0;   // weights quantized by rounding
   double searched = 0;  // weights quantized by the search
@@ -35,7 +37,7 @@ class MachineRates {
   double seconds(const Work& work);
 
  private:
-  enum class Unit { kProduct, kBf16Product, kDecode, kRound, kSearch };
+  enum class Unit { kProduct, kBf16Product, kInt16Product, kInt8Product, kDecode, kRound, kSearch };
 
   double seconds(Unit unit, double amount);
   double measure(Unit unit) const;

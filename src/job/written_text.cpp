@@ -108,9 +108,9 @@ class ReplyWriter {
       : reader_(options.folder), model_(options.folder), prompts_(prompts), options_(options) {
     EngineOptions engine{.activations = Activations::kInt8};
     engine.batch.chunk_alone = engine.batch.chunk_shared = kWriterPromptRows;
-    if (model_.files.bytes() > total_memory_bytes()) {
+    if (model_.files.resident_bytes() > total_memory_bytes()) {
       warn("{} takes {}, more than this machine's memory, so writing text with it is slow; give text files instead",
-           options.folder.string(), format_size(model_.files.bytes()));
+           options.folder.string(), format_size(model_.files.resident_bytes()));
     }
     engine.batch.max_running = options.batch;
 

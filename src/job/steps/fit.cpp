@@ -106,33 +106,36 @@ void write_weights(Job& job, std::span<Output> outputs) {
 
 // Of one model, without the teacher's pass.
 Work calibration_work(const Job& job, const Blueprint& blueprint) {
-  // An int8 multiply-add in float ones, GPTQ's search for a weight in plain searches, and a Hessian's estimate and
-  // factor in multiply-adds for each input³.
-  constexpr double kInt8Cost = 0.5, kCoupledSearchCost = 6, kFactorCost = 0.6;
+  // GPTQ's search for a weight, in plain searches, and a Hessian's estimate and factor, in multiply-adds for each
+  // input³.
+  constexpr double kCoupledSearchCost = 5.5, kFactorCost = 0.3;
   const ModelConfig& config = job.files().config();
   const double all = real(job.tokens), teacher = real(teacher_tokens(config, job.tokens));
   Work work;
   for (const TensorChoice& choice : blueprint.tensors) {
     const TensorInfo& tensor = choice.tensor;
-    const double cols = real(tensor.cols);
-    if (choice.spec) {
-      // Fitting a matrix takes as long for one token as for many. One that no token reaches gets the plain search.
-      const bool only_looked_up = tensor.tensor_class == TensorClass::kEmbeddings && !config.tied_embeddings;
-      const double fitted = only_looked_up ? 0 : share_reached(tensor, job.tokens);
-      work += {.products = real(tensor.count) * fitted * kFactorCost * cols * cols * cols,
-               .mixed = real(tensor.parameters()) * fitted * cols / 2,
-               .searched = real(tensor.parameters()) * (1 + fitted * (kCoupledSearchCost - 1))};
+    const double cols = real(tensor.cols), product = real(tensor.rows) * cols;
+    // About two input projections share a Hessian.
+    const double hessians = tensor.writes || tensor.layer == kOutsideLayers ? 1 : 0.5;
+    const bool only_looked_up =
+        tensor.streamed || (tensor.tensor_class == TensorClass::kEmbeddings && !config.tied_embeddings);
+    // Fitting a matrix takes as long for one token as for many. One that no token reaches gets the plain search.
+    const double fitted = !choice.spec || only_looked_up || tensor.uncalibrated ? 0 : share_reached(tensor, job.tokens);
+    work += {.mixed = real(tensor.count) * fitted * hessians * kFactorCost * cols * cols * cols,
+             .bytes = real(tensor.parameters()) * fitted * cols,
+             .searched = choice.spec ? real(tensor.parameters()) * (1 + fitted * (kCoupledSearchCost - 1)) : 0};
+    if (!tensor.is_matrix() || tensor.layer == kOutsideLayers || tensor.streamed) continue;
+    const double hessian = fitted * hessians * cols * cols / 2;
+    double passes = 0;
+    if (tensor.count > 1) {
+      // The student's pass, and that of the input projections for statistics.
+      passes = real(tensor.active) * all * ((tensor.writes ? 1 : 2) * product + hessian);
+    } else {
+      // The student reuses what the input projections gave for statistics. Output drift takes two products and a solve.
+      passes = all * product + teacher * (hessian + (tensor.writes ? 2 * product : 0));
+      work.mixed += tensor.writes ? product * cols : 0;
     }
-    if (!tensor.is_matrix() || tensor.layer == kOutsideLayers || tensor.tensor_class == TensorClass::kUnquantized)
-      continue;
-    // The student's pass, and one for statistics. A Hessian costs cols² / 2 a token, and two input projections share
-    // one.
-    const double product = real(tensor.rows) * cols;
-    const double student = kInt8Cost * all * product,
-                 statistics = kInt8Cost * product + cols * cols / (tensor.writes ? 2 : 4);
-    work.mixed += (tensor.count > 1 ? real(tensor.active) * (student + all * statistics)
-                                    : student + teacher * (statistics + product)) /
-                  kProductEfficiency;
+    work.bytes += passes / kProductEfficiency;
   }
   return work;
 }
@@ -150,7 +153,10 @@ void add_calibration_phases(Job& job) {
   for (size_t first = 0; first < job.outputs.size(); first += at_once) {
     const auto outputs = std::span(job.outputs).subspan(first, std::min(at_once, job.outputs.size() - first));
     JobPhase phase{"calibrate", format_count(job.tokens) + " tokens"};
-    phase.work.mixed =
+    // Up to about this many bits for each weight, the teacher runs in 8.
+    constexpr double kCoarseBits = 5.1;
+    const bool coarse = 8 * real(outputs.back().budget_bytes) < kCoarseBits * real(widest.parameters());
+    (coarse ? phase.work.bytes : phase.work.mixed) =
         real(config.body_multiply_adds()) * real(teacher_tokens(config, job.tokens)) / kProductEfficiency;
     Words sizes;
     for (const Output& output : outputs) {
@@ -178,7 +184,7 @@ double share_reached(const TensorInfo& tensor, int64_t tokens) {
 
 double parameter_count(const ModelFiles& model) {
   double count = 0;
-  for (const TensorInfo& tensor : model.tensors()) count += real(tensor.parameters());
+  for (const TensorInfo& tensor : model.tensors()) count += tensor.streamed ? 0 : real(tensor.parameters());
   return count;
 }
 

@@ -1,8 +1,11 @@
+#include <cmath>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "corpus/calibration_text.h"
 #include "job/steps/steps.h"
+#include "plan/likely_vocabulary.h"
 #include "plan/probe_budget.h"
 #include "plan/probe_groups.h"
 #include "plan/sensitivity.h"
@@ -15,12 +18,18 @@ Work measuring_work(const ModelFiles& source, const ProbeLoad& load, int64_t fit
   // The plain search for a weight, in the multiply-adds that take as long.
   constexpr double kPlainSearchCost = 600;
   const ModelConfig& config = source.config();
-  const double pass = real(config.body_multiply_adds()), head = real(config.vocab) * (config.hidden + kLogitCost);
+  const double pass = real(config.body_multiply_adds());
+  const double logits = real(config.vocab + (load.probes + 2) * likely_vocabulary_size(config.vocab));
   // A probe passes a little over half of the layers. The teacher and the tensors alone make about five passes more.
   const double passes = 0.6 * load.probes + 5;
-  // Hessians and their factors and the sampled rows add about half to the pass that shows calibration's gain.
+  // Calibration's gain is measured on a quarter of the layers, or on five. There it adds a pass, and three factors.
+  const double sampled = fitted > 0 ? std::clamp(5.0 / config.layer_count(), 0.25, 1.0) : 0;
+  double factors = 0;
+  for (const TensorInfo& tensor : source.tensors()) factors += tensor.writes ? std::pow(real(tensor.cols), 3) : 0;
   return {.mixed = parameter_count(source) * (kPlainSearchCost + passes * kWeightReadCost) +
-                   real(load.scored_tokens) * (passes * pass + (load.probes + 1) * head) + 1.5 * real(fitted) * pass};
+                   real(load.scored_tokens) * (passes * pass + logits * (config.hidden + kLogitCost)) +
+                   sampled * factors,
+          .bytes = (1 + sampled) * real(fitted) * pass / kProductEfficiency};
 }
 
 std::optional<int> max_probes(const Job& job) {

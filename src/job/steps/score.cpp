@@ -63,6 +63,7 @@ EvalLoad scoring_load(const Job& job, const std::set<Rounding>& roundings) {
     ++load.models;
     std::vector<int64_t> layers(job.files().config().layer_count());
     for (const TensorChoice& choice : rounding.blueprint(job.files()).tensors) {
+      if (choice.tensor.streamed) continue;
       (choice.tensor.layer == kOutsideLayers ? load.held_bytes : layers[choice.tensor.layer]) += choice.bytes();
     }
     largest_layer = std::max(largest_layer, std::ranges::max(layers));
@@ -71,8 +72,8 @@ EvalLoad scoring_load(const Job& job, const std::set<Rounding>& roundings) {
   return load;
 }
 
-// Each model's float pass, a chunk at a time, and its logits for the tokens that are scored.
-Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t roundings) {
+// Each model's pass, a chunk at a time, and its logits for the tokens that are scored.
+Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t roundings, bool in_floats) {
   const ModelConfig& config = source.config();
   const double chunks = real(ceil_div(load.tokens, SweepOptions().chunk_rows)), weights = parameter_count(source);
   const double pass = (real(load.tokens) * real(config.body_multiply_adds()) +
@@ -80,7 +81,9 @@ Work scoring_work(const ModelFiles& source, const EvalLoad& load, size_t roundin
                           kProductEfficiency +
                       chunks * kWeightReadCost * weights;
   const double rounded = static_cast<double>(roundings) * weights;
-  return {.products = real(load.models + 1) * pass + kStoreCost * rounded, .rounded = rounded};
+  Work work{.products = kStoreCost * rounded, .rounded = rounded};
+  (in_floats ? work.products : work.shorts) += real(load.models + 1) * pass;
+  return work;
 }
 
 void evaluate_models(Job& job) {
@@ -123,11 +126,8 @@ void evaluate_models(Job& job) {
   }
 
   EvalSettings& settings = job.eval_settings;
-  for (const Activations choice : {Activations::kInt8, Activations::kBf16, Activations::kInt16}) {
-    if (*job.options.activations == activations_name(choice)) settings.activations = choice;
-  }
+
   if (!job.outputs.empty()) {
-    settings.activations = Activations::kInt16;
     // Each pass has its own key and hash there.
     const StepFolder passes = job.work->step("passes", {});
     passes.save(Json::object());
@@ -141,6 +141,10 @@ void evaluate_models(Job& job) {
 }  // namespace
 
 void score(Job& job) {
+  if (!job.outputs.empty()) job.eval_settings.activations = Activations::kInt16;
+  for (const Activations choice : {Activations::kInt8, Activations::kBf16, Activations::kInt16}) {
+    if (*job.options.activations == activations_name(choice)) job.eval_settings.activations = choice;
+  }
   const std::set<Rounding> roundings = roundings_of(rivals_of_cards(job));
   const EvalLoad load = scoring_load(job, roundings);
   EvalBudget budget = budget_evaluation(job.files(), load, job.memory_limit, job.threads());
@@ -151,7 +155,7 @@ void score(Job& job) {
   job.phases.push_back(
       {.name = "evaluate",
        .detail = fmt::format("the teacher and {} more on {} tokens", load.models, format_count(load.tokens)),
-       .work = scoring_work(job.files(), load, roundings.size()),
+       .work = scoring_work(job.files(), load, roundings.size(), job.eval_settings.activations == Activations::kFloat),
        .footprint = budget.footprint,
        .activity = "evaluating",
        .run = [&job] { evaluate_models(job); }});
