@@ -104,7 +104,7 @@ void bind_text(nb::module_& module) {
   module.def("read_calls", &read_calls, no_gil);
   module.def("call_tags", [](std::string_view template_source) {
     const ToolSyntax syntax = detect_reply_format(template_source, "").tool_syntax;
-    return std::pair(syntax.has_channels ? "" : syntax.open, syntax.close);
+    return std::pair(syntax.channels != nullptr ? "" : syntax.open, syntax.close);
   });
 }
 

@@ -39,8 +39,9 @@ struct Share {
       whole.left = whole.left.slice_rows(head * source.period + source.first, turned ? tensor->cols : tensor->rows);
       return turned ? transposed(whole) : whole;
     }
-    whole.left = source.packing == Packing::kRows ? whole.left.slice_rows(source.part * tensor->rows, tensor->rows)
-                                                  : whole.left.slice_rows(source.part, tensor->rows, source.parts);
+    const bool in_runs = source.packing == Packing::kRows || source.packing == Packing::kColumns;
+    whole.left = in_runs ? whole.left.slice_rows(source.part * tensor->rows, tensor->rows)
+                         : whole.left.slice_rows(source.part, tensor->rows, source.parts);
     return whole;
   }
 };
@@ -71,7 +72,9 @@ class MergePlanner {
       for (const SourceName& name : tensor.sources) {
         for (int64_t expert = 0; expert < (name.by_expert() ? tensor.count : 1); ++expert) {
           const std::string other = bare_name(source_name(tensor, name, source.prefixes(), expert));
-          if (other != own) shares_[other].push_back({&tensor, name, expert});
+          // Of two layouts under one name, the first stands for both.
+          const bool listed = shares_.contains(other) && shares_[other].back().tensor == &tensor;
+          if (other != own && !listed) shares_[other].push_back({&tensor, name, expert});
         }
       }
     }
@@ -80,7 +83,9 @@ class MergePlanner {
   MergePlan run() {
     TokenMatrix embedding, head;
     const auto token_matrix = [&](const std::string& name) {
-      return name == "embed_tokens.weight" ? &embedding : name == "lm_head.weight" ? &head : nullptr;
+      return name == source_.config().embedding_name + ".weight" ? &embedding
+             : name == "lm_head.weight"                          ? &head
+                                                                 : nullptr;
     };
     for (const Lora::Saved& saved : lora_.saved()) {
       if (TokenMatrix* matrix = token_matrix(bare_name(saved.name))) {
@@ -177,7 +182,7 @@ class MergePlanner {
       const TensorInfo& tensor = *share.tensor;
       Shape shape = share.source.packing == Packing::kRows ? share.shape() : rearranged_shape(tensor, share.source);
       if (share.is_fused() && shape.size() == 2) shape.insert(shape.begin(), tensor.count);
-      if (tensor.tensor_class == TensorClass::kEmbeddings)
+      if (tensor.tensor_class == TensorClass::kEmbeddings && !tensor.streamed)
         plan_.per_layer_vocabulary = merged(tensor).layout.shape[0] = shape[0] = values.shape[0];
       check_shape(saved.name, values.shape, shape);
       const int64_t count = share.is_fused() || share.by_head() ? tensor.count : 1;

@@ -50,7 +50,7 @@ struct Routing {
 };
 
 struct Experts {
-  std::span<const MatrixView> gate, up, down;
+  std::span<const MatrixView> gate, up, down;  // `up` may be empty, as for Backend::glu
   Nonlinearity nonlinearity = Nonlinearity::kSilu;
   std::span<const float> gate_bias = {}, up_bias = {}, down_bias = {};  // [experts, outputs]; all three, or none
 };
@@ -81,6 +81,10 @@ struct AttentionShape {
   int window = 0;                     // a query sees this many positions, its own included; 0 for all
   int value_dim = 0;                  // 0: head_dim. It is never more
   std::span<const float> sinks = {};  // if any, a score for each head that joins its softmax and has no value
+  // If it is set, bit p of row r says whether the batch's row r sees position p, which it must of at least one. There
+  // is then no window.
+  const uint64_t* mask = nullptr;
+  int64_t mask_stride = 0;  // words
 
   int64_t value_size() const { return value_dim > 0 ? value_dim : head_dim; }
   int64_t first_visible(int64_t position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
@@ -102,6 +106,7 @@ struct DeltaNet {
   std::span<const float> conv;            // [conv_width, channels], oldest input first
   std::span<const float> a_log, dt_bias;  // [value_heads]
   std::span<const float> norm_gain;       // [value_dim]
+  bool sigmoid_gate = false;              // on the output, in place of SiLU
 
   int64_t channels() const { return 2 * int64_t{key_heads} * key_dim + int64_t{value_heads} * value_dim; }
 };
@@ -120,6 +125,24 @@ struct ConvolutionSlice {
 struct DeltaInputs {
   Rows qkv;  // overwritten
   ConstRows z, a, b;
+};
+
+// Mamba-2's state space. For each head, with Δ = softplus(dt + dt_bias) kept within the limits:
+// S ← exp(−Δ · e^a_log) · S + Δ · x bᵀ, and y = S c + skip · x.
+struct StateSpace {
+  int heads = 0, head_dim = 0, state_dim = 0;
+  int groups = 1;  // of neighbouring heads that share b and c
+  float least_step = 0, most_step = 0;
+  std::span<const float> a_log = {}, dt_bias = {}, skip = {};  // [heads]
+
+  int64_t width() const { return int64_t{heads} * head_dim; }
+  // Of x, b and c, side by side.
+  int64_t channels() const { return width() + 2 * int64_t{groups} * state_dim; }
+};
+
+struct ScanSlice {
+  float* state;  // head_dim × state_dim values for each head, in an order that the back end chooses
+  int64_t length, drafts = 0;
 };
 
 // Coarse operations on whole batches. Any of them may be called from inside a pool task.
@@ -155,7 +178,7 @@ class Backend {
 
   // Normalizes each run of gain.size() columns by itself. y may be x.
   virtual void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) = 0;
-  // gate = f(gate) ⊙ up
+  // gate = f(gate) ⊙ up, or f(gate) if `up` has no rows.
   virtual void glu(Nonlinearity f, Rows gate, ConstRows up) = 0;
   // x ⊙= sigmoid(gate). A gate of one column covers the whole row.
   virtual void sigmoid_gate(Rows x, ConstRows gate) = 0;
@@ -182,6 +205,9 @@ class Backend {
   // Causal convolution, the gated delta rule and the gated norm. It advances each slice's state.
   virtual void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                          Rows out) = 0;
+  // It advances each slice's state.
+  virtual void scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+                    Rows out) = 0;
 };
 
 // "cpu", or "reference" for the plain kernels that define each operation. A device that the build lacks is an error.

@@ -6,7 +6,8 @@ namespace bitsmith {
 // The function of the gate in a gated MLP. kGeluTanh is x · σ(kGeluLinear · x + kGeluCubic · x³).
 // With kClampedSwiglu, the gate g is at most kSwigluLimit and the other factor u within ± that, and their product is
 // g · σ(kSwigluSlope · g) · (u + 1).
-enum class Nonlinearity { kSilu, kGeluTanh, kClampedSwiglu };
+// kReluSquared is max(x, 0)², for an MLP without a second factor.
+enum class Nonlinearity { kSilu, kGeluTanh, kClampedSwiglu, kReluSquared };
 inline constexpr float kSwigluLimit = 7, kSwigluSlope = 1.702F;
 // 2√(2/π), and 0.044715 times that.
 inline constexpr float kGeluLinear = 1.59576912F, kGeluCubic = 0.0713548163F;

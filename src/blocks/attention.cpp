@@ -41,9 +41,15 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
     if (projections != Projections::kQueriesOnly) read(".k_proj", key_width());
     if (projections == Projections::kThree) read(".v_proj", key_width());
   }
+  if (options.gate_projection) {
+    BITSMITH_CHECK(projections == Projections::kThree && !options.output_gate);
+    read(".gate_proj", query_width());
+    gate_ = input_projections_.back();
+  }
   output_projection_ = layer.declare_output(path + "." + options.output_name, kClass, query_width());
   if (options.qk_norm) {
     const auto norm = [&](const char* name, int64_t all_heads) {
+      if (!options.norms_have_gains) return Norm::without_gain(options.shape.head_dim, options.qk_norm->epsilon);
       return Norm(layer, path + name + options.norm_suffix,
                   options.norms_span_heads ? all_heads : options.shape.head_dim, *options.qk_norm);
     };
@@ -58,10 +64,18 @@ Attention::Attention(Layer& layer, const std::string& path, const Options& optio
   }
   output_bias_ = layer.declare_bias(output_projection_, options.output_bias);
   if (options.sinks) sinks_ = layer.declare({.role = path + ".sinks", .cols = options.shape.heads, .spread = 1});
+  if (options.indexer) indexer_.emplace(layer, path + ".indexer", *options.indexer, options.rotary);
 }
 
 void Attention::forward(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
-  const Rows mixed = attend(tensors, project(tensors, x, pass), pass);
+  AttentionShape shape = options_.shape;
+  if (indexer_) indexer_->choose(tensors, x, shape, pass);
+  const Rows mixed = attend(tensors, project(tensors, x, pass), shape, pass);
+  if (gate_ != kNoSlot) {
+    const Product gate = product_into(pass.scratch.wide[0], tensors.matrix(gate_), x);
+    pass.project(Operation::kAttentionProjections, x, {gate});
+    pass.backend.sigmoid_gate(mixed, gate.y);
+  }
   finish(Operation::kAttentionProjections, tensors, mixed, y, pass);
 }
 
@@ -158,11 +172,10 @@ void Attention::finish_keys(const Tensors& tensors, Rows key, Rows value, const 
   pass.backend.copy(value, pass.carried.slice_cols(*options_.shared_column + key.cols, key.cols));
 }
 
-Rows Attention::attend(const Tensors& tensors, const Inputs& inputs, const Pass& pass) const {
+Rows Attention::attend(const Tensors& tensors, const Inputs& inputs, AttentionShape shape, const Pass& pass) const {
   const Timed timed(pass.profile, Operation::kAttention);
   const Rows q = finish_queries(tensors, inputs.query, pass);
   if (!reads_carried()) finish_keys(tensors, inputs.key, inputs.value, pass);
-  AttentionShape shape = options_.shape;
   if (sinks_ != kNoSlot) shape.sinks = tensors.values(sinks_);
   const Rows mixed = pass.scratch.mixed.resize(q.rows, query_width());
   pass.attend(layer_, shape, q, inputs.key, inputs.value, mixed, timed);
@@ -175,10 +188,14 @@ Rows Attention::attend(const Tensors& tensors, const Inputs& inputs, const Pass&
 
 int64_t Attention::state_floats(int64_t positions) const {
   const int64_t held = positions - options_.shape.first_visible(positions);
-  return 2 * key_width() * std::min(positions, held + 2 * int64_t{KvCache::kBlockPositions});
+  return 2 * key_width() * std::min(positions, held + 2 * int64_t{KvCache::kBlockPositions}) +
+         (indexer_ ? indexer_->state_floats(positions) : 0);
 }
 
 // Keys and values count twice: as outputs, and in the cache of a slice that has no state.
-int64_t Attention::scratch_floats() const { return (options_.output_gate ? 4 : 2) * query_width() + 4 * key_width(); }
+int64_t Attention::scratch_floats() const {
+  return (options_.output_gate ? 4 : 2) * query_width() + 4 * key_width() +
+         (indexer_ ? 2 * indexer_->scratch_floats() : 0);
+}
 
 }  // namespace bitsmith

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "blocks/layer.h"
+#include "blocks/indexer.h"
 
 namespace bitsmith {
 
@@ -31,6 +31,9 @@ class Attention : public Block {
     float query_growth = 0;
     int64_t growth_period = 1;
     std::string output_name = "o_proj", norm_suffix = "_norm";
+    bool gate_projection = false;  // the output's gate has a matrix of its own, gate_proj
+    bool norms_have_gains = true;  // of qk_norm
+    std::optional<Indexer::Options> indexer = {};
   };
 
   Attention(Layer& layer, const std::string& path, const Options& options);
@@ -40,6 +43,7 @@ class Attention : public Block {
                           HeadVisitor visit) const override;
   bool mixes_tokens() const override { return true; }
   bool reads_carried() const override { return options_.projections == Projections::kQueriesOnly; }
+  bool writes_carried() const override { return options_.shared_column && !reads_carried(); }
   int64_t state_floats(int64_t positions) const override;
   int window() const override { return options_.shape.window; }
   int64_t scratch_floats() const override;
@@ -56,12 +60,14 @@ class Attention : public Block {
   void finish_keys(const Tensors& tensors, Rows key, Rows value, const Pass& pass) const;
   void rotate(Rows x, const Pass& pass) const;
   // Returns the output projection's input.
-  Rows attend(const Tensors& tensors, const Inputs& inputs, const Pass& pass) const;
+  Rows attend(const Tensors& tensors, const Inputs& inputs, AttentionShape shape, const Pass& pass) const;
 
   Options options_;
   int layer_;
   Slot query_bias_ = kNoSlot, key_bias_ = kNoSlot, value_bias_ = kNoSlot, sinks_ = kNoSlot;
+  Slot gate_ = kNoSlot;
   Norm query_norm_, key_norm_, value_norm_;
+  std::optional<Indexer> indexer_;
 };
 
 }  // namespace bitsmith

@@ -42,6 +42,7 @@ class Block {
   virtual bool mixes_tokens() const { return false; }
   // Whether it reads Pass::carried.
   virtual bool reads_carried() const { return false; }
+  virtual bool writes_carried() const { return false; }
   // The floats that a sequence of this length carries.
   virtual int64_t state_floats(int64_t /*positions*/) const { return 0; }
   // How many positions its keys and values are kept for; 0 for all.

@@ -1,6 +1,5 @@
 #include "blocks/delta_net.h"
 
-#include <cmath>
 #include <numeric>
 
 namespace bitsmith {
@@ -22,11 +21,7 @@ GatedDeltaNet::GatedDeltaNet(Layer& layer, const std::string& path, const Option
     read(".in_proj_b", TensorClass::kUnquantized, heads);
   }
   output_projection_ = layer.declare_output(path + ".out_proj", TensorClass::kDeltaNet, value_width());
-  conv_ = layer.declare({.role = path + ".conv1d.weight",
-                         .kind = TensorKind::kConvolution,
-                         .rows = sizes_.channels(),
-                         .cols = sizes_.conv_width,
-                         .spread = 1 / std::sqrt(static_cast<float>(sizes_.conv_width))});
+  conv_ = layer.declare_convolution(path + ".conv1d", sizes_.channels(), sizes_.conv_width);
   // The decay is exp(−exp(A_log) · step), so rounding A_log to 16 bits would show. MLX does not round it either.
   a_log_ = layer.declare({.role = path + ".A_log", .cols = heads, .keeps_float32 = true, .spread = 0.5F});
   dt_bias_ = layer.declare({.role = path + ".dt_bias", .cols = heads, .mean = -2, .spread = 0.5F});
@@ -84,7 +79,7 @@ DeltaNet GatedDeltaNet::with_weights(const Tensors& tensors) const {
 
 void GatedDeltaNet::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {
   const Timed timed(pass.profile, Operation::kDeltaRule);
-  const Rows kept = pass.scratch.drafted[layer_].view().slice_rows(drafts.first, drafts.count);
+  const Rows kept = pass.drafted(layer_, drafts);
   const int64_t channels = sizes_.channels(), heads = sizes_.value_heads;
   LayerState& state = drafts.state.layers[layer_];
   const DeltaSlice slice{state.conv_tail.data(), state.recurrent.data(), drafts.count};

@@ -1,26 +1,24 @@
 #include "blocks/layer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
 namespace bitsmith {
 
 void Branch::forward(const Tensors& tensors, Rows residual, const Pass& pass) const {
+  const bool known = pass.output_input.rows > 0, in_streams = inlet.streams() > 1;
+  const ConstRows x = known && !in_streams ? ConstRows() : inlet.read(tensors, residual, pass);
+  Pass inside = pass;
+  inside.residual = residual;
   const auto add_block = [&](Rows y) {
-    if (pass.output_input.rows > 0) return block->finish(Operation::kOther, tensors, pass.output_input, y, pass);
-    const Rows x = pass.scratch.normed.resize(residual.rows, residual.cols);
-    {
-      const Timed timed(pass.profile, Operation::kOther);
-      norm.forward(tensors, residual, x, pass.backend);
-    }
-    Pass inside = pass;
-    inside.residual = residual;
-    block->forward(tensors, x, y, inside);
+    known ? block->finish(Operation::kOther, tensors, pass.output_input, y, inside)
+          : block->forward(tensors, x, y, inside);
   };
-  if (!post_norm && scale == 1) return add_block(residual);
+  if (!post_norm && scale == 1 && !in_streams) return add_block(residual);
 
-  const Rows y = pass.scratch.branch.resize(residual.rows, residual.cols);
+  const Rows y = pass.scratch.branch.resize(residual.rows, residual.cols / inlet.streams());
   pass.backend.fill(y, 0);
   add_block(y);
   const Timed timed(pass.profile, Operation::kOther);
@@ -35,7 +33,7 @@ void Branch::forward(const Tensors& tensors, Rows residual, const Pass& pass) co
     pairing->norm->forward(tensors, y, y, pass.backend);
   }
   if (scale != 1) pass.backend.scale(y, scale);
-  pass.backend.add(y, residual);
+  inlet.join(y, residual, pass);
   if (residual_gain != kNoSlot) pass.backend.scale(residual, tensors.values(residual_gain)[0]);
 }
 
@@ -58,6 +56,20 @@ Slot Layer::declare_output(const std::string& path, TensorClass tensor_class, in
   const Slot slot = declare({path, TensorKind::kMatrix, tensor_class, 1, hidden, inputs});
   tensors[slot].writes = true;
   return slot;
+}
+
+Slot Layer::declare_uncalibrated(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs) {
+  const Slot slot = declare_inner(path, tensor_class, outputs, inputs);
+  tensors[slot].uncalibrated = true;
+  return slot;
+}
+
+Slot Layer::declare_convolution(const std::string& path, int64_t channels, int64_t taps) {
+  return declare({.role = path + ".weight",
+                  .kind = TensorKind::kConvolution,
+                  .rows = channels,
+                  .cols = taps,
+                  .spread = 1 / std::sqrt(static_cast<float>(taps))});
 }
 
 Slot Layer::declare_bias(Slot matrix, bool present) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "blocks/block.h"
-#include "blocks/norm.h"
+#include "blocks/inlet.h"
 
 namespace bitsmith {
 
@@ -17,9 +17,9 @@ struct Pairing {
   std::optional<Norm> norm = {};  // the second has it
 };
 
-// residual += scale · post_norm(block(norm(residual)))
+// residual += scale · post_norm(block(inlet(residual)))
 struct Branch {
-  Norm norm;
+  Inlet inlet;
   std::shared_ptr<const Block> block;
   std::optional<Norm> post_norm = {};
   float scale = 1;
@@ -29,7 +29,7 @@ struct Branch {
   void forward(const Tensors& tensors, Rows residual, const Pass& pass) const;
   // Whether the block's output joins the residual linearly, so that its output projection can make up for an error
   // there.
-  bool joins_linearly() const { return !post_norm; }
+  bool joins_linearly() const { return !post_norm && inlet.streams() == 1; }
 };
 
 // A layer's tensors and the branches that use them, in the order in which they run.
@@ -47,6 +47,10 @@ struct Layer {
   Slot declare_inner(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs);
   // An output projection: a matrix from `inputs` to the hidden size.
   Slot declare_output(const std::string& path, TensorClass tensor_class, int64_t inputs);
+  // A matrix that is none of these; see TensorInfo::uncalibrated.
+  Slot declare_uncalibrated(const std::string& path, TensorClass tensor_class, int64_t outputs, int64_t inputs);
+  // The taps of a causal convolution of each channel by itself.
+  Slot declare_convolution(const std::string& path, int64_t channels, int64_t taps);
   // The bias of a matrix, or kNoSlot if it has none.
   Slot declare_bias(Slot matrix, bool present);
 

@@ -26,10 +26,12 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
   };
   router_ = declare_router(options.router, options.experts);
   router_bias_ = layer.declare_bias(router_, options.bias);
-  if (options.sigmoid) {
+  if (options.sigmoid && options.sigmoid->choice_bias == "") {
+    no_choice_bias_.resize(options.experts);
+  } else if (options.sigmoid) {
+    const std::string name = options.sigmoid->choice_bias.value_or(options.router + ".e_score_correction_bias");
     // Rounding it would swap experts.
-    choice_bias_ = layer.declare(
-        {.role = prefix + options.router + ".e_score_correction_bias", .cols = options.experts, .keeps_float32 = true});
+    choice_bias_ = layer.declare({.role = prefix + name, .cols = options.experts, .keeps_float32 = true});
   }
   if (options.router_norm) {
     const std::string beside = prefix + options.router.substr(0, options.router.rfind('.') + 1);
@@ -38,10 +40,21 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
                     *options.router_norm};
     expert_scales_ = layer.declare({.role = beside + "per_expert_scale", .cols = options.experts, .mean = 1});
   }
-  routed_ = layer.block<Mlp>(prefix + options.stack,
-                             {options.width, options.nonlinearity, options.bias, TensorClass::kRoutedExperts});
-  make_stack(routed_->input_projections()[0], options.gate_sources);
-  make_stack(routed_->input_projections()[1], options.up_sources);
+  const auto add_mlp = [&](const std::string& name, const Mlp::Options& names, int64_t width,
+                           TensorClass tensor_class) {
+    const bool routed = tensor_class == TensorClass::kRoutedExperts;
+    return layer.block<Mlp>(prefix + name, {width, options.nonlinearity, routed && options.bias, tensor_class,
+                                            names.gate, names.up, names.down, routed ? options.latent : 0});
+  };
+  if (has_latent()) {
+    into_latent_ = input_projections_.emplace_back(
+        layer.declare_input(prefix + "fc1_latent_proj", TensorClass::kSharedExpert, options.latent));
+    from_latent_ = inner_.emplace_back(
+        layer.declare_output(prefix + "fc2_latent_proj", TensorClass::kSharedExpert, options.latent));
+  }
+  routed_ = add_mlp(options.stack, options.stack_names, options.width, TensorClass::kRoutedExperts);
+  if (routed_->input_projections().size() > 1) make_stack(routed_->input_projections().front(), options.gate_sources);
+  make_stack(routed_->input_projections().back(), options.up_sources);
   make_stack(routed_->output_projection(), options.down_sources);
   for (const Slot slot : routed_->biases()) {
     if (slot == kNoSlot) continue;
@@ -49,8 +62,7 @@ MixtureOfExperts::MixtureOfExperts(Layer& layer, const std::string& path, const 
     layer.tensors[slot].rows = options.experts;
   }
   if (options.shared_width == 0) return;
-  shared_ = layer.block<Mlp>(prefix + options.shared,
-                             {options.shared_width, options.nonlinearity, false, TensorClass::kSharedExpert});
+  shared_ = add_mlp(options.shared, options.shared_names, options.shared_width, TensorClass::kSharedExpert);
   if (options.shared_gate) shared_gate_ = declare_router("shared_expert_gate", 1);
 }
 
@@ -71,6 +83,24 @@ void MixtureOfExperts::forward(const Tensors& tensors, ConstRows x, Rows y, cons
   } else if (shared_) {
     shared_->forward(tensors, x, y, pass);
   }
+  if (!has_latent()) return add_routed(tensors, x, y, pass);
+  const Rows sum = pass.scratch.inner[1].resize(x.rows, options_.latent);
+  pass.backend.fill(sum, 0);
+  add_routed(tensors, expert_input(tensors, x, pass), sum, pass);
+  if (!pass.shows(from_latent_, sum)) return;
+  const Product out = product_into(pass.scratch.projected, tensors.matrix(from_latent_), sum);
+  pass.project(Operation::kMlp, sum, {out});
+  pass.backend.add(out.y, y);
+}
+
+ConstRows MixtureOfExperts::expert_input(const Tensors& tensors, ConstRows x, const Pass& pass) const {
+  if (!has_latent()) return x;
+  const Product latent = product_into(pass.scratch.inner[0], tensors.matrix(into_latent_), x);
+  pass.project(Operation::kMlp, x, {latent});
+  return latent.y;
+}
+
+void MixtureOfExperts::add_routed(const Tensors& tensors, ConstRows x, Rows y, const Pass& pass) const {
   const Timed timed(pass.profile, Operation::kRoutedExperts);
   const Experts experts = routed_->experts(tensors);
   pass.backend.add_experts(experts, pass.scratch.routing, x, y, pass.mode);
@@ -91,8 +121,8 @@ bool MixtureOfExperts::route(const Tensors& tensors, ConstRows x, int ranks, boo
   const Timed timed(pass.profile, Operation::kRouter);
   pass.add_bias(tensors, router_bias_, logits.y);
   if (const auto& sigmoid = options_.sigmoid) {
-    pass.backend.route_by_sigmoid(logits.y, ranks, {tensors.values(choice_bias_), sigmoid->groups, sigmoid->top_groups},
-                                  pass.scratch.routing);
+    const std::span<const float> bias = choice_bias_ != kNoSlot ? tensors.values(choice_bias_) : no_choice_bias_;
+    pass.backend.route_by_sigmoid(logits.y, ranks, {bias, sigmoid->groups, sigmoid->top_groups}, pass.scratch.routing);
   } else {
     pass.backend.route(logits.y, ranks, renormalize, pass.scratch.routing);
   }
@@ -100,10 +130,10 @@ bool MixtureOfExperts::route(const Tensors& tensors, ConstRows x, int ranks, boo
 }
 
 void MixtureOfExperts::adjust_weights(const Tensors& tensors, bool renormalize, Routing& routing) const {
-  constexpr float kLeastSum = 1e-20F;  // sigmoids may all be zero
+  const float least_sum = options_.sigmoid.value_or(SigmoidRouter{}).least_sum;
   const int ranks = routing.top_k;
   for (auto row = routing.weights.begin(); renormalize && row != routing.weights.end(); row += ranks) {
-    const float chosen = std::accumulate(row, row + options_.top_k, 0.F) + kLeastSum;
+    const float chosen = std::accumulate(row, row + options_.top_k, 0.F) + least_sum;
     std::for_each(row, row + ranks, [&](float& weight) { weight /= chosen; });
   }
   if (options_.sigmoid) {
@@ -128,7 +158,7 @@ void MixtureOfExperts::apply_shared_gate(const Tensors& tensors, ConstRows x, Ro
 }
 
 int64_t MixtureOfExperts::scratch_floats() const {
-  return options_.experts + 2 * (options_.top_k * options_.width + options_.shared_width);
+  return options_.experts + 2 * (options_.top_k * options_.width + options_.shared_width + options_.latent);
 }
 
 void MixtureOfExperts::count_experts(const Experts& experts, const Timed& timed, const Pass& pass) const {
@@ -139,9 +169,9 @@ void MixtureOfExperts::count_experts(const Experts& experts, const Timed& timed,
   const std::vector<int32_t>& picks = pass.scratch.routing.experts;
   for (const int32_t expert : picks) used[expert] = layers[layer_][expert] = true;
   const MatrixView& gate = experts.gate[0];
-  timed.count(
-      std::count(used.begin(), used.end(), true) * (gate.bytes() + experts.up[0].bytes() + experts.down[0].bytes()),
-      3 * gate.rows * gate.cols * std::ssize(picks));
+  const int64_t bytes = gate.bytes() + (experts.up.empty() ? 0 : experts.up[0].bytes()) + experts.down[0].bytes();
+  timed.count(std::count(used.begin(), used.end(), true) * bytes,
+              (experts.up.empty() ? 2 : 3) * gate.rows * gate.cols * std::ssize(picks));
 }
 
 }  // namespace bitsmith

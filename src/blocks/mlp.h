@@ -6,7 +6,7 @@
 
 namespace bitsmith {
 
-// down(f(gate x) ⊙ up x)
+// down(f(gate x) ⊙ up x), or with kReluSquared down(f(up x))
 class Mlp : public Block {
  public:
   struct Options {
@@ -16,6 +16,9 @@ class Mlp : public Block {
     TensorClass tensor_class = TensorClass::kMlp;
     // Without a name for `up`, the first matrix gives the gate and then up.
     std::string gate = "gate_proj", up = "up_proj", down = "down_proj";
+    int64_t hidden = 0;  // the width of its input and output, if that is not the layer's
+
+    bool gated() const { return nonlinearity != Nonlinearity::kReluSquared; }
   };
 
   Mlp(Layer& layer, const std::string& path, const Options& options);
@@ -31,7 +34,7 @@ class Mlp : public Block {
 
  private:
   Options options_;
-  Slot gate_, up_ = kNoSlot, gate_bias_, up_bias_;
+  Slot gate_, up_ = kNoSlot, gate_bias_, up_bias_;  // the first is the one that passes f
 };
 
 }  // namespace bitsmith

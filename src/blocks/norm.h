@@ -9,6 +9,7 @@ struct Layer;
 struct NormOptions {
   float epsilon = 0;
   Gain gain = Gain::kPlain;
+  int groups = 1;  // equal runs of the gain, each normalized by itself
 };
 
 // RMS norm. Rows wider than its gain are normalized one head at a time.
@@ -29,6 +30,7 @@ class Norm {
  private:
   Slot gain_ = kNoSlot;
   float epsilon_ = 0;
+  int groups_ = 1;
   std::vector<float> ones_;
 };
 

@@ -20,6 +20,7 @@ struct LayerState {
 // What a sequence carries from token to token; it starts empty and is filled as layers run. A copy is a snapshot.
 // It stays with the Activations that it began with.
 struct SequenceState {
+  // By layer. Where a layer has a second block with a state, that has a number past the last layer.
   std::vector<LayerState> layers;
 
   int64_t bytes() const;
@@ -45,20 +46,23 @@ struct AcceptedDrafts {
 
 // Scratch that is reused from call to call, so that a decode step allocates nothing.
 struct Workspace {
-  RowBuffer normed;                // a block's input
-  RowBuffer wide[2], narrow[2];    // its input projections' outputs; blocks share them by size
-  RowBuffer mixed;                 // its output projection's input
-  RowBuffer projected;             // its output projection's result
-  RowBuffer branch;                // its own output, where that is normed or scaled before it joins the residual
-  RowBuffer inner[2];              // what lies between its input projections and its output projection
-  RowBuffer carried;               // see Pass
-  std::vector<RowBuffer> drafted;  // by layer: what a recurrent block needs to advance over the last batch's drafts
+  RowBuffer normed;                 // a block's input
+  RowBuffer wide[2], narrow[2];     // its input projections' outputs; blocks share them by size
+  RowBuffer mixed;                  // its output projection's input
+  RowBuffer projected;              // its output projection's result
+  RowBuffer branch;                 // its own output, where that is normed or scaled before it joins the residual
+  RowBuffer inner[2];               // what lies between its input projections and its output projection
+  RowBuffer carried;                // see Pass
+  RowBuffer streams[3], injection;  // see Inlet
+  std::vector<uint64_t> key_mask;   // see Indexer
+  std::vector<RowBuffer> drafted;   // by layer: what a recurrent block needs to advance over the last batch's drafts
   std::vector<RotaryTable> rotary_tables;
   Routing routing;
   std::vector<LayerState> transient;
   std::vector<AttentionSlice> attention_slices;
   std::vector<ConvolutionSlice> convolution_slices;
   std::vector<DeltaSlice> delta_slices;
+  std::vector<ScanSlice> scan_slices;
 };
 
 class Observer {
@@ -99,6 +103,9 @@ struct Pass {
               const Timed& timed) const;
   // Keeps the drafts' rows of each of `parts`, side by side, in scratch.drafted.
   void keep_drafted(int layer, std::initializer_list<ConstRows> parts) const;
+  Rows drafted(int layer, const AcceptedDrafts& drafts) const {
+    return scratch.drafted[layer].view().slice_rows(drafts.first, drafts.count);
+  }
   // y += the vector in `bias`, unless that is kNoSlot.
   void add_bias(const Tensors& tensors, Slot bias, Rows y) const;
 };

@@ -1,6 +1,6 @@
 #include "blocks/short_convolution.h"
 
-#include <cmath>
+#include "blocks/causal_convolution.h"
 
 namespace bitsmith {
 
@@ -9,11 +9,7 @@ ShortConvolution::ShortConvolution(Layer& layer, const std::string& path, const 
     : layer_(layer.index), taps_(options.taps), channels_(layer.hidden) {
   input_projections_ = {layer.declare_input(path + ".in_proj", TensorClass::kAttention, 3 * channels_)};
   output_projection_ = layer.declare_output(path + ".out_proj", TensorClass::kAttention, channels_);
-  conv_ = layer.declare({.role = path + ".conv.weight",
-                         .kind = TensorKind::kConvolution,
-                         .rows = channels_,
-                         .cols = taps_,
-                         .spread = 1 / std::sqrt(static_cast<float>(taps_))});
+  conv_ = layer.declare_convolution(path + ".conv", channels_, taps_);
   input_bias_ = layer.declare_bias(input_projections_[0], options.bias);
   if (options.bias) conv_bias_ = layer.declare({.role = path + ".conv.bias", .cols = channels_});
   output_bias_ = layer.declare_bias(output_projection_, options.bias);
@@ -29,14 +25,7 @@ void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, cons
     const Rows gated = all.y.slice_cols(0, channels_);
     pass.backend.multiply(all.y.slice_cols(2 * channels_, channels_), gated);
     pass.keep_drafted(layer_, {gated});
-    std::vector<ConvolutionSlice>& slices = pass.scratch.convolution_slices;
-    slices.clear();
-    for (const Slice& slice : pass.batch) {
-      std::vector<float>& tail = pass.state_of(layer_, slices.size()).conv_tail;
-      tail.resize(state_floats(0));
-      slices.push_back({tail.data(), slice.length, slice.drafts});
-    }
-    pass.backend.convolve({tensors.values(conv_).data(), taps_, channels_}, slices, gated, mixed);
+    CausalConvolution{layer_}.forward({tensors.values(conv_).data(), taps_, channels_}, gated, mixed, pass);
     pass.add_bias(tensors, conv_bias_, mixed);
     pass.backend.multiply(all.y.slice_cols(channels_, channels_), mixed);
   }
@@ -44,10 +33,8 @@ void ShortConvolution::forward(const Tensors& tensors, ConstRows x, Rows y, cons
 }
 
 void ShortConvolution::accept(const Tensors& tensors, const AcceptedDrafts& drafts, const Pass& pass) const {
-  const ConvolutionSlice slice{drafts.state.layers[layer_].conv_tail.data(), drafts.count};
-  pass.backend.convolve({tensors.values(conv_).data(), taps_, channels_}, {&slice, 1},
-                        pass.scratch.drafted[layer_].view().slice_rows(drafts.first, drafts.count),
-                        pass.scratch.mixed.resize(drafts.count, channels_));
+  CausalConvolution{layer_}.accept({tensors.values(conv_).data(), taps_, channels_}, drafts, 0,
+                                   pass.scratch.mixed.resize(drafts.count, channels_), pass);
 }
 
 }  // namespace bitsmith

@@ -28,7 +28,8 @@ enum class Gain { kNone, kPlain, kMinusOneInSource, kMinusOneEverywhere };
 enum class Packing {
   kRows,              // [count, parts · rows, cols], one part after another
   kAlternateMxfp4,    // the parts take rows in turn, in NAME_blocks and NAME_scales
-  kAlternateColumns,  // [count, cols, parts · rows]: transposed, and the parts take columns in turn
+  kColumns,           // [count, cols, parts · rows]: transposed, one part after another
+  kAlternateColumns,  // the same, but the parts take columns in turn
   kHeadRows,          // [count · period, cols], from row `first` of each period
   kHeadColumns,       // [count · period, rows]: the same, transposed
 };
@@ -41,6 +42,7 @@ struct SourceName {
   int64_t first = 0, period = 0;
 
   bool by_expert() const { return name.find("{}") != std::string::npos; }
+  bool by_columns() const { return packing == Packing::kColumns || packing == Packing::kAlternateColumns; }
 };
 
 // A tensor's place among those of its layer.
@@ -66,12 +68,19 @@ struct TensorInfo {
   bool copied = false;            // it is MXFP4 in the files at hand, and a build takes it as it is
   bool keeps_float32 = false;     // if the source has it so
   float mean = 0, spread = 0.1F;  // of a vector's values in a random model
+  bool uncalibrated = false;      // a matrix whose input calibration does not see, so that it gets the plain search
+  // A table too large to hold, of which a token reads a row or two. It always lies in mapped files; see Tensors.
+  bool streamed = false;
+  int part = -1;                       // its number, if a table is stored as several tensors of one role
+  std::vector<int64_t> integers = {};  // for a vector that the config implies and loaders want stored, as int64
 
   // Set as the model is put together.
   int layer = kOutsideLayers, branch = 0;
   Slot slot = 0;
   std::string name;  // its full MLX name
 
+  // Its name inside the layer.
+  std::string path() const { return part < 0 ? role : role + "." + std::to_string(part); }
   bool is_matrix() const { return kind == TensorKind::kMatrix || kind == TensorKind::kStack; }
   int64_t parameters() const { return count * rows * cols; }
   // What a file holds less than the true values.

@@ -35,9 +35,10 @@ std::vector<std::vector<HeadFeedback>> attention_heads(const LayerWork& work, co
   }
   RowBuffer buffer;
   Workspace scratch;
-  const Rows x = gather_rows(work.streams.student.hidden(), rows, buffer, work.backend.pool());
-  branch.norm.forward(work.source, x, x, work.backend);
-  branch.block->visit_head_metrics(work.source, x, spread_distances(x.rows), {work.backend, scratch, {}},
+  const Pass pass{work.backend, scratch, {}};
+  const Rows x = branch.inlet.read(work.source,
+                                   gather_rows(work.streams.student.hidden(), rows, buffer, work.backend.pool()), pass);
+  branch.block->visit_head_metrics(work.source, x, spread_distances(x.rows), pass,
                                    [&](Slot slot, int64_t first_row, ConstRows metric) {
                                      heads[slot].emplace_back(first_row, metric, work.backend);
                                    });

@@ -36,8 +36,10 @@ class OutputProjectionInputs : private Observer {
     Workspace scratch;
     RowBuffer residual;
     for_each_batch(sample, [&](const TokenBatch& batch) {
-      add(tensors, gather_rows(work_.streams.student.hidden(), batch.rows, residual, work_.backend.pool()), batch,
-          {work_.backend, scratch, {}, {work_.streams.student.activations()}});
+      add(tensors,
+          gather_rows(job_.rows != nullptr ? *job_.rows : work_.streams.student.hidden(), batch.rows, residual,
+                      work_.backend.pool()),
+          batch, {work_.backend, scratch, {}, {work_.streams.student.activations()}});
     });
   }
 
@@ -78,7 +80,7 @@ void fit_input_projections(LayerWork& work, const BlockJob& job, Tensors& tensor
   const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
   if (work.calibrates_any(inputs)) {
-    hessian = {normed_hessian(work, job.branch.norm, job.sample), job.layer_hessian, work.backend};
+    hessian = {InletRows(work, job.branch.inlet, job.rows).hessian(job.sample), job.layer_hessian, work.backend};
   }
   for (const Slot slot : inputs) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }
@@ -109,7 +111,7 @@ void fit_block(LayerWork& work, const BlockJob& job) {
   Tensors tensors = work.student;
   fit_input_projections(work, job, tensors);
   fit_inner_matrices(work, job.branch, job.sample, tensors);
-  fit_output_projection(work, job, tensors);
+  if (job.branch.block->output_projection() != kNoSlot) fit_output_projection(work, job, tensors);
 }
 
 void observe_output_inputs(LayerWork& work, const BlockJob& job, InputSink sink) {
@@ -119,21 +121,21 @@ void observe_output_inputs(LayerWork& work, const BlockJob& job, InputSink sink)
   OutputProjectionInputs(work, job, sink, nullptr).observe(tensors);
 }
 
-void observe_normed(const LayerWork& work, const Norm& norm, const TokenSample& sample, InputSink sink) {
+void InletRows::observe(const TokenSample& sample, InputSink sink) const {
   RowBuffer buffer;
+  Workspace scratch;
+  const Pass pass{work.backend, scratch, {}, {work.streams.student.activations()}};
   for_each_batch(sample, [&](const TokenBatch& batch) {
-    const Rows x = gather_rows(work.streams.student.hidden(), batch.rows, buffer, work.backend.pool());
-    norm.forward(work.student, x, x, work.backend);
+    const Rows x = inlet.read(work.student, gather_rows(store, batch.rows, buffer, work.backend.pool()), pass);
     weigh_rows(x, batch.weights, work.backend);
     sink(x, batch.weights);
   });
 }
 
-Hessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample) {
-  Hessian hessian(work.source.config().hidden);
-  observe_normed(work, norm, sample,
-                 [&](ConstRows x, std::span<const float> weights) { hessian.add(x, weights, work.backend); });
-  return hessian;
+Hessian InletRows::hessian(const TokenSample& sample) const {
+  Hessian sum(width());
+  observe(sample, [&](ConstRows x, std::span<const float> weights) { sum.add(x, weights, work.backend); });
+  return sum;
 }
 
 }  // namespace bitsmith

@@ -18,7 +18,8 @@ struct BlockJob {
   // so it is not aimed at the teacher's residual.
   int64_t index = 0;
   const Hessian* layer_hessian = nullptr;
-  KeptInputs* kept = nullptr;  // takes the output projection's inputs, if they are computed
+  KeptInputs* kept = nullptr;      // takes the output projection's inputs, if they are computed
+  const RowStore* rows = nullptr;  // what the branch reads, if that is not the student's residual
 };
 
 // Quantizes the input projections, then the output projection on what they now give it. Threads may work on different
@@ -27,8 +28,18 @@ void fit_block(LayerWork& work, const BlockJob& job);
 
 // The output projection's inputs, with the input projections as the student has them now.
 void observe_output_inputs(LayerWork& work, const BlockJob& job, InputSink sink);
-// A norm's output on the student's rows.
-void observe_normed(const LayerWork& work, const Norm& norm, const TokenSample& sample, InputSink sink);
-Hessian normed_hessian(const LayerWork& work, const Norm& norm, const TokenSample& sample);
+// What an inlet gives on the student's residual, or on `rows` if those are given.
+struct InletRows {
+  InletRows(const LayerWork& layer_work, const Inlet& branch_inlet, const RowStore* rows = nullptr)
+      : work(layer_work), inlet(branch_inlet), store(rows != nullptr ? *rows : work.streams.student.hidden()) {}
+
+  int64_t width() const { return store.cols() / inlet.streams(); }
+  void observe(const TokenSample& sample, InputSink sink) const;
+  Hessian hessian(const TokenSample& sample) const;
+
+  const LayerWork& work;
+  const Inlet& inlet;
+  const RowStore& store;
+};
 
 }  // namespace bitsmith

@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "blocks/mixture.h"
+#include "calibrate/expert_samples.h"
 #include "calibrate/kept_inputs.h"
 #include "calibrate/piece_sizes.h"
 #include "calibrate/rounded_branch.h"
@@ -28,12 +29,12 @@ int64_t matrix_bytes(const TensorInfo& matrix, int64_t drifting_outputs = 0) {
 }
 
 // The most that fitting one block holds at once, when it runs on `rows` rows at a time.
-int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
+int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows, int64_t residual) {
   int64_t bytes = 0;
   for (const Slot slot : block.input_projections()) bytes = std::max(bytes, matrix_bytes(layer.tensors[slot]));
   // The sample that attention's heads are weighed on has scratch of its own.
   if (block.mixes_tokens()) {
-    bytes = std::max(bytes, kFloatBytes * std::min(rows, kBatchRows) * (layer.hidden + block.scratch_floats()));
+    bytes = std::max(bytes, kFloatBytes * std::min(rows, kBatchRows) * (4 * residual + block.scratch_floats()));
   }
   for (const Slot slot : block.inner()) {
     const TensorInfo& inner = layer.tensors[slot];
@@ -42,8 +43,8 @@ int64_t block_bytes(const Layer& layer, const Block& block, int64_t rows) {
   if (block.output_projection() == kNoSlot) return bytes;
   const TensorInfo& output = layer.tensors[block.output_projection()];
   // Its input and the two streams' rows. A block that mixes tokens uses the sweep's scratch, and any other its own.
-  int64_t row_floats = 2 * output.cols + 2 * layer.hidden;
-  if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * layer.hidden;
+  int64_t row_floats = 2 * output.cols + 2 * residual;
+  if (!block.mixes_tokens()) row_floats += block.scratch_floats() + 3 * residual;
   return std::max(bytes, kFloatBytes * rows * row_floats + matrix_bytes(output, output.count > 1 ? 0 : output.rows));
 }
 
@@ -53,8 +54,8 @@ struct WorkingSet {
   int64_t shared = 0;  // the largest step that all threads share
   int64_t expert = 0;  // for each expert in hand
   int64_t opening = 0;
-  int64_t further = 0;      // for another model beside this one
-  int64_t widest_kept = 0;  // see KeptInputs
+  int64_t further = 0;  // for another model beside this one
+  int64_t kept = 0;     // KeptInputs, or the stored inputs of experts
 };
 
 // In 8 bits the teacher is twice as fast. A student learns part of its error, which is harmless only beside a far
@@ -101,18 +102,22 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
     if (tensor.slot > kHeadSlot) per_layer_embeddings += quantized_bytes(tensor);
   }
   for (const Layer& layer : config.layers) {
-    const auto need = [&](int64_t& most, const Block& block) {
-      most =
-          std::max(most, block_bytes(layer, block, std::min(block.mixes_tokens() ? kChunkRows : kBatchRows, tokens)));
+    const auto need = [&](int64_t& most, const Block& block, int64_t residual) {
+      const int64_t rows = std::min(block.mixes_tokens() ? kChunkRows : kBatchRows, tokens);
+      most = std::max(most, block_bytes(layer, block, rows, residual));
     };
     for (const Branch& branch : layer.branches) {
-      need(set.shared, *branch.block);
-      if (const Slot output = branch.block->output_projection(); output != kNoSlot && config.carried == 0) {
-        set.widest_kept = std::max(set.widest_kept, layer.tensors[output].cols);
+      need(set.shared, *branch.block, config.residual_width());
+      for (const Slot slot : branch.inlet.inner()) {
+        set.shared = std::max(set.shared,
+                              matrix_bytes(layer.tensors[slot]) + kFloatBytes * kChunkRows * layer.tensors[slot].cols);
       }
+      set.kept =
+          std::max({set.kept, KeptInputs::bytes(teacher_tokens(config, tokens), KeptInputs::width_of(layer, branch)),
+                    kFloatBytes * tokens * stored_expert_inputs(layer, branch)});
       const MixtureOfExperts* mixture = branch.block->as_mixture();
-      if (mixture != nullptr) need(set.expert, *mixture->routed());
-      if (mixture != nullptr && mixture->shared()) need(set.shared, *mixture->shared());
+      if (mixture != nullptr) need(set.expert, *mixture->routed(), config.hidden);
+      if (mixture != nullptr && mixture->shared()) need(set.shared, *mixture->shared(), config.residual_width());
     }
   }
   return set;
@@ -140,7 +145,7 @@ CalibrationBudget budget_calibration(const ModelFiles& source, const Calibration
   const bool student_fits = claim(student);
   const bool parallel = claim(for_threads);
   const bool teacher_fits = claim(teacher);
-  const int64_t kept = KeptInputs::bytes(teacher / row, set.widest_kept);
+  const int64_t kept = set.kept;
   const bool kept_fits = claim(kept);
 
   // Both streams are saved after each layer, beside those of the layer before.

@@ -110,7 +110,8 @@ class CalibrationRun {
                            .kept_inputs = budget_.kept_inputs};
     settings.targets.resize(source_.config().layer(layer).tensors.size());
     for (const TensorInfo& tensor : source_.tensors()) {
-      if (tensor.layer == layer) settings.targets[tensor.slot] = settings_.target_of(tensor);
+      // A streamed table is quantized as it is written, and the student reads the source's.
+      if (tensor.layer == layer && !tensor.streamed) settings.targets[tensor.slot] = settings_.target_of(tensor);
     }
     return settings;
   }

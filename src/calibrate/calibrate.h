@@ -38,6 +38,7 @@ class CalibrationSink {
   virtual ~CalibrationSink() = default;
   // tensor.count matrices. Their sums compare with the source.
   virtual void write_quantized(const TensorInfo& tensor, std::span<const Quantized> matrices) = 0;
+  // One that calibration has not fitted.
   virtual void write_unchanged(const TensorInfo& tensor) = 0;
   // What has been written must survive a kill from now on. The last layer committed may be written once more.
   virtual void commit() = 0;

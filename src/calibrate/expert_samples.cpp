@@ -19,30 +19,6 @@ struct Candidates {
   std::vector<Candidate> chosen, passed_over;
 };
 
-// Weights differ so much that the light tokens cost far more than they tell. Those below a threshold are kept in
-// proportion to their weight, and then count as the threshold, so that every sum is right on average.
-TokenSample thinned(const TokenSample& sample, int64_t most) {
-  if (sample.size() <= most) return sample;
-  std::vector<float> falling = sample.weights;
-  std::ranges::sort(falling, std::greater());
-  double rest = std::accumulate(falling.begin(), falling.end(), 0.0), threshold = 0;
-  for (int64_t heavy = 0; heavy < most; rest -= falling[heavy++]) {
-    threshold = rest / static_cast<double>(most - heavy);
-    if (falling[heavy] <= threshold) break;
-  }
-  if (!(threshold > 0)) return sample;
-  TokenSample kept;
-  double due = 0.5;
-  for (int64_t i = 0; i < sample.size(); ++i) {
-    due += std::min(sample.weights[i] / threshold, 1.0);
-    if (due < 1) continue;
-    due -= 1;
-    kept.rows.push_back(sample.rows[i]);
-    kept.weights.push_back(std::max(sample.weights[i], static_cast<float>(threshold)));
-  }
-  return kept;
-}
-
 TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const float> token_weights) {
   std::vector<Candidate>& kept = candidates.chosen;
   if (kept.empty()) return {};
@@ -60,15 +36,26 @@ TokenSample sample_of(Candidates candidates, int64_t enough, std::span<const flo
 
 }  // namespace
 
-ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture,
-                             const TokenSample& teacher_rows) {
+int64_t stored_expert_inputs(const Layer& layer, const Branch& branch) {
+  const MixtureOfExperts* mixture = branch.block->as_mixture();
+  if (mixture == nullptr || (!mixture->has_latent() && branch.inlet.streams() == 1)) return 0;
+  return layer.tensors[mixture->routed()->input_projections().front()].cols;
+}
+
+ExpertSamples sample_experts(const LayerWork& work, const Branch& branch, const TokenSample& teacher_rows) {
+  const MixtureOfExperts& mixture = *branch.block->as_mixture();
   const int ranks = std::min(mixture.experts(), kRanksForEachChosen * mixture.top_k());
   std::vector<Candidates> candidates(mixture.experts());
-  ExpertSamples samples{{}, {}, teacher_rows};
+  ExpertSamples samples{{}, {}, teacher_rows, {branch.inlet, mixture.routed()}};
+  if (const int64_t width = stored_expert_inputs(work.source.layer(), branch)) {
+    const SweepOptions& room = work.settings.kept_inputs;
+    samples.inputs.emplace(work.streams.student.rows(), width, room.max_memory, room.spill_folder);
+    samples.branch.inlet = {};
+  }
   RowBuffer gates;
   work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows residual, Pass pass) {
-    const Rows x = pass.scratch.normed.resize(residual.rows, residual.cols);
-    norm.forward(work.student, residual, x, work.backend);
+    const Rows x = branch.inlet.read(work.student, residual, pass);
+    if (samples.inputs) samples.inputs->write(first, mixture.expert_input(work.student, x, pass));
     pass.residual = residual;
     const Routing& routing = mixture.rank(work.student, x, ranks, pass);
     for (int64_t pick = 0; pick < x.rows * ranks; ++pick) {

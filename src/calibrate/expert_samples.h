@@ -12,12 +12,19 @@ struct ExpertSamples {
   std::vector<TokenSample> routed;
   std::vector<int64_t> chosen;  // how many tokens each expert really had
   TokenSample shared;
+  // One routed expert. Where its input takes more than a norm, that is computed once, into `inputs`.
+  Branch branch;
+  std::optional<RowStore> inputs = {};
+
+  const RowStore* rows() const { return inputs ? &*inputs : nullptr; }
 };
+
+// The floats that ExpertSamples::inputs holds for each token, or 0.
+int64_t stored_expert_inputs(const Layer& layer, const Branch& branch);
 
 // Routes the student's rows. A token's weight is multiplied by the square of the gate on each expert's output.
 // The shared expert gets only `teacher_rows`.
-ExpertSamples sample_experts(const LayerWork& work, const Norm& norm, const MixtureOfExperts& mixture,
-                             const TokenSample& teacher_rows);
+ExpertSamples sample_experts(const LayerWork& work, const Branch& branch, const TokenSample& teacher_rows);
 
 // A few experts that stand for all, from the rarely to the often chosen.
 std::vector<int64_t> pilot_experts(const ExpertSamples& samples);

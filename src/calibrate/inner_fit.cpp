@@ -40,16 +40,15 @@ class InnerInputs : public Observer {
   RowBuffer buffer_;
 };
 
-}  // namespace
-
-void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample& sample, Tensors& tensors) {
-  for (const Slot slot : branch.block->inner()) {
+void fit_on_observed_inputs(LayerWork& work, std::span<const Slot> slots, const TokenSample& sample, Tensors& tensors,
+                            FunctionRef<void(Rows, const Pass&)> run) {
+  for (const Slot slot : slots) {
     if (!work.target(slot).spec) continue;
     InnerInputs inputs(work.source.layer().tensors[slot], sample, work.backend);
     if (work.target(slot).calibrated()) {
       work.streams.student.try_chunks(sample.size(), [&](int64_t, Rows residual, Pass pass) {
         pass.observer = &inputs;
-        branch.forward(tensors, residual, pass);
+        run(residual, pass);
       });
     }
     std::vector<MatrixView> fitted;
@@ -59,6 +58,18 @@ void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample
     }
     tensors.replace(slot, std::move(fitted));
   }
+}
+
+}  // namespace
+
+void fit_inner_matrices(LayerWork& work, const Branch& branch, const TokenSample& sample, Tensors& tensors) {
+  fit_on_observed_inputs(work, branch.block->inner(), sample, tensors,
+                         [&](Rows residual, const Pass& pass) { branch.forward(tensors, residual, pass); });
+}
+
+void fit_inlet(LayerWork& work, const Inlet& inlet, const TokenSample& sample) {
+  fit_on_observed_inputs(work, inlet.inner(), sample, work.student,
+                         [&](Rows residual, const Pass& pass) { inlet.read(work.student, residual, pass); });
 }
 
 }  // namespace bitsmith

@@ -2,6 +2,11 @@
 
 namespace bitsmith {
 
+int64_t KeptInputs::width_of(const Layer& layer, const Branch& branch) {
+  const Slot output = branch.block->output_projection();
+  return output == kNoSlot || branch.block->writes_carried() ? 0 : layer.tensors[output].cols;
+}
+
 void KeptInputs::add(ConstRows x) {
   const Rows stored = store_.spilled() ? spilled_.resize(x.rows, store_.cols()) : store_.open(added_, x.rows, spilled_);
   pool_.for_each_row(x.rows, cols_, [&](int64_t row) {

@@ -11,6 +11,8 @@ class KeptInputs {
   KeptInputs(int64_t rows, int64_t cols, const SweepOptions& options, ThreadPool& pool)
       : cols_(cols), store_(rows, ceil_div(cols, 2), options.max_memory, options.spill_folder), pool_(pool) {}
 
+  // 0 if the branch has to run whole.
+  static int64_t width_of(const Layer& layer, const Branch& branch);
   static int64_t bytes(int64_t rows, int64_t cols) { return 2 * rows * round_up(cols, 2); }
 
   // In the order of the rows.

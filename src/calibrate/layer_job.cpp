@@ -19,52 +19,61 @@ namespace {
 // A tied head is also the embedding, whose errors matter in every direction.
 constexpr double kTiedDamping = 0.01;
 
-void fit_routed_experts(LayerWork& work, const Branch& routed, const ExpertSamples& samples,
-                        const Hessian& all_tokens) {
+void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hessian& all_tokens) {
   std::vector<int64_t> experts(samples.routed.size());
   std::iota(experts.begin(), experts.end(), 0);
   // The longest first, so that the threads end together.
   std::ranges::stable_sort(experts, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
+  const BufferReuse hessians(all_tokens.inputs() * all_tokens.inputs() * sizeof(float));
   const auto fit = [&](int64_t i, int) {
-    fit_block(work, {routed, samples.routed[experts[i]], experts[i], &all_tokens});
+    fit_block(work, {samples.branch, samples.routed[experts[i]], experts[i], &all_tokens, nullptr, samples.rows()});
   };
   if (work.settings.experts_in_parallel) return work.backend.pool().parallel_for(std::ssize(experts), fit);
   for (int64_t i = 0; i < std::ssize(experts); ++i) fit(i, 0);
 }
 
 void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture, const TokenSample& tokens) {
-  const Norm& norm = branch.norm;
   const bool calibrates_routers = work.calibrates_any(mixture.input_projections());
-  const Hessian all_tokens = normed_hessian(work, norm, tokens);
+  const Hessian all_tokens = InletRows(work, branch.inlet).hessian(tokens);
   DampedHessian hessian = calibrates_routers ? DampedHessian(all_tokens, nullptr, work.backend) : DampedHessian();
   for (const Slot slot : mixture.input_projections()) {
     work.quantize(slot, 0, hessian);
     work.adopt(slot);
   }
   hessian = {};
-  fit_inner_matrices(work, branch, tokens, work.student);
+  if (!mixture.has_latent()) fit_inner_matrices(work, branch, tokens, work.student);
   if (work.source.layer().tensors[mixture.routed()->output_projection()].copied && !mixture.shared()) return;
 
-  const ExpertSamples samples = sample_experts(work, norm, mixture, tokens);
+  const ExpertSamples samples = sample_experts(work, branch, tokens);
   work.result.expert_tokens = samples.chosen;
-  fit_routed_experts(work, {norm, mixture.routed()}, samples, all_tokens);
+  if (mixture.has_latent()) {
+    fit_routed_experts(work, samples, InletRows(work, samples.branch.inlet, samples.rows()).hessian(tokens));
+    for (const Slot slot : mixture.routed()->input_projections()) work.adopt(slot);
+    work.adopt(mixture.routed()->output_projection());
+    fit_inner_matrices(work, branch, tokens, work.student);
+  } else {
+    fit_routed_experts(work, samples, all_tokens);
+  }
 
-  if (mixture.shared()) fit_block(work, {{norm, mixture.shared()}, samples.shared, 0, &all_tokens});
+  if (mixture.shared()) fit_block(work, {{branch.inlet, mixture.shared()}, samples.shared, 0, &all_tokens});
 }
 
 // The teacher has passed the branch, and the student does so here.
 void fit_branch(LayerWork& work, int index, const TokenSample& tokens) {
   const Layer& layer = work.source.layer();
   const Branch& branch = layer.branches[index];
+  for (const TensorInfo& tensor : layer.tensors) {
+    if (tensor.branch != index || !tensor.uncalibrated) continue;
+    work.quantize_plainly(tensor.slot);
+    work.adopt(tensor.slot);
+  }
+  fit_inlet(work, branch.inlet, tokens);
   std::optional<KeptInputs> kept;
   if (const MixtureOfExperts* mixture = branch.block->as_mixture()) {
     fit_mixture(work, branch, *mixture, tokens);
   } else {
-    // A block that writes carried columns has to run whole.
-    if (work.source.config().carried == 0) {
-      kept.emplace(tokens.size(), layer.tensors[branch.block->output_projection()].cols, work.settings.kept_inputs,
-                   work.backend.pool());
-    }
+    if (const int64_t width = KeptInputs::width_of(layer, branch))
+      kept.emplace(tokens.size(), width, work.settings.kept_inputs, work.backend.pool());
     fit_block(work, {.branch = branch, .sample = tokens, .kept = kept ? &*kept : nullptr});
   }
   for (const TensorInfo& tensor : layer.tensors) {
@@ -114,13 +123,9 @@ LayerResult calibrate_head(const Weights& outer, const LayerSettings& settings, 
   if (!tied) work.result.tensors[kEmbeddingSlot] = {};
   DampedHessian hessian;
   // The per-layer embeddings get the uncalibrated search, as the embedding does.
-  for (Slot other = kHeadSlot + 1; other < std::ssize(settings.targets); ++other) {
-    if (!work.target(other).spec) continue;
-    work.result.tensors[other][0] =
-        quantize_to({outer.matrix(other), work.target(other), settings.dtype}, hessian, backend);
-  }
+  for (Slot other = kHeadSlot + 1; other < std::ssize(settings.targets); ++other) work.quantize_plainly(other);
   if (work.target(slot).calibrated()) {
-    hessian = {normed_hessian(work, *outer.config().final_norm, unweighted_tokens(streams.teacher)), nullptr, backend,
+    hessian = {InletRows(work, outer.config().final_norm).hessian(unweighted_tokens(streams.teacher)), nullptr, backend,
                tied ? kTiedDamping : 0};
     if (tied && first_layer != nullptr && hessian.informative()) weigh_as_embedding(hessian, *first_layer, backend);
   }

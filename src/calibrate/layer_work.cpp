@@ -134,6 +134,12 @@ MatrixView LayerWork::quantize(Slot slot, int64_t index, DampedHessian& hessian,
   return out.matrix.view();
 }
 
+void LayerWork::quantize_plainly(Slot slot) {
+  DampedHessian none;
+  if (target(slot).spec)
+    result.tensors[slot][0] = quantize_to({source.matrix(slot), target(slot), settings.dtype}, none, backend);
+}
+
 void LayerWork::adopt(Slot slot) {
   if (!target(slot).spec) return;
   student.replace(slot, views_of(result.tensors[slot]));

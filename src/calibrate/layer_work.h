@@ -60,6 +60,8 @@ class LayerWork {
   // by. Only the calibrated method follows `wanted` and `heads`. Threads may work on different matrices.
   MatrixView quantize(Slot slot, int64_t index, DampedHessian& hessian, ConstRows wanted = {},
                       std::span<const HeadFeedback> heads = {});
+  // Without statistics.
+  void quantize_plainly(Slot slot);
   // Puts a tensor's finished matrices into the student's weights.
   void adopt(Slot slot);
 

@@ -30,19 +30,19 @@ class ErrorSampler {
     const TokenSample tokens = every_token(inverse_row_energies(work_.streams.teacher, work_.backend.pool()));
     const MixtureOfExperts* mixture = branch.block->as_mixture();
     if (mixture == nullptr) return add_block({branch, tokens});
-    const SplitInputs all_tokens = normed_inputs(branch.norm, tokens);
+    const SplitInputs all_tokens = split_inputs({work_, branch.inlet}, tokens);
     const Hessian* prior = &all_tokens.fitted();
-    const ExpertSamples samples = sample_experts(work_, branch.norm, *mixture, tokens);
+    const ExpertSamples samples = sample_experts(work_, branch, tokens);
     for (const int64_t expert : pilot_experts(samples)) {
-      add_block({{branch.norm, mixture->routed()}, samples.routed[expert], expert, prior});
+      add_block({samples.branch, samples.routed[expert], expert, mixture->has_latent() ? nullptr : prior, nullptr,
+                 samples.rows()});
     }
-    if (mixture->shared()) add_block({{branch.norm, mixture->shared()}, samples.shared, 0, prior});
+    if (mixture->shared()) add_block({{branch.inlet, mixture->shared()}, samples.shared, 0, prior});
   }
 
-  SplitInputs normed_inputs(const Norm& norm, const TokenSample& sample) const {
-    SplitInputs inputs(work_.source.config().hidden, sample.size());
-    observe_normed(work_, norm, sample,
-                   [&](ConstRows x, std::span<const float> weights) { inputs.add(x, weights, work_.backend); });
+  SplitInputs split_inputs(const InletRows& rows, const TokenSample& sample) const {
+    SplitInputs inputs(rows.width(), sample.size());
+    rows.observe(sample, [&](ConstRows x, std::span<const float> weights) { inputs.add(x, weights, work_.backend); });
     return inputs;
   }
 
@@ -93,14 +93,15 @@ class ErrorSampler {
   void add_block(const BlockJob& job) {
     const Block& block = *job.branch.block;
     if (work_.calibrates_any(block.input_projections())) {
-      add(block.input_projections(), job.index, normed_inputs(job.branch.norm, job.sample), job.layer_hessian);
+      add(block.input_projections(), job.index, split_inputs({work_, job.branch.inlet, job.rows}, job.sample),
+          job.layer_hessian);
     }
     const auto heads = attention_heads(work_, job.branch, job.sample);
     for (const Slot slot : block.input_projections()) {
       head_gains_[slot] = head_feedback_gain(heads[slot], work_.source.matrix(slot).rows);
     }
     const Slot output = block.output_projection();
-    if (!work_.target(output).spec) return;
+    if (output == kNoSlot || !work_.target(output).spec) return;
     SplitInputs inputs(work_.source.matrix(output).cols, job.sample.size());
     observe_output_inputs(work_, job,
                           [&](ConstRows x, std::span<const float> weights) { inputs.add(x, weights, work_.backend); });
@@ -160,8 +161,8 @@ std::vector<std::vector<SpecError>> CalibrationProbe::next(const Weights& weight
   }
   const Slot head = weights.config().tied_embeddings ? kEmbeddingSlot : kHeadSlot;
   if (weights.layer().index == kOutsideLayers && work.target(head).spec) {
-    sampler.add({&head, 1}, 0, sampler.normed_inputs(*weights.config().final_norm, unweighted_tokens(streams.teacher)),
-                nullptr);
+    sampler.add({&head, 1}, 0,
+                sampler.split_inputs({work, weights.config().final_norm}, unweighted_tokens(streams.teacher)), nullptr);
   }
   sweep_ = std::move(streams.teacher);
   return sampler.take_ratios();

@@ -34,7 +34,7 @@ std::vector<MatrixView> views_of(std::span<const Quantized> matrices) {
 }
 
 bool RoundedBranch::rounds(const TensorInfo& tensor) {
-  return tensor.is_matrix() && tensor.tensor_class != TensorClass::kUnquantized && !tensor.copied &&
+  return tensor.is_matrix() && tensor.tensor_class != TensorClass::kUnquantized && !tensor.copied && !tensor.streamed &&
          tensor.cols % kSpec.group == 0;
 }
 
@@ -46,6 +46,10 @@ RoundedBranch::RoundedBranch(const Weights& layer, int branch, Activations activ
     rounded_.push_back(quantize_stack(layer.stack(tensor.slot), kSpec, DType::kF32, Method::kRtn, backend, true));
     weights_.replace(tensor.slot, views_of(rounded_.back()));
   }
+}
+
+RowRounding row_rounding(AffineSpec spec, DType scale_type, Method method) {
+  return [=](Rows rows) { decode_rows(quantize_matrix(rows, spec, scale_type, method).matrix.view(), 0, rows); };
 }
 
 }  // namespace bitsmith

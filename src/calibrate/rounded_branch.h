@@ -29,4 +29,7 @@ class RoundedBranch {
   std::deque<std::vector<Quantized>> rounded_;
 };
 
+// What quantizing a streamed table does to its rows.
+RowRounding row_rounding(AffineSpec spec, DType scale_type, Method method);
+
 }  // namespace bitsmith

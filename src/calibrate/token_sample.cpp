@@ -24,6 +24,28 @@ TokenSample every_token(std::vector<float> weights) {
 
 TokenSample unweighted_tokens(const LayerSweep& sweep) { return every_token(std::vector<float>(sweep.rows(), 1)); }
 
+TokenSample thinned(const TokenSample& sample, int64_t most) {
+  if (sample.size() <= most) return sample;
+  std::vector<float> falling = sample.weights;
+  std::ranges::sort(falling, std::greater());
+  double rest = std::accumulate(falling.begin(), falling.end(), 0.0), threshold = 0;
+  for (int64_t heavy = 0; heavy < most; rest -= falling[heavy++]) {
+    threshold = rest / static_cast<double>(most - heavy);
+    if (falling[heavy] <= threshold) break;
+  }
+  if (!(threshold > 0)) return sample;
+  TokenSample kept;
+  double due = 0.5;
+  for (int64_t i = 0; i < sample.size(); ++i) {
+    due += std::min(sample.weights[i] / threshold, 1.0);
+    if (due < 1) continue;
+    due -= 1;
+    kept.rows.push_back(sample.rows[i]);
+    kept.weights.push_back(std::max(sample.weights[i], static_cast<float>(threshold)));
+  }
+  return kept;
+}
+
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit) {
   for (int half = 0; half < 2; ++half) {
     const int64_t end = sample.size() * (half + 1) / 2;

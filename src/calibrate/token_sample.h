@@ -25,6 +25,10 @@ struct TokenSample {
 TokenSample every_token(std::vector<float> weights);
 TokenSample unweighted_tokens(const LayerSweep& sweep);
 
+// About `most` of the tokens. Those below a threshold of weight are kept in proportion to theirs, and then count as the
+// threshold, so that every sum is right on average.
+TokenSample thinned(const TokenSample& sample, int64_t most);
+
 void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
 // Safe from any thread.
 Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer, ThreadPool& pool);

@@ -121,6 +121,10 @@ void write_dequantized(const ModelFiles& model, std::span<const TensorInfo> decl
       model.release();
       continue;
     }
+    if (!tensor.integers.empty()) {
+      shards.write(names.place(tensor, 0).name, 0, integer_bytes(tensor));
+      continue;
+    }
     std::vector<float> values = model.values(tensor);
     for (float& value : values) value -= tensor.offset_in_source();
     if (!write_dense_rows(shards, names.place(tensor, 0).name, 0, {values.data(), 1, std::ssize(values)},

@@ -109,10 +109,12 @@ std::vector<TensorLayout> HuggingFaceLayout::stored(const TensorInfo& tensor, DT
     return {{name, type, rearranged_shape(tensor, source)}};
   }
   if (tensor.kind == TensorKind::kConvolution) return {{name, type, {tensor.rows, 1, tensor.cols}}};
-  if (!tensor.is_matrix()) return {{name, type, {tensor.cols}}};
-  if (const SourceName source = source_of(tensor); tensor.kind == TensorKind::kStack && !source.by_expert()) {
+  if (!tensor.is_matrix()) return {{name, tensor.integers.empty() ? type : DType::kI64, {tensor.cols}}};
+  if (const SourceName source = source_of(tensor); !source.by_expert()) {
     if (source.part > 0) return {};
-    return {{name, type, {tensor.count, source.parts * tensor.rows, tensor.cols}}};
+    Shape shape{source.parts * tensor.rows, tensor.cols};
+    if (tensor.kind == TensorKind::kStack) shape.insert(shape.begin(), tensor.count);
+    return {{name, type, shape}};
   }
   std::vector<TensorLayout> layout;
   for (int64_t expert = 0; expert < tensor.count; ++expert) {
@@ -122,7 +124,7 @@ std::vector<TensorLayout> HuggingFaceLayout::stored(const TensorInfo& tensor, DT
 }
 
 SourceName HuggingFaceLayout::source_of(const TensorInfo& tensor) const {
-  if (tensor.sources.empty()) return {tensor.is_matrix() ? tensor.role + ".weight" : tensor.role};
+  if (tensor.sources.empty()) return {tensor.is_matrix() ? tensor.path() + ".weight" : tensor.path()};
   const auto numbered = std::ranges::find_if(tensor.sources, &SourceName::by_expert);
   return by_expert && numbered != tensor.sources.end() ? *numbered : tensor.sources.front();
 }
@@ -148,9 +150,13 @@ void HuggingFaceLayout::write_rearranged(const ShardWriter& shards, const Layer&
       fill(member, expert, values.resize(member.rows, member.cols));
       // Vectors alternate inside their rows, and are not transposed.
       const bool transposed = member.is_matrix() && source.packing != Packing::kHeadRows;
-      const int64_t row_step = transposed ? source.parts : width, col_step = transposed ? width : source.parts;
+      const bool in_runs = source.packing == Packing::kColumns;
+      const int64_t row_step = in_runs      ? 1
+                               : transposed ? source.parts
+                                            : width,
+                    col_step = transposed ? width : source.parts;
       for (int64_t r = 0; r < member.rows; ++r) {
-        float* first = &whole[source.first * width + source.part + r * row_step];
+        float* first = &whole[source.first * width + source.part * (in_runs ? member.rows : 1) + r * row_step];
         for (int64_t c = 0; c < member.cols; ++c) first[c * col_step] = values[r][c];
       }
     }

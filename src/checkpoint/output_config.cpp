@@ -76,7 +76,9 @@ void write_boundary_tokens(const BoundaryTokens& boundaries, Json& config) {
   const auto is_stop = [&](const Json& id) {
     return std::ranges::count(stops, id, [](Token stop) { return Json(stop); }) > 0;
   };
-  if (!std::all_of(own.begin(), own.end(), is_stop)) text["eos_token_id"] = stops.front();
+  if (!std::all_of(own.begin(), own.end(), is_stop) && !parse_model_config(config, "config.json").carries_tokens) {
+    text["eos_token_id"] = stops.front();
+  }
   // Vision loaders, which read the nested form, want a list.
   config["eos_token_id"] = stops.size() == 1 && &text == &config ? Json(stops.front()) : Json(stops);
 }
@@ -87,7 +89,7 @@ Json mlx_config(const Json& source, const Blueprint& blueprint, const BoundaryTo
 
   write_boundary_tokens(boundaries, json);
   if (const Json quantization =
-          quantization_object(blueprint, config.swift_drops_prefix ? config.mlx_prefixes.head : "");
+          quantization_object(blueprint, config.loader_drops_prefix ? config.mlx_prefixes.head : "");
       !quantization.is_null()) {
     json["quantization"] = quantization;
     json["quantization_config"] = quantization;

@@ -37,7 +37,9 @@ void write_tensor(const TensorChoice& choice, ModelWriter& writer, Backend& back
   if (!tensor.is_matrix()) {
     std::vector<float> values = source.values(tensor);
     for (float& value : values) value -= tensor.offset_in_mlx();
-    writer.write(tensor, 0, 0, ConstRows(values.data(), tensor.rows, tensor.cols));
+    const ConstRows rows(values.data(), tensor.rows, tensor.cols);
+    tensor.integers.empty() ? writer.write(tensor, 0, 0, rows)
+                            : writer.copy(tensor, 0, 0, source.matrices(tensor).front(), rows);
     if (progress) progress->advance(tensor.parameters());
     return;
   }

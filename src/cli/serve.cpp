@@ -19,7 +19,7 @@ namespace {
 
 // Half of the memory that the weights leave, so that snapshots do not push them out.
 int64_t default_cache_bytes(const Model& model) {
-  return std::clamp<int64_t>((total_memory_bytes() - model.files.bytes()) / 2, 256'000'000, 2'000'000'000);
+  return std::clamp<int64_t>((total_memory_bytes() - model.files.resident_bytes()) / 2, 256'000'000, 2'000'000'000);
 }
 
 // In LogLevel's order. They are mlx-lm's.

@@ -19,7 +19,7 @@ int64_t engine_share(int64_t free_bytes) { return free_bytes / 4 * 3; }
 
 int64_t bytes_beside_engine(const Model& model, int threads) {
   const MemoryModel memory(model.files);
-  return model.files.bytes() + memory.program + memory.scratch(0, threads);
+  return model.files.resident_bytes() + memory.program + memory.scratch(0, threads);
 }
 
 }  // namespace

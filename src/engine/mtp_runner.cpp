@@ -18,7 +18,7 @@ void MtpRunner::follow(SequenceState& state, int64_t position, std::span<const T
   std::vector<float>& last = state.layers.back().recurrent;
   const Rows inputs = inputs_.resize(hidden.rows + 1, hidden.cols);
   std::ranges::copy(last, inputs[0]);
-  head_input(model_.outer, hidden, inputs.slice_rows(1, hidden.rows), runner_.pass({}, phase));
+  copy_rows(head_input(model_.outer, hidden, runner_.pass({}, phase)), inputs.slice_rows(1, hidden.rows));
   last.assign(inputs[hidden.rows], inputs[hidden.rows] + hidden.cols);
   const int64_t skipped = position == 0 ? 1 : 0, rows = hidden.rows - skipped;
   if (rows == 0) return;

@@ -83,8 +83,9 @@ ChatRequest make_chat_request(const Tokenizer& tokenizer, const ChatTemplate& ch
   std::optional<int64_t> thinking_tokens = max_thinking_tokens;
   if (const std::optional<Effort> effort = prompt_options.effort) {
     variables.emplace("enable_thinking", effort != Effort::kNone);
-    if (const auto nearest = nearest_effort(source, *effort))
-      variables.emplace("reasoning_effort", effort_name(*nearest));
+    if (const auto nearest = nearest_effort(source, *effort)) {
+      for (const std::string_view name : kEffortVariables) variables.emplace(std::string(name), effort_name(*nearest));
+    }
     if (!thinking_tokens) thinking_tokens = effort_limit(source, *effort);
   }
   if (tokenizer.find_token(ThinkTags().open)) variables.emplace("enable_thinking", true);

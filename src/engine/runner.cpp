@@ -7,16 +7,16 @@
 namespace bitsmith {
 
 void prefault_weights(const Model& model, ThreadPool& pool) {
-  if (model.files.bytes() > total_memory_bytes()) return;
+  if (model.files.resident_bytes() > total_memory_bytes()) return;
   const std::vector<TensorInfo>& tensors = model.files.tensors();
   pool.parallel_for(std::ssize(tensors), [&](int64_t index, int) {
-    if (!tensors[index].is_matrix()) return;
+    if (!tensors[index].is_matrix() || tensors[index].streamed) return;
     for (const MatrixView& matrix : model.files.matrices(tensors[index])) prefault_mapped(matrix);
   });
 }
 
 void Runner::run(std::span<const Token> tokens, std::span<const Slice> batch, Phase phase) {
-  const Rows hidden = hidden_.resize(std::ssize(tokens), model_.config().hidden);
+  const Rows hidden = hidden_.resize(std::ssize(tokens), model_.config().residual_width());
   forward(model_, tokens, hidden, pass(batch, phase));
 }
 

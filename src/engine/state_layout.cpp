@@ -21,8 +21,10 @@ StateLayout::StateLayout(const Model& model, Backend& backend, Activations activ
   Runner(model, backend, activations, byte_cache).run({&token, 1}, {&slice, 1}, Phase::kDecode);
   for (const LayerState& layer : state.layers) {
     int window = 0;
-    for (const Branch& branch : model.config().layers[layers_.size()].branches)
-      window = std::max(window, branch.block->window());
+    if (layers_.size() < model.layers.size()) {
+      for (const Branch& branch : model.config().layers[layers_.size()].branches)
+        window = std::max(window, branch.block->window());
+    }
     layers_.push_back({layer.cache.block_bytes(), window, layer.conv_tail.size(), layer.recurrent.size()});
   }
 }

@@ -33,7 +33,8 @@ RowStore Passages::scored_rows(LayerSweep sweep, const Weights& outer, const Swe
     const int64_t end = first_targets_[p + 1];
     for (int64_t row = first_targets_[p]; row < end; row += options.chunk_rows) {
       const int64_t count = std::min(options.chunk_rows, end - row);
-      scored.write(row, sweep.hidden().read(sweep.first_row(p + 1) - (end - row), count, buffer));
+      const ConstRows rows = sweep.hidden().read(sweep.first_row(p + 1) - (end - row), count, buffer);
+      scored.write(row, RowBuffer(rows.slice_cols(0, scored.cols())));
     }
   }
   return scored;

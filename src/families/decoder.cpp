@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -50,6 +51,20 @@ DeltaNet read_delta_net(const ConfigFields& fields, const ModelConfig& config) {
   return net;
 }
 
+void read_step_limits(const ConfigFields& fields, const char* key, StateSpace& space) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const Json limits = fields.find(key) ? *fields.find(key) : Json{0, kLargest};
+  const auto end = [&](size_t index) -> double {
+    if (!limits.is_array() || limits.size() != 2) return -1;
+    // transformers 5 spells infinity so.
+    if (member_or_null(limits[index], "__float__") == "Infinity") return kLargest;
+    return limits[index].is_number() ? std::min(limits[index].get<double>(), kLargest) : -1;
+  };
+  if (!(end(0) >= 0 && end(1) >= end(0))) fields.refuse(key, "a lower and an upper limit, neither below 0");
+  space.least_step = static_cast<float>(end(0));
+  space.most_step = static_cast<float>(end(1));
+}
+
 int read_window(const ConfigFields& fields, const ModelConfig& config) {
   if (fields.is_null("sliding_window") || !fields.find("sliding_window")) return 0;
   const int window = fields.size("sliding_window", kMaxPositions);
@@ -70,6 +85,50 @@ MixtureOfExperts::Options read_experts(const ConfigFields& fields, const char* w
   require_silu(fields);
   const int experts = fields.size(fields.find("num_local_experts") ? "num_local_experts" : "num_experts", kMaxExperts);
   return {experts, fields.size("num_experts_per_tok", experts), fields.size(width_key, kMaxWidth)};
+}
+
+namespace {
+
+bool renormalizes(const ConfigFields& fields) {
+  return !fields.is_null("norm_topk_prob") && fields.flag("norm_topk_prob", true);
+}
+
+}  // namespace
+
+MixtureOfExperts::Options read_sigmoid_experts(const ConfigFields& fields, const ModelConfig& config) {
+  const int count =
+      fields.size(fields.given("num_local_experts") ? "num_local_experts" : "n_routed_experts", kMaxExperts);
+  const int groups = fields.size("n_group", count), top_groups = fields.size("topk_group", groups);
+  if (count % groups != 0 || (groups > 1 && count / groups < 2)) {
+    fields.refuse("n_group", "a divisor of n_routed_experts that leaves two or more in a group");
+  }
+  MixtureOfExperts::Options options{count, fields.size("num_experts_per_tok", count / groups * top_groups),
+                                    fields.size("moe_intermediate_size", kMaxWidth)};
+  options.shared = "shared_experts";
+  options.shared_gate = false;
+  options.renormalize = renormalizes(fields) && (options.top_k > 1 || !config.as_mlx_lm);
+  options.sigmoid = {groups, top_groups, static_cast<float>(fields.positive("routed_scaling_factor"))};
+  add_numbered_sources(options);
+  return options;
+}
+
+void note_lone_expert(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings) {
+  findings.note_if(config.top_k == 1 && renormalizes(fields),
+                   "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than "
+                   "transformers does");
+}
+
+void add_w_sources(MixtureOfExperts::Options& experts) {
+  experts.gate_sources.push_back({"experts.{}.w1.weight"});
+  experts.up_sources.push_back({"experts.{}.w3.weight"});
+  experts.down_sources.push_back({"experts.{}.w2.weight"});
+}
+
+void add_mlp_sources(Layer& layer) {
+  layer.tensor("block_sparse_moe.switch_mlp.gate_proj").sources.push_back({"mlp.experts.gate_up_proj", 0, 2});
+  layer.tensor("block_sparse_moe.switch_mlp.up_proj").sources.push_back({"mlp.experts.gate_up_proj", 1, 2});
+  layer.tensor("block_sparse_moe.switch_mlp.down_proj").sources.push_back({"mlp.experts.down_proj"});
+  layer.tensor("block_sparse_moe.gate").sources = {{"block_sparse_moe.gate.weight"}, {"mlp.gate.weight"}};
 }
 
 void add_numbered_sources(MixtureOfExperts::Options& experts) {

@@ -14,6 +14,8 @@ AttentionShape read_attention_shape(const ConfigFields& fields, const ModelConfi
 Attention::Options read_attention(const ConfigFields& fields, ModelConfig& config, bool partial_rotary = false);
 // The widths of a gated DeltaNet.
 DeltaNet read_delta_net(const ConfigFields& fields, const ModelConfig& config);
+// time_step_limit, the ends of a state space's step.
+void read_step_limits(const ConfigFields& fields, const char* key, StateSpace& space);
 // sliding_window, or 0 if it is null or hides nothing.
 int read_window(const ConfigFields& fields, const ModelConfig& config);
 // hidden_act must be SiLU.
@@ -21,6 +23,14 @@ void require_silu(const ConfigFields& fields);
 Mlp::Options read_mlp(const ConfigFields& fields);
 // The number of experts and of those chosen, under either of their usual names.
 MixtureOfExperts::Options read_experts(const ConfigFields& fields, const char* width_key);
+// Those of DeepSeek-V3's keys: n_routed_experts in groups, with a sigmoid router. mlx-lm leaves one expert's weight
+// alone.
+MixtureOfExperts::Options read_sigmoid_experts(const ConfigFields& fields, const ModelConfig& config);
+void note_lone_expert(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
+// Mixtral's: "experts.7.w1.weight" and so on.
+void add_w_sources(MixtureOfExperts::Options& experts);
+// For a block_sparse_moe that transformers 5 holds as an mlp.
+void add_mlp_sources(Layer& layer);
 // Adds the sources' usual names for experts: "experts.7.up_proj.weight", or "experts.gate_up_proj" and so on.
 void add_numbered_sources(MixtureOfExperts::Options& experts);
 void add_fused_sources(MixtureOfExperts::Options& experts, const std::string& gate_up = "experts.gate_up_proj",
@@ -52,6 +62,7 @@ void add_feed_forward(Layer& layer, const ModelConfig& config, const std::string
 
 // For each layer of a model with DeltaNets, whether it has attention in their place.
 std::vector<bool> read_hybrid_layers(const ConfigFields& fields);
+
 // Loaders go by full_attention_interval and ignore layer_types.
 void check_hybrid_interval(const ConfigFields& fields, const ModelConfig& config, LoaderFindings& findings);
 

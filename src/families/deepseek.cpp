@@ -109,10 +109,7 @@ class DeepSeek : public Family {
         config.model_type == "deepseek_v3",
         "mlx-swift-lm's DeepSeek-V3 knows only kv_b_proj, not mlx-lm's embed_q and unembed_out, so Swift apps refuse "
         "this model");
-    findings.note_if(
-        config.top_k == 1 && renormalizes(fields),
-        "with one expert a token, mlx-lm ignores norm_topk_prob, so a build computes other logits than transformers "
-        "does");
+    note_lone_expert(fields, config, findings);
     if (!has_latents(config)) {
       check_keys(fields, {"rope_scaling", "head_dim", "use_qk_norm", "attention_bias", "partial_rotary_factor"},
                  findings);
@@ -127,10 +124,6 @@ class DeepSeek : public Family {
  private:
   static bool has_latents(const ModelConfig& config) { return config.model_type != "glm4_moe"; }
   static bool is_lite(const ModelConfig& config) { return config.model_type == "glm4_moe_lite"; }
-
-  static bool renormalizes(const ConfigFields& fields) {
-    return !fields.is_null("norm_topk_prob") && fields.flag("norm_topk_prob", true);
-  }
 
   static float latent_epsilon(const ModelConfig& config, bool as_mlx_lm) {
     return as_mlx_lm && is_lite(config) ? config.norm.epsilon : 1e-6F;
@@ -187,21 +180,10 @@ class DeepSeek : public Family {
     require_silu(fields);
     fields.require_text("scoring_func", "sigmoid");
     fields.require_text("topk_method", "noaux_tc");
-    const int count =
-        fields.size(fields.given("num_local_experts") ? "num_local_experts" : "n_routed_experts", kMaxExperts);
-    const int groups = fields.size("n_group", count), top_groups = fields.size("topk_group", groups);
-    if (count % groups != 0 || (groups > 1 && count / groups < 2)) {
-      fields.refuse("n_group", "a divisor of n_routed_experts that leaves two or more in a group");
-    }
-    MixtureOfExperts::Options options{count, fields.size("num_experts_per_tok", count / groups * top_groups),
-                                      fields.size("moe_intermediate_size", kMaxWidth)};
+    MixtureOfExperts::Options options = read_sigmoid_experts(fields, config);
     if (!fields.is_null("n_shared_experts"))
       options.shared_width = options.width * fields.size("n_shared_experts", 16, {}, 0);
-    options.shared = "shared_experts";
-    options.shared_gate = false;
-    options.renormalize = renormalizes(fields) && (options.top_k > 1 || !config.as_mlx_lm);
-    options.sigmoid = {groups, top_groups, static_cast<float>(fields.positive("routed_scaling_factor"))};
-    add_numbered_sources(options);
+
     add_fused_sources(options);
     return options;
   }

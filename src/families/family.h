@@ -32,6 +32,7 @@ class Family {
   virtual std::vector<std::pair<std::string_view, std::string_view>> aliases() const { return {}; }
   // transformers' values for absent keys, as a JSON object.
   virtual std::string_view defaults(std::string_view /*model_type*/) const { return {}; }
+  virtual int layer_count(const ConfigFields& fields) const { return fields.size("num_hidden_layers", kMaxLayers); }
   // Fills in config.layers, which come empty but numbered, and whatever else differs from ModelConfig's defaults.
   // An option that would change the maths and is not implemented is an error.
   virtual void describe(const ConfigFields& fields, ModelConfig& config) const = 0;

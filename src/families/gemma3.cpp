@@ -31,7 +31,7 @@ class Gemma3 : public Family {
     if (config.nested) {
       config.mlx_prefixes = config.source_prefixes = {"language_model.model.", "language_model."};
       config.vision = vision_tower();
-      config.swift_drops_prefix = true;
+      config.loader_drops_prefix = true;
     }
     config.repeats_embedding = true;
 

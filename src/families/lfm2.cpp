@@ -8,12 +8,19 @@ namespace bitsmith {
 
 namespace {
 
-// Short gated convolutions in most layers, and attention in the rest.
+// Short gated convolutions in most layers, and attention in the rest. In lfm2_moe, all but the first few layers have
+// experts.
 class Lfm2 : public Family {
  public:
-  std::vector<std::string_view> model_types() const override { return {"lfm2"}; }
+  std::vector<std::string_view> model_types() const override { return {"lfm2", "lfm2_moe"}; }
 
-  std::string_view defaults(std::string_view) const override {
+  std::string_view defaults(std::string_view model_type) const override {
+    if (model_type == "lfm2_moe") {
+      return R"({"max_position_embeddings": 128000, "num_key_value_heads": 8, "norm_eps": 1e-5, "rope_theta": 1e6,
+                 "tie_word_embeddings": true, "conv_bias": false, "conv_L_cache": 3, "intermediate_size": 7168,
+                 "moe_intermediate_size": 1792, "num_dense_layers": 2, "num_experts": 32, "num_experts_per_tok": 4,
+                 "use_expert_bias": true, "routed_scaling_factor": 1.0, "norm_topk_prob": true})";
+    }
     return R"({"max_position_embeddings": 128000, "num_key_value_heads": 8, "norm_eps": 1e-5, "rope_theta": 1e6,
                "tie_word_embeddings": true, "conv_bias": false, "conv_L_cache": 3, "block_multiple_of": 256,
                "block_ffn_dim_multiplier": 1.0, "block_auto_adjust_ff_dim": true})";
@@ -31,7 +38,7 @@ class Lfm2 : public Family {
     attention.norm_suffix = "_layernorm";
     const ShortConvolution::Options convolution{fields.size("conv_L_cache", kMaxConvWidth, {}, 2),
                                                 fields.flag("conv_bias", false)};
-    const Mlp::Options mlp{.width = mlp_width(fields), .gate = "w1", .up = "w3", .down = "w2"};
+
     const std::vector<bool> full = full_attention(fields);
     for (Layer& layer : config.layers) {
       Branch mixer{layer.norm("operator_norm", config.norm), {}};
@@ -41,7 +48,8 @@ class Lfm2 : public Family {
         mixer.block = layer.block<ShortConvolution>("conv", convolution);
       }
       layer.add(mixer);
-      layer.add({layer.norm("ffn_norm", config.norm), layer.block<Mlp>("feed_forward", mlp)});
+      const Norm norm = layer.norm("ffn_norm", config.norm);
+      layer.add({norm, feed_forward(fields, config, layer)});
     }
   }
 
@@ -49,18 +57,23 @@ class Lfm2 : public Family {
     fields.add_defaults(json);
     write_flat_rope(fields, json);
     json["num_key_value_heads"] = read_attention_shape(fields, config).kv_heads;
-    json["block_dim"] = config.hidden;
-    json["block_ff_dim"] = listed_width(fields);
+    if (!sparse(config)) {
+      json["block_dim"] = config.hidden;
+      json["block_ff_dim"] = listed_width(fields);
+    }
     json["layer_types"] = layer_types(full_attention(fields), "conv");
     json["full_attn_idxs"] = full_indices(fields);
   }
 
   void check(const ConfigFields& fields, const ModelConfig& config, const Json&,
              LoaderFindings& findings) const override {
-    check_keys(fields,
-               {"block_dim", "norm_eps", "conv_bias", "conv_L_cache", "block_multiple_of", "block_ffn_dim_multiplier",
-                "block_auto_adjust_ff_dim"},
-               findings);
+    check_keys(fields, {"norm_eps", "conv_bias", "conv_L_cache"}, findings);
+    if (sparse(config)) {
+      check_keys(fields, {"num_experts", "num_dense_layers", "use_expert_bias", "norm_topk_prob"}, findings);
+    } else {
+      check_keys(fields, {"block_dim", "block_multiple_of", "block_ffn_dim_multiplier", "block_auto_adjust_ff_dim"},
+                 findings);
+    }
     check_plain_head_dim(fields, config, findings);
 
     findings.require(config.tied_embeddings,
@@ -82,6 +95,30 @@ class Lfm2 : public Family {
   }
 
  private:
+  static bool sparse(const ModelConfig& config) { return config.model_type == "lfm2_moe"; }
+
+  static std::shared_ptr<const Block> feed_forward(const ConfigFields& fields, const ModelConfig& config,
+                                                   Layer& layer) {
+    if (!sparse(config))
+      return layer.block<Mlp>("feed_forward", {.width = mlp_width(fields), .gate = "w1", .up = "w3", .down = "w2"});
+    if (layer.index < fields.size("num_dense_layers", kMaxLayers, {}, 0)) {
+      // Here mlx-lm renames them.
+      auto mlp = layer.block<Mlp>("feed_forward", {fields.size("intermediate_size", kMaxWidth)});
+      layer.tensor("feed_forward.gate_proj").sources = {{"feed_forward.w1.weight"}};
+      layer.tensor("feed_forward.up_proj").sources = {{"feed_forward.w3.weight"}};
+      layer.tensor("feed_forward.down_proj").sources = {{"feed_forward.w2.weight"}};
+      return mlp;
+    }
+    MixtureOfExperts::Options experts = read_experts(fields, "moe_intermediate_size");
+    experts.renormalize = fields.flag("norm_topk_prob", true);
+    experts.sigmoid = {.scale = static_cast<float>(fields.positive("routed_scaling_factor")),
+                       .choice_bias = fields.flag("use_expert_bias", true) ? "expert_bias" : "",
+                       .least_sum = 1e-6F};
+    add_w_sources(experts);
+    add_fused_sources(experts);
+    return layer.block<MixtureOfExperts>("feed_forward", experts);
+  }
+
   static int listed_width(const ConfigFields& fields) {
     return fields.size(fields.given("block_ff_dim") ? "block_ff_dim" : "intermediate_size", kMaxWidth);
   }

@@ -114,7 +114,7 @@ class Mistral : public Family {
   // mlx-vlm adds "vision_model.".
   static void describe_wrapper(ModelConfig& config) {
     config.mlx_prefixes = config.source_prefixes = {"language_model.model.", "language_model."};
-    config.swift_drops_prefix = true;
+    config.loader_drops_prefix = true;
     config.vision = {{{"vision_tower.vision_model.", "vision_tower.vision_model."},
                       {"vision_tower.", "vision_tower.vision_model."},
                       {"multi_modal_projector.", "multi_modal_projector."}},
@@ -125,15 +125,10 @@ class Mistral : public Family {
   static void add_experts(const ConfigFields& fields, const ModelConfig& config, Layer& layer) {
     MixtureOfExperts::Options experts = read_experts(fields, "intermediate_size");
     experts.renormalize = true;
-    experts.gate_sources = {{"experts.{}.w1.weight"}};
-    experts.up_sources = {{"experts.{}.w3.weight"}};
-    experts.down_sources = {{"experts.{}.w2.weight"}};
+    add_w_sources(experts);
     add_feed_forward<MixtureOfExperts>(layer, config, "block_sparse_moe", experts);
-    layer.tensor("block_sparse_moe.switch_mlp.gate_proj").sources.push_back({"mlp.experts.gate_up_proj", 0, 2});
-    layer.tensor("block_sparse_moe.switch_mlp.up_proj").sources.push_back({"mlp.experts.gate_up_proj", 1, 2});
-    layer.tensor("block_sparse_moe.switch_mlp.down_proj").sources.push_back({"mlp.experts.down_proj"});
+    add_mlp_sources(layer);
     TensorInfo& router = layer.tensor("block_sparse_moe.gate");
-    router.sources = {{"block_sparse_moe.gate.weight"}, {"mlp.gate.weight"}};
     router.mlx_lm_protects = false;
   }
 };

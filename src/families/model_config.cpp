@@ -12,16 +12,20 @@ std::string NamePrefixes::name_of(const TensorInfo& tensor, std::string_view inn
 }
 
 std::string_view without_wrappers(std::string_view name) {
-  while (name.starts_with("model.") || name.starts_with("language_model.")) name.remove_prefix(name.find('.') + 1);
+  while (name.starts_with("model.") || name.starts_with("language_model.") || name.starts_with("backbone.")) {
+    name.remove_prefix(name.find('.') + 1);
+  }
   return name;
 }
 
 void ModelConfig::complete() {
   outer = {kOutsideLayers, hidden};
-  outer.declare_input("embed_tokens", TensorClass::kEmbeddings, vocab);
-  final_norm = outer.norm(final_norm_name, norm);
+  outer.declare_input(embedding_name, TensorClass::kEmbeddings, vocab);
+  const Norm last =
+      streams.count > 1 ? Inlet::stream_norm(outer, final_norm_name, streams) : outer.norm(final_norm_name, norm);
   outer.declare_input("lm_head", TensorClass::kHead, vocab);
   outer.tensors[kHeadSlot].mlx_lm_protects = mlx_lm_protects_head;
+  final_norm = streams.count > 1 ? Inlet(outer, final_norm_name, last, streams, false) : last;
   if (per_layer) layer_embeddings.emplace(outer, *per_layer);
   for (TensorInfo& tensor : outer.tensors) tensor.name = mlx_prefixes.name_of(tensor);
   for (Layer& layer : layers) {
@@ -50,7 +54,7 @@ int64_t ModelConfig::body_multiply_adds() const {
   int64_t total = 0;
   for (const Layer& each : layers) {
     for (const TensorInfo& tensor : each.tensors) {
-      if (tensor.is_matrix()) total += tensor.active * tensor.rows * tensor.cols;
+      if (tensor.is_matrix() && !tensor.streamed) total += tensor.active * tensor.rows * tensor.cols;
     }
   }
   return total;

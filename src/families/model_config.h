@@ -12,7 +12,7 @@
 
 namespace bitsmith {
 
-// The slots outside the layers. Any later ones are those of the per-layer embeddings.
+// The slots outside the layers. Any later ones are those of the per-layer embeddings, or of the streams.
 inline constexpr Slot kEmbeddingSlot = 0, kFinalNormSlot = 1, kHeadSlot = 2;
 
 // What comes before "layers.0" and before "lm_head" in a checkpoint's names.
@@ -20,11 +20,12 @@ struct NamePrefixes {
   std::string body = "model.", head;
 
   // The full name of a tensor, or of something else that lies beside it and is called `inner` there.
-  std::string name_of(const TensorInfo& tensor) const { return name_of(tensor, tensor.role); }
+  std::string name_of(const TensorInfo& tensor) const { return name_of(tensor, tensor.path()); }
   std::string name_of(const TensorInfo& tensor, std::string_view inner) const;
 };
 
-// Without the "model." and "language_model." at its start, which each library and release stacks in its own way.
+// Without the "model.", "backbone." and "language_model." at its start, which each library and release stacks in its
+// own way.
 std::string_view without_wrappers(std::string_view name);
 
 // The tensors of a vision tower, which can be carried along but are never run.
@@ -55,7 +56,11 @@ struct ModelConfig {
   NormOptions norm;  // of the final norm, and usually of all others
   float embedding_scale = 1, logit_scale = 1;
   float logit_cap = 0;  // unless it is 0, logits become cap · tanh(logit / cap)
-  std::string final_norm_name = "norm";
+  std::string embedding_name = "embed_tokens", final_norm_name = "norm";
+  Norm embedding_norm;     // it has no gain
+  Inlet::Streams streams;  // of the residual; with several, final_norm_name is the path of the head's Inlet
+  // Pass::carried is the token's id. Such a model's maths depends on its eos_token_id, which a build then keeps.
+  bool carries_tokens = false;
   std::optional<LayerEmbeddings::Options> per_layer;
   bool mlx_lm_protects_head = false;  // see TensorInfo
   bool mlx_lm_ignores_rope_scaling = false;
@@ -63,7 +68,7 @@ struct ModelConfig {
   // mlx-vlm copies a tied embedding's codes into a head of its own and leaves the scales behind, so a build stores it
   // again.
   bool repeats_embedding = false;
-  bool swift_drops_prefix = false;  // its text loader looks a module's bits up without mlx_prefixes.head
+  bool loader_drops_prefix = false;  // a text loader looks a module's bits up without mlx_prefixes.head
   std::vector<Layer> layers;
   NamePrefixes mlx_prefixes, source_prefixes;
   std::optional<VisionTower> vision;
@@ -73,14 +78,15 @@ struct ModelConfig {
 
   // Derived from the above by complete().
   Layer outer;  // the embedding, the final norm and the head
-  std::optional<Norm> final_norm;
+  Inlet final_norm;
   std::optional<LayerEmbeddings> layer_embeddings;
   int experts = 0, top_k = 0, mlp_width = 0;  // the largest of any layer
 
   void complete();
   int layer_count() const { return static_cast<int>(layers.size()); }
+  int64_t residual_width() const { return int64_t{hidden} * streams.count; }
   // What a row takes from layer to layer.
-  int64_t row_floats() const { return hidden + carried; }
+  int64_t row_floats() const { return residual_width() + carried; }
   // `index` may be kOutsideLayers.
   const Layer& layer(int index) const { return index == kOutsideLayers ? outer : layers[index]; }
   // Every tensor of the text model: the embeddings, each layer in order, the final norm, and the head unless it is

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "blocks/delta_net.h"
-#include "families/decoder.h"
+#include "families/qwen_parts.h"
 
 namespace bitsmith {
 
@@ -26,14 +26,10 @@ class Qwen35 : public Family {
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
     config.model_type = sparse(config.model_type) ? "qwen3_5_moe" : "qwen3_5";
     config.norm.gain = Gain::kMinusOneInSource;
-    config.mlx_prefixes = {"language_model.model.", "language_model."};
-    if (config.nested) config.source_prefixes.body = "model.language_model.";
-    config.vision = {{{"visual.", "vision_tower."}, {"vision_tower.", "vision_tower."}}, "patch_embed.proj.weight"};
+    use_qwen_vision_names(config);
 
     fields.require_flag("attn_output_gate", true);
-    Attention::Options attention = read_attention(fields, config, true);
-    attention.qk_norm = config.norm;
-    attention.output_gate = true;
+    const Attention::Options attention = read_gated_attention(fields, config);
     const DeltaNet net = read_delta_net(fields, config);
     const std::vector<bool> full = read_hybrid_layers(fields);
     const auto add_branches = [&](Layer& layer, bool attends) {
@@ -43,7 +39,7 @@ class Qwen35 : public Family {
         add_mixer<GatedDeltaNet>(layer, config, "linear_attn", {net});
       }
       if (sparse(config.model_type)) {
-        add_feed_forward<MixtureOfExperts>(layer, config, "mlp", experts(fields));
+        add_feed_forward<MixtureOfExperts>(layer, config, "mlp", read_experts_with_shared(fields));
       } else {
         add_feed_forward<Mlp>(layer, config, "mlp", read_mlp(fields));
       }
@@ -54,35 +50,11 @@ class Qwen35 : public Family {
     add_gguf_modules(net, config.gguf);
   }
 
-  // MLX loaders know only the nested form, even for a model without a vision tower.
   void write_mlx_config(const ConfigFields& fields, const ModelConfig& config, Json& json) const override {
-    Json text = fields.json();
-    spell_out_sizes(fields, config, text);
-    if (config.experts > 0) {
-      text["num_experts"] = config.experts;
-      text["norm_topk_prob"] = true;
-    }
-    text["model_type"] = config.model_type + "_text";
+    Json text = hybrid_text_config(fields, config);
+    if (config.experts > 0) text["norm_topk_prob"] = true;
     text["full_attention_interval"] = require_period(read_hybrid_layers(fields));
-    const DeltaNet net = read_delta_net(fields, config);
-    text["linear_num_key_heads"] = net.key_heads;
-    text["linear_num_value_heads"] = net.value_heads;
-    text["linear_key_head_dim"] = net.key_dim;
-    text["linear_value_head_dim"] = net.value_dim;
-    text["linear_conv_kernel_dim"] = net.conv_width;
-    const RopeConfig rope(fields);
-    Json& parameters = text["rope_parameters"] = rope.parameters();
-    parameters["partial_rotary_factor"] = rope.fraction();
-    if (!parameters["mrope_section"].is_array()) parameters["mrope_section"] = std::vector<int>{11, 11, 10};
-    text.erase("rope_scaling");
-
-    if (!config.nested) json = Json::object();
-    for (const char* key : {"architectures", "dtype"}) {
-      if (!json.contains(key) && text.contains(key)) json[key] = text[key];
-    }
-    json["model_type"] = config.model_type;
-    json["tie_word_embeddings"] = config.tied_embeddings;
-    json["text_config"] = text;
+    nest_text_config(text, config, json);
   }
 
   void check(const ConfigFields& fields, const ModelConfig& config, const Json& json,
@@ -116,15 +88,6 @@ class Qwen35 : public Family {
     layout.modules["linear_attn.A_log"] = {.name = "ssm_a", .outputs = heads, .negative_exp = true};
     layout.modules["linear_attn.dt_bias"] = {"ssm_dt.bias", heads};
     layout.modules["linear_attn.norm"] = {"ssm_norm"};
-  }
-
-  static MixtureOfExperts::Options experts(const ConfigFields& fields) {
-    MixtureOfExperts::Options options = read_experts(fields, "moe_intermediate_size");
-    options.shared_width = fields.size("shared_expert_intermediate_size", kMaxWidth);
-    options.renormalize = true;
-    add_fused_sources(options);
-    add_numbered_sources(options);
-    return options;
   }
 };
 

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "blocks/delta_net.h"
-#include "families/decoder.h"
+#include "families/qwen_parts.h"
 
 namespace bitsmith {
 
@@ -23,9 +23,7 @@ class Qwen3Next : public Family {
 
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
     config.norm.gain = Gain::kMinusOneInSource;
-    Attention::Options attention = read_attention(fields, config, true);
-    attention.qk_norm = config.norm;
-    attention.output_gate = true;
+    const Attention::Options attention = read_gated_attention(fields, config);
     const std::vector<bool> full = read_hybrid_layers(fields);
     const std::vector<int> dense_layers = fields.indices("mlp_only_layers");
     for (Layer& layer : config.layers) {

@@ -17,21 +17,25 @@ std::unique_ptr<Family> gpt_oss_family();
 std::unique_ptr<Family> granite_family();
 std::unique_ptr<Family> lfm2_family();
 std::unique_ptr<Family> llama_family();
+std::unique_ptr<Family> minimax_family();
 std::unique_ptr<Family> mistral_family();
+std::unique_ptr<Family> muse_glimmer_family();
+std::unique_ptr<Family> nemotron_h_family();
 std::unique_ptr<Family> olmo3_family();
 std::unique_ptr<Family> phi3_family();
 std::unique_ptr<Family> qwen2_family();
 std::unique_ptr<Family> qwen3_family();
 std::unique_ptr<Family> qwen3_5_family();
 std::unique_ptr<Family> qwen3_next_family();
+std::unique_ptr<Family> qwen4_exp_family();
 std::unique_ptr<Family> smollm3_family();
 
 namespace {
 
 constexpr std::unique_ptr<Family> (*kFamilies[])() = {
-    deepseek_family, gemma3_family, gemma4_family,  gpt_oss_family,    granite_family,
-    lfm2_family,     llama_family,  mistral_family, olmo3_family,      phi3_family,
-    qwen2_family,    qwen3_family,  qwen3_5_family, qwen3_next_family, smollm3_family,
+    deepseek_family, gemma3_family,  gemma4_family,       gpt_oss_family,    granite_family, lfm2_family, llama_family,
+    minimax_family,  mistral_family, muse_glimmer_family, nemotron_h_family, olmo3_family,   phi3_family, qwen2_family,
+    qwen3_family,    qwen3_5_family, qwen3_next_family,   qwen4_exp_family,  smollm3_family,
 };
 
 // The name in the family's model_types() that `type` is or stands for. Empty if there is none.
@@ -42,6 +46,19 @@ std::string known_type(const Family& family, const std::string& type) {
   return std::ranges::count(family.model_types(), type) > 0 ? type : "";
 }
 
+// Families are named after their forerunners, so this goes by the longest run of letters in common, and then by length.
+std::string_view nearest_type(std::string_view type, std::span<const std::string_view> known) {
+  constexpr size_t kLongestType = 64;
+  type = type.substr(0, kLongestType);
+  return std::ranges::max(known, {}, [&](std::string_view other) {
+    size_t run = 0;
+    for (size_t first = 0; first < type.size(); ++first) {
+      while (first + run < type.size() && other.find(type.substr(first, run + 1)) != std::string_view::npos) ++run;
+    }
+    return std::pair(run, -std::abs(std::ssize(other) - std::ssize(type)));
+  });
+}
+
 std::unique_ptr<Family> find_family(const ConfigFields& outer) {
   const std::string type = outer.text("model_type", "");
   std::vector<std::string_view> known;
@@ -50,7 +67,14 @@ std::unique_ptr<Family> find_family(const ConfigFields& outer) {
     if (!known_type(*family, type).empty()) return family;
     std::ranges::copy(family->model_types(), std::back_inserter(known));
   }
-  outer.refuse("model_type", fmt::format("one of the supported {}", fmt::join(known, ", ")));
+  if (type.empty()) outer.refuse("model_type", fmt::format("one of {}", fmt::join(known, ", ")));
+  const std::string inner = outer.object("text_config").text("model_type", "");
+  const std::string_view nearest =
+      std::ranges::count(known, inner) > 0 ? std::string_view(inner) : nearest_type(type, known);
+  outer.refuse(
+      "model_type",
+      fmt::format("one that bitsmith reads. The nearest is {}, and renaming it would not make it that; all are {}",
+                  nearest, fmt::join(known, ", ")));
 }
 
 // A wrapper may hold several kinds of text model, each with its own defaults.
@@ -75,7 +99,7 @@ struct ParsedConfig {
     config.norm.epsilon = static_cast<float>(fields.positive("rms_norm_eps", 1e-6));
     read_tie();
 
-    const int layers = fields.size("num_hidden_layers", kMaxLayers);
+    const int layers = family->layer_count(fields);
     for (int index = 0; index < layers; ++index) config.layers.push_back({index, config.hidden});
     family->describe(fields, config);
     config.complete();
@@ -106,7 +130,7 @@ Json with_layer_count(const Json& json, int layers) {
   Json result = json;
   Json& text = text_fields(result);
   text["num_hidden_layers"] = layers;
-  for (const char* key : {"layer_types", "mlp_layer_types", "no_rope_layers"}) {
+  for (const char* key : {"layer_types", "mlp_layer_types", "no_rope_layers", "layer_rope_theta"}) {
     const Json* list = parsed.fields.find(key);
     if (!list || !list->is_array() || list->empty()) continue;
     text[key] = Json::array();

@@ -8,13 +8,13 @@
 namespace bitsmith {
 
 int dtype_bytes(DType type) {
-  constexpr int kBytes[] = {4, 2, 2, 1, 4, 1, 4, 1, 1};
+  constexpr int kBytes[] = {4, 2, 2, 1, 4, 1, 4, 1, 8, 1};
   return kBytes[static_cast<int>(type)];
 }
 
 std::string_view dtype_name(DType type) {
-  constexpr std::string_view kNames[] = {
-      "F32", "F16", "BF16", "F8_E4M3", "U32", "U8", "I32", "I8", "an unsupported type"};
+  constexpr std::string_view kNames[] = {"F32", "F16", "BF16", "F8_E4M3", "U32",
+                                         "U8",  "I32", "I8",   "I64",     "an unsupported type"};
   return kNames[static_cast<int>(type)];
 }
 

@@ -7,7 +7,7 @@
 namespace bitsmith {
 
 // The safetensors element types that models use. The rest are kOther: listed, never read.
-enum class DType { kF32, kF16, kBf16, kFp8, kU32, kU8, kI32, kI8, kOther };
+enum class DType { kF32, kF16, kBf16, kFp8, kU32, kU8, kI32, kI8, kI64, kOther };
 
 constexpr bool is_float(DType type) { return type == DType::kF32 || type == DType::kF16 || type == DType::kBf16; }
 

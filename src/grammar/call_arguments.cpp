@@ -18,6 +18,13 @@ namespace {
 // What the reply's parser would not take for a part of a string that has no escapes.
 std::vector<std::string> raw_string_ends(const ToolSyntax& syntax) {
   if (!syntax.quote.empty()) return {std::string(syntax.quote)};
+  if (const InvokeTags* invoke = syntax.invoke) {
+    std::vector<std::string> ends{std::string(invoke->parameter_close), std::string(invoke->parameter_open),
+                                  std::string(invoke->close)};
+    if (syntax.channels == nullptr) ends.emplace_back(syntax.close);
+    if (syntax.channels != nullptr) ends.insert(ends.end(), syntax.channels->ends.begin(), syntax.channels->ends.end());
+    return ends;
+  }
   const bool has_value_tags = !syntax.value_open.empty();
   return {std::string(has_value_tags ? kValueClose : kParameterClose),
           std::string(has_value_tags ? syntax.value_open : syntax.key_open), std::string(syntax.close)};
@@ -101,6 +108,10 @@ class ArgumentList {
 
   Json argument(const Json& name, const Json& schema) const {
     if (syntax_.keyword_arguments) return tags::sequence({name, tags::text("="), json_value(schema)});
+    if (syntax_.invoke != nullptr) {
+      return tags::sequence({tags::text(syntax_.key_open), name, tags::text(kInvokeNameEnd),
+                             raw_value(schema, syntax_.invoke->parameter_close), tags::text("\n")});
+    }
     if (syntax_.value_open.empty()) {
       return tags::sequence({tags::text(syntax_.key_open), name, tags::text(">\n"),
                              raw_value(schema, fmt::format("\n{}", kParameterClose)), tags::text("\n")});

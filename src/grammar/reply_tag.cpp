@@ -55,7 +55,10 @@ class CallGrammar {
     for (const std::string_view opening : openings()) options.push_back(tags::text(opening));
     const Json once = tags::sequence({tags::one_of(std::move(options)), after_opening()});
     if (!several_ || !syntax_.repeats) return once;
-    return tags::sequence({once, tags::any_number_of(tags::sequence({newline_, once}))});
+    const Json between = syntax_.channels == nullptr
+                             ? newline_
+                             : tags::text(fmt::format("{}{}", syntax_.channels->ends.front(), kHarmonyTurn));
+    return tags::sequence({once, tags::any_number_of(tags::sequence({between, once}))});
   }
 
   // The text may hold nothing else that ReplyParser would take for a call.
@@ -87,6 +90,8 @@ class CallGrammar {
       case CallBody::kDeepSeek: return list("", deepseek_call(), newline_, "");
       case CallBody::kPythonList: return list("[", call("", "(", ")"), tags::text(", "), "]");
       case CallBody::kPythonLines: return list("", call("", "(", ")"), tags::text("\n"), "");
+      case CallBody::kInvoke: return list("\n", invocation(), tags::text(""), "");
+      case CallBody::kAtem: return tags::sequence({invocation(), tags::text(kAtemClose)});
       case CallBody::kHarmony:
         return tags::one_of({call("", " <|constrain|>json<|message|>", ""), call("", " json<|message|>", "")});
       case CallBody::kNone: break;
@@ -104,6 +109,19 @@ class CallGrammar {
       options.push_back(tags::sequence({tags::text(name + std::string(after_name)), tool.arguments}));
     }
     return tags::sequence({tags::text(before_name), tags::one_of(std::move(options)), tags::text(end)});
+  }
+
+  // In a message, the header has the tool's name too.
+  Json invocation() const {
+    std::vector<Json> options;
+    for (const OfferedTool& tool : tools_) {
+      const std::string header =
+          syntax_.channels != nullptr ? fmt::format("{}<|message|>{}\n", tool.name, kAtemOpen) : "";
+      options.push_back(tags::sequence(
+          {tags::text(fmt::format("{}{}{}{}\n", header, syntax_.invoke->open, tool.name, kInvokeNameEnd)),
+           tool.arguments}));
+    }
+    return tags::sequence({tags::one_of(std::move(options)), tags::text(fmt::format("{}\n", syntax_.invoke->close))});
   }
 
   Json json_call(std::string_view key) const {
@@ -137,13 +155,14 @@ Json content_tag(const Json& schema, SchemaSet& set) {
   return tags::ebnf(value_grammar(narrow.top, narrow.definitions, options, set));
 }
 
+// The parser would end a message at any of these.
+Json message_text(const Channels& channels) { return tags::any_text({channels.ends.begin(), channels.ends.end()}); }
+
 Json thinking_tag(const ReplyFormat& format) {
   const ThinkTags& think = format.think;
-  const Json after = format.tool_syntax.has_channels ? tags::text(kHarmonyTurn) : tags::regex(R"(\n{0,2})");
-  // The parser would end gpt-oss's thinking at any of these.
-  const Json text =
-      tags::any_text(format.tool_syntax.has_channels ? std::vector(std::begin(kHarmonyEnds), std::end(kHarmonyEnds))
-                                                     : std::vector{think.close});
+  const Channels* channels = format.tool_syntax.channels;
+  const Json after = channels != nullptr ? tags::text(kHarmonyTurn) : tags::regex(R"(\n{0,2})");
+  const Json text = channels != nullptr ? message_text(*channels) : tags::any_text({think.close});
   const Json thought = tags::sequence({text, tags::text(think.close), after});
   if (format.starts_in_reasoning) return thought;
   return format.has_reasoning ? tags::optional(tags::sequence({tags::text(think.open), thought})) : tags::text("");
@@ -163,12 +182,11 @@ std::optional<std::string> reply_tag(const OutputRules& rules, const ReplyFormat
   if (!restricts_reply(rules)) return std::nullopt;
 
   const ToolSyntax& syntax = format.tool_syntax;
-  const bool has_channels = syntax.has_channels && format.has_reasoning;
+  const bool has_channels = syntax.channels != nullptr && format.has_reasoning;
   std::vector<Json> answers;
   if (!forced && (rules.schema != nullptr || has_channels)) {
-    const Json content = rules.schema != nullptr ? content_tag(*rules.schema, set)
-                                                 : tags::any_text({std::begin(kHarmonyEnds), std::end(kHarmonyEnds)});
-    answers.push_back(tags::sequence({tags::text(has_channels ? "<|channel|>final<|message|>" : ""), content}));
+    const Json content = rules.schema != nullptr ? content_tag(*rules.schema, set) : message_text(*syntax.channels);
+    answers.push_back(tags::sequence({tags::text(has_channels ? syntax.channels->answer : ""), content}));
   }
   if (may_call) {
     const bool several = rules.parallel_calls && (!forced || rules.tool_name.empty());

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/system.h"
+#include "calibrate/rounded_branch.h"
 #include "checkpoint/tiles.h"
 #include "quant/error_sums.h"
 
@@ -74,7 +75,7 @@ const std::vector<MatrixView>& RoundedBuild::matrices(const TensorInfo& tensor) 
   const bool tied = tensor.layer == kOutsideLayers && tensor.slot == kHeadSlot && config_.tied_embeddings;
   const TensorChoice& choice = blueprint_.choice(tied ? config_.outer.tensors[kEmbeddingSlot] : tensor);
   const TensorInfo& stored = choice.tensor;
-  if (stored.copied) return source_.matrices(stored);
+  if (stored.copied || stored.streamed) return source_.matrices(stored);
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = held_.try_emplace({stored.layer, stored.slot});
   if (added) convert(choice, entry->second);
@@ -83,11 +84,17 @@ const std::vector<MatrixView>& RoundedBuild::matrices(const TensorInfo& tensor) 
 
 std::vector<float> RoundedBuild::values(const TensorInfo& tensor) const {
   std::vector<float> values = source_.values(blueprint_.choice(tensor).tensor);
+  if (!tensor.integers.empty()) return values;
   const Rows row(values.data(), 1, std::ssize(values));
   for (float& value : values) value -= tensor.offset_in_mlx();
   round_rows(row, blueprint_.choice(tensor).type, row);
   for (float& value : values) value += tensor.offset_in_mlx();
   return values;
+}
+
+RowRounding RoundedBuild::rounding(const TensorInfo& tensor) const {
+  const TensorChoice& choice = blueprint_.choice(tensor);
+  return choice.spec ? row_rounding(*choice.spec, choice.type, Method::kRtn) : RowRounding();
 }
 
 void RoundedBuild::release() const {

@@ -36,6 +36,7 @@ class RoundedBuild final : public TensorSource {
   int64_t bytes() const override { return blueprint_.bytes(); }
   const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;
   std::vector<float> values(const TensorInfo& tensor) const override;
+  RowRounding rounding(const TensorInfo& tensor) const override;
   void release() const override;
 
  private:

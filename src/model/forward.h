@@ -7,12 +7,12 @@
 // The one forward pass. Generation, evaluation and calibration differ only in the loops around it.
 namespace bitsmith {
 
-// `hidden` is the residual stream, [rows, config.hidden]. Tokens must be below config.vocab. These two need
+// `hidden` is the residual stream, [rows, config.residual_width()]. Tokens must be below config.vocab. These two need
 // pass.carried, [rows, config.carried].
 void embed(const Weights& outer, std::span<const Token> tokens, Rows hidden, const Pass& pass);
 void run_layer(const Weights& layer, Rows hidden, const Pass& pass);
-// The head's input: the final norm, times any scale on the logits. `normed` may be `hidden`.
-void head_input(const Weights& outer, ConstRows hidden, Rows normed, const Pass& pass);
+// The head's input: the final norm, times any scale on the logits. It lies in scratch.
+Rows head_input(const Weights& outer, ConstRows hidden, const Pass& pass);
 // [rows, config.vocab] logits.
 void head(const Weights& outer, ConstRows hidden, Rows logits, const Pass& pass);
 

@@ -56,7 +56,10 @@ std::vector<BlockSize> fp8_block_sizes(const Json& config) {
 const StoredTensor* find_fp8_scales(const ShardSet& shards, const std::string& codes_name) {
   // Both multiply the codes.
   const StoredTensor* scales = shards.find(codes_name + "_scale_inv");
-  return scales ? scales : shards.find(codes_name + "_scale");
+  if (!scales) scales = shards.find(codes_name + "_scale");
+  // The shards of a table share one.
+  const size_t shard = codes_name.rfind(".shard_");
+  return scales || shard == std::string::npos ? scales : shards.find(codes_name.substr(0, shard) + ".weight_scale");
 }
 
 bool is_fp8_companion(std::string_view stored_name) {

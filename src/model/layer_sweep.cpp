@@ -29,7 +29,7 @@ LayerSweep::LayerSweep(Backend& backend, const Weights& outer, std::span<const S
     : backend_(&backend),
       options_(std::move(options)),
       starts_(sequence_starts(sequences)),
-      hidden_(share_of_rows(starts_.back(), outer.config().hidden, outer.config(), options_)),
+      hidden_(share_of_rows(starts_.back(), outer.config().residual_width(), outer.config(), options_)),
       carried_(share_of_rows(starts_.back(), outer.config().carried, outer.config(), options_)),
       scratch_(std::make_shared<Scratch>()) {
   cut_into_chunks();
@@ -126,7 +126,9 @@ void LayerSweep::run_layer(const Weights& layer) {
 }
 
 void LayerSweep::run_head_input(const Weights& outer) {
-  update([&](Rows hidden, const Pass& pass) { head_input(outer, hidden, hidden, pass); });
+  update([&](Rows hidden, const Pass& pass) {
+    backend_->copy(head_input(outer, hidden, pass), hidden.slice_cols(0, outer.config().hidden));
+  });
 }
 
 void LayerSweep::for_each_chunk(FunctionRef<void(int64_t, ConstRows)> visit) const {

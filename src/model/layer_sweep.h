@@ -36,6 +36,7 @@ class LayerSweep {
   LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences, SweepOptions options = {});
 
   int64_t rows() const { return hidden_.rows(); }
+  const SweepOptions& options() const { return options_; }
   Activations activations() const { return options_.activations; }
   int64_t sequence_count() const { return std::ssize(starts_) - 1; }
   // The first row of a sequence; of sequence_count(), rows().
@@ -48,7 +49,7 @@ class LayerSweep {
   // `known(first row, count)` gives Pass::output_input for a chunk, or no rows. It gives all of a sequence or none.
   void finish_branch(const Branch& branch, const Tensors& tensors, FunctionRef<ConstRows(int64_t, int64_t)> known);
   void run_layer(const Weights& layer);
-  // Turns the rows into the head's input.
+  // Turns the rows, or their first stream, into the head's input.
   void run_head_input(const Weights& outer);
   // Calls visit(first row, a copy of the rows, a pass over them) for each chunk in order that starts before `end_row`.
   // The sweep's own rows stay as they are.

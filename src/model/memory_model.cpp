@@ -9,8 +9,6 @@
 
 namespace bitsmith {
 
-namespace {}  // namespace
-
 MemoryModel::MemoryModel(const ModelFiles& files) : MemoryModel(files, [](const TensorInfo&) { return int64_t{0}; }) {}
 
 MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const TensorInfo&)> extra_bytes)
@@ -25,6 +23,11 @@ MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const Tens
   int64_t widest_input = 0;
   for (const TensorInfo& tensor : files.tensors()) {
     if (!tensor.is_matrix()) continue;
+    if (tensor.streamed) {
+      // One shard is in memory at a time.
+      if (tensor.part <= 0) layer_bytes[tensor.layer] += files.bytes(tensor);
+      continue;
+    }
     (tensor.layer == kOutsideLayers ? outer : layer_bytes[tensor.layer]) += files.bytes(tensor) + extra_bytes(tensor);
     widest_input = std::max(widest_input, tensor.cols);
   }
@@ -32,7 +35,7 @@ MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const Tens
 
   for (const Layer& each : config.layers) {
     // The residual, and Workspace's normed, written and branch. A sweep may hold two copies of what is carried.
-    int64_t floats = 4 * int64_t{config.hidden} + 2 * config.carried;
+    int64_t floats = (config.streams.count > 1 ? 5 : 4) * config.residual_width() + 2 * config.carried;
     for (const Branch& branch : each.branches) floats += branch.block->scratch_floats();
     scratch_per_row = std::max(scratch_per_row, kFloatBytes * floats);
   }

@@ -178,6 +178,12 @@ int64_t ModelFiles::bytes() const {
   return total;
 }
 
+int64_t ModelFiles::resident_bytes() const {
+  int64_t total = bytes();
+  for (const TensorInfo& tensor : tensors()) total -= tensor.streamed ? bytes(tensor) : 0;
+  return total;
+}
+
 int64_t ModelFiles::bytes(const TensorInfo& tensor) const { return tensor.count * matrices(tensor).front().bytes(); }
 
 const std::vector<MatrixView>& ModelFiles::matrices(const TensorInfo& tensor) const {
@@ -185,6 +191,7 @@ const std::vector<MatrixView>& ModelFiles::matrices(const TensorInfo& tensor) co
 }
 
 std::vector<float> ModelFiles::values(const TensorInfo& tensor) const {
+  if (!tensor.integers.empty()) return {tensor.integers.begin(), tensor.integers.end()};
   std::vector<float> result(tensor.rows * tensor.cols);
   const MatrixView& view = matrices(tensor).front();
   decode_rows(view, 0, {result.data(), view.rows, view.cols});

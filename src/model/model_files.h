@@ -34,6 +34,8 @@ class ModelFiles final : public TensorSource {
   // As ModelConfig::tensors gives them.
   const std::vector<TensorInfo>& tensors() const;
   int64_t bytes() const override;
+  // Without streamed tables.
+  int64_t resident_bytes() const;
   int64_t bytes(const TensorInfo& tensor) const;
 
   const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const override;

@@ -17,7 +17,7 @@ class PeakSearch : private Observer {
   PeakSearch(const TensorSource& model, std::span<const Token> tokens, std::span<const Slice> slices, Backend& backend)
       : model_(model),
         tokens_(tokens),
-        hidden_(std::ssize(tokens), model.config().hidden),
+        hidden_(std::ssize(tokens), model.config().residual_width()),
         carried_(std::ssize(tokens), model.config().carried),
         pass_{.backend = backend, .scratch = scratch_, .batch = slices, .observer = this, .carried = carried_} {}
 
@@ -37,8 +37,7 @@ class PeakSearch : private Observer {
       }
     }
     --layer_;
-    outer.config().final_norm->forward(outer, hidden_, hidden_, pass_.backend);
-    see(hidden_);
+    see(outer.config().final_norm.read(outer, hidden_, pass_));
     model_.release();
     return peak_;
   }
@@ -66,7 +65,7 @@ class PeakSearch : private Observer {
     std::vector<Slot> slots = expert_block.input_projections();
     slots.push_back(expert_block.output_projection());
     const Routing routing = scratch_.routing;
-    const RowBuffer normed(scratch_.normed.view());
+    const RowBuffer normed(mixture.expert_input(weights, scratch_.normed, pass_));
     Tensors one = weights;
     Pass pass = pass_;
     for (; pass.expert < std::ssize(weights.stack(slots[0])); ++pass.expert) {

@@ -37,7 +37,7 @@ std::optional<std::string> find_prefix(const ShardSet& shards, std::initializer_
 
 NamePrefixes find_prefixes(const fs::path& folder, const ShardSet& shards) {
   check_for_adapter_tensors(folder, shards);
-  if (const auto body = find_prefix(shards, {"embed_tokens.weight", "norm.weight"})) {
+  if (const auto body = find_prefix(shards, {"embed_tokens.weight", "norm.weight", "norm_f.weight"})) {
     const char* usual_head = body->starts_with("language_model.") ? "language_model." : "";
     return {*body,
             find_prefix(shards, {"lm_head.weight", "lm_head.qweight", "lm_head.weight_packed"}).value_or(usual_head)};
@@ -69,14 +69,20 @@ std::string source_name(const TensorInfo& tensor, const SourceName& source, cons
   return prefixes.name_of(tensor, fmt::format(fmt::runtime(source.name), expert));
 }
 
+Bytes integer_bytes(const TensorInfo& tensor) {
+  return {reinterpret_cast<const uint8_t*>(tensor.integers.data()), tensor.integers.size() * sizeof(int64_t)};
+}
+
 Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source) {
   if (!tensor.is_matrix()) return {tensor.rows, source.parts * tensor.cols};
-  if (source.packing == Packing::kAlternateColumns) return {tensor.count, tensor.cols, source.parts * tensor.rows};
+  if (source.by_columns()) return {tensor.count, tensor.cols, source.parts * tensor.rows};
   return {tensor.count * source.period, source.packing == Packing::kHeadRows ? tensor.cols : tensor.rows};
 }
 
 MatrixView part_of_stored(const TensorInfo& tensor, const SourceName& source, MatrixView stored) {
   if (source.packing == Packing::kRows) return stored.slice_rows(source.part * tensor.rows, tensor.rows);
+  if (source.packing == Packing::kColumns)
+    return stored.transposed(0, 1).slice_rows(source.part * tensor.rows, tensor.rows);
   if (source.packing == Packing::kHeadRows) return stored.slice_rows(source.first, tensor.rows);
   if (source.packing == Packing::kHeadColumns) stored = stored.slice_rows(source.first, tensor.cols);
   return stored.transposed(source.part, source.parts);
@@ -261,9 +267,12 @@ std::vector<MatrixView> TensorLocator::take_matrices(const std::string& name, co
 
 // MLX's own name if that is stored, else the first of the source's that is. If none is, it is the one that errors name.
 SourceName TensorLocator::choose_name(const TensorInfo& tensor) const {
-  if (tensor.sources.empty() || has(tensor)) return {tensor.role + (tensor.is_matrix() ? ".weight" : "")};
+  if (tensor.sources.empty() || has(tensor)) return {tensor.path() + (tensor.is_matrix() ? ".weight" : "")};
   for (const SourceName& source : tensor.sources) {
-    if (find_weight(shards_, source_name(tensor, source, prefixes_, 0))) return source;
+    const StoredTensor* stored = find_weight(shards_, source_name(tensor, source, prefixes_, 0));
+    // A later source has the same name, and is not transposed.
+    if (stored && (source.packing != Packing::kColumns || stored->shape == rearranged_shape(tensor, source)))
+      return source;
   }
   const auto by_expert = std::ranges::find_if(tensor.sources, &SourceName::by_expert);
   return by_expert != tensor.sources.end() ? *by_expert : tensor.sources.front();
@@ -272,6 +281,13 @@ SourceName TensorLocator::choose_name(const TensorInfo& tensor) const {
 Located TensorLocator::locate_values(const TensorInfo& tensor, const SourceName& source) {
   const StoredTensor& stored = take(source_name(tensor, source, prefixes_, 0));
   Shape shape = {tensor.cols};
+  if (!tensor.integers.empty()) {
+    if (stored.type != DType::kI64 || !std::ranges::equal(stored.data, integer_bytes(tensor))) {
+      fail(ErrorKind::kInput, "{}: tensor {} is not what config.json implies; use the model's own config.json", folder_,
+           stored.name);
+    }
+    return {{{1, tensor.cols, Dense{stored.type, stored.data}}}, {&stored}};
+  }
   if (tensor.kind == TensorKind::kVectors) shape = {tensor.rows, source.parts * tensor.cols};
   if (tensor.kind == TensorKind::kConvolution) {
     shape = {tensor.rows, tensor.cols, 1};
@@ -299,7 +315,7 @@ std::vector<MatrixView> TensorLocator::take_alternate_mxfp4(const TensorInfo& st
 std::vector<MatrixView> TensorLocator::take_rearranged(const TensorInfo& stack, const SourceName& source) {
   if (source.packing == Packing::kAlternateMxfp4) return take_alternate_mxfp4(stack, source);
   const std::string name = source_name(stack, source, prefixes_, 0);
-  const bool by_head = source.packing != Packing::kAlternateColumns;
+  const bool by_head = !source.by_columns();
   std::vector<MatrixView> views = take_matrices(name, rearranged_shape(stack, source));
   if (std::holds_alternative<SmallFloats>(views.front().data)) refuse_quantized(name + " holds small floats");
   if (by_head) views = split_stack(views.front(), source.period);

@@ -64,7 +64,9 @@ class TensorLocator {
 // The stored name of one expert's matrix, or of the tensor that holds it.
 std::string source_name(const TensorInfo& tensor, const SourceName& source, const NamePrefixes& prefixes,
                         int64_t expert);
-// Of the stored floats that hold a tensor by head or in alternate columns.
+// TensorInfo::integers as they are stored.
+Bytes integer_bytes(const TensorInfo& tensor);
+// Of the stored floats that hold a tensor by head or in columns.
 Shape rearranged_shape(const TensorInfo& tensor, const SourceName& source);
 
 // A tensor's matrix, from the stored one of that expert or the stored rows of that head.

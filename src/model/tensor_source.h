@@ -22,6 +22,8 @@ class TensorSource {
   virtual const std::vector<MatrixView>& matrices(const TensorInfo& tensor) const = 0;
   // For what is not a matrix. Norms come as gains, with any 1 added in float32.
   virtual std::vector<float> values(const TensorInfo& tensor) const = 0;
+  // For a streamed table whose matrices are not yet as this model has them.
+  virtual RowRounding rounding(const TensorInfo& /*tensor*/) const { return {}; }
   // Takes the files out of the resident set, with the pages that the system mapped around those that were read.
   virtual void release() const = 0;
 };

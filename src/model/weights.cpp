@@ -17,6 +17,7 @@ Weights::Weights(const TensorSource& files, int index)
   for (const TensorInfo& tensor : layer_->tensors) {
     if (tensor.is_matrix()) {
       replace(tensor.slot, files.matrices(tensor));
+      if (tensor.streamed) set_rounding(tensor.slot, files.rounding(tensor));
     } else if (tensor.kind == TensorKind::kConvolution) {
       replace_values(tensor.slot, transposed(files.values(tensor), tensor.rows, tensor.cols));
     } else {

@@ -24,6 +24,7 @@ CalibrationGains::CalibrationGains(std::span<const TensorChoice> trials, std::sp
 
 void CalibrationGains::measure(CalibrationProbe& probe, const Weights& weights, std::span<const TensorChoice> trials) {
   LayerSettings settings{std::vector<TensorTarget>(weights.layer().tensors.size()), trials.front().type};
+  settings.kept_inputs = probe.sweep().options();
   for (const size_t t : trials_in(trials, weights)) {
     if (stand_ins[t] == t) settings.targets[trials[t].tensor.slot].spec = trials[t].spec;
   }

@@ -16,9 +16,10 @@ namespace {
 
 // Calibration factors a Hessian for one group size, and its probe for three.
 int64_t other_factors(const ModelFiles& source) {
-  int64_t inputs = 0;
+  int64_t inputs = source.config().hidden;
   for (const TensorInfo& tensor : source.tensors()) {
-    if (tensor.is_matrix() && tensor.layer != kOutsideLayers) inputs = std::max<int64_t>(inputs, tensor.cols);
+    if (tensor.is_matrix() && tensor.layer != kOutsideLayers && tensor.writes)
+      inputs = std::max<int64_t>(inputs, tensor.cols);
   }
   return 2 * kFloatBytes * inputs * inputs;
 }

@@ -68,6 +68,7 @@ MatricesBySlot Probes::quantize(const Weights& weights, Slot only) const {
   MatricesBySlot quantized(weights.layer().tensors.size());
   for (const size_t t : trials_in(trials, weights)) {
     const Slot slot = trials[t].tensor.slot;
+    if (trials[t].tensor.streamed) continue;
     if (only == kNoSlot || only == slot) quantized[slot] = quantize_for_trial(weights.stack(slot), trials[t], backend);
     if (weights.layer().index == kOutsideLayers) weights.release();
   }
@@ -97,7 +98,14 @@ void Probes::run_layer(const Weights& layer, FunctionRef<void(const Branch&, con
       std::erase_if(own,
                     [&](size_t t) { return std::cmp_not_equal(probe_of[t], p) || trials[t].tensor.branch != index; });
       Weights swapped = layer;
-      for (const size_t t : own) swapped.replace(trials[t].tensor.slot, views_of(quantized[trials[t].tensor.slot]));
+      for (const size_t t : own) {
+        const TensorChoice& trial = trials[t];
+        if (trial.tensor.streamed) {
+          swapped.set_rounding(trial.tensor.slot, row_rounding(trial.spec.value(), trial.type, trial.method));
+        } else {
+          swapped.replace(trial.tensor.slot, views_of(quantized[trial.tensor.slot]));
+        }
+      }
       const auto run = [&](LayerSweep& sweep) {
         sweep.run_branch(branch, swapped, routes);
         if (trials.front().method == Method::kCalibrated) copy_first_rows(teacher, sweep);

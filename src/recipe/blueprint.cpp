@@ -111,7 +111,8 @@ Blueprint make_blueprint(const Recipe& recipe, const std::vector<TensorInfo>& te
     const Requested& request = requests[i];
     const auto spec =
         request.bits == kUnquantizedBits ? std::nullopt : fit_group({request.bits, request.group}, tensors[i].cols);
-    blueprint.tensors.push_back({tensors[i], spec, request.method.value_or(recipe.method), type});
+    blueprint.tensors.push_back(
+        {tensors[i], spec, request.method.value_or(recipe.method), tensors[i].integers.empty() ? type : DType::kI64});
   }
   blueprint.fallbacks = describe_fallbacks(blueprint.tensors, requests);
   return blueprint;

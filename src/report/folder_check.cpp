@@ -129,7 +129,8 @@ class FolderCheck {
   void check_scale_types() {
     std::map<DType, Names> by_type;
     for (const TensorInfo& tensor : model_.tensors()) {
-      if (!tensor.keeps_float32 && !tensor.copied) by_type[model_.stored_type(tensor)].push_back(tensor.name);
+      if (!tensor.keeps_float32 && !tensor.copied && tensor.integers.empty())
+        by_type[model_.stored_type(tensor)].push_back(tensor.name);
     }
     if (by_type.size() < 2) return;
     const auto rarest = std::ranges::min_element(by_type, {}, [](const auto& entry) { return entry.second.size(); });
@@ -162,19 +163,19 @@ class FolderCheck {
     const Json& object = json_["quantization"];
     require(has_value(object, "bits") && has_value(object, "group_size"),
             "config.json: quantization needs both bits and group_size");
-    Names wrong, wrong_in_swift, unknown;
+    Names wrong, wrong_without_prefix, unknown;
     std::set<std::string> modules;
     std::vector<TensorInfo> tensors = model_.tensors();
     if (model_.repeats_embedding()) tensors.push_back(config_.outer.tensors[kHeadSlot]);
     for (const TensorInfo& tensor : tensors) {
       if (!tensor.is_matrix()) continue;
-      const std::string in_swift =
-          tensor.name.substr(config_.swift_drops_prefix ? config_.mlx_prefixes.head.size() : 0);
-      modules.insert({tensor.name, in_swift});
+      const std::string without_prefix =
+          tensor.name.substr(config_.loader_drops_prefix ? config_.mlx_prefixes.head.size() : 0);
+      modules.insert({tensor.name, without_prefix});
       if (!gives_form(object, tensor.name, tensor)) {
         wrong.push_back(tensor.name);
-      } else if (!gives_form(object, in_swift, tensor)) {
-        wrong_in_swift.push_back(in_swift);
+      } else if (!gives_form(object, without_prefix, tensor)) {
+        wrong_without_prefix.push_back(without_prefix);
       }
     }
     for (const auto& item : object.items()) {
@@ -188,8 +189,8 @@ class FolderCheck {
       }
     }
     require_none(wrong, "is not stored with the bits and group_size that config.json's quantization gives it");
-    require_none(wrong_in_swift,
-                 "needs an entry of this name in config.json's quantization too, for Swift's text loader");
+    require_none(wrong_without_prefix,
+                 "needs an entry of this name in config.json's quantization too, for text loaders");
     require_none(unknown, "in config.json's quantization is neither a setting nor a module's full path; remove it");
   }
 
@@ -201,7 +202,7 @@ class FolderCheck {
     }
     // The first norm's gains stay near 1 in training, so a whole unit either way shows how it was converted.
     const Layer& first = config_.layers.front();
-    const std::vector<float> gains = model_.values(first.tensors[first.branches.front().norm.gain()]);
+    const std::vector<float> gains = model_.values(first.tensors[first.branches.front().inlet.gain()]);
     const double mean = std::accumulate(gains.begin(), gains.end(), 0.0) / static_cast<double>(gains.size());
     const char* cause = model_.has_source_gains() ? "conv1d has the source's shape, so loaders shift the norms twice"
                                                   : "the norms seem to have been shifted by 1 twice";

@@ -8,6 +8,7 @@
 #include "checkpoint/output_config.h"
 #include "checkpoint/work_folder.h"
 #include "format/float_modes.h"
+#include "model/tensor_locator.h"
 #include "synth/synth_text.h"
 #include "synth/synth_weights.h"
 
@@ -31,8 +32,9 @@ Json synth_config(const Json& original, std::optional<int> layers) {
 // The FP8 releases leave the embedding, the head and the small gates in BF16. Fused experts stay so too, unless each
 // part holds whole blocks, and so do tensors that a source holds in another order.
 bool is_fp8_in_releases(const TensorInfo& tensor) {
-  const bool apart = tensor.count == 1 || std::ranges::any_of(tensor.sources, &SourceName::by_expert);
-  return tensor.layer != kOutsideLayers && tensor.tensor_class != TensorClass::kUnquantized &&
+  const bool apart = tensor.sources.empty() || (tensor.count == 1 && tensor.sources.front().parts == 1) ||
+                     std::ranges::any_of(tensor.sources, &SourceName::by_expert);
+  return tensor.layer != kOutsideLayers && !tensor.streamed && tensor.tensor_class != TensorClass::kUnquantized &&
          (tensor.sources.empty() || tensor.sources.front().packing == Packing::kRows) &&
          (apart || tensor.rows % kTileRowStep == 0);
 }
@@ -68,6 +70,11 @@ class Synthesizer {
     Progress progress("writing", blueprint_.parameters());
     for (const TensorChoice& choice : blueprint_.tensors) {
       const TensorInfo& tensor = choice.tensor;
+      if (!tensor.integers.empty()) {
+        shards.write(format_ == SynthFormat::kMlx ? tensor.name : names.place(tensor, 0).name, 0,
+                     integer_bytes(tensor));
+        continue;
+      }
       if (format_ != SynthFormat::kMlx && names.is_rearranged(tensor)) {
         names.write_rearranged(shards, config_.layer(tensor.layer), tensor, pool,
                                [&](const TensorInfo& member, int64_t expert, Rows values) {

@@ -104,7 +104,7 @@ float SynthWeights::spread(const TensorInfo& tensor) const {
 
 uint64_t SynthWeights::stream(const TensorInfo& tensor, const Tile& tile) const {
   uint64_t state = seed_;
-  for (const int64_t part : {static_cast<int64_t>(role_number(tensor.role)), int64_t{tensor.layer}, tile.index}) {
+  for (const int64_t part : {static_cast<int64_t>(role_number(tensor.path())), int64_t{tensor.layer}, tile.index}) {
     state = next_random(state) + static_cast<uint64_t>(part);
   }
   return next_random(state);

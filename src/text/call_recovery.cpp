@@ -32,6 +32,7 @@ std::vector<ToolCall> CallRecovery::read_any_form(std::string_view text) const {
   if (text.starts_with(kFunctionOpen)) return reader_.read_xml_list(text);
   if (text.starts_with('{')) return reader_.read_body(CallBody::kBareJson, text);
   if (text.starts_with(kDeepSeekCallOpen)) return reader_.read_body(CallBody::kDeepSeek, text);
+  if (text.starts_with(kPlainInvoke.open)) return reader_.read_body(CallBody::kInvoke, text);
   if (text.starts_with(kGemmaCall)) return reader_.read_body(CallBody::kGemma, text);
   for (const CallBody body : {CallBody::kJsonList, CallBody::kPythonList}) {
     if (auto calls = reader_.read_body(body, text); !calls.empty()) return calls;

@@ -24,7 +24,9 @@ class CallWriter {
     if (syntax_.repeats)
       return fmt::format("{}{}{}", open, fmt::join(bodies, close + (close.empty() ? "" : "\n") + open), close);
     if (syntax_.start == "[") return fmt::format("{}[{}]{}", open, fmt::join(bodies, ", "), close);
-    return fmt::format("{}{}{}", open, fmt::join(bodies, syntax_.body == CallBody::kDeepSeek ? "" : "\n"), close);
+    return fmt::format("{}{}{}", open,
+                       fmt::join(bodies, syntax_.body == CallBody::kDeepSeek || syntax_.invoke != nullptr ? "" : "\n"),
+                       close);
   }
 
  private:
@@ -64,6 +66,14 @@ class CallWriter {
                                                      kParameterClose);
                                 }),
                            kFunctionClose);
+      case CallBody::kInvoke:
+        return fmt::format("\n{}{}{}\n{}{}\n", kPlainInvoke.open, name, kInvokeNameEnd,
+                           each(arguments, "",
+                                [&](const std::string& key, const Json& value) {
+                                  return fmt::format("{}{}{}{}{}\n", kPlainInvoke.parameter_open, key, kInvokeNameEnd,
+                                                     raw(value), kParameterClose);
+                                }),
+                           kPlainInvoke.close);
       case CallBody::kArgumentTags:
         return name + each(arguments, "", [&](const std::string& key, const Json& value) {
                  return tag_(kKeyOpen) + key + tag_(kKeyClose) + tag_(kValueOpen) + raw(value) + tag_(kValueClose);

@@ -18,9 +18,9 @@ std::optional<Effort> parse_effort(std::string_view name) {
 
 std::optional<Effort> nearest_effort(std::string_view template_source, Effort wanted) {
   const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
-  if (!mentions("reasoning_effort")) return std::nullopt;
-  // gpt-oss's template prints any word, but the model was trained on three.
-  if (detect_reply_format(template_source, "").tool_syntax.has_channels) {
+  if (std::ranges::none_of(kEffortVariables, mentions)) return std::nullopt;
+  // The templates of gpt-oss and Muse Glimmer print any word, but these three are known to mean something.
+  if (detect_reply_format(template_source, "").tool_syntax.channels != nullptr) {
     return std::clamp(wanted, Effort::kLow, Effort::kHigh);
   }
   std::vector<Effort> known;  // the highest first, to win a tie

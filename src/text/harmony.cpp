@@ -1,5 +1,6 @@
-// gpt-oss's replies: messages of the form HEADER<|message|>BODY<|end|>, where the header names a channel and, for a
-// call, a recipient. The prompt has opened the first header, and the token that ends the turn is not in the text.
+// The replies of gpt-oss and Muse Glimmer: messages of the form HEADER<|message|>BODY and an end, where the header
+// names a channel or a recipient. The prompt has opened the first header, and the token that ends the turn is not in
+// the text.
 #include <algorithm>
 
 #include "base/utf8.h"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr std::string_view kHeaderEnd = "<|message|>";
 
-// Other recipients are tools of the model's own training, which nobody here offers.
+// gpt-oss's other recipients are tools of the model's own training, which nobody here offers.
 constexpr std::string_view kOffered = "functions.";
 // Text that goes on for longer without a body is no header.
 constexpr size_t kLongestHeader = 256;
@@ -28,14 +29,17 @@ std::string_view header_field(std::string_view header, std::string_view mark) {
 class HarmonySplitter final : public ReplySplitter {
  public:
   HarmonySplitter(const ReplyFormat& format, const Json* tools)
-      : reader_(tools), part_(format.has_reasoning ? Part::kHeader : Part::kContent) {}
+      : reader_(tools),
+        ends_(format.tool_syntax.channels->ends),
+        by_recipient_(format.tool_syntax.body == CallBody::kAtem),
+        part_(format.has_reasoning ? Part::kHeader : Part::kContent) {}
 
   void add(char byte) override {
     if (part_ == Part::kHeader) return add_to_header(byte);
     pending_ += byte;
     if (!is_json_) is_json_ = !in_reasoning() && contains(R"({[")", {&byte, 1});
     if (*is_json_) position_.advance(byte);
-    for (const std::string_view end : kHarmonyEnds) {
+    for (const std::string_view end : ends_) {
       // A grammar lets a string hold any text.
       if (!pending_.ends_with(end) || position_.in_string()) continue;
       pending_.resize(pending_.size() - end.size());
@@ -47,7 +51,7 @@ class HarmonySplitter final : public ReplySplitter {
     // Only what may begin an end mark has to wait.
     const size_t last = std::min(pending_.rfind('<'), pending_.size());
     const std::string_view tail = std::string_view(pending_).substr(last);
-    const bool waits = std::ranges::any_of(kHarmonyEnds, [&](std::string_view end) { return end.starts_with(tail); });
+    const bool waits = std::ranges::any_of(ends_, [&](std::string_view end) { return end.starts_with(tail); });
     release(waits ? last : pending_.size());
   }
 
@@ -62,8 +66,10 @@ class HarmonySplitter final : public ReplySplitter {
     header_ += byte;
     const auto ends_header = [&](std::string_view end) { return end != kHarmonyChannel && header_.ends_with(end); };
     if (header_.ends_with(kHeaderEnd)) {
-      start_body(header_field(header_, "to=").starts_with(kOffered));
-    } else if (const auto* end = std::ranges::find_if(kHarmonyEnds, ends_header); end != std::end(kHarmonyEnds)) {
+      const std::string_view recipient = header_field(header_, "to=");
+      start_body(by_recipient_ ? !recipient.empty() && recipient != "self" && recipient != "user"
+                               : recipient.starts_with(kOffered));
+    } else if (const auto end = std::ranges::find_if(ends_, ends_header); end != ends_.end()) {
       // A spoiled header, after which the model starts again.
       header_.resize(header_.size() - end->size());
       keep_unmarked_text();
@@ -76,15 +82,19 @@ class HarmonySplitter final : public ReplySplitter {
   void start_body(bool is_call) {
     is_json_.reset();
     position_ = {};
-    const bool thinks = header_field(header_, kHarmonyChannel).starts_with("analysis");
+    const bool thinks = by_recipient_ ? header_field(header_, "to=") == "self"
+                                      : header_field(header_, kHarmonyChannel).starts_with("analysis");
     part_ = is_call ? Part::kCall : thinks ? Part::kReasoning : Part::kContent;
     if (!is_call && std::exchange(has_text_[thinks ? 1 : 0], true)) pending_ = "\n";
   }
 
   // A header without a body says nothing, but text without any mark is an answer.
   void keep_unmarked_text() {
-    if (!contains(header_, "<|") && trimmed(header_) != "assistant" && !contains(header_, "to=functions"))
-      ready_.content += header_;
+    std::string_view text = trimmed(header_);
+    if (text.starts_with("assistant")) text = trimmed(text.substr(std::string_view("assistant").size()));
+    const bool is_header = contains(header_, "<|") || (text.empty() && !trimmed(header_).empty()) ||
+                           text.starts_with("to=") || contains(text, "to=functions");
+    if (!is_header) ready_.content += header_;
     header_.clear();
   }
 
@@ -93,13 +103,17 @@ class HarmonySplitter final : public ReplySplitter {
     pending_.erase(0, count);
   }
 
+  std::vector<ToolCall> read_calls() const {
+    if (by_recipient_) return reader_.read_body(CallBody::kAtem, pending_);
+    const auto call = ToolCallReader::read_arguments(header_field(header_, "to=").substr(kOffered.size()), pending_);
+    return call ? std::vector{*call} : std::vector<ToolCall>();
+  }
+
   void end_message() {
     if (part_ == Part::kCall) {
-      const std::string_view name = header_field(header_, "to=").substr(kOffered.size());
-      std::optional<ToolCall> call =
-          reader_.has_tools() ? ToolCallReader::read_arguments(name, pending_) : std::nullopt;
-      if (call) ready_.tool_calls.push_back(std::move(*call));
-      pending_ = call ? "" : header_ + pending_;
+      const std::vector<ToolCall> calls = reader_.has_tools() ? read_calls() : std::vector<ToolCall>();
+      ready_.tool_calls.insert(ready_.tool_calls.end(), calls.begin(), calls.end());
+      pending_ = calls.empty() ? header_ + pending_ : "";
     }
     release(pending_.size());
     header_.clear();
@@ -107,6 +121,8 @@ class HarmonySplitter final : public ReplySplitter {
   }
 
   ToolCallReader reader_;
+  std::span<const std::string_view> ends_;
+  bool by_recipient_;  // and there are no channels
   Part part_;
   bool has_text_[2] = {};  // content, reasoning
   std::string header_, pending_;

@@ -34,9 +34,8 @@ ReplyFormat detect_reply_format(std::string_view template_source, std::string_vi
   });
   ReplyFormat format{syntax == std::end(kToolSyntaxes) ? ToolSyntax() : *syntax};
   prompt = trimmed(prompt);
-  if (format.tool_syntax.has_channels) {
-    format.think = {"<|channel|>analysis<|message|>", "<|end|>",
-                    "<|end|><|start|>assistant<|channel|>final<|message|>"};
+  if (const Channels* channels = format.tool_syntax.channels) {
+    format.think = {channels->thought, channels->ends.front(), channels->cut_thought};
     format.has_reasoning = prompt.ends_with(kHarmonyTurn);
     return format;
   }
@@ -314,8 +313,8 @@ class TagSplitter final : public ReplySplitter {
 }  // namespace
 
 ReplyParser::ReplyParser(const ReplyFormat& format, const Json* tools)
-    : state_(format.tool_syntax.has_channels ? make_harmony_splitter(format, tools)
-                                             : std::make_unique<TagSplitter>(format, tools)) {}
+    : state_(format.tool_syntax.channels != nullptr ? make_harmony_splitter(format, tools)
+                                                    : std::make_unique<TagSplitter>(format, tools)) {}
 ReplyParser::~ReplyParser() = default;
 
 Reply ReplyParser::add(std::string_view text) {

@@ -297,6 +297,33 @@ std::optional<ToolCall> ToolCallReader::read_argument_tags(std::string_view text
   return ToolCall{std::string(name), dump_json(arguments)};
 }
 
+std::vector<ToolCall> ToolCallReader::read_invocations(std::string_view text, const InvokeTags& tags) const {
+  const auto take_name = [](std::string_view& rest, std::string_view opening) {
+    const size_t end = rest.find(kInvokeNameEnd);
+    if (!rest.starts_with(opening) || end == std::string_view::npos || end < opening.size()) return std::string();
+    return std::string(
+        std::exchange(rest, rest.substr(end + kInvokeNameEnd.size())).substr(opening.size(), end - opening.size()));
+  };
+  std::vector<ToolCall> calls;
+  for (text = trimmed(text); !text.empty();) {
+    const std::string name = take_name(text, tags.open);
+    std::optional<std::string_view> body = take_up_to(text, tags.close, tags.open);
+    if (!is_tool_name(name) || !body) return {};
+    const Json& schema = member_of(name, "parameters");
+    Json arguments = Json::object();
+    for (std::string_view rest = trimmed(*body); !rest.empty();) {
+      const std::string key = take_name(rest, tags.parameter_open);
+      const std::optional<std::string_view> value = take_up_to(rest, tags.parameter_close, tags.parameter_open);
+      // One that was never closed has swallowed the next.
+      if (key.empty() || !value || contains(*value, tags.parameter_open) || arguments.size() == kMaxJsonKeys) return {};
+      const Json typed = typed_value(*value, types_of(schema, key));
+      if (arguments.emplace(key, Json(typed)).first.value() != typed) return {};
+    }
+    calls.push_back({name, dump_json(arguments)});
+  }
+  return calls;
+}
+
 std::optional<ToolCall> ToolCallReader::read_arguments(std::string_view name, std::string_view text) {
   const Json arguments = parse_container(text);
   name = trimmed(name);
@@ -333,6 +360,12 @@ std::vector<ToolCall> ToolCallReader::read_body(CallBody body, std::string_view 
     case CallBody::kDeepSeek: return read_deepseek(text);
     case CallBody::kPythonList:
     case CallBody::kPythonLines: return read_python_calls(text);
+    case CallBody::kInvoke: return read_invocations(text, kPlainInvoke);
+    case CallBody::kAtem:
+      text = trimmed(text);
+      if (!text.starts_with(kAtemOpen) || !text.ends_with(kAtemClose)) break;
+      text.remove_suffix(kAtemClose.size());
+      return read_invocations(text.substr(kAtemOpen.size()), kAtemInvoke);
     case CallBody::kHarmony:
     case CallBody::kNone: break;
   }

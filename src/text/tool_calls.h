@@ -30,9 +30,10 @@ class ToolCallReader {
   static std::optional<ToolCall> read_arguments(std::string_view name, std::string_view text);
 
  private:
-  // In these two a value is bare text, so the tool's schema gives its type.
+  // In these three a value is bare text, so the tool's schema gives its type.
   std::optional<ToolCall> read_xml(std::string_view text) const;
   std::optional<ToolCall> read_argument_tags(std::string_view text) const;
+  std::vector<ToolCall> read_invocations(std::string_view text, const InvokeTags& tags) const;
   // JSON calls with semicolons or spaces between them. Nothing marks them as calls, so each must name an offered tool.
   std::vector<ToolCall> read_bare_json(std::string_view text) const;
   // A member of the tool's definition; a JSON null if there is no such tool or member.

@@ -171,7 +171,7 @@ std::string HistoryMender::calls_text(const Json& calls) {
   }
   if (std::random_device random; stand_in_.empty())
     stand_in_ = fmt::format("TAG{:08x}{:08x}{:08x}", random(), random(), random());
-  const bool is_text = own_syntax_.exists() && !own_syntax_.has_channels;
+  const bool is_text = own_syntax_.exists() && own_syntax_.channels == nullptr;
   return write_calls(list, is_text ? own_syntax_ : commonest_syntax(), source_, [&](std::string_view tag) {
     if (tag.empty()) return std::string();
     if (std::ranges::count(tags_, tag) == 0) tags_.push_back(tag);

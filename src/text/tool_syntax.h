@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 // How each family of models writes tool calls. The reply parser and the grammar both read this one table.
@@ -18,7 +19,9 @@ enum class CallBody {
   kDeepSeek,      // a name and JSON, between tags for each call
   kPythonList,    // [NAME(KEY=1), ...]
   kPythonLines,   // NAME(KEY=1), one to a line
+  kInvoke,        // <invoke name="NAME"><parameter name="KEY">VALUE</parameter></invoke>, once or more
   kHarmony,       // a message to a recipient
+  kAtem,          // a message to a tool, which holds kInvoke in tags of its own
 };
 
 // The tags inside those bodies.
@@ -31,8 +34,30 @@ inline constexpr std::string_view kDeepSeekCallOpen = "<｜tool▁call▁begin�
                                   kDeepSeekCallClose = "<｜tool▁call▁end｜>";
 inline constexpr std::string_view kDeepSeekSeparator = "<｜tool▁sep｜>";
 inline constexpr std::string_view kHarmonyTurn = "<|start|>assistant", kHarmonyChannel = "<|channel|>";
-// What ends a message. The model sometimes starts one without ending the last.
 inline constexpr std::string_view kHarmonyEnds[] = {"<|end|>", "<|call|>", "<|return|>", "<|start|>", kHarmonyChannel};
+inline constexpr std::string_view kAtemEnds[] = {"<|eom|>", "<|eot|>", "<|start|>"};
+inline constexpr std::string_view kAtemOpen = "<atem:function_calls>", kAtemClose = "</atem:function_calls>";
+
+struct InvokeTags {
+  std::string_view open, close, parameter_open, parameter_close;
+};
+inline constexpr std::string_view kInvokeNameEnd = R"(">)";
+inline constexpr InvokeTags kPlainInvoke{R"(<invoke name=")", "</invoke>", R"(<parameter name=")", kParameterClose};
+inline constexpr InvokeTags kAtemInvoke{R"(<atem:invoke name=")", "</atem:invoke>", R"(<atem:parameter name=")",
+                                        "</atem:parameter>"};
+
+// A reply of messages, HEADER<|message|>BODY and an end, each after kHarmonyTurn.
+struct Channels {
+  std::string_view thought, answer;  // their headers, with the mark that ends them
+  std::string_view cut_thought;      // what ends a thought and opens the answer
+  // What ends a message; the first is the usual one. The model sometimes starts one without ending the last.
+  std::span<const std::string_view> ends;
+};
+inline constexpr Channels kHarmonyChannels{"<|channel|>analysis<|message|>", "<|channel|>final<|message|>",
+                                           "<|end|><|start|>assistant<|channel|>final<|message|>", kHarmonyEnds};
+inline constexpr Channels kAtemChannels{" to=self<|message|>", " to=user<|message|>",
+                                        "<|eom|><|start|>assistant to=user<|message|>", kAtemEnds};
+
 // Outer tags that several families share, and that other models write by mistake.
 inline constexpr std::string_view kCallOpen = "<tool_call>", kCallClose = "</tool_call>";
 inline constexpr std::string_view kCallListOpen = "<|tool_call|>";
@@ -56,7 +81,8 @@ struct ToolSyntax {
   bool keyword_arguments = false;         // KEY=VALUE, as in Python
   bool nests = false;                     // a value may quote a whole call, with its tags
   bool whole_reply = false;               // a reply is either calls or text
-  bool has_channels = false;              // a reply is messages, each with a channel and perhaps a recipient
+  const InvokeTags* invoke = nullptr;     // of a kInvoke or kAtem body
+  const Channels* channels = nullptr;     // if a reply is messages
   bool short_ids = false;                 // the template refuses any id of a call but nine letters and digits
 
   // False for the empty record, which stands for a model without tool calls.
@@ -67,7 +93,12 @@ struct ToolSyntax {
 // clang-format off
 inline constexpr ToolSyntax kToolSyntaxes[] = {
     {.name = "gpt-oss", .body = CallBody::kHarmony, .open = "<|channel|>commentary to=functions.",
-     .marks = {.instead = "<|channel|>", .besides = "<|message|>"}, .has_channels = true},
+     .marks = {.instead = "<|channel|>", .besides = "<|message|>"}, .channels = &kHarmonyChannels},
+    {.name = "Muse Glimmer", .body = CallBody::kAtem, .open = " to=", .marks = {.besides = kAtemOpen},
+     .repeats = true, .key_open = kAtemInvoke.parameter_open, .invoke = &kAtemInvoke, .channels = &kAtemChannels},
+    {.name = "MiniMax", .body = CallBody::kInvoke, .open = "<minimax:tool_call>", .close = "</minimax:tool_call>",
+     .start = kPlainInvoke.open, .untagged = {R"(<invoke name="NAME">)"}, .key_open = kPlainInvoke.parameter_open,
+     .invoke = &kPlainInvoke},
     {.name = "GLM", .body = CallBody::kArgumentTags, .open = kCallOpen, .close = kCallClose,
      .marks = {.besides = kKeyOpen}, .start = "<", .name_first = true, .repeats = true,
      .untagged = {"NAME<arg_key>", "NAME\n<arg_key>"}, .key_open = kKeyOpen, .value_open = kValueOpen},

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "backend/kernel_suite.h"
 
 namespace bitsmith::testing {
@@ -12,7 +14,9 @@ RowBuffer attend_in_pieces(Backend& backend, const AttentionShape& shape, ConstR
   for (const int64_t end : ends) {
     const AttentionSlice slice{&cache, first, end - first};
     const auto piece = [&](auto rows) { return rows.slice_rows(first, end - first); };
-    backend.attention(shape, {&slice, 1}, piece(q), piece(k), piece(v), piece(out.view()), mode);
+    AttentionShape own = shape;
+    if (own.mask != nullptr) own.mask += first * own.mask_stride;
+    backend.attention(own, {&slice, 1}, piece(q), piece(k), piece(v), piece(out.view()), mode);
     first = end;
   }
   return out;
@@ -64,6 +68,25 @@ TEST_P(Kernels, AttentionWithSinksOrNarrowValuesMatches) {
       EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {70}), tolerance_of(mode)));
       EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 64, 65, 70}), whole, 0));
     }
+  }
+}
+
+TEST_P(Kernels, MaskedAttentionMatchesHoweverTheSequenceIsCut) {
+  constexpr int64_t kRows = 530, kWords = 9;
+  const RowBuffer q = random_rows(kRows, 14, 2), k = random_rows(kRows, 7), v = random_rows(kRows, 7);
+  std::vector<uint64_t> mask(kRows * kWords);
+  std::mt19937_64 random(1);
+  // Every other row sees next to nothing of the first segment.
+  for (int64_t row = 0; row < kRows; ++row) {
+    for (int64_t word = row % 2 * 4; word < kWords; ++word) mask[row * kWords + word] = random() & random();
+    const int64_t seen = row - row / 40;
+    mask[row * kWords + seen / 64] |= uint64_t{1} << seen % 64;
+  }
+  const AttentionShape shape{2, 1, 7, 0.3F, 0, 0, {}, mask.data(), kWords};
+  for (const Mode mode : kCacheModes) {
+    const RowBuffer whole = attend_in_pieces(*tuned_alone_, shape, q, k, v, mode, {kRows});
+    EXPECT_TRUE(rows_match(whole, attend_in_pieces(*reference_, shape, q, k, v, mode, {kRows}), tolerance_of(mode)));
+    EXPECT_TRUE(rows_match(attend_in_pieces(*tuned_, shape, q, k, v, mode, {1, 255, 257, 529, kRows}), whole, 0));
   }
 }
 
@@ -129,6 +152,31 @@ TEST_P(Kernels, CopiesOfACacheContinueApartInOneBatch) {
   EXPECT_TRUE(rows_match(out.view().slice_rows(0, 8), expected.view().slice_rows(0, 8), 0));
 }
 
+TEST_P(Kernels, AStateSpaceMatchesHoweverItIsCutAndDraftsLeaveNoTrace) {
+  for (StateSpace space : {StateSpace{6, 83, 17, 2, 0.1F, 2}, StateSpace{2, 64, 32, 1, 0, 1e9F}}) {
+    const RowBuffer xbc = random_rows(20, space.channels()), dt = random_rows(20, space.heads, 12);
+    const RowBuffer small = random_rows(3, space.heads);
+    space.a_log = small.view().row(0);
+    space.dt_bias = small.view().row(1);
+    space.skip = small.view().row(2);
+    // Each piece is run with the rows after it, up to three, as drafts.
+    const auto run = [&](Backend& backend, std::initializer_list<int64_t> ends) {
+      RowBuffer out(20, space.width()), state(space.width(), space.state_dim);
+      for (int64_t first = 0; const int64_t end : ends) {
+        const int64_t drafts = std::min<int64_t>(3, 20 - end);
+        const ScanSlice slice{state[0], end - first + drafts, drafts};
+        const auto piece = [&](auto rows) { return rows.slice_rows(first, slice.length); };
+        backend.scan(space, {&slice, 1}, piece(xbc.view()), piece(dt.view()), piece(out.view()));
+        first = end;
+      }
+      return out;
+    };
+    const RowBuffer whole = run(*tuned_alone_, {20});
+    EXPECT_TRUE(rows_match(whole, run(*reference_, {7, 20}), 1e-5F));
+    EXPECT_TRUE(rows_match(run(*tuned_, {1, 2, 9, 19, 20}), whole, 0));
+  }
+}
+
 struct DeltaCase {
   DeltaNet net;
   RowBuffer qkv, z, a, b;
@@ -159,6 +207,7 @@ TEST_P(Kernels, DeltaNetMatchesHoweverTheSequenceIsCut) {
     net.a_log = gates.view().row(0);
     net.dt_bias = gates.view().row(1);
     net.norm_gain = gain.view().row(0);
+    net.sigmoid_gate = net.key_heads == 1;
     const DeltaCase test{net, random_rows(72, net.channels()),
                          random_rows(72, int64_t{net.value_heads} * net.value_dim),
                          random_rows(72, net.value_heads, 12), random_rows(72, net.value_heads, 3)};

@@ -179,7 +179,6 @@ TEST_P(Kernels, ExpertsMatchAndKeepRowsApart) {
     up.push_back(affine_matrix(96, 128, {3, 32}, DType::kBf16));
     down.push_back(affine_matrix(128, 96, {6, 32}, DType::kBf16));
   }
-  const Experts experts{gate, up, down};
   const RowBuffer x = random_rows(310, 128), start = random_rows(310, 128, 0.1F);
   RowBuffer logits = random_rows(310, 5);
   // One expert takes every row, which is more than a block holds, and one takes none.
@@ -188,7 +187,9 @@ TEST_P(Kernels, ExpertsMatchAndKeepRowsApart) {
   Routing routing, last_rows;
   reference_->route(logits, 2, true, routing);
   reference_->route(logits.view().slice_rows(307, 3), 2, true, last_rows);
-  for (const Mode mode : kAllModes) {
+  for (size_t i = 0; i < 2 * std::size(kAllModes); ++i) {
+    const Mode mode = kAllModes[i / 2];
+    const Experts experts = i % 2 == 0 ? Experts{gate, up, down} : Experts{gate, {}, down, Nonlinearity::kReluSquared};
     RowBuffer actual(start.view()), alone(start.view().slice_rows(307, 3)), expected(alone.view());
     tuned_->add_experts(experts, routing, x, actual, mode);
     tuned_alone_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), alone, mode);

@@ -8,6 +8,7 @@
 
 #include "calibrate/budget.h"
 #include "calibrate/memory_sink.h"
+#include "calibrate/token_sample.h"
 #include "quant/error_sums.h"
 #include "support/errors.h"
 #include "support/families.h"
@@ -71,7 +72,8 @@ class Calibrate : public ::testing::Test {
       sweep.run_layer(model.weights(*source_, layer));
     sweep.run_head_input(outer);
     RowBuffer spare, result(sweep.rows(), source_->config().vocab);
-    backend_->matmul(outer.matrix(kHeadSlot), sweep.hidden().read(0, sweep.rows(), spare), result);
+    backend_->matmul(outer.matrix(kHeadSlot),
+                     sweep.hidden().read(0, sweep.rows(), spare).slice_cols(0, source_->config().hidden), result);
     return result;
   }
 
@@ -96,7 +98,10 @@ class CalibrateFamily : public Calibrate, public ::testing::WithParamInterface<s
 INSTANTIATE_TEST_SUITE_P(Each, CalibrateFamily, ::testing::ValuesIn(all_families()));
 
 TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
-  const ModelFiles& source = make(GetParam());
+  // An n-gram table gets few distinct rows too. Otherwise it adds white noise, from which there is nothing to learn.
+  const Json few_ngrams = {{"text_config", {{"ngram_vocab_size_base", 8}}}};
+  const ModelFiles& source =
+      make(GetParam(), SynthFormat::kBf16, GetParam() == "qwen4_exp" ? few_ngrams : Json::object());
   const MemorySink model = run(uniform(4), random_text(32, 32, 1));
   EXPECT_EQ(model.writes.size(), source.tensors().size());
   for (const auto& [key, count] : model.writes) EXPECT_EQ(count, 1);
@@ -110,7 +115,7 @@ TEST_P(CalibrateFamily, WithNothingRoundedBothStreamsEqualTheForwardPass) {
   const Sequence tokens = random_text(1, 48, 3).front();
   const Slice slice{nullptr, 0, std::ssize(tokens)};
   Workspace scratch;
-  RowBuffer expected(slice.length, model.config().hidden), spare;
+  RowBuffer expected(slice.length, model.config().residual_width()), spare;
   forward(model, tokens, expected, {*backend_, scratch, {&slice, 1}});
 
   const LayerSweep start(*backend_, model.outer, {&tokens, 1});
@@ -148,7 +153,7 @@ TEST_F(Calibrate, ATiedHeadIsAlsoFittedToTheFirstLayersInputProjections) {
       first_layer.matrix(first_layer.layer().branches[0].block->input_projections()[0]).slice_rows(0, 4);
   for (const Branch& branch : first_layer.layer().branches) {
     for (const Slot slot : branch.block->input_projections()) first_layer.replace(slot, {few});
-    first_layer.replace_values(branch.norm.gain(), std::vector<float>(few.cols, 1));
+    first_layer.replace_values(branch.inlet.gain(), std::vector<float>(few.cols, 1));
   }
   const auto read = [&](const MatrixView& embedding) {
     RowBuffer rows(embedding.rows, embedding.cols), outputs(embedding.rows, few.rows);
@@ -173,6 +178,26 @@ TEST_F(Calibrate, EightBitsStayNearTheSource) {
   const MemorySink model = run(uniform(8), text_);
   EXPECT_LT(held_out_error(model), held_out_error(run(uniform(8, Method::kRtn), text_)));
   EXPECT_LT(model.quantized.at({0, "mlp.up_proj"})[0].sums.relative_rms(), 0.02);
+}
+
+TEST_F(Calibrate, TheTeacherIsRoundedOnlyBesideFewBitsWhateverIsBuiltWithIt) {
+  make("qwen3");
+  EXPECT_EQ(budget_calibration(*source_, uniform(4), 384, 1).teacher.activations, Activations::kInt8);
+  EXPECT_EQ(budget_calibration(*source_, uniform(5), 384, 1).teacher.activations, Activations::kBf16);
+  MemorySink sinks[3];
+  const CalibrationJob jobs[] = {{uniform(6), sinks[0]}, {uniform(4), sinks[1]}, {uniform(3), sinks[2]}};
+  calibrate(*source_, text_, jobs, *backend_);
+  for (int i = 0; const int bits : {6, 4, 3}) EXPECT_TRUE(sinks[i++].same_as(run(uniform(bits), text_))) << bits;
+}
+
+TEST(TokenSample, ThinningKeepsTheHeavyTokensAndTheSumOfWeights) {
+  std::vector<float> weights(1000, 1);
+  for (size_t i = 0; i < weights.size(); i += 100) weights[i] = 50;
+  const TokenSample kept = thinned(every_token(weights), 109);
+  EXPECT_EQ(kept.size(), 109);
+  EXPECT_EQ(std::ranges::count(kept.weights, 50), 10);
+  EXPECT_EQ(std::ranges::count(kept.weights, 10), 99);
+  EXPECT_GT(kept.rows.back(), 980);
 }
 
 TEST_F(Calibrate, ThreadsAndMemoryDoNotChangeTheBytes) {

@@ -31,7 +31,8 @@ struct MemorySink : CalibrationSink {
       std::vector<MatrixView> views;
       for (const Quantized& matrix : matrices) views.push_back(matrix.matrix.view());
       result.replace(slot_of(key), views);
-      if (key.second == "embed_tokens" && source.config().tied_embeddings) result.replace(kHeadSlot, views);
+      if (key.second == source.config().embedding_name && source.config().tied_embeddings)
+        result.replace(kHeadSlot, views);
     }
     return result;
   }
@@ -48,8 +49,8 @@ struct MemorySink : CalibrationSink {
   }
 
   Key take(const TensorInfo& tensor) {
-    ++writes[{tensor.layer, tensor.role}];
-    return {tensor.layer, tensor.role};
+    ++writes[{tensor.layer, tensor.path()}];
+    return {tensor.layer, tensor.path()};
   }
 
   std::map<Key, std::vector<Quantized>> quantized;

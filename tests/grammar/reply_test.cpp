@@ -68,7 +68,7 @@ TEST(ReplyGrammar, AForcedCallInEachSyntaxIsReadBackWithValidArguments) {
     ReplyFormat format{syntax};
     const OutputRules rules{.tools = &two_tools(), .tool_choice = ToolChoice::kRequired};
     const auto grammar = reply_compiler().compile(rules, format);
-    format.has_reasoning = syntax.has_channels;  // its parser then expects a header
+    format.has_reasoning = syntax.channels != nullptr;  // its parser then expects a header
     for (int trial = 0; trial < 6; ++trial) {
       const std::string text = random_reply(grammar, random);
       SCOPED_TRACE(fmt::format("{}: {}", syntax.name, text));
@@ -138,7 +138,7 @@ TEST(ReplyGrammar, ABoundedArgumentHoldsCodeInEverySyntax) {
         "parameters": {{"properties": {{"code": {{"type": "string", {}}}}}}}}}])",
                                                rule));
     for (const ToolSyntax& syntax : kToolSyntaxes) {
-      if (syntax.has_channels) continue;
+      if (syntax.channels != nullptr) continue;
       const auto grammar = reply_compiler().compile({.tools = &tools, .tool_choice = ToolChoice::kRequired}, {syntax});
       const auto call = [&](const std::string& text) {
         const std::vector<ToolCall> calls = {{"save", dump_json({{"code", text}})}};

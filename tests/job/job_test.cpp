@@ -62,7 +62,7 @@ TEST_F(Jobs, ALadderOnAnAdapterHasTheFiguresOfEval) {
   EXPECT_LT(builds[1]["kl"]["mean"], builds[0]["kl"]["mean"]);
 
   Keywords eval = scoring;
-  eval.push_back({"model", {path("out-6")}});
+  eval.insert(eval.end(), {{"model", {path("out-6")}}, {"activations", {"int16"}}});
   EXPECT_EQ(run(cmd::kEval, eval)["models"][0]["kl"], builds[1]["kl"]);
   EXPECT_FALSE(fs::exists(path("out-{}.partial-bitsmith")));
 }

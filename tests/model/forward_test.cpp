@@ -24,7 +24,7 @@ class Forward : public ::testing::TestWithParam<std::string> {
     for (const Slice& slice : batch) {
       for (int64_t t = 0; t < slice.length; ++t) tokens.push_back(static_cast<Token>((slice.position + t) * 37 % 251));
     }
-    RowBuffer hidden(std::ssize(tokens), model_->config().hidden);
+    RowBuffer hidden(std::ssize(tokens), model_->config().residual_width());
     std::vector<float> logits(model_->config().vocab);
     const Pass pass{backend, scratch_, {batch.begin(), batch.size()}, mode};
     forward(*model_, tokens, hidden, pass);

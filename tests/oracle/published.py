@@ -71,6 +71,28 @@ def lfm2(_tensors: dict, config: dict) -> None:
     config["tie_embedding"] = config.pop("tie_word_embeddings")
 
 
+def minimax(_tensors: dict, config: dict) -> None:
+    flat_rope(config)
+    config["rotary_dim"] = int(config.pop("partial_rotary_factor") * config["head_dim"])
+
+
+def nemotron(_tensors: dict, config: dict) -> None:
+    del config["layers_block_type"]
+    config |= {"hybrid_override_pattern": "ME*-", "num_hidden_layers": 4, "time_step_limit": [0.0, float("inf")]}
+
+
+def granite4(_tensors: dict, config: dict) -> None:
+    flat_rope(config)
+    del config["time_step_limit"]
+    config |= {"layer_types": ["mamba", "attention"], "position_embedding_type": "nope"}
+
+
+def qwen3_vl(_tensors: dict, config: dict) -> None:
+    text = config["text_config"]
+    text["rope_scaling"] = text.pop("rope_parameters")
+    text["rope_theta"] = text["rope_scaling"].pop("rope_theta")
+
+
 def as_floats(tensors: dict, config: dict) -> None:
     """The same values in a form that transformers runs on a CPU. Its own code decodes MXFP4."""
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -99,4 +121,9 @@ LAYOUTS = {
     "phi3": ("phi3", False, flat_keys),
     "smollm3": ("smollm3", False, flat_keys),
     "olmo3": ("olmo3", False, flat_keys),
+    "lfm2_moe": ("lfm2_moe", False, flat_keys),
+    "qwen3_vl_moe": ("qwen3_vl_moe", True, qwen3_vl),
+    "minimax_m2": ("minimax_m2", False, minimax),
+    "nemotron_h": ("nemotron_h", False, nemotron),
+    "granitemoehybrid": ("granitemoehybrid", False, granite4),
 }

@@ -9,6 +9,7 @@ import mlx_lm
 import numpy as np
 import torch
 import transformers
+from mlx_lm.models.cache import make_prompt_cache
 from safetensors.numpy import load_file
 
 # On a Mac the default is Metal, whose float32 products are too coarse for these bounds.
@@ -28,19 +29,27 @@ def our_logits(run, model: Path, ids: list[int], *flags, **options) -> np.ndarra
 
 
 def transformers_logits(folder: Path, ids: list[int]) -> np.ndarray:
-    full = "vision_config" in json.loads((folder / "config.json").read_text())
+    config = json.loads((folder / "config.json").read_text())
+    full = "vision_config" in config or config["model_type"].startswith(("qwen3_vl", "muse"))
     loader = transformers.AutoModelForImageTextToText if full else transformers.AutoModelForCausalLM
     model, loading = loader.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
-    assert not loading["missing_keys"]
+    assert not [key for key in loading["missing_keys"] if "vision_config" in config or "vis" not in key]
     with torch.no_grad():
         return model(input_ids=torch.tensor([ids])).logits[0].numpy()
 
 
-def mlx_logits(folder: Path, ids: list[int]) -> np.ndarray:
+def mlx_logits(folder: Path, ids: list[int], decode_from: int | None = None) -> np.ndarray:
     """In float32: on a CPU, MLX sums bfloat16 products in bfloat16, which is several percent off."""
-    model, _ = mlx_lm.load(str(folder))
-    model.set_dtype(mx.float32)
-    return np.array(model(mx.array([ids]))[0])
+    # mlx-lm lacks this one.
+    if json.loads((folder / "config.json").read_text())["model_type"] == "qwen4_exp":
+        model = mlx_vlm_model(folder).language_model
+    else:
+        model, _ = mlx_lm.load(str(folder))
+        model.set_dtype(mx.float32)
+    cache = make_prompt_cache(model) if decode_from else None
+    parts = [ids[:decode_from], ids[decode_from:]] if decode_from else [ids]
+    outputs = [model(mx.array([part]), cache=cache) for part in parts]
+    return np.concatenate([getattr(output, "logits", output)[0] for output in outputs])
 
 
 def mlx_vlm_model(folder: Path):

@@ -10,11 +10,9 @@ from pathlib import Path
 
 import mlx.core as mx
 import mlx_lm
-import numpy as np
 import published
 import pytest
 import tiny_models
-from mlx_lm.models.cache import make_prompt_cache
 from references import differing, mean_kl, mlx_logits, mlx_tensors, our_logits, random_ids, transformers_logits
 
 MAX_KL = 1e-9
@@ -22,6 +20,15 @@ IDS = random_ids(75)
 CONFIGS = Path(__file__).parents[1] / "data" / "configs"
 PROSE = Path(__file__).parent / "prose.txt"
 FAMILIES = list(tiny_models.FAMILIES)
+NEWEST = [
+    "lfm2_moe",
+    "qwen3_vl_moe",
+    "muse_glimmer",
+    "minimax_m2",
+    "nemotron_h_latent",
+    "granitemoehybrid",
+    "qwen4_exp",
+]
 CASES = [*FAMILIES, *(f"{name}-published" for name in published.LAYOUTS)]
 
 
@@ -31,6 +38,8 @@ class Case:
     def __init__(self, name, folder, run, tiny_model):
         self.folder, self.run = folder, run
         family, _, layout = name.partition("-")
+        # mlx-vlm is the only loader of this one, and it wants the tower.
+        self.tower = ["--keep-vision"] * (family == "qwen4_exp")
         self.source = folder / "source" if layout else tiny_model(family)
         if layout:
             family, full, change = published.LAYOUTS[family]
@@ -74,11 +83,8 @@ def test_mlx_lm_reads_the_config_as_the_source_meant_it(case, name):
 @pytest.mark.parametrize("name", FAMILIES + [f"{name}-published" for name in ("ministral3", "deepseek_v3", "gpt_oss")])
 def test_mlx_lm_runs_a_build_as_we_do(run, run_json, case, name, tmp_path, figure):
     build, ids = tmp_path / "out", IDS[:40]
-    assert not run_json("quantize", case(name).source, "-o", build)["problems"]
-    model, _ = mlx_lm.load(str(build))
-    model.set_dtype(mx.float32)
-    cache = make_prompt_cache(model)
-    theirs = np.concatenate([model(mx.array([part]), cache=cache)[0] for part in (ids[:-1], ids[-1:])])
+    assert not run_json("quantize", case(name).source, "-o", build, *case(name).tower)["problems"]
+    theirs = mlx_logits(build, ids, decode_from=39)
     assert figure("KL to mlx-lm", mean_kl(theirs, our_logits(run, build, ids))) < MAX_KL
     assert run("generate", "--model", build, "--prompt", "Hello", "--max-tokens", 4).stdout
 
@@ -89,7 +95,7 @@ def test_transformers_reads_what_dequantize_writes(run, case, name, tmp_path):
     assert mean_kl(case(name).teacher, transformers_logits(tmp_path / "back", IDS)) < MAX_KL
 
 
-@pytest.mark.parametrize("name", ["gemma4_small", "deepseek_v3", "gpt_oss"])
+@pytest.mark.parametrize("name", ["gemma4_small", "deepseek_v3", "gpt_oss", "nemotron_h", "granitemoehybrid"])
 def test_both_libraries_read_what_synth_writes(run, name, tmp_path):
     for form, theirs in (("bf16", transformers_logits), ("mlx", mlx_logits)):
         run("synth", CONFIGS / f"{name}.json", "-o", tmp_path / form, "--format", form, "--layers", 3)
@@ -109,15 +115,15 @@ def test_convert_writes_what_mlx_lm_writes(run, case, name, tmp_path):
     assert mean_kl(mlx_logits(tmp_path / "theirs", IDS[:9]), our_logits(run, tmp_path / "theirs", IDS[:9])) < MAX_KL
 
 
-@pytest.mark.parametrize("name", ["gemma4_moe", "gemma4_small", "deepseek_v3", "gpt_oss-published"])
+@pytest.mark.parametrize("name", ["gemma4_moe", "gemma4_small", "deepseek_v3", "gpt_oss-published", *NEWEST])
 def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_json, case, name, tmp_path):
     """These families have tensors, or rows beside the residual, that the others lack."""
     source = case(name).source
     text = ("--calibration", PROSE, "--calibration-tokens", 512)
     run("plan", source, "-o", tmp_path / "plan.json", "--target-bpw", 5, *text, "--probe-tokens", 64, "--probes", 2)
-    assert not run_json("quantize", source, "-o", tmp_path / "out", "--recipe", tmp_path / "plan.json", *text)[
-        "problems"
-    ]
+    assert not run_json(
+        "quantize", source, "-o", tmp_path / "out", "--recipe", tmp_path / "plan.json", *text, *case(name).tower
+    )["problems"]
     scores = run_json(
         "eval", tmp_path / "out", "--teacher", source, "--text", PROSE, "--context", 64, "--max-tokens", 64
     )
@@ -144,6 +150,7 @@ DIFFERENCES = {
     "ignores sliding_window": ("mistral", {"sliding_window": 9}),
     "norms inside attention": ("glm4_moe_lite", {"rms_norm_eps": 1e-2, "q_lora_rank": None, "attention_bias": True}),
     "ignores norm_topk_prob": ("glm4_moe", {"num_experts_per_tok": 1}),
+    "groups of Mamba heads": ("granitemoehybrid", {"mamba_n_groups": 2}),
     "truncate": ("gpt_oss", {"rope_parameters": tiny_models.YARN | {"truncate": False}}),
     "long factors": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 128}),
     "rotary base": (
@@ -192,7 +199,32 @@ def test_other_spellings_of_a_config_mean_the_same_in_both_libraries(run, tiny_m
         assert mean_kl(teacher, logits) < MAX_KL
 
 
-def test_an_unknown_model_type_is_refused_with_the_known_ones(run, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "nemotron_h"}')
+@pytest.mark.parametrize(
+    ("config", "nearest"),
+    [
+        ({"model_type": "lfm3"}, "lfm2"),
+        ({"model_type": "deepseek_v41"}, "deepseek_v3"),
+        ({"model_type": "minimax"}, "minimax_m2"),
+        ({"model_type": "aya_vision", "text_config": {"model_type": "qwen2"}}, "qwen2"),
+    ],
+)
+def test_an_unknown_model_type_is_refused_with_the_nearest_and_all_known_ones(run, tmp_path, config, nearest):
+    (tmp_path / "config.json").write_text(json.dumps(config))
     message = run("synth", tmp_path / "config.json", "-o", tmp_path / "out", status=1).stderr
-    assert all(name in message for name in ("nemotron_h", "gemma4", "mistral3", "gpt_oss", "olmo3"))
+    assert all(name in message for name in (config["model_type"], f"nearest is {nearest},", "gemma4", "olmo3"))
+
+
+def test_an_ngram_table_whose_hashes_differ_from_its_config_is_refused(run, tiny_model, tmp_path):
+    tiny_models.rewrite(
+        tiny_model("qwen4_exp"), tmp_path / "source", lambda _, config: config["text_config"].update(seed=7)
+    )
+    assert (
+        "layer_multipliers is not what config.json implies"
+        in run("quantize", tmp_path / "source", "-o", tmp_path / "out", status=1).stderr
+    )
+
+
+def test_no_ngram_reaches_across_the_end_token(run, tiny_model):
+    ids = [5, 2, 7, 8, 2, 2, 9, 10, 11, 2]
+    source = tiny_model("qwen4_exp")
+    assert mean_kl(transformers_logits(source, ids), our_logits(run, source, ids, "--decode-from", 2)) < MAX_KL

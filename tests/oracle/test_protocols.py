@@ -212,7 +212,7 @@ def test_constrained_and_free_requests_at_once_get_what_they_get_alone(hybrid):
 @pytest.mark.parametrize(
     "template",
     ["qwen3_6", "qwen3", "llama3_1", "glm4moe", "glm4_7", "gemma4_v10", "mistral_medium_3_5", "deepseekv3_v4",
-     "deepseekv3_v6", "gptoss", "lfm2_2_5", "olmo3_instruct"],
+     "deepseekv3_v6", "gptoss", "lfm2_2_5", "olmo3_instruct", "muse_glimmer"],
 )  # fmt: skip
 def test_a_demanded_call_fits_its_schema_in_each_familys_form(program, tmp_path, template):
     # This model would rather end its turn at once, and close any thinking.

@@ -166,6 +166,10 @@ DIALECTS = {
     "gptoss": ("<|call|>", {"thinking": "Hm."}),
     "lfm2_2_5": ("<|im_end|>\n", {"thinking": "Hm."}),
     "olmo3_instruct": ("<|im_end|>", {}),
+    "muse_glimmer": ("<|eot|>", {"reasoning_content": "Hm."}),
+    "nemotron_3_nano": ("<|im_end|>\n", {"reasoning_content": "Hm."}),
+    "qwen3_vl": ("<|im_end|>\n", {}),
+    "qwen3_8": ("<|im_end|>\n", {"reasoning_content": "Hm."}),
 }
 
 
@@ -195,12 +199,11 @@ def test_a_turn_as_its_template_writes_it_is_read_back(program, tmp_path, templa
         assert chat(client, messages=[*HELLO, message, result], max_tokens=1, **options).choices
 
 
-def test_gpt_oss_is_told_the_effort(program, tmp_path):
-    with serving(program, write_scripted_model(tmp_path / "model", "gptoss")) as client:
-        usual, high = (
-            chat(client, max_tokens=1, **effort).usage.prompt_tokens for effort in ({}, {"reasoning_effort": "max"})
-        )
-        assert usual - high == len("medium") - len("high")
+@pytest.mark.parametrize("template", ["gptoss", "muse_glimmer"])
+def test_a_model_that_writes_messages_is_told_the_effort(program, tmp_path, template):
+    with serving(program, write_scripted_model(tmp_path / "model", template)) as client:
+        medium, high = (chat(client, max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in ("medium", "max"))
+        assert medium - high == len("medium") - len("high")
 
 
 def test_a_template_from_the_flag_gets_the_nearest_effort_that_it_knows(program, scripted_model, tmp_path):

@@ -9,7 +9,7 @@ from served_models import real_template, scripted_tokenizer, serving, write_scri
 TEMPLATES = """deepseek_r1_distill deepseekv3 deepseekv3_v3 deepseekv3_v4 deepseekv3_v6 gemma3 gemma4 gemma4_v10 glm4moe
     glm4_7 gptoss lfm2 lfm2_2_5 lfm2_2_5_v4 llama3 llama3_1 llama3_2 mistral mistral_v2 mistral_v3 mistral_medium_3_5
     olmo3_instruct olmo3_think phi3 phi4 phi4_mini qwen2 qwen2_5 qwen3 qwen3_5_think qwen3_6 qwen3_coder_next
-    smollm2"""
+    smollm2 muse_glimmer nemotron_3_nano qwen3_vl qwen3_8"""
 FIND = {
     "name": "find",
     "description": "Finds-a-word.",

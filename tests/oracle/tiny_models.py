@@ -181,6 +181,79 @@ FAMILIES |= {
         },
     },
 }
+MAMBA = {"mamba_n_heads": 8, "mamba_d_state": 24, "mamba_chunk_size": 16, "shared_intermediate_size": 128}
+MAMBA |= GRANITE | {"layer_types": ["linear_attention", "full_attention"], "intermediate_size": 64}
+NEMOTRON = ROUTED | {
+    "layers_block_type": ["linear_attention", "moe", "full_attention", "mlp"],
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 24,
+    "ssm_state_size": 16,
+    "n_groups": 2,
+    "chunk_size": 16,
+    "moe_shared_expert_intermediate_size": 128,
+    "routed_scaling_factor": 2.5,
+}
+QWEN_VL = {
+    "head_dim": 32,
+    "rope_parameters": COMMON["rope_parameters"] | {"mrope_section": [6, 5, 5], "mrope_interleaved": True},
+}
+FAMILIES |= {
+    "lfm2_moe": DENSE
+    | EXPERTS
+    | {
+        "layer_types": ["conv", "full_attention"],
+        "num_dense_layers": 1,
+        "routed_scaling_factor": 1.5,
+        "tie_word_embeddings": True,
+    },
+    "qwen3_vl": DENSE | QWEN_VL | {"model_type": "qwen3_vl_text"},
+    "qwen3_vl_moe": DENSE | EXPERTS | QWEN_VL | {"model_type": "qwen3_vl_moe_text", "moe_intermediate_size": 192},
+    "muse_glimmer": DENSE
+    | {
+        "model_type": "muse_glimmer_text",
+        "head_dim": 32,
+        "sliding_window": 9,
+        "final_logit_softcapping": 3.0,
+        "output_multiplier": 0.7,
+    },
+    "minimax_m2": {
+        "intermediate_size": 64,
+        "num_local_experts": 12,
+        "num_experts_per_tok": 3,
+        "head_dim": 64,
+        "rotary_dim": 32,
+    },
+    "nemotron_h": NEMOTRON,
+    "nemotron_h_latent": NEMOTRON
+    | {"model_type": "nemotron_h", "moe_latent_size": 64, "use_bias": True, "time_step_limit": [0.1, 0.9]},
+    "granitemoehybrid": MAMBA | {"num_local_experts": 12, "num_experts_per_tok": 3},
+    "granitemoehybrid_dense": MAMBA
+    | {"model_type": "granitemoehybrid", "num_local_experts": 0, "position_embedding_type": "rope"},
+    "qwen4_exp": EXPERTS
+    | HYBRID
+    | {
+        "model_type": "qwen4_exp_text",
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+        "shared_expert_intermediate_size": 64,
+        "hc_count": 3,
+        "hc_lowrank": 64,
+        "output_gate_type": "sigmoid",
+        "ple_layer_ids": [1, 2],
+        "heads_per_ngram": 2,
+        "ngram_vocab_size_base": 300,
+        "split_ngram_parts": 4,
+        "indexer_n_heads": 8,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 32,
+        "indexer_budget": 16,
+        "indexer_compress_ratio": 4,
+    },
+}
+# These have no form without a vision tower, in transformers or in their loader.
+WITH_TOWER = ("qwen3_vl", "qwen3_vl_moe", "muse_glimmer", "qwen4_exp")
 SMALL_TOWER = {
     "num_hidden_layers": 1,
     "hidden_size": 32,
@@ -238,14 +311,14 @@ def randomize(model: torch.nn.Module) -> None:
                 gain = 6 if model.config.model_type == "gpt_oss" and name.endswith("gate_up_proj") else 1
                 parameter.copy_(gain * noise * parameter.shape[-1] ** -0.5)
         for name, buffer in model.named_buffers():
-            if name.endswith(("layer_scalar", "e_score_correction_bias")):
+            if name.endswith(("layer_scalar", "e_score_correction_bias", "expert_bias")):
                 buffer.add_(0.1 * torch.randn(buffer.shape, generator=generator))
 
 
 def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: dict) -> None:
     settings = copy.deepcopy(COMMON | FAMILIES[family] | overrides)
     model_type = settings.pop("model_type", family + "_text" if family.startswith(("qwen3_5", "gemma3")) else family)
-    if full:
+    if full or family in WITH_TOWER:
         wrapper = "mistral3" if "stral" in family else model_type.removesuffix("_text")
         tied = {"tie_word_embeddings": settings["tie_word_embeddings"]}
         tower = {
@@ -253,6 +326,9 @@ def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: di
             "gemma4": {"vision_config": GEMMA4_TOWER} | tied,
             "gemma4_unified": {"vision_config": GEMMA4_EMBEDDER} | tied,
             "mistral3": {"vision_config": PIXTRAL, "image_token_index": VOCABULARY - 1} | tied,
+            "muse_glimmer": {"vision_config": SMALL_TOWER, "out_hidden_size": 128, "projector_hidden_size": 32},
+            "qwen3_vl": {"vision_config": VISION | {"deepstack_visual_indexes": [0]}},
+            "qwen3_vl_moe": {"vision_config": VISION | {"deepstack_visual_indexes": [0]}},
         }.get(wrapper, {"vision_config": VISION})
         config = transformers.AutoConfig.for_model(
             wrapper, text_config=settings | {"model_type": model_type}, **copy.deepcopy(tower)
@@ -263,6 +339,8 @@ def write_model(folder: Path, family: str, dtype: str, full: bool, overrides: di
     randomize(model)
     model.to(getattr(torch, dtype)).save_pretrained(folder)
     write_tokenizer(folder)
+    if family in WITH_TOWER:
+        (folder / "preprocessor_config.json").write_text("{}")
 
 
 def rewrite(source: Path, folder: Path, change) -> None:

@@ -157,6 +157,20 @@ hm
     {"<think> <function_calls>",
      R"(<think>hm</think>ok<function_calls>f(text="1 </tool_call>\u00e9", list=[1.5, {"k": null}])
 f()</function_calls>)"},
+    {"<think> <minimax:tool_call>",
+     R"(<think>hm</think>ok
+<minimax:tool_call>
+<invoke name="f">
+<parameter name="text">1 </tool_call>é</parameter>
+<parameter name="list">[1.5, {"k": null}]</parameter>
+</invoke>
+<invoke name="f"></invoke>
+</minimax:tool_call>)"},
+    {" to= <atem:function_calls>",
+     R"( to=self<|message|>hm<|eom|><|start|>assistant to=user<|message|>ok<|eom|><|start|>assistant to=f<|message|>)"
+     R"(<atem:function_calls><atem:invoke name="f"><atem:parameter name="text">1 </tool_call>é</atem:parameter>)"
+     R"(<atem:parameter name="list">[1.5, {"k": null}]</atem:parameter></atem:invoke></atem:function_calls><|eom|>)"
+     R"(<|start|>assistant to=f<|message|><atem:function_calls><atem:invoke name="f"></atem:invoke></atem:function_calls>)"},
     {"<|channel|> <|message|>",
      R"(<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>commentary<|message|>ok<|end|>)"
      R"(<|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>)"
@@ -320,7 +334,7 @@ TEST(ReplyParser, ReadsBackTheCallsThatAreWrittenIntoAHistory) {
   const std::vector<ToolCall> calls = {{"f", R"({"text":"a \"b\"\n<c>","flag":true,"list":[1,null,{"k":"v"}]})"},
                                        {"f", "{}"}};
   for (const ToolSyntax& syntax : kToolSyntaxes) {
-    if (syntax.has_channels) continue;
+    if (syntax.channels != nullptr) continue;
     for (const char* source : {"", "```json <|tool_call|>"}) {
       const std::string text =
           write_calls(calls, syntax, source, [](std::string_view tag) { return std::string(tag); });

@@ -171,7 +171,10 @@ class AttentionCall {
             score_stride,
             mixer_scratch(task.positions * task.heads * (score_stride + 2 * padded)),
             0,
-            task.segments};
+            task.segments,
+            nullptr,
+            shape_.mask == nullptr ? nullptr : shape_.mask + row * shape_.mask_stride,
+            shape_.mask_stride};
   }
 
   const Cpu& cpu_;

@@ -27,7 +27,7 @@ struct Cpu {
   int64_t cuts_for(Mode mode) const { return uses_blas(mode) ? kCutsForBlas : pool.width(); }
 };
 
-// This thread's, for attention and the DeltaNet.
+// This thread's, for attention and the recurrences.
 float* mixer_scratch(int64_t floats);
 
 KernelWeight flatten(const MatrixView& matrix);
@@ -43,5 +43,7 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
 void cpu_convolve(const Cpu& cpu, ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out);
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                    Rows out);
+void cpu_scan(const Cpu& cpu, const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+              Rows out);
 
 }  // namespace bitsmith

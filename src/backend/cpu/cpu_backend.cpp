@@ -85,7 +85,7 @@ class CpuBackend final : public Backend {
   }
 
   void glu(Nonlinearity f, Rows gate, ConstRows up) override {
-    for_each_row(gate, [&](int64_t r) { cpu_.kernels.glu(f, gate[r], up[r], 1, gate.cols); });
+    for_each_row(gate, [&](int64_t r) { cpu_.kernels.glu(f, gate[r], up.rows > 0 ? up[r] : nullptr, 1, gate.cols); });
   }
 
   void sigmoid_gate(Rows x, ConstRows gate) override {
@@ -138,6 +138,11 @@ class CpuBackend final : public Backend {
   void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                  Rows out) override {
     cpu_delta_net(cpu_, net, slices, inputs, out);
+  }
+
+  void scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+            Rows out) override {
+    cpu_scan(cpu_, space, slices, xbc, dt, out);
   }
 
  private:

@@ -60,9 +60,10 @@ void compute_hidden(const Cpu& cpu, const Experts& experts, const ExpertWork& wo
       }
     };
     project(experts.gate[run.expert], experts.gate_bias, *work.gate_input, gate);
-    project(experts.up[run.expert], experts.up_bias, *work.up_input, up);
+    if (!experts.up.empty()) project(experts.up[run.expert], experts.up_bias, *work.up_input, up);
     for (int64_t t = 0; t < tokens; ++t) {
-      cpu.kernels.glu(experts.nonlinearity, gate[t], up[t], work.picks.weights[pick + t], count);
+      cpu.kernels.glu(experts.nonlinearity, gate[t], experts.up.empty() ? nullptr : up[t], work.picks.weights[pick + t],
+                      count);
       uint8_t* row = skip_rows(work.hidden.rows, pick + t).base;
       if (work.hidden.layout.group != 0) {
         cpu.kernels.quantize(gate[t], first, count, work.hidden.layout, row);
@@ -155,7 +156,7 @@ void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& rout
   work.picks.sort(routing, std::ssize(experts.gate));
   work.inputs.reset(x);
   work.gate_input = &work.inputs.for_weight(cpu, experts.gate[0], mode);
-  work.up_input = &work.inputs.for_weight(cpu, experts.up[0], mode);
+  if (!experts.up.empty()) work.up_input = &work.inputs.for_weight(cpu, experts.up[0], mode);
   const int64_t width = experts.gate[0].rows;
   const Int8Layout& layout = work.hidden.layout = int8_layout(experts.down[0], mode);
   const int64_t stride = layout.group == 0 ? width * int64_t{sizeof(float)} : layout.row_bytes;

@@ -146,6 +146,8 @@ struct AttentionBlock {
   // For an integer cache. With `partials`, [segment, row], the results go there and not to `out`.
   int64_t first_segment = 0, end_segment = 0;
   float* partials = nullptr;
+  const uint64_t* mask = nullptr;  // from the first of the rows; see AttentionShape
+  int64_t mask_stride = 0;
 };
 
 // One key head of a DeltaNet with its value heads, over `length` rows of one sequence.
@@ -164,8 +166,20 @@ struct DeltaBlock {
   float *state, *out;
   int64_t out_stride;
   float* scratch;  // kDeltaRun rows of 2 · key_dim + (value_heads + 1) · value_dim + 2 floats, and a strip
+  bool sigmoid_gate;
 };
-inline constexpr int64_t kDeltaRun = 64, kWidestDeltaStrip = 32;
+inline constexpr int64_t kDeltaRun = 64, kWidestStrip = 32;
+
+// One head of a state space, over `length` rows of one sequence.
+struct ScanBlock {
+  int64_t head_dim, state_dim, length, drafts;
+  float a_log, dt_bias, skip, least_step, most_step;
+  const float *x, *b, *c, *dt;
+  int64_t stride, dt_stride;  // the first is of x, b and c
+  float *state, *out;
+  int64_t out_stride;
+  float* scratch;  // kWidestStrip · state_dim floats, and two for each row
+};
 
 struct CpuKernels {
   // Columns first_col… of one row. For affine weights both numbers are multiples of 32.
@@ -190,9 +204,10 @@ struct CpuKernels {
   // From `partials` to `out`.
   void (*merge_segments)(const AttentionBlock&);
   void (*delta_net)(const DeltaBlock&);
+  void (*scan)(const ScanBlock&);
 
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);
-  // gate = f(gate) · up · factor
+  // gate = f(gate) · up · factor; a null `up` counts as 1
   void (*glu)(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
   void (*sigmoid_gate)(float* x, const float* gate, bool one_gate, int64_t count);
   void (*add)(const float* x, int64_t count, float* y);

@@ -1,7 +1,20 @@
-// The convolution and the DeltaNet: the operations that carry a state of fixed size along a sequence.
+// The convolution, the DeltaNet and the state space: the operations that carry a state of fixed size along a sequence.
 #include "backend/cpu/cpu.h"
 
 namespace bitsmith {
+
+namespace {
+
+// It lasts until this thread's next call.
+template <class Slice>
+const std::vector<int64_t>& first_rows_of(std::span<const Slice> slices) {
+  thread_local std::vector<int64_t> rows;
+  rows.assign(1, 0);
+  for (const Slice& slice : slices) rows.push_back(rows.back() + slice.length);
+  return rows;
+}
+
+}  // namespace
 
 float* mixer_scratch(int64_t floats) {
   thread_local AlignedBuffer scratch;
@@ -28,10 +41,7 @@ void cpu_convolve(const Cpu& cpu, ConstRows taps, std::span<const ConvolutionSli
 
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                    Rows out) {
-  thread_local std::vector<int64_t> row_storage;
-  std::vector<int64_t>& first_rows = row_storage;
-  first_rows.assign(1, 0);
-  for (const DeltaSlice& slice : slices) first_rows.push_back(first_rows.back() + slice.length);
+  const std::vector<int64_t>& first_rows = first_rows_of(slices);
   const int64_t sharing = net.value_heads / net.key_heads, keys = net.key_dim, values = net.value_dim;
 
   cpu.pool.parallel_for(std::ssize(slices) * net.key_heads, [&](int64_t task, int) {
@@ -65,7 +75,42 @@ void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSli
          .state = slice.state + head * keys * values,
          .out = out[row] + head * values,
          .out_stride = out.stride,
-         .scratch = mixer_scratch(kDeltaRun * (2 * keys + (sharing + 1) * values + 2) + kWidestDeltaStrip * keys)});
+         .scratch = mixer_scratch(kDeltaRun * (2 * keys + (sharing + 1) * values + 2) + kWidestStrip * keys),
+         .sigmoid_gate = net.sigmoid_gate});
+  });
+}
+
+void cpu_scan(const Cpu& cpu, const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+              Rows out) {
+  // Neighbouring heads stay on one thread, which then reads their state in order.
+  constexpr int64_t kTaskHeads = 4;
+  const std::vector<int64_t>& first_rows = first_rows_of(slices);
+  const int64_t parts = ceil_div(space.heads, kTaskHeads), size = space.state_dim;
+  cpu.pool.parallel_for(std::ssize(slices) * parts, [&](int64_t task, int) {
+    const ScanSlice& slice = slices[task / parts];
+    const int64_t row = first_rows[task / parts], first = task % parts * kTaskHeads;
+    for (int64_t head = first; head < std::min<int64_t>(first + kTaskHeads, space.heads); ++head) {
+      const float* b = xbc[row] + space.width() + head / (space.heads / space.groups) * size;
+      cpu.kernels.scan({.head_dim = space.head_dim,
+                        .state_dim = size,
+                        .length = slice.length,
+                        .drafts = slice.drafts,
+                        .a_log = space.a_log[head],
+                        .dt_bias = space.dt_bias[head],
+                        .skip = space.skip[head],
+                        .least_step = space.least_step,
+                        .most_step = space.most_step,
+                        .x = xbc[row] + head * space.head_dim,
+                        .b = b,
+                        .c = b + space.groups * size,
+                        .dt = dt[row] + head,
+                        .stride = xbc.stride,
+                        .dt_stride = dt.stride,
+                        .state = slice.state + head * space.head_dim * size,
+                        .out = out[row] + head * space.head_dim,
+                        .out_stride = out.stride,
+                        .scratch = mixer_scratch(kWidestStrip * size + 2 * slice.length)});
+    }
   });
 }
 

@@ -141,8 +141,8 @@ class ReferenceBackend final : public Backend {
           if (!bias.empty()) add({&bias[expert * to.cols], 1, to.cols}, to);
         };
         project(experts.gate[expert], experts.gate_bias, x.slice_rows(r, 1), gate);
-        project(experts.up[expert], experts.up_bias, x.slice_rows(r, 1), up);
-        glu(experts.nonlinearity, gate, up);
+        if (!experts.up.empty()) project(experts.up[expert], experts.up_bias, x.slice_rows(r, 1), up);
+        glu(experts.nonlinearity, gate, experts.up.empty() ? ConstRows() : up);
         project(experts.down[expert], experts.down_bias, gate, out);
         for (int64_t c = 0; c < y.cols; ++c) y[r][c] += routing.weights[pick] * out[0][c];
       }
@@ -166,7 +166,9 @@ class ReferenceBackend final : public Backend {
         x = std::min<double>(x, kSwigluLimit);
         return x * logistic(kSwigluSlope * x) * (std::clamp(up[r][c], -kSwigluLimit, kSwigluLimit) + 1.0);
       }
-      return x * logistic(f == Nonlinearity::kSilu ? x : kGeluLinear * x + kGeluCubic * x * x * x) * up[r][c];
+      const double factor = up.rows > 0 ? up[r][c] : 1;
+      if (f == Nonlinearity::kReluSquared) return x * std::max(x, 0.0) * factor;
+      return x * logistic(f == Nonlinearity::kSilu ? x : kGeluLinear * x + kGeluCubic * x * x * x) * factor;
     });
   }
 
@@ -237,7 +239,10 @@ class ReferenceBackend final : public Backend {
           const int64_t kv_head = head / (shape.heads / shape.kv_heads);
           std::vector<double> shares;
           for (int64_t p = first; p <= position; ++p) {
-            shares.push_back(plain_dot(q[row] + head * dim, entry(p) + kv_head * dim, dim) * shape.scale);
+            const bool seen =
+                shape.mask == nullptr || (shape.mask[row * shape.mask_stride + p / 64] >> p % 64 & 1) != 0;
+            shares.push_back(seen ? plain_dot(q[row] + head * dim, entry(p) + kv_head * dim, dim) * shape.scale
+                                  : -HUGE_VAL);
           }
           if (!shape.sinks.empty()) shares.push_back(shape.sinks[head]);
           plain_softmax(shares);
@@ -284,10 +289,37 @@ class ReferenceBackend final : public Backend {
       }
     }
     rms_norm(out, net.norm_gain, net.norm_epsilon, out);
-    update(out, [&](double value, int64_t r, int64_t c) { return value * inputs.z[r][c] * logistic(inputs.z[r][c]); });
+    update(out, [&](double value, int64_t r, int64_t c) {
+      return value * (net.sigmoid_gate ? 1 : inputs.z[r][c]) * logistic(inputs.z[r][c]);
+    });
+  }
+
+  void scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+            Rows out) override {
+    const int64_t size = space.state_dim;
+    int64_t row = 0;
+    std::vector<float> states;
+    for (ScanSlice slice : slices) {
+      for (int64_t t = 0; t < slice.length; ++t, ++row) {
+        divert_drafts(t, slice.length - slice.drafts, space.width() * size, slice.state, states);
+        for (int64_t channel = 0; channel < space.width(); ++channel) {
+          const int64_t head = channel / space.head_dim;
+          const float *b = xbc[row] + space.width() + head / (space.heads / space.groups) * size,
+                      *c = b + space.groups * size;
+          const double step = std::clamp<double>(softplus(double{dt[row][head]} + space.dt_bias[head]),
+                                                 space.least_step, space.most_step);
+          const double decay = std::exp(-step * std::exp(double{space.a_log[head]})), x = xbc[row][channel];
+          float* state = slice.state + channel * size;
+          for (int64_t i = 0; i < size; ++i) state[i] = static_cast<float>(decay * state[i] + step * x * b[i]);
+          out[row][channel] = static_cast<float>(plain_dot(state, c, size) + space.skip[head] * x);
+        }
+      }
+    }
   }
 
  private:
+  static double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+
   static void update(Rows rows, FunctionRef<double(double, int64_t, int64_t)> next) {
     for (int64_t r = 0; r < rows.rows; ++r) {
       for (int64_t c = 0; c < rows.cols; ++c) rows[r][c] = static_cast<float>(next(rows[r][c], r, c));
@@ -315,8 +347,8 @@ class ReferenceBackend final : public Backend {
     const double q_scale = 1 / std::sqrt((plain_dot(q, q, keys) + kDeltaUnitEpsilon) * static_cast<double>(keys));
     const double k_scale = 1 / std::sqrt(plain_dot(k, k, keys) + kDeltaUnitEpsilon);
     const double step = double{inputs.a[row][head]} + net.dt_bias[head];
-    const double softplus = std::max(step, 0.0) + std::log1p(std::exp(-std::abs(step)));
-    const double decay = std::exp(-std::exp(double{net.a_log[head]}) * softplus);
+
+    const double decay = std::exp(-std::exp(double{net.a_log[head]}) * softplus(step));
     for (int64_t j = 0; j < values; ++j) {
       double recalled = 0, result = 0;
       for (int64_t i = 0; i < keys; ++i) recalled += decay * state[i * values + j] * k[i] * k_scale;

@@ -51,6 +51,10 @@ void attend(const AttentionBlock& block) {
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t end = block.first_position + r / block.heads + 1;
     const int64_t first = block.window > 0 && end > block.window ? end - block.window : 0;
+    if (block.mask != nullptr) {
+      hide_masked(scores + r * block.score_stride, block.mask + r / block.heads * block.mask_stride, 0,
+                  blocks * kKvPositions);
+    }
     queries[r * stride] = exponentiate(scores + r * block.score_stride, first, end, blocks * kKvPositions,
                                        block.sinks == nullptr ? nullptr : block.sinks + r % block.heads);
   }

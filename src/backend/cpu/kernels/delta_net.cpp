@@ -94,7 +94,7 @@ void advance_head(const DeltaBlock& block, const DeltaRun& run, int64_t first_ro
   for (int64_t t = 0; t < run.length; ++t) {
     const int64_t row = first_row + t;
     const float step = block.a[row * block.a_stride + head] + block.dt_bias[head];
-    run.decays[t] = __builtin_expf(-rate * (step > 20 ? step : __builtin_log1pf(__builtin_expf(step))));
+    run.decays[t] = __builtin_expf(-rate * softplus(step));
     run.betas[t] = 1 / (1 + __builtin_expf(-block.b[row * block.b_stride + head]));
     for (int64_t i = 0; i < dim; i += 16) __builtin_prefetch(block.z + row * block.z_stride + head * dim + i, 0, 2);
   }
@@ -117,7 +117,8 @@ void advance_head(const DeltaBlock& block, const DeltaRun& run, int64_t first_ro
     float* out = block.out + (first_row + t) * block.out_stride + head * dim;
     rms_norm(result, block.norm_gain, block.norm_epsilon, dim, result);
     for_each_vector(dim, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
-      store_some(out + i, load_some(result + i, left) * silu(load_some(z + i, left)), left);
+      const VecF gate = load_some(z + i, left);
+      store_some(out + i, load_some(result + i, left) * (block.sigmoid_gate ? sigmoid(gate) : silu(gate)), left);
     });
   }
 }

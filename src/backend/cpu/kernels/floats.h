@@ -108,6 +108,7 @@ class FlushSubnormals {
 };
 
 BITSMITH_INLINE VecF sigmoid(VecF x) { return 1.F / (1.F + exp(-x)); }
+BITSMITH_INLINE float softplus(float x) { return x > 20 ? x : __builtin_log1pf(__builtin_expf(x)); }
 BITSMITH_INLINE VecF silu(VecF x) { return x / (1.F + exp(-x)); }
 BITSMITH_INLINE VecF gelu_tanh(VecF x) { return x / (1.F + exp(-x * (kGeluLinear + kGeluCubic * x * x))); }
 
@@ -126,6 +127,14 @@ BITSMITH_INLINE float largest_of(const float* x, int64_t count) {
     largest = lane_numbers() < static_cast<int>(left) ? max(largest, load_some(x + i, left)) : largest;
   });
   return max_lane(largest);
+}
+
+// The scores whose bits are not set become −∞. Both ends are multiples of kLanes.
+BITSMITH_INLINE void hide_masked(float* scores, const uint64_t* mask, int64_t first, int64_t end) {
+  for (int64_t i = first; i < end; i += kLanes) {
+    const VecU bits = VecU{} + static_cast<uint32_t>(mask[i / 64] >> i % 64);
+    store(scores + i, (bits >> (VecU)lane_numbers() & 1) != 0 ? load(scores + i) : splat(-__builtin_inff()));
+  }
 }
 
 BITSMITH_INLINE void copy_scaled(const float* x, float factor, int64_t count, float* y) {

@@ -203,6 +203,11 @@ class IntegerAttention {
     Span spans[kPairRows];
     const auto tail = [&](int64_t r) { return partials + r * running_.stride() + cache_.value_stride; };
     for (int64_t r = 0; r < rows; ++r) spans[r] = hide_unseen(r, visible(row + r, start));
+    for (int64_t r = 0; r < rows && block_.mask != nullptr; ++r) {
+      hide_masked(scores_[r], block_.mask + (row + r) / block_.heads * block_.mask_stride + start / 64, spans[r].first,
+                  spans[r].end);
+      if (largest_score(scores_[r], spans[r]) == kMinusInfinity) spans[r] = hide_unseen(r, {0, 0});
+    }
     for (int64_t r = 0; r < rows; ++r) tail(r)[0] = largest_score(scores_[r], spans[r]);
     for (int64_t r = 0; r < rows; ++r) tail(r)[1] = exponentiate(scores_[r], spans[r], tail(r)[0]);
     for (int64_t strip = 0; strip < value_strips_ && tile.first < tile.end; ++strip) {

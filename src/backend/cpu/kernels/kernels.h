@@ -55,6 +55,7 @@ void append_integer_kv(const KvHead& cache, int64_t position, const float* key, 
 void attend_integers(const AttentionBlock& block);
 void merge_segments(const AttentionBlock& block);
 void delta_net(const DeltaBlock& block);
+void scan(const ScanBlock& block);
 void rms_norm(const float* x, const float* gain, float epsilon, int64_t count, float* y);
 void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t count);
 void sigmoid_gate(float* x, const float* gate, bool one_gate, int64_t count);

@@ -20,7 +20,10 @@ void glu(Nonlinearity f, float* gate, const float* up, float factor, int64_t cou
   }
   for_each_vector(count, [&](int64_t i, int64_t left) BITSMITH_INLINE_LAMBDA {
     const VecF x = load_some(gate + i, left);
-    store_some(gate + i, (f == Nonlinearity::kSilu ? silu(x) : gelu_tanh(x)) * load_some(up + i, left) * factor, left);
+    const VecF y = f == Nonlinearity::kSilu       ? silu(x)
+                   : f == Nonlinearity::kGeluTanh ? gelu_tanh(x)
+                                                  : x * max(VecF{}, x);
+    store_some(gate + i, (up != nullptr ? y * load_some(up + i, left) : y) * factor, left);
   });
 }
 

@@ -20,6 +20,7 @@ const CpuKernels& cpu_kernels() {
       .attend_integers = attend_integers,
       .merge_segments = merge_segments,
       .delta_net = delta_net,
+      .scan = scan,
       .rms_norm = rms_norm,
       .glu = glu,
       .sigmoid_gate = sigmoid_gate,
