@@ -2,6 +2,7 @@
 """Figures for large models of the newer families, from their real shapes and no real weights.
 
 needs: what a build takes, by --dry-run on a source that is a hole in a file. It needs torch and transformers.
+layers: the peak memory of a short `build` of the first synthetic layers, beside its estimate.
 decode: the rate at which four synthetic layers and the head are read, over the memory bandwidth, in turns with a probe.
 It goes by CPU time, so that other programs matter less; on a busy machine the probe must do so too.
 """
@@ -100,6 +101,16 @@ MODELS: dict[str, Config] = {
     },
     "DeepSeek-V3": {"model_type": "deepseek_v3", "quantization_config": {"quant_method": "fp8"}},
 }
+# Mamba-2 alone, with too small a head to matter.
+MAMBA = MODELS["Nemotron 3 Nano"] | {"hybrid_override_pattern": "M" * 24, "vocab_size": 1024}
+# The settings of each synthetic model, and its layers.
+DECODED = {name: (MODELS[name], 4) for name in ("Gemma 4 26B-A4B", "GLM-4.7-Flash")} | {"Mamba-2": (MAMBA, 24)}
+BUILT = {
+    "Gemma 4 12B": (MODELS["Gemma 4 12B"], 1),
+    "Nemotron 3 Nano": (MODELS["Nemotron 3 Nano"], 2),
+    # The n-gram table has a hundredth of its rows.
+    "Qwen3.8-Flash-Next": (MODELS["Qwen3.8-Flash-Next"] | {"ple_layer_ids": [1], "ngram_vocab_size_base": 200_000}, 1),
+}
 FP8_BLOCK = 128
 DECODE_TOKENS = 32
 
@@ -112,16 +123,24 @@ def write_hollow_source(settings: Config, folder: Path) -> int:
     fp8 = "quantization_config" in settings
     config = transformers.AutoConfig.for_model(**{k: v for k, v in settings.items() if k != "quantization_config"})
     with torch.device("meta"):
-        tensors = transformers.AutoModelForCausalLM.from_config(config).state_dict()
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    for module in model.modules():
+        if any(not buffer.is_floating_point() for buffer in module.buffers(recurse=False)):
+            model._init_weights(module.to_empty(device="cpu", recurse=False))
+    tensors = model.state_dict()
     header: Config = {}
     end = 0
 
     def add(name: str, shape: list[int], dtype: str) -> None:
         nonlocal end
-        size = math.prod(shape) * (1 if dtype == "F8_E4M3" else 2)
+        size = math.prod(shape) * {"F8_E4M3": 1, "BF16": 2, "I64": 8}[dtype]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}
         end += size
 
+    # Integer constants are checked against the config, so they are the only values that are written.
+    integers = {name: tensors.pop(name) for name in list(tensors) if not tensors[name].is_floating_point()}
+    for name, tensor in integers.items():
+        add(name, list(tensor.shape), "I64")
     for name, tensor in tensors.items():
         shape = list(tensor.shape)
         if fp8 and "_proj" in name:
@@ -138,6 +157,7 @@ def write_hollow_source(settings: Config, folder: Path) -> int:
     text = json.dumps(header).encode()
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
+        file.writelines(tensor.numpy().tobytes() for tensor in integers.values())
         file.truncate(8 + len(text) + end)
     return end
 
@@ -160,13 +180,31 @@ def print_needs(options: argparse.Namespace, work: Path) -> None:
             print(f"| {name} | {size / 1e9:.1f} | {method} |", *(f"{figure:.2f} |" for figure in figures), flush=True)
 
 
+def synthesize(settings: Config, layers: int, form: str, work: Path) -> Path:
+    (work / "config.json").write_text(json.dumps(settings))
+    model = work / "model"
+    synth = ["synth", work / "config.json", "-o", model, "--format", form, "--layers", layers, "--overwrite"]
+    process.run([process.PROGRAM, *synth], quiet=True)
+    return model
+
+
+def print_layers(options: argparse.Namespace, work: Path) -> None:
+    print("| Model | Layers | Processor seconds | Their estimate | Peak memory, GB | Its estimate |")
+    for name, (settings, layers) in BUILT.items():
+        command = [process.PROGRAM, "build", synthesize(settings, layers, "fp8", work), "-o", work / "build"]
+        command += ["--target-bpw", 4.6, "--effort", "quick", "--calibration-tokens", 512, "--probe-tokens", 128]
+        command += ["--max-tokens", 512, "--threads", options.threads, "--no-cache", "--overwrite", "--json"]
+        built = process.run(command, quiet=True)
+        needs = json.loads(built.output)["needs"]
+        seconds = f"{built.cpu_seconds:.0f} | {needs['seconds'] * options.threads:.0f}"
+        memory = f"{built.peak_bytes / 1e9:.2f} | {needs['memory_bytes'] / 1e9:.2f}"
+        print(f"| {name} | {layers} | {seconds} | {memory} |", flush=True)
+
+
 def print_decode(options: argparse.Namespace, work: Path) -> None:
     print("| Model | Tokens/s | GB/s of weights | Bandwidth, GB/s | Ratio | Its range |")
-    for name in ("Gemma 4 26B-A4B", "GLM-4.7-Flash"):
-        (work / "config.json").write_text(json.dumps(MODELS[name]))
-        model = work / "model"
-        synth = ["synth", work / "config.json", "-o", model, "--format", "mlx", "--layers", 4, "--overwrite"]
-        process.run([process.PROGRAM, *synth], quiet=True)
+    for name, (settings, layers) in DECODED.items():
+        model = synthesize(settings, layers, "mlx", work)
         rounds = []
         for _ in range(options.rounds):
             probe = re.findall(r"bandwidth: ([\d.]+) GB/s", process.run([options.roofline, options.threads]).output)
@@ -183,9 +221,12 @@ def print_decode(options: argparse.Namespace, work: Path) -> None:
         print(f"| {name} |", *medians, f"{ratios[0]:.2f} to {ratios[-1]:.2f} |", flush=True)
 
 
+TABLES = {"needs": print_needs, "layers": print_layers, "decode": print_decode}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["needs", "decode"])
+    parser.add_argument("what", choices=TABLES)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--roofline", help="for decode: takes the threads, and prints 'bandwidth: 40.0 GB/s'")
     parser.add_argument("--rounds", type=int, default=5)
@@ -193,7 +234,7 @@ def main() -> None:
     if options.what == "decode" and not options.roofline:
         parser.error("decode needs --roofline")
     with tempfile.TemporaryDirectory() as work:
-        (print_needs if options.what == "needs" else print_decode)(options, Path(work))
+        TABLES[options.what](options, Path(work))
 
 
 if __name__ == "__main__":

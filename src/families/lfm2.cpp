@@ -70,6 +70,9 @@ class Lfm2 : public Family {
     check_keys(fields, {"norm_eps", "conv_bias", "conv_L_cache"}, findings);
     if (sparse(config)) {
       check_keys(fields, {"num_experts", "num_dense_layers", "use_expert_bias", "norm_topk_prob"}, findings);
+      findings.notes.emplace_back(
+          "mlx-vlm's lfm2_moe, which LM Studio uses, routes by a softmax in place of the sigmoid, so it computes other "
+          "logits");
     } else {
       check_keys(fields, {"block_dim", "block_multiple_of", "block_ffn_dim_multiplier", "block_auto_adjust_ff_dim"},
                  findings);

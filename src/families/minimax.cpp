@@ -50,6 +50,7 @@ class MiniMax : public Family {
   void check(const ConfigFields& fields, const ModelConfig& config, const Json&,
              LoaderFindings& findings) const override {
     check_flat_config(fields, findings);
+    note_unknown_to_swift(config, findings);
     check_keys(fields, {"rotary_dim", "num_local_experts", "shared_intermediate_size"}, findings);
     findings.require(fields.size("rotary_dim", kMaxHeadDim, rotary_dim(fields, config)) == rotary_dim(fields, config),
                      "config.json: rotary_dim disagrees with partial_rotary_factor, and mlx-lm goes by the first");

@@ -93,4 +93,16 @@ void warn_of_lost_grid(const ModelFiles& source, const Blueprint& blueprint, Bac
       bits, finest);
 }
 
+void note_streamed_table(const ModelFiles& source) {
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (tensor.streamed) bytes += TensorChoice{tensor, AffineSpec{4, 32}, Method::kSearch, DType::kBf16}.bytes();
+  }
+  if (bytes == 0) return;
+  note(
+      "note: the size counts the n-gram table, of which a token reads only a few rows. To size the rest alone, give "
+      "--set ngram_embedding=4/32 and add the table's {} to the size",
+      format_size(bytes));
+}
+
 }  // namespace bitsmith

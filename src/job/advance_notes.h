@@ -13,6 +13,9 @@ std::vector<std::string> parts_left_out(const Job& job);
 // The loaders' findings, and what the source lacks or has too much.
 LoaderFindings findings_before_writing(const Job& job, const Blueprint& blueprint);
 
+// A target size counts an n-gram table, which its users think of as apart from the model.
+void note_streamed_table(const ModelFiles& source);
+
 // Warns if the blueprint takes weights off the grid that they lie on, and has the bits to keep them there.
 void warn_of_lost_grid(const ModelFiles& source, const Blueprint& blueprint, Backend& backend);
 

@@ -132,6 +132,14 @@ def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_jso
     assert scores["models"][0]["kl"]["mean"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_plan_says_how_to_size_the_model_without_its_ngram_table(run, case, tmp_path):
+    source, fixed = case("qwen4_exp").source, ("--set", "ngram_embedding=4/32")
+    run("quantize", source, "-o", tmp_path / "out", *fixed)
+    table = sum(values.nbytes for name, values in mlx_tensors(tmp_path / "out").items() if ".shards." in name)
+    refused = run("plan", source, "--target-size", "1kB", status=1).stderr
+    assert f"{' '.join(fixed)} and add the table's {table / 1000:.1f} kB" in refused
+
+
 def test_mxfp4_experts_are_copied_whatever_the_recipe(run, case, tmp_path):
     source = case("gpt_oss-published").source
     run("quantize", source, "-o", tmp_path / "out", "--bits", 3, "--calibration", PROSE, "--calibration-tokens", 128)

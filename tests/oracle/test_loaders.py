@@ -53,11 +53,16 @@ def card_fields(folder):
 def test_a_default_build_gives_our_logits_in_both_loaders(run, run_json, release, tmp_path, figure, family, full):
     out = tmp_path / "out"
     run("build", release(family, full), "-o", out, *TARGET, *LITTLE)
-    assert not run_json("report", out)["problems"]
-    assert any(map(is_tower, mlx_tensors(out))) == full
+    report = run_json("report", out)
+    assert not report["problems"]
+    assert any(map(is_tower, mlx_tensors(out))) == (full or family in tiny_models.WITH_TOWER)
     ours = our_logits(run, out, IDS)
     assert figure("KL of a default build in mlx-lm", mean_kl(mlx_logits(out, IDS), ours)) < 1e-9
-    assert figure("KL of a default build in mlx-vlm", mean_kl(text_logits_in_mlx_vlm(out), ours)) < 1e-5
+    in_mlx_vlm = mean_kl(text_logits_in_mlx_vlm(out), ours)
+    if any("routes by a softmax" in note for note in report["notes"]):
+        assert in_mlx_vlm > 1e-3, "mlx-vlm is mended, so the note should go"
+    else:
+        assert figure("KL of a default build in mlx-vlm", in_mlx_vlm) < 1e-5
 
 
 @pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified", "ministral3"])
@@ -108,6 +113,7 @@ def test_a_dry_run_names_what_is_left_out(run, release, tmp_path, command):
         ("llama", "Ollama takes no mixed build"),
         ("deepseek_v3", "Swift"),
         ("granitemoe", "Swift"),
+        ("minimax_m2", "Swift"),
         ("ministral3", "Swift"),
         ("gemma4_moe", "swift"),
         ("granite", "embedding_multiplier"),

@@ -105,6 +105,7 @@ void lay_out(Job& job) {
     fail(ErrorKind::kInput, "{} is quantized already; start from the model's own release", *options.source);
   }
   if (options.is(cmd::kBuild) && !options.text_only && has_vision_tower(job.files())) options.keep_vision.set({"true"});
+  if (job.plans()) note_streamed_table(job.files());
   const int64_t tower_bytes = size_outputs(job);
   const Blueprint& blueprint = job.outputs.front().blueprint;
   job.calibrates = blueprint.uses(Method::kCalibrated);
