@@ -88,7 +88,7 @@ class CalibrationRun {
   void finish_layer(const LayerResult& result) {
     write(finished_, result);
     sink_.commit();
-    save_layer(settings_.saved, "calibration", ++finished_, to_json(report_), stores());
+    saver_.save(++finished_, to_json(report_), stores());
   }
 
   CalibrationReport finish() {
@@ -161,6 +161,7 @@ class CalibrationRun {
   CalibrationReport report_;
   CalibrationBudget budget_;
   Streams streams_;
+  LayerSaver saver_{settings_.saved, "calibration"};
   int finished_ = 0;
 };
 

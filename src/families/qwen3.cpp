@@ -61,6 +61,8 @@ class Qwen3 : public Family {
     if (!text["rope_scaling"].contains("mrope_section"))
       text["rope_scaling"]["mrope_section"] = std::vector<int>{24, 20, 20};
     nest_text_config(text, config, json);
+    // transformers 5 saves a name of its own for the tower, which mlx-vlm refuses.
+    if (json.value("vision_config", Json()).is_object()) json["vision_config"]["model_type"] = config.model_type;
   }
 
   void check(const ConfigFields& fields, const ModelConfig& config, const Json&,

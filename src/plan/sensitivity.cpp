@@ -37,13 +37,13 @@ struct MeasuringState {
     return stores;
   }
 
-  void save(const StepFolder& folder, int layers) {
+  void save(LayerSaver& saver, int layers) {
     Json state{
         {"started", Json::array()}, {"movements", probes.movements}, {"gains", gains.gains}, {"ratios", gains.ratios}};
     for (size_t p = 0; p < probes.sweeps.size(); ++p) {
       if (probes.sweeps[p]) state["started"].push_back(p);
     }
-    save_layer(folder, "probe", layers, std::move(state), stores());
+    saver.save(layers, std::move(state), stores());
   }
 
   // Returns the number of layers that an earlier run finished.
@@ -65,6 +65,7 @@ void run_layers(MeasuringState& state, const ModelFiles& source, int finished, c
   // The probes start one after another, so the work of a layer grows with its index.
   const auto work_before = [&](int64_t index) { return index * (layers + index) / 2; };
   Progress progress("Measuring sensitivity", work_before(layers), work_before(finished));
+  LayerSaver saver(folder, "probe");
   for (int index = finished; index < layers; ++index) {
     const Weights layer(source, index);
     if (state.calibration) state.gains.measure(*state.calibration, layer, state.probes.trials);
@@ -72,7 +73,7 @@ void run_layers(MeasuringState& state, const ModelFiles& source, int finished, c
       if (state.exact_teacher) state.exact_teacher->run_branch(branch, layer, routes);
     });
     layer.release();
-    state.save(folder, index + 1);
+    state.save(saver, index + 1);
     return_freed_memory();
     progress.advance(work_before(index + 1) - work_before(index));
   }

@@ -1,17 +1,20 @@
 #include "store/saved_rows.h"
 
-#include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/system.h"
+
 namespace bitsmith {
 
-void save_layer(const StepFolder& folder, std::string_view name, int layers, Json state,
-                std::span<RowStore* const> stores) {
-  if (!folder.saves()) return;
-  const auto file_after = [&](int count) { return fmt::format("{}-rows-{}.f32", name, count % 2); };
-  const File file(folder.path() / file_after(layers), File::Open::kCreate);
+void LayerSaver::save(int layers, Json state, std::span<RowStore* const> stores) {
+  constexpr int64_t kSmallBytes = 32 << 20;
+  constexpr double kWorkPerSave = 20;
+  const double start = monotonic_seconds();
+  if (!folder_.saves() || start < due_) return;
+  std::string name = name_ + "-rows-1.f32", last = name_ + "-rows-0.f32";
+  if (fs::exists(folder_.path() / name)) std::swap(name, last);
+  const File file(folder_.path() / name, File::Open::kCreate);
   int64_t offset = 0;
   for (const RowStore* store : stores) {
     store->export_bytes(
@@ -19,9 +22,10 @@ void save_layer(const StepFolder& folder, std::string_view name, int layers, Jso
   }
   file.sync();
   state["layers"] = layers;
-  state["checksums"].push_back(folder.checksum_of(file_after(layers)));
-  folder.save(state);
-  fs::remove(folder.path() / file_after(layers + 1));
+  state["checksums"].push_back(folder_.checksum_of(name));
+  folder_.save(state);
+  fs::remove(folder_.path() / last);
+  if (const double end = monotonic_seconds(); offset > kSmallBytes) due_ = end + kWorkPerSave * (end - start);
 }
 
 void load_layer(const StepFolder& folder, const Json& state, std::span<RowStore* const> stores) {

@@ -1,18 +1,29 @@
 #pragma once
 
 #include <span>
+#include <string>
+#include <utility>
 
 #include "store/row_store.h"
 #include "store/step_folder.h"
 
 namespace bitsmith {
 
-// The rows of a step that goes layer by layer, between two layers. Two files take turns, so a kill leaves one whole.
-// `name` starts their names.
+// Saves the rows of a step that goes layer by layer. Two files take turns, so a kill leaves one whole.
+class LayerSaver {
+ public:
+  // `name` starts the names of the files.
+  LayerSaver(const StepFolder& folder, std::string name) : folder_(folder), name_(std::move(name)) {}
 
-// Saves `state` too, with "layers" added.
-void save_layer(const StepFolder& folder, std::string_view name, int layers, Json state,
-                std::span<RowStore* const> stores);
+  // Saves `state` too, with "layers" added. Large rows are passed over after some layers, so that saving takes about a
+  // twentieth of the time at most, however many cores work.
+  void save(int layers, Json state, std::span<RowStore* const> stores);
+
+ private:
+  const StepFolder& folder_;
+  std::string name_;
+  double due_ = 0;
+};
 
 // `state` is what folder.load() gave. The stores have the shapes and the order of those that were saved.
 void load_layer(const StepFolder& folder, const Json& state, std::span<RowStore* const> stores);

@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "store/saved_rows.h"
 #include "support/files.h"
 
 namespace bitsmith::testing {
@@ -33,6 +35,36 @@ TEST(StepFolder, AnyChangedOrLostByteOfTheRecordOrTheFilesGivesNoState) {
     }
     EXPECT_TRUE(step.load().is_null()) << trial;
     EXPECT_TRUE(fs::is_empty(step.path()));
+  }
+}
+
+TEST(LayerSaver, SavesSmallRowsAfterEveryLayerAndLargeOnesAtMostATwentiethOfTheTime) {
+  for (const int64_t rows : {8, 9000}) {
+    const TempFolder work;
+    ThreadPool pool(1);
+    const StepFolder step(work / "step", "key", pool);
+    step.clear();
+    RowStore store(rows, 1024, INT64_MAX, {});
+    RowBuffer values(rows, 1024), spare;
+    const std::array stores{&store};
+    const auto save = [&](LayerSaver& saver, int layers) {
+      std::fill_n(values[0], rows * 1024, static_cast<float>(layers));
+      store.write(0, values);
+      saver.save(layers, Json::object(), stores);
+    };
+    const auto saved_layers = [&] {
+      const Json state = step.load();
+      load_layer(step, state, stores);
+      EXPECT_EQ(store.read(rows - 1, 1, spare)[0][0], state["layers"].get<float>());
+      return state["layers"].get<int>();
+    };
+    LayerSaver first(step, "test"), resumed(step, "test");
+    save(first, 1);
+    first.save(2, Json::object(), stores);
+    EXPECT_EQ(step.load()["layers"], rows == 8 ? 2 : 1);
+    save(resumed, 3);
+    EXPECT_EQ(saved_layers(), 3);
+    EXPECT_EQ(files_in(step.path()).size(), 1);
   }
 }
 
