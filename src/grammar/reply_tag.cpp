@@ -7,6 +7,7 @@
 #include "grammar/call_arguments.h"
 #include "grammar/tags.h"
 #include "grammar/value_grammar.h"
+#include "text/tool_calls.h"
 
 namespace bitsmith {
 
@@ -17,7 +18,6 @@ struct OfferedTool {
   Json arguments;  // their tag
 };
 
-const Json& function_of(const Json& tool) { return tool.contains("function") ? tool["function"] : tool; }
 bool is_strict(const Json& tool) { return member_or_null(function_of(tool), "strict") == true; }
 bool allows_calls(const OutputRules& rules) {
   return rules.tools != nullptr && !rules.tools->empty() && rules.tool_choice != ToolChoice::kNone;

@@ -1,5 +1,7 @@
 #include "server/api_call.h"
 
+#include "text/tool_calls.h"
+
 namespace bitsmith {
 
 namespace {
@@ -36,8 +38,7 @@ std::shared_ptr<const Json> callable_tools(const Chat& chat, const ServedModel& 
   for (const auto& [name, list] : variables.items()) {
     if (!name.ends_with("tools") || !list.is_array() || !syntax.exists()) continue;
     for (const Json& tool : list) {
-      if (member_or_null(tool.contains("function") ? tool["function"] : tool, "name").is_string())
-        tools.push_back(tool);
+      if (member_or_null(function_of(tool), "name").is_string()) tools.push_back(tool);
     }
   }
   return tools.empty() ? nullptr : std::make_shared<const Json>(std::move(tools));

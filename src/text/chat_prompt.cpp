@@ -31,7 +31,7 @@ Json whole_arguments(std::string_view text) {
 void mend_arguments(Json& message) {
   if (!message.contains("tool_calls") || !message["tool_calls"].is_array()) return;
   for (Json& call : message["tool_calls"]) {
-    Json& function = call.contains("function") ? call["function"] : call;
+    Json& function = function_of(call);
     if (!function.contains("arguments") || !function["arguments"].is_string()) continue;
     Json& arguments = function["arguments"];
     const std::string& text = arguments.get_ref<const std::string&>();

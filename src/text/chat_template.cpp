@@ -69,7 +69,7 @@ void normalize_tool_calls(Json& calls, const std::string& where, AsSent as_sent)
   if (!calls.is_array()) fail(ErrorKind::kInput, "{}.tool_calls must be a list", where);
   for (size_t i = 0; i < calls.size(); ++i) {
     const std::string call = fmt::format("{}.tool_calls[{}]", where, i);
-    Json& function = calls[i].contains("function") ? calls[i]["function"] : calls[i];
+    Json& function = function_of(calls[i]);
     if (!function.contains("name") || !function["name"].is_string()) {
       fail(ErrorKind::kInput, "{} needs a function with a name", call);
     }

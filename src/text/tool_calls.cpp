@@ -223,7 +223,7 @@ ToolCallReader::ToolCallReader(const Json* tools) {
   if (tools == nullptr || tools->empty()) return;
   tools_ = std::make_shared<const Json>(*tools);
   for (const Json& tool : *tools_) {
-    const Json& function = tool.contains("function") ? tool["function"] : tool;
+    const Json& function = function_of(tool);
     if (const Json& name = member_or_null(function, "name"); name.is_string()) {
       functions_.emplace(name.get<std::string>(), &function);
     }

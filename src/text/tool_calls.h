@@ -12,6 +12,12 @@
 
 namespace bitsmith {
 
+// A tool or a call may stand bare, or inside "function". For Json and const Json.
+template <class Entry>
+Entry& function_of(Entry& entry) {
+  return entry.contains("function") ? entry["function"] : entry;
+}
+
 // Reads the text of whole calls, against the tools that a request offers.
 class ToolCallReader {
  public:

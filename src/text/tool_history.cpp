@@ -154,16 +154,22 @@ Json system_as_user(const Json& messages, size_t first) {
 }
 
 HistoryMender::HistoryMender(unsigned mends, std::string_view template_source)
-    : mends_(mends), source_(template_source), own_syntax_(detect_reply_format(template_source, "").tool_syntax) {}
+    : mends_(mends), source_(template_source) {}
+
+const ToolSyntax& HistoryMender::own_syntax() const {
+  if (!own_syntax_) own_syntax_ = detect_reply_format(source_, "").tool_syntax;
+  return *own_syntax_;
+}
 
 ToolSyntax HistoryMender::taught_syntax() const {
-  return own_syntax_.exists() || (mends_ & kToolsInSystemMessage) == 0 ? own_syntax_ : commonest_syntax();
+  const ToolSyntax& own = own_syntax();
+  return own.exists() || (mends_ & kToolsInSystemMessage) == 0 ? own : commonest_syntax();
 }
 
 std::string HistoryMender::calls_text(const Json& calls) {
   std::vector<ToolCall> list;
   for (const Json& call : calls) {
-    const Json& function = call.contains("function") ? call["function"] : call;
+    const Json& function = function_of(call);
     const Json& arguments = member_or_null(function, "arguments");
     list.push_back({function["name"].get<std::string>(), arguments.is_string() ? arguments.get<std::string>()
                                                          : arguments.is_null() ? "{}"
@@ -171,8 +177,9 @@ std::string HistoryMender::calls_text(const Json& calls) {
   }
   if (std::random_device random; stand_in_.empty())
     stand_in_ = fmt::format("TAG{:08x}{:08x}{:08x}", random(), random(), random());
-  const bool is_text = own_syntax_.exists() && own_syntax_.channels == nullptr;
-  return write_calls(list, is_text ? own_syntax_ : commonest_syntax(), source_, [&](std::string_view tag) {
+  const ToolSyntax& own = own_syntax();
+  const bool is_text = own.exists() && own.channels == nullptr;
+  return write_calls(list, is_text ? own : commonest_syntax(), source_, [&](std::string_view tag) {
     if (tag.empty()) return std::string();
     if (std::ranges::count(tags_, tag) == 0) tags_.push_back(tag);
     return fmt::format("{}{}x", stand_in_, std::ranges::find(tags_, tag) - tags_.begin());
@@ -181,7 +188,7 @@ std::string HistoryMender::calls_text(const Json& calls) {
 
 void HistoryMender::list_tools(Json& messages, const Json& tools) {
   std::string text = "You may call these tools:\n";
-  for (const Json& tool : tools) text += "\n" + dump_json(tool.contains("function") ? tool["function"] : tool);
+  for (const Json& tool : tools) text += "\n" + dump_json(function_of(tool));
   const Json example = {{"name", "tool_name"}, {"arguments", {{"parameter", "value"}}}};
   text +=
       "\n\nWrite a call in exactly this form, with the tool's own name and parameters, and then wait for its result:\n";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,13 +37,14 @@ class HistoryMender {
   std::string with_tags(std::string prompt) const;
 
  private:
+  const ToolSyntax& own_syntax() const;
   std::string calls_text(const Json& calls);
   void list_tools(Json& messages, const Json& tools);
 
   unsigned mends_;
   std::string_view source_;
-  ToolSyntax own_syntax_;
-  std::string stand_in_;  // random, so that no client can type a tag
+  mutable std::optional<ToolSyntax> own_syntax_;  // most chats never need it
+  std::string stand_in_;                          // random, so that no client can type a tag
   std::vector<std::string_view> tags_;
 };
 
