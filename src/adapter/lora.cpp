@@ -173,12 +173,19 @@ void Lora::sort_tensors() {
            (pair.a ? pair.a : pair.b)->name);
     }
     pair.module = without_peft_layers(path);
+    pair.inner = path.find(".base_layer") != std::string::npos;
     pair.embedding = is_peft_ ? pair.a->name.ends_with("embedding_A") : path.find("embed_tokens") != std::string::npos;
     pairs_.push_back(pair);
   }
   if (stored_.tensors.empty()) {
     fail(ErrorKind::kInput, "{} holds no tensor; save the adapter again", weights_path_.string());
   }
+}
+
+bool Lora::targets(const Pair& pair, std::string_view parameter) const {
+  const std::string path = fmt::format("{}.{}", pair.module, parameter);
+  return std::ranges::any_of(target_parameters_,
+                             [&](const std::string& name) { return path == name || path.ends_with("." + name); });
 }
 
 void Lora::release() const {
@@ -214,10 +221,7 @@ LowRank Lora::update(const Pair& pair) const {
   LowRank result = is_peft_ ? LowRank{b, a} : LowRank{b.transposed(), a.transposed()};
   if (pair.embedding) result = transposed(result);
   if (result.left.cols != result.right.rows) refuse_shapes(pair);
-  const std::string weight = pair.module + ".weight";
-  const bool by_parameter = std::ranges::any_of(
-      target_parameters_, [&](const std::string& name) { return weight == name || weight.ends_with("." + name); });
-  result.scale = scale_of(by_parameter ? weight : pair.module, result.left.cols);
+  result.scale = scale_of(targets(pair, "weight") ? pair.module + ".weight" : pair.module, result.left.cols);
   return result;
 }
 

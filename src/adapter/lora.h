@@ -40,6 +40,7 @@ class Lora {
     std::string module;  // its path in the model that was trained
     const StoredTensor *a = nullptr, *b = nullptr;
     bool embedding = false;  // PEFT stores an embedding's factors transposed
+    bool inner = false;      // PEFT wraps a module's second parameter around its first, which is this
   };
   struct Saved {
     std::string name;
@@ -59,6 +60,8 @@ class Lora {
   // PEFT before 0.19 takes a fused parameter for [experts, inputs, outputs], whatever it is.
   bool predates_expert_swap() const { return predates_expert_swap_; }
 
+  // Whether target_parameters names this parameter of the pair's module.
+  bool targets(const Pair& pair, std::string_view parameter) const;
   // The pair's update of a single matrix.
   LowRank update(const Pair& pair) const;
   // That of one of `count` experts. PEFT keeps them in a fused `parameter` of the module, such as "down_proj", and the

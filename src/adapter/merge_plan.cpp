@@ -202,12 +202,32 @@ class MergePlanner {
     }
   }
 
+  const Shares* fused_shares(const Lora::Pair& pair, std::string_view parameter) const {
+    const Shares* shares = find_shares(fmt::format("{}.{}", bare_name(pair.module), parameter));
+    return shares != nullptr && shares->front().is_fused() ? shares : nullptr;
+  }
+
+  // Without a gate, one of the experts' two shapes is the other's transpose, so shapes cannot tell them apart.
+  std::string ungated_parameter(const Lora::Pair& pair) const {
+    const bool up = lora_.targets(pair, "up_proj"), down = lora_.targets(pair, "down_proj");
+    if (!up && !down) {
+      fail(ErrorKind::kInput,
+           "--adapter {}: target_parameters does not say whether {} is for up_proj or down_proj; add that",
+           lora_.folder().string(), pair.module);
+    }
+    return up && (!down || pair.inner) ? "up_proj" : "down_proj";
+  }
+
   // transformers holds a layer's experts in two parameters, and PEFT's names do not say which one a pair is for.
   std::pair<const Shares*, std::string> find_fused(const Lora::Pair& pair) const {
+    if (fused_shares(pair, "up_proj") != nullptr) {
+      const std::string parameter = ungated_parameter(pair);
+      return {fused_shares(pair, parameter), parameter};
+    }
     std::pair<const Shares*, std::string> found;
     for (const char* parameter : {"weight", "gate_up_proj", "down_proj"}) {
-      const Shares* shares = find_shares(fmt::format("{}.{}", bare_name(pair.module), parameter));
-      if (shares == nullptr || !shares->front().is_fused()) continue;
+      const Shares* shares = fused_shares(pair, parameter);
+      if (shares == nullptr) continue;
       const Shape sides = {pair.b->shape.front(), pair.a->shape.back()};
       if (found.first == nullptr || std::ranges::is_permutation(sides, shares->front().shape()))
         found = {shares, parameter};

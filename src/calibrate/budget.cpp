@@ -91,9 +91,9 @@ WorkingSet working_set(const ModelFiles& source, const CalibrationSettings& sett
   // The Hessian of all tokens, which experts are shrunk toward, and a probe's rows beside it.
   const int64_t squares = kFloatBytes * config.hidden * (config.hidden + SplitInputs::kHeldOutRows);
   WorkingSet set{model.program + std::max(model.layer, rounded_layer) + squares + token_records +
-                     model.scratch(std::min(kChunkRows, tokens), threads),
+                     model.sweep_scratch(std::min(kChunkRows, tokens), threads),
                  0, 0, model.opening};
-  set.further = model.layer - MemoryModel(source).layer + 2 * model.scratch(std::min(kChunkRows, tokens), 0);
+  set.further = model.layer - MemoryModel(source).layer + model.sweep_scratch(std::min(kChunkRows, tokens), 0);
   int64_t per_layer_embeddings = 0;  // they wait for the head
   for (const TensorInfo& tensor : source.tensors()) {
     if (tensor.layer != kOutsideLayers || !tensor.is_matrix()) continue;

@@ -80,6 +80,7 @@ class CalibrationRun {
       note("Resuming after layer {} of {}", finished_, source.config().layer_count());
     }
     outer_.release();
+    streams_.student.share_scratch_with(streams_.teacher);
   }
 
   int finished_layers() const { return finished_; }

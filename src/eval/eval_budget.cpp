@@ -26,11 +26,11 @@ EvalBudget budget_evaluation(const ModelFiles& teacher, const EvalLoad& load, in
   const int64_t times = std::max<int64_t>(ceil_div(load.largest_bytes, teacher.bytes()), 1);
   const auto working = [&](int64_t chunk_rows) {
     const int64_t running = times * std::max(model.layer, model.outer) + model.state(load.longest) +
-                            model.scratch(std::min(chunk_rows, load.tokens), threads);
+                            model.sweep_scratch(std::min(chunk_rows, load.tokens), threads);
     // The heads leave memory a part at a time.
     const int64_t heads = (load.models + 1) * row * std::min<int64_t>(teacher.config().vocab, 16'384);
     return fixed + std::max(running, heads + head_scoring_bytes(load.models + 1, load.scored_tokens, hidden) +
-                                         model.scratch(0, threads));
+                                         model.sweep_scratch(0, threads));
   };
   EvalBudget budget;
   auto& [least, memory, disk] = budget.footprint;

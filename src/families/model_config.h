@@ -64,6 +64,7 @@ struct ModelConfig {
   std::optional<LayerEmbeddings::Options> per_layer;
   bool mlx_lm_protects_head = false;  // see TensorInfo
   bool mlx_lm_ignores_rope_scaling = false;
+  bool only_in_mlx_vlm = false;
   std::vector<float> rotary_divisors;  // a GGUF file's, of each frequency; read_attention takes them if they fit
   // mlx-vlm copies a tied embedding's codes into a head of its own and leaves the scales behind, so a build stores it
   // again.

@@ -15,7 +15,7 @@ class Qwen4Exp : public Family {
   std::vector<std::string_view> model_types() const override { return {"qwen4_exp", "qwen4_exp_text"}; }
 
   std::string_view defaults(std::string_view) const override {
-    return R"({"max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 0.25, "num_key_value_heads": 2,
+    return R"({"max_position_embeddings": 32768, "head_dim": 256, "partial_rotary_factor": 1.0, "num_key_value_heads": 2,
                "num_experts": 512, "num_experts_per_tok": 10, "moe_intermediate_size": 512, "norm_topk_prob": true,
                "shared_expert_intermediate_size": 512, "hc_count": 4, "hc_lowrank": 320, "ple_conv_kernel_size": 4,
                "ngram_size": 3, "heads_per_ngram": 8, "ngram_vocab_size_base": 20000000, "split_ngram_parts": 512,
@@ -24,6 +24,7 @@ class Qwen4Exp : public Family {
 
   void describe(const ConfigFields& fields, ModelConfig& config) const override {
     config.model_type = "qwen4_exp";
+    config.only_in_mlx_vlm = true;
     config.norm.gain = Gain::kMinusOneEverywhere;
     use_qwen_vision_names(config);
     config.streams = {fields.size("hc_count", kMaxStreams, {}, 2), fields.size("hc_lowrank", kMaxHidden), config.norm};

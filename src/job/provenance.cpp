@@ -150,6 +150,7 @@ Json provenance_record(const Job& job, const Output& output) {
   if (job.calibrates) record["calibration"] = output.calibration;
   record["running_memory"] = {{"context", kCardContext}, {"bytes", running_memory(job.files(), output.report.bytes)}};
   if (const Json advice = sampling_advice_of(job.files().folder()); !advice.is_null()) record["sampling"] = advice;
+  if (job.files().config().only_in_mlx_vlm) record["only_in_mlx_vlm"] = true;
   const LoaderFindings findings = findings_for_build(job, output.blueprint);
   for (const auto* lines : {&findings.problems, &findings.notes}) {
     for (const std::string& line : *lines) record["loaders"].push_back(line);

@@ -21,8 +21,9 @@ Blueprint Rounding::blueprint(const ModelFiles& source) const {
 std::string Rounding::name() const { return fmt::format("{} {}-bit", as_mlx_lm ? "mlx-lm" : "uniform", bits); }
 
 Rounding nearest_rounding(const ModelFiles& source, int64_t bytes) {
-  return {std::ranges::min(kAffineBits, {},
-                           [&](int bits) { return std::abs(Rounding{bits}.blueprint(source).bytes() - bytes); })};
+  const bool as_mlx_lm = !source.config().only_in_mlx_vlm;
+  const auto distance = [&](int bits) { return std::abs(Rounding{bits, as_mlx_lm}.blueprint(source).bytes() - bytes); };
+  return {std::ranges::min(kAffineBits, {}, distance), as_mlx_lm};
 }
 
 std::optional<Rounding> rounding_of_at_least(const ModelFiles& source, int64_t bytes) {
@@ -30,8 +31,9 @@ std::optional<Rounding> rounding_of_at_least(const ModelFiles& source, int64_t b
     const Blueprint uniform = Rounding{bits, false}.blueprint(source);
     if (uniform.bytes() < bytes) continue;
     const auto specs = [](const TensorChoice& choice) { return std::pair(choice.spec, choice.copies()); };
-    return Rounding{bits,
-                    std::ranges::equal(uniform.tensors, Rounding{bits}.blueprint(source).tensors, {}, specs, specs)};
+    return Rounding{
+        bits, !source.config().only_in_mlx_vlm &&
+                  std::ranges::equal(uniform.tensors, Rounding{bits}.blueprint(source).tensors, {}, specs, specs)};
   }
   return {};
 }

@@ -20,7 +20,7 @@ struct Rounding {
   std::string name() const;  // "mlx-lm 4-bit"
 };
 
-// mlx-lm's build of the nearest size.
+// mlx-lm's build of the nearest size, or the uniform one where mlx-lm lacks the family.
 Rounding nearest_rounding(const ModelFiles& source, int64_t bytes);
 // The narrowest uniform one of at least this size, so that a ratio to it flatters nothing. It counts as mlx-lm's where
 // the two are the same.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "model/memory_model.h"
 
 namespace bitsmith {
 
@@ -54,7 +55,10 @@ void LayerSweep::cut_into_chunks() {
         chunks_.push_back({first + position, count, true, {{nullptr, position, count}}});
       }
     } else if (length > 0) {
-      if (chunks_.empty() || chunks_.back().partial || chunks_.back().rows + length > limit) chunks_.push_back({first});
+      if (chunks_.empty() || chunks_.back().partial || chunks_.back().rows + length > limit ||
+          std::ssize(chunks_.back().slices) == sequences_in_chunk(limit)) {
+        chunks_.push_back({first});
+      }
       chunks_.back().rows += length;
       chunks_.back().slices.push_back({nullptr, 0, length});
     }

@@ -35,6 +35,9 @@ class LayerSweep {
   // Starts from the embedding in `outer`. Tokens must be below config.vocab.
   LayerSweep(Backend& backend, const Weights& outer, std::span<const Sequence> sequences, SweepOptions options = {});
 
+  // As a copy would.
+  void share_scratch_with(const LayerSweep& other) { scratch_ = other.scratch_; }
+
   int64_t rows() const { return hidden_.rows(); }
   const SweepOptions& options() const { return options_; }
   Activations activations() const { return options_.activations; }

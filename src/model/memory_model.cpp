@@ -36,8 +36,13 @@ MemoryModel::MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const Tens
   for (const Layer& each : config.layers) {
     // The residual, and Workspace's normed, written and branch. A sweep may hold two copies of what is carried.
     int64_t floats = (config.streams.count > 1 ? 5 : 4) * config.residual_width() + 2 * config.carried;
-    for (const Branch& branch : each.branches) floats += branch.block->scratch_floats();
+    int64_t recurrent = 0;
+    for (const Branch& branch : each.branches) {
+      floats += branch.block->scratch_floats();
+      recurrent += branch.block->state_floats(0);
+    }
     scratch_per_row = std::max(scratch_per_row, kFloatBytes * floats);
+    recurrent_state = std::max(recurrent_state, kFloatBytes * recurrent);
   }
   // A stack and the kernels' panels, then a few hundred decoded rows of a matrix.
   scratch_per_thread = 4'000'000 + kFloatBytes * 256 * widest_input;

@@ -12,6 +12,9 @@ namespace bitsmith {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
+// The most that a sweep puts into a chunk of so many rows.
+inline int64_t sequences_in_chunk(int64_t rows) { return ceil_div(rows, 32); }
+
 struct MemoryModel {
   // `extra_bytes` gives what is held of each matrix beside its source, such as a quantized copy.
   MemoryModel(const ModelFiles& files, FunctionRef<int64_t(const TensorInfo&)> extra_bytes);
@@ -21,6 +24,10 @@ struct MemoryModel {
   int64_t state(int64_t positions) const;
   // What a forward pass over this many rows needs beside weights and state.
   int64_t scratch(int64_t rows, int threads) const { return rows * scratch_per_row + threads * scratch_per_thread; }
+  // The same in a sweep, where each sequence of a chunk also has one layer's recurrent state.
+  int64_t sweep_scratch(int64_t rows, int threads) const {
+    return scratch(rows, threads) + sequences_in_chunk(rows) * recurrent_state;
+  }
 
   const ModelConfig& config;
   int64_t opening = 0;  // the program while it reads the headers and the tokenizer
@@ -28,6 +35,7 @@ struct MemoryModel {
   int64_t layer = 0;    // the matrices of the largest layer
   int64_t outer = 0;    // those of the embedding and the head
   int64_t scratch_per_row = 0, scratch_per_thread = 0;
+  int64_t recurrent_state = 0;  // of one sequence in the layer that has most
 };
 
 // What a piece of work takes within a limit. If the limit is below `least_memory`, the work is arranged as for that.

@@ -44,7 +44,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   // An expert's number and weight, for each choice of the teacher's.
   const int64_t routes = 8 * load.scored_tokens * source.config().top_k;
   // Copying a sweep that is on disk, and comparing two, takes a piece of each.
-  const int64_t probing = model.scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
+  const int64_t probing = model.sweep_scratch(kProbeWindow, load.threads) + 2 * kBatchRows * row + routes;
   const int64_t scoring = head_scoring_bytes(load.probes + 3, load.scored_tokens, source.config().hidden) +
                           likely_head_scratch_bytes(source.config().vocab, load.scored_tokens) +
                           kFloatBytes * likely_vocabulary_size(source.config().vocab) * source.config().hidden;
@@ -59,9 +59,12 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
     const CalibrationBudget fitting =
         budget_calibration(source, {.target_of = target_of}, load.fitted_tokens, load.threads);
     used = std::max(used, fitting.least_bytes + other_factors(source) + probing);
-    // Both of its sweeps follow every token, and there is a third while one is copied.
-    budget.fitting.max_memory = std::max<int64_t>((load.max_memory - used) / 4 / 3, 0);
-    if (load.fitted_tokens * row <= budget.fitting.max_memory) fitting_rows = 3 * load.fitted_tokens * row;
+    // Both of its sweeps follow every token, there is a third while one is copied, and the kept inputs may take as
+    // much.
+    budget.fitting.max_memory = std::max<int64_t>((load.max_memory - used) / 4 / 4, 0);
+    const auto held = [&](int64_t bytes) { return bytes <= budget.fitting.max_memory ? bytes : 0; };
+    fitting_rows =
+        3 * held(load.fitted_tokens * row) + std::min(fitting.kept_inputs.max_memory, budget.fitting.max_memory);
   }
   budget.footprint.least_memory = std::max(used, model.opening);
   used += fitting_rows;
@@ -72,7 +75,7 @@ ProbeBudget budget_probes(const ModelFiles& source, std::span<const TensorChoice
   budget.probe.max_memory = std::min(half, kMostForRows) / sweeps;
   if (load.scored_tokens * row <= budget.probe.max_memory) used += sweeps * load.scored_tokens * row;
   // Chunks of whole sequences give the same rows at any size.
-  const int64_t long_chunks = model.scratch(std::min(budget.probe.chunk_rows, load.scored_tokens), 0);
+  const int64_t long_chunks = model.sweep_scratch(std::min(budget.probe.chunk_rows, load.scored_tokens), 0);
   if (long_chunks <= half) {
     used += long_chunks;
   } else {

@@ -100,11 +100,11 @@ std::string headline(const CardEvaluation& evaluation) {
                     kCardChartName);
 }
 
-// The flags of mlx_lm.generate for what the source's makers advise.
-std::string sampling_flags(const Json& provenance) {
+// The flags of a loader's generate command for what the source's makers advise.
+std::string sampling_flags(const Json& provenance, const char* temperature_flag) {
   std::string flags;
   for (const auto& [key, flag] :
-       {std::pair("temperature", "--temp"), {"top_p", "--top-p"}, {"top_k", "--top-k"}, {"min_p", "--min-p"}}) {
+       {std::pair("temperature", temperature_flag), {"top_p", "--top-p"}, {"top_k", "--top-k"}, {"min_p", "--min-p"}}) {
     if (const Json& value = member_or_null(member_or_null(provenance, "sampling"), key); value.is_number())
       flags += fmt::format(" {} {}", flag, dump_json(value));
   }
@@ -121,6 +121,12 @@ std::string sampling_advice(const Json& provenance) {
 std::string usage(const Json& provenance) {
   const std::string repo = text_at(provenance, "repo");
   const std::string model = repo.empty() ? "." : repo;
+  const std::string_view where = repo.empty() ? "In the model's folder:\n\n" : "";
+  if (member_or_null(provenance, "only_in_mlx_vlm") == true) {
+    return fmt::format(
+        "## Use\n\n{}```sh\npip install mlx-vlm\nmlx_vlm.generate --model {} --prompt \"Hello\"{}\n```\n\n{}", where,
+        model, sampling_flags(provenance, "--temperature"), sampling_advice(provenance));
+  }
   return fmt::format(R"(## Use
 
 {}```sh
@@ -139,7 +145,7 @@ print(generate(model, tokenizer, prompt=prompt))
 ```
 
 )",
-                     repo.empty() ? "In the model's folder:\n\n" : "", model, sampling_flags(provenance), model) +
+                     where, model, sampling_flags(provenance, "--temp"), model) +
          sampling_advice(provenance);
 }
 

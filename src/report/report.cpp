@@ -61,7 +61,7 @@ const TensorInfo& counterpart(const TensorInfo& tensor, const ModelFiles& source
   const TensorInfo* other = nullptr;
   if (tensor.layer < source.config().layer_count()) {
     for (const TensorInfo& candidate : source.config().layer(tensor.layer).tensors) {
-      if (candidate.role == tensor.role) other = &candidate;
+      if (candidate.path() == tensor.path()) other = &candidate;
     }
   }
   if (!other || other->count != tensor.count || other->rows != tensor.rows || other->cols != tensor.cols) {

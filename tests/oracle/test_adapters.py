@@ -134,6 +134,14 @@ TRAINED_CASES = {
     "experts of Gemma 4": ("gemma4_moe", {}, FUSED),
     "experts of gpt-oss": ("gpt_oss", {}, FUSED),
     "square experts of gpt-oss": ("gpt_oss", {"intermediate_size": 128}, FUSED | {"target_parameters": ["down_proj"]}),
+    **{
+        f"{' and '.join(names)} of experts without a gate": (
+            "nemotron_h",
+            {},
+            {"target_modules": ["q_proj"], "target_parameters": [f"experts.{name}" for name in names]},
+        )
+        for names in (["up_proj"], ["down_proj"], ["up_proj", "down_proj"])
+    },
     "latent attention": ("deepseek_v3", {}, {"target_modules": ["kv_b_proj", "q_b_proj", "kv_a_proj_with_mqa"]}),
     "fused projections": ("phi3", {}, {"target_modules": ["qkv_proj", "gate_up_proj"]}),
     "names that a tower shares": ("gemma3", {"full": True}, {"target_modules": ["q_proj", "v_proj"]}),

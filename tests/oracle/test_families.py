@@ -132,6 +132,15 @@ def test_a_planned_and_calibrated_build_is_scored_as_mlx_lm_runs_it(run, run_jso
     assert scores["models"][0]["kl"]["mean"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_each_shard_of_an_ngram_table_is_reported_against_its_own_source(run_json, case, tmp_path):
+    source = case("qwen4_exp").source
+    written = run_json("quantize", source, "-o", tmp_path / "out")["classes"]["embeddings"]
+    read = run_json("report", tmp_path / "out", "--source", source)["classes"]["embeddings"]
+    assert read["relative_rms"] == pytest.approx(written["relative_rms"], rel=1e-3)
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert "mlx_vlm.generate" in card and "mlx_lm.generate" not in card
+
+
 def test_a_plan_says_how_to_size_the_model_without_its_ngram_table(run, case, tmp_path):
     source, fixed = case("qwen4_exp").source, ("--set", "ngram_embedding=4/32")
     run("quantize", source, "-o", tmp_path / "out", *fixed)

@@ -202,7 +202,9 @@ def test_a_turn_as_its_template_writes_it_is_read_back(program, tmp_path, templa
 @pytest.mark.parametrize("template", ["gptoss", "muse_glimmer"])
 def test_a_model_that_writes_messages_is_told_the_effort(program, tmp_path, template):
     with serving(program, write_scripted_model(tmp_path / "model", template)) as client:
-        medium, high = (chat(client, max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in ("medium", "max"))
+        medium, high = (
+            chat(client, max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in ("medium", "max")
+        )
         assert medium - high == len("medium") - len("high")
 
 
