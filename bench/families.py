@@ -68,6 +68,7 @@ MODELS: dict[str, Config] = {
     },
     "Nemotron 3 Nano": {
         "model_type": "nemotron_h",
+        "vocab_size": 131072,
         "hidden_size": 2688,
         "hybrid_override_pattern": "MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME",
         "num_attention_heads": 32,
@@ -82,6 +83,7 @@ MODELS: dict[str, Config] = {
     },
     "Qwen3.8-Flash-Next": {
         "model_type": "qwen4_exp_text",
+        "vocab_size": 248320,
         "hidden_size": 2560,
         "num_hidden_layers": 48,
         "num_attention_heads": 24,
