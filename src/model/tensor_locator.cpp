@@ -42,11 +42,14 @@ NamePrefixes find_prefixes(const fs::path& folder, const ShardSet& shards) {
     return {*body,
             find_prefix(shards, {"lm_head.weight", "lm_head.qweight", "lm_head.weight_packed"}).value_or(usual_head)};
   }
-  const std::vector<StoredTensor>& first = shards.shards().front().tensors;
+  // The head has no prefix, so it is a poor example.
+  const auto& all = shards.tensors();
+  const auto example =
+      std::ranges::find_if(all, [](const StoredTensor* tensor) { return !tensor->name.starts_with("lm_head."); });
   fail(ErrorKind::kInput,
        "{} has no embed_tokens.weight under the prefix model., model.language_model. or language_model.model. "
-       "(it starts with {}); save the model with its usual names",
-       folder.string(), first.empty() ? "an empty file" : first.front().name);
+       "(it has {}); save the model with its usual names",
+       folder.string(), example == all.end() ? "no layers" : (*example)->name);
 }
 
 std::vector<MatrixView> split_stack(const MatrixView& all, int64_t rows) {

@@ -50,7 +50,9 @@ def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_j
     assert [build["path"] for build in built["builds"]] == ["out-7", "out-5"]
     assert [build["bits_per_weight"] for build in built["builds"]] == pytest.approx([7, 5], abs=0.05)
     scoring = ["--text", "held out.txt", "--max-tokens", 128, "--context", 32, "--no-cache"]
-    scores = run_json("eval", "out-7", "out-5", "rival", "--teacher", source, *scoring)["models"]
+    scores = run_json("eval", "out-7", "out-5", "rival", "--teacher", source, *scoring, "--activations", "int16")[
+        "models"
+    ]
     assert [model["kl"] for model in built["builds"] + built["compared"]] == [model["kl"] for model in scores]
     assert tree("rival") == rival
 
@@ -58,7 +60,7 @@ def test_a_ladder_has_the_figures_of_eval_and_of_a_stored_plain_build(run, run_j
     plain = built["builds"][1]["plain"]
     bits = re.fullmatch(r"mlx-lm (\d)-bit", plain["path"])[1]
     run("convert", "--hf-path", source, "--mlx-path", "plain", "-q", "--q-bits", bits, "--method", "rtn")
-    stored = run_json("eval", "plain", "--teacher", source, *scoring)["models"][0]
+    stored = run_json("eval", "plain", "--teacher", source, *scoring, "--activations", "int16")["models"][0]
     assert (plain["bytes"], plain["kl"]) == (stored["bytes"], stored["kl"])
 
 

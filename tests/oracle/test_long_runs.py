@@ -105,7 +105,8 @@ def test_plan_takes_max_memory(run, deep):
 
 
 def test_the_stages_before_calibration_obey_max_memory(run, synthetic, tmp_path, monkeypatch):
-    source, peaks, flags = synthetic(8, 256), [], ["--calibration", *[PROSE] * 6, "--target-bpw", 5]
+    source, peaks = synthetic(8, 256), []
+    flags = ["--calibration", *[PROSE] * 6, "--target-bpw", 5, "--probe-tokens", 2048]
     for name, limit in ("free", []), ("tight", ["--max-memory", "160MB"]):
         monkeypatch.setenv("BITSMITH_CACHE", str(tmp_path / f"{name}-cache"))
         peaks.append(

@@ -63,7 +63,9 @@ def test_eval_scores_all_of_it_and_build_the_sample_that_eval_repeats(run_json):
     sample = run_json("eval", "out", "--teacher", "src", "--max-tokens", 8192)
     assert [phase["name"] for phase in built["needs"]["phases"]] == ["measure", "calibrate", "evaluate"]
     assert (built["evaluation"]["token_sha256"], built["evaluation"]["windows"]) == (sample["token_sha256"], 16)
-    assert built["builds"][0]["kl"] == sample["models"][0]["kl"]
+    assert built["builds"][0]["kl"]["mean"] == pytest.approx(sample["models"][0]["kl"]["mean"], rel=1e-3)
+    repeated = run_json("eval", "out", "--teacher", "src", "--max-tokens", 8192, "--activations", "int16")
+    assert built["builds"][0]["kl"] == repeated["models"][0]["kl"]
     whole = run_json("eval", "out", "--teacher", "src")
     assert whole["windows"] * 512 > 60_000
     for result in built["evaluation"], whole:

@@ -113,7 +113,7 @@ def test_a_text_only_fine_tune_converts_under_either_prefix(changed, build, clea
 
 
 def test_an_unknown_prefix_is_refused(changed, refused):
-    refused(changed(rename_prefix("model.", "backbone.")), "prefix", "backbone.")
+    refused(changed(rename_prefix("model.", "trunk.")), "prefix", "trunk.")
 
 
 @pytest.mark.parametrize("stale", [False, True], ids=["own index", "stale index"])
