@@ -76,9 +76,13 @@ TEST_P(Kernels, MaskedAttentionMatchesHoweverTheSequenceIsCut) {
   const RowBuffer q = random_rows(kRows, 14, 2), k = random_rows(kRows, 7), v = random_rows(kRows, 7);
   std::vector<uint64_t> mask(kRows * kWords);
   std::mt19937_64 random(1);
+  const auto sparse_bits = [&] {
+    const uint64_t half = random();
+    return half & random();
+  };
   // Every other row sees next to nothing of the first segment.
   for (int64_t row = 0; row < kRows; ++row) {
-    for (int64_t word = row % 2 * 4; word < kWords; ++word) mask[row * kWords + word] = random() & random();
+    for (int64_t word = row % 2 * 4; word < kWords; ++word) mask[row * kWords + word] = sparse_bits();
     const int64_t seen = row - row / 40;
     mask[row * kWords + seen / 64] |= uint64_t{1} << seen % 64;
   }
