@@ -5,6 +5,7 @@ option(BITSMITH_TESTS "Build the tests" OFF)
 option(BITSMITH_PYTHON "Build the Python package, in python/ under the build folder" OFF)
 option(BITSMITH_WERROR "Treat warnings as errors" OFF)
 set(BITSMITH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+set(BITSMITH_MLX "" CACHE PATH "Build the GPU plug-in against this folder `mlx` of MLX's wheel")
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
@@ -43,6 +44,7 @@ bitsmith_embed_shipped_texts(bitsmith_corpus)
 
 # At -O2, GCC leaves the plain loops of a Cholesky factor and of number formats scalar.
 if(NOT BITSMITH_SANITIZE)
+  target_compile_options(bitsmith_backend PRIVATE -ftree-vectorize)
   target_compile_options(bitsmith_format PRIVATE -ftree-vectorize)
   target_compile_options(bitsmith_quant PRIVATE -ftree-vectorize)
 endif()
@@ -61,6 +63,9 @@ foreach(name bandwidth calibration_text decode_kernels products scaling token_kl
 endforeach()
 target_compile_options(bench_bandwidth PRIVATE -O3 $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-march=native>)
 
+if(BITSMITH_MLX)
+  add_subdirectory(plugin)
+endif()
 if(BITSMITH_PYTHON)
   add_subdirectory(python)
 endif()

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "backend/mlx/launched_team.h"
+#include "backend/mlx/plugin_loader.h"
 #include "base/error.h"
 #include "base/open_files.h"
 #include "base/version.h"
@@ -35,7 +37,9 @@ void bind_jobs(nb::module_& module) {
     for (const auto& [keyword, values] : keywords) options.set(keyword, values);
     return without_gil([&] {
       ThreadPool pool(threads);
-      const Json result = run_job(options, *make_backend(device, pool));
+      const std::unique_ptr<Backend> backend = make_backend(device, pool);
+      backend->join(launched_team());
+      const Json result = run_job(options, *backend);
       check_mapped_files();
       return dump_json(result["json"]);
     });
@@ -64,6 +68,12 @@ NB_MODULE(_core, module) {
   const nanobind::object python = nanobind::module_::import_("sys").attr("executable");
   if (nanobind::bool_(python)) {
     bitsmith::set_default_python(nanobind::bytes(nanobind::module_::import_("os").attr("fsencode")(python)).c_str());
+  }
+  // The package bitsmith-mlx, wherever it is installed.
+  const nanobind::object plugin = nanobind::module_::import_("importlib.util").attr("find_spec")("bitsmith_mlx");
+  if (!plugin.is_none() && nanobind::bool_(plugin.attr("origin"))) {
+    const nanobind::bytes origin(nanobind::module_::import_("os").attr("fsencode")(plugin.attr("origin")));
+    bitsmith::set_plugin_folder(bitsmith::fs::path(origin.c_str()).parent_path());
   }
   bitsmith::bind_text(module);
   bitsmith::bind_generation(module);

@@ -21,7 +21,7 @@ def _words(value: Any) -> list[str]:
 
 def _run(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
     given = {name.replace("-", "_"): words for name, value in keywords.items() if (words := _words(value))}
-    threads, device = " ".join(given.pop("threads", [])), " ".join(given.pop("device", ["cpu"]))
+    threads, device = " ".join(given.pop("threads", [])), " ".join(given.pop("device", ["auto"]))
     if threads and not (threads.isdecimal() and 1 <= int(threads) <= 1024):
         raise ValueError(f"threads is {threads}; give 1 to 1024, or leave it out for all cores")
     for name, words in given.items():

@@ -16,7 +16,7 @@ from .tokenizer_utils import Tokenizer
 class Model:
     """Weights mapped from a folder. Threads may share one; their steps take turns."""
 
-    def __init__(self, path: Path, threads: int = 0, device: str = "cpu", adapter: StrPath | None = None) -> None:
+    def __init__(self, path: Path, threads: int = 0, device: str = "auto", adapter: StrPath | None = None) -> None:
         if not 0 <= threads <= 1024:
             raise ValueError(f"threads is {threads}; give 1 to 1024, or 0 for all cores")
         if adapter is not None:
@@ -65,7 +65,7 @@ def load(  # type: ignore[misc]
     trust_remote_code: bool = False,
     *,
     threads: int = 0,
-    device: str = "cpu",
+    device: str = "auto",
 ) -> tuple[Model, Tokenizer] | tuple[Model, Tokenizer, dict[str, Any]]:
     """Loads a folder or a Hugging Face name: BF16, F16, F32, FP8 or MLX affine.
 

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "backend/constants.h"
+#include "backend/device.h"
 #include "backend/kv_cache.h"
 #include "base/rows.h"
+#include "base/team.h"
 #include "base/thread_pool.h"
 #include "format/matrix.h"
 
@@ -70,6 +72,8 @@ struct GemmOptions {
   // How far the operands may be rounded. With kInt8, the error of a row of a or a column of b is at most a twentieth of
   // its length, and a hundredth for normal values.
   Activations rounding = Activations::kFloat;
+  // With `accumulate`: a device may keep what it adds here, in place of in c, so that many calls copy c only once.
+  std::unique_ptr<DeviceSum>* pending = nullptr;
 };
 
 // What gemm may keep, on its caller's thread, for each row and each column of c.
@@ -97,6 +101,7 @@ struct AttentionShape {
 struct AttentionSlice {
   KvCache* cache;
   int64_t position, length, drafts = 0;
+  bool transient = false;  // it is a whole sequence, and nothing reads its cache afterwards
 };
 
 // A gated DeltaNet's widths and its small weights.
@@ -150,12 +155,29 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // The kernel set: "avx512-vnni", "reference" and so on.
+  // The kernel set: "avx512-vnni", "metal+neon", "reference" and so on.
   virtual std::string_view name() const = 0;
+  // Where it computes, for a sentence: "the CPU (avx2)".
+  virtual std::string description() const { return "the CPU (" + std::string(name()) + ")"; }
+  // Why `--device auto` did not take a GPU, if it did not.
+  virtual std::string why_no_gpu() const { return {}; }
   virtual ThreadPool& pool() const = 0;
   virtual bool has_bf16_products() const { return false; }
   // Into how many parts a caller may cut its calls of gemm, with no result depending on the threads.
   virtual int cuts_for_gemm() const { return pool().width(); }
+
+  // The ranks that loops over sequences, experts and probes are dealt out to. The operations here are each rank's own.
+  Team& team() const { return *team_; }
+  void join(Team& ranks) { team_ = &ranks; }
+
+  // Null if all is done on the CPU. The next four then do nothing.
+  virtual const DeviceInfo* device() const { return nullptr; }
+  virtual DeviceBudget device_budget() const { return {}; }
+  virtual void set_device_budget(DeviceBudget /*budget*/) {}
+  // Products are served from the device when they are given these very objects, which must outlive the hold.
+  virtual DeviceHold hold(std::span<const MatrixView> /*weights*/) { return {}; }
+  // Null also if they do not fit.
+  virtual std::unique_ptr<DeviceRows> keep_rows(int64_t /*rows*/, int64_t /*cols*/) { return {}; }
 
   // Rows first_row… of a weight as floats, exactly as decode_rows gives them.
   virtual void decode(const MatrixView& weight, int64_t first_row, Rows out) = 0;
@@ -208,9 +230,16 @@ class Backend {
   // It advances each slice's state.
   virtual void scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
                     Rows out) = 0;
+
+ private:
+  Team alone_;
+  Team* team_ = &alone_;
 };
 
-// "cpu", or "reference" for the plain kernels that define each operation. A device that the build lacks is an error.
+inline constexpr std::string_view kDeviceNames[] = {"auto", "cpu", "gpu", "metal", "cuda", "mlx-cpu"};
+
+// As --device takes it, or "reference" for the plain kernels that define each operation. A device that is not there is
+// an error. With "auto", a GPU is looked for only when there is work for it, or when the back end is asked about it.
 std::unique_ptr<Backend> make_backend(std::string_view device, ThreadPool& pool);
 
 }  // namespace bitsmith

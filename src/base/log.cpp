@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 
@@ -9,7 +10,10 @@ namespace bitsmith {
 
 namespace {
 
+std::atomic<int> mutes = 0;
+
 void write_to_stderr(std::string_view text, bool is_status) {
+  if (mutes > 0) return;
   static std::mutex mutex;
   static bool status_shown = false;
   const std::lock_guard lock(mutex);
@@ -43,5 +47,9 @@ void log_line(std::string_view prefix, fmt::string_view format, fmt::format_args
 }
 
 void show_status_line(std::string_view text) { write_to_stderr(printable(text), true); }
+
+MutedLog::MutedLog() { ++mutes; }
+
+MutedLog::~MutedLog() { --mutes; }
 
 }  // namespace bitsmith

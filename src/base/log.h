@@ -12,6 +12,15 @@ namespace bitsmith {
 std::string printable(std::string_view text);
 
 void log_line(std::string_view prefix, fmt::string_view format, fmt::format_args args);
+// While one lives, nothing is printed. Of several ranks, only the first tells how the job goes.
+class MutedLog {
+ public:
+  MutedLog();
+  ~MutedLog();
+  MutedLog(const MutedLog&) = delete;
+  MutedLog& operator=(const MutedLog&) = delete;
+};
+
 // Redraws one line in place; the next log line replaces it. For terminals only.
 void show_status_line(std::string_view text);
 

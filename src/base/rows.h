@@ -41,7 +41,7 @@ class RowBuffer {
   RowBuffer(int64_t rows, int64_t cols) { fill_rows(resize(rows, cols), 0); }
   explicit RowBuffer(ConstRows from) { copy_rows(from, resize(from.rows, from.cols)); }
 
-  // Keeps its memory when it shrinks. The values are unspecified afterwards.
+  // Keeps its memory when it shrinks. The values are unspecified afterwards, unless only rows are taken off the end.
   Rows resize(int64_t rows, int64_t cols) {
     rows_ = rows;
     cols_ = cols;

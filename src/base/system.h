@@ -20,6 +20,7 @@ void use_small_thread_stacks();
 int64_t peak_memory_bytes();
 // Hands back the freed pages that malloc would keep, and that would otherwise count toward that peak.
 void return_freed_memory();
+std::string host_name();
 std::string processor_name();
 bool is_terminal(int descriptor);
 // Seconds on a clock that never goes back.

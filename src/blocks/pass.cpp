@@ -70,7 +70,7 @@ void Pass::attend(int layer, const AttentionShape& shape, ConstRows q, ConstRows
   scratch.attention_slices.clear();
   for (const Slice& slice : batch) {
     KvCache& cache = state_of(layer, scratch.attention_slices.size()).cache;
-    scratch.attention_slices.push_back({&cache, slice.position, slice.length, slice.drafts});
+    scratch.attention_slices.push_back({&cache, slice.position, slice.length, slice.drafts, slice.state == nullptr});
     // Scores and values each cost a multiply-add for every visible position; this counts by the middle row.
     const int64_t unseen = shape.first_visible(slice.position + slice.length / 2);
     timed.count(cache.bytes(),

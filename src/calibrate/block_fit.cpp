@@ -26,21 +26,28 @@ class OutputProjectionInputs : private Observer {
                               drift_ != nullptr ? work_.streams.teacher.activations() : Activations::kFloat,
                               work_.backend, slot);
     tensors.replace(slot, {exact.weights().stack(slot)[job_.index]});
+    const auto held = tensors.hold(work_.backend);
     const TokenSample& sample = job_.sample;
+    const auto carry = [&](Parcel& parcel) {
+      parcel.buffer(inputs_);
+      parcel.buffer(errors_);
+    };
     if (job_.branch.block->mixes_tokens() || job_.branch.block->reads_carried()) {
-      work_.streams.student.try_chunks(sample.size(), [&](int64_t first, Rows residual, const Pass& pass) {
-        add(tensors, residual, sample.batch(first, std::min(residual.rows, sample.size() - first)), pass);
-      });
-      return;
+      const auto run_chunk = [&](int64_t first, Rows residual, const Pass& pass) {
+        run(tensors, residual, sample.batch(first, std::min(residual.rows, sample.size() - first)), pass);
+      };
+      return work_.streams.student.relay_chunks(sample.size(), run_chunk, carry,
+                                                [&](int64_t first) { add(sample.batch(first, inputs_.rows())); });
     }
     Workspace scratch;
     RowBuffer residual;
-    for_each_batch(sample, [&](const TokenBatch& batch) {
-      add(tensors,
-          gather_rows(job_.rows != nullptr ? *job_.rows : work_.streams.student.hidden(), batch.rows, residual,
-                      work_.backend.pool()),
-          batch, {work_.backend, scratch, {}, {work_.streams.student.activations()}});
-    });
+    const std::vector<TokenBatch> batches = batches_of(sample);
+    const RowStore& rows = job_.rows != nullptr ? *job_.rows : work_.streams.student.hidden();
+    const auto run_batch = [&](int64_t i) {
+      run(tensors, gather_rows(rows, batches[i].rows, residual, work_.backend.pool()), batches[i],
+          {work_.backend, scratch, {}, {work_.streams.student.activations()}});
+    };
+    work_.backend.team().relay(std::ssize(batches), run_batch, carry, [&](int64_t i) { add(batches[i]); });
   }
 
  private:
@@ -49,30 +56,33 @@ class OutputProjectionInputs : private Observer {
     return drift_ != nullptr;
   }
 
-  // `residual` is a copy of the student's rows of the batch, and may go on past them.
-  void add(const Tensors& tensors, Rows residual, const TokenBatch& batch, Pass pass) {
+  // Fills inputs_ and errors_. `residual` is a copy of the student's rows of the batch, and may go on past them.
+  void run(const Tensors& tensors, Rows residual, const TokenBatch& batch, Pass pass) {
     pass.observer = this;
     pass.expert = job_.index;
     job_.branch.forward(tensors, residual, pass);
-    const Rows x = inputs_.view().slice_rows(0, std::ssize(batch.rows));
-    if (job_.kept != nullptr) job_.kept->add(x);
-    weigh_rows(x, batch.weights, work_.backend);
-    sink_(x, batch.weights);
+    inputs_.resize(std::ssize(batch.rows), inputs_.cols());
     if (drift_ == nullptr) return;
 
     // What the unrounded output projection's output lacks, for the student's residual to equal the teacher's.
-    const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, teacher_, work_.backend.pool());
+    const Rows errors = gather_rows(work_.streams.teacher.hidden(), batch.rows, errors_, work_.backend.pool());
     subtract_rows(errors, residual, errors, work_.backend.pool());
     if (job_.branch.scale != 1) work_.backend.scale(errors, 1 / job_.branch.scale);
     weigh_rows(errors, batch.weights, work_.backend);
-    drift_->add(x, errors, batch.first_half, work_.backend);
+  }
+
+  void add(const TokenBatch& batch) {
+    if (job_.kept != nullptr) job_.kept->add(inputs_);
+    weigh_rows(inputs_, batch.weights, work_.backend);
+    sink_(inputs_, batch.weights);
+    if (drift_ != nullptr) drift_->add(inputs_, errors_, batch.first_half, work_.backend);
   }
 
   LayerWork& work_;
   const BlockJob& job_;
   InputSink sink_;
   OutputDrift* drift_;
-  RowBuffer inputs_, teacher_;
+  RowBuffer inputs_, errors_;
 };
 
 void fit_input_projections(LayerWork& work, const BlockJob& job, Tensors& tensors) {
@@ -80,7 +90,9 @@ void fit_input_projections(LayerWork& work, const BlockJob& job, Tensors& tensor
   const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
   if (work.calibrates_any(inputs)) {
-    hessian = {InletRows(work, job.branch.inlet, job.rows).hessian(job.sample), job.layer_hessian, work.backend};
+    hessian = {job.input_hessian != nullptr ? std::move(*job.input_hessian)
+                                            : InletRows(work, job.branch.inlet, job.rows).hessian(job.sample),
+               job.layer_hessian, work.backend};
   }
   for (const Slot slot : inputs) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }
@@ -96,6 +108,7 @@ void fit_output_projection(LayerWork& work, const BlockJob& job, Tensors& tensor
     if (job.layer_hessian == nullptr && job.branch.joins_linearly()) drift.emplace(source.cols, source.rows);
     const auto add = [&](ConstRows x, std::span<const float> weights) { hessian.add(x, weights, work.backend); };
     OutputProjectionInputs(work, job, add, drift ? &*drift : nullptr).observe(tensors);
+    hessian.finish(work.backend);
     damped = {hessian, nullptr, work.backend};
     if (drift && damped.informative()) {
       work.backend.decode(source, 0, wanted.resize(source.rows, source.cols));
@@ -125,16 +138,17 @@ void InletRows::observe(const TokenSample& sample, InputSink sink) const {
   RowBuffer buffer;
   Workspace scratch;
   const Pass pass{work.backend, scratch, {}, {work.streams.student.activations()}};
-  for_each_batch(sample, [&](const TokenBatch& batch) {
+  for (const TokenBatch& batch : batches_of(sample)) {
     const Rows x = inlet.read(work.student, gather_rows(store, batch.rows, buffer, work.backend.pool()), pass);
     weigh_rows(x, batch.weights, work.backend);
     sink(x, batch.weights);
-  });
+  }
 }
 
 Hessian InletRows::hessian(const TokenSample& sample) const {
   Hessian sum(width());
   observe(sample, [&](ConstRows x, std::span<const float> weights) { sum.add(x, weights, work.backend); });
+  sum.finish(work.backend);
   return sum;
 }
 

@@ -18,8 +18,9 @@ struct BlockJob {
   // so it is not aimed at the teacher's residual.
   int64_t index = 0;
   const Hessian* layer_hessian = nullptr;
-  KeptInputs* kept = nullptr;      // takes the output projection's inputs, if they are computed
-  const RowStore* rows = nullptr;  // what the branch reads, if that is not the student's residual
+  KeptInputs* kept = nullptr;        // takes the output projection's inputs, if they are computed
+  const RowStore* rows = nullptr;    // what the branch reads, if that is not the student's residual
+  Hessian* input_hessian = nullptr;  // of the input projections, if it is known. It is used up
 };
 
 // Quantizes the input projections, then the output projection on what they now give it. Threads may work on different

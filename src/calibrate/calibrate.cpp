@@ -89,7 +89,8 @@ class CalibrationRun {
   void finish_layer(const LayerResult& result) {
     write(finished_, result);
     sink_.commit();
-    saver_.save(++finished_, to_json(report_), stores());
+    ++finished_;
+    if (saver_.is_due()) saver_.save(finished_, to_json(report_), stores());
   }
 
   CalibrationReport finish() {
@@ -162,7 +163,7 @@ class CalibrationRun {
   CalibrationReport report_;
   CalibrationBudget budget_;
   Streams streams_;
-  LayerSaver saver_{settings_.saved, "calibration"};
+  LayerSaver saver_{settings_.saved, "calibration", backend_.team()};
   int finished_ = 0;
 };
 

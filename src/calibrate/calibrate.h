@@ -67,7 +67,7 @@ struct CalibrationJob {
 };
 
 // Calibrates one model or several, with one pass of the teacher. It resumes after the last layer that was saved. The
-// bytes depend neither on that, nor on threads, memory or the other models.
+// bytes depend neither on that, nor on threads, ranks, memory or the other models; on a GPU their last bits may.
 std::vector<CalibrationReport> calibrate(const ModelFiles& source, std::span<const Sequence> text,
                                          std::span<const CalibrationJob> jobs, Backend& backend);
 

@@ -52,6 +52,7 @@ ExpertSamples sample_experts(const LayerWork& work, const Branch& branch, const 
     samples.inputs.emplace(work.streams.student.rows(), width, room.max_memory, room.spill_folder);
     samples.branch.inlet = {};
   }
+  const auto held = work.student.hold(work.backend);
   RowBuffer gates;
   work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows residual, Pass pass) {
     const Rows x = branch.inlet.read(work.student, residual, pass);

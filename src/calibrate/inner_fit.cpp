@@ -46,13 +46,15 @@ void fit_on_observed_inputs(LayerWork& work, std::span<const Slot> slots, const 
     if (!work.target(slot).spec) continue;
     InnerInputs inputs(work.source.layer().tensors[slot], sample, work.backend);
     if (work.target(slot).calibrated()) {
+      const auto held = tensors.hold(work.backend);
       work.streams.student.try_chunks(sample.size(), [&](int64_t, Rows residual, Pass pass) {
         pass.observer = &inputs;
         run(residual, pass);
       });
     }
     std::vector<MatrixView> fitted;
-    for (const Hessian& each : inputs.hessians) {
+    for (Hessian& each : inputs.hessians) {
+      each.finish(work.backend);
       DampedHessian hessian(each, nullptr, work.backend);
       fitted.push_back(work.quantize(slot, std::ssize(fitted), hessian));
     }

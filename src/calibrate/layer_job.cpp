@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <numeric>
 
 #include "blocks/mixture.h"
 #include "calibrate/block_fit.h"
-#include "calibrate/expert_samples.h"
+#include "calibrate/expert_fit.h"
 #include "calibrate/inner_fit.h"
 #include "calibrate/rounded_branch.h"
 #include "calibrate/tied_embedding.h"
@@ -18,19 +17,6 @@ namespace {
 
 // A tied head is also the embedding, whose errors matter in every direction.
 constexpr double kTiedDamping = 0.01;
-
-void fit_routed_experts(LayerWork& work, const ExpertSamples& samples, const Hessian& all_tokens) {
-  std::vector<int64_t> experts(samples.routed.size());
-  std::iota(experts.begin(), experts.end(), 0);
-  // The longest first, so that the threads end together.
-  std::ranges::stable_sort(experts, std::greater(), [&](int64_t expert) { return samples.routed[expert].size(); });
-  const BufferReuse hessians(all_tokens.inputs() * all_tokens.inputs() * sizeof(float));
-  const auto fit = [&](int64_t i, int) {
-    fit_block(work, {samples.branch, samples.routed[experts[i]], experts[i], &all_tokens, nullptr, samples.rows()});
-  };
-  if (work.settings.experts_in_parallel) return work.backend.pool().parallel_for(std::ssize(experts), fit);
-  for (int64_t i = 0; i < std::ssize(experts); ++i) fit(i, 0);
-}
 
 void fit_mixture(LayerWork& work, const Branch& branch, const MixtureOfExperts& mixture, const TokenSample& tokens) {
   const bool calibrates_routers = work.calibrates_any(mixture.input_projections());

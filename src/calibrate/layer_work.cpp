@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/interrupt.h"
 #include "calibrate/piece_sizes.h"
@@ -21,6 +22,18 @@ void quantize_uncalibrated(ConstRows weights, Method method, int64_t first_row, 
     const ConstRows rows = weights.slice_rows(first, std::min(kTaskRows, weights.rows - first));
     out.set_rows(first_row + first, quantize_matrix(rows, out.spec, out.scale_type, method).matrix);
   });
+}
+
+// Where each rank's rows start, and then their end. No head is cut.
+std::vector<int64_t> rows_of_ranks(const MatrixJob& job, int ranks) {
+  std::vector<int64_t> starts;
+  for (int rank = 0; rank <= ranks; ++rank) {
+    int64_t& row = starts.emplace_back(job.source.rows * rank / ranks);
+    for (const HeadFeedback& head : job.heads) {
+      if (row > head.first_row() && row < head.first_row() + head.size()) row = head.first_row();
+    }
+  }
+  return starts;
 }
 
 ErrorSums error_against(const MatrixView& source, const MatrixView& quantized, Backend& backend) {
@@ -69,21 +82,28 @@ Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& bac
   const bool calibrated =
       job.target.calibrated() && hessian.informative() && !stays_on_grid({&source, 1}, spec, backend);
   Quantized out{AffineMatrix(source.rows, source.cols, spec, job.dtype), {}};
-  if (calibrated && job.wanted.rows > 0) {
-    check_interrupt();
-    out.matrix = gptq(job.wanted, spec.bits, job.dtype, hessian.feedback(spec.group, backend), backend);
-  } else {
+  const std::vector<int64_t> starts = rows_of_ranks(job, backend.team().size());
+  const auto quantize_share = [&](int64_t rank) {
     RowBuffer band;
-    for (int64_t first = 0; first < source.rows; first += kBandRows) {
+    for (int64_t first = starts[rank], end = 0; first < starts[rank + 1]; first = end) {
       check_interrupt();
-      backend.decode(source, first, band.resize(std::min(kBandRows, source.rows - first), source.cols));
+      end = std::min(round_up(first + 1, kBandRows), starts[rank + 1]);
+      if (calibrated && job.wanted.rows > 0) {
+        out.matrix.set_rows(first, gptq(job.wanted.slice_rows(first, end - first), spec.bits, job.dtype,
+                                        hessian.feedback(spec.group, backend), backend));
+        continue;
+      }
+      backend.decode(source, first, band.resize(end - first, source.cols));
       if (calibrated) {
         gptq_by_head(band, first, job.heads, hessian.feedback(spec.group, backend), out.matrix, backend);
       } else {
         quantize_uncalibrated(band, job.target.method, first, out.matrix, backend);
       }
     }
-  }
+  };
+  backend.team().share(backend.team().size(), quantize_share, [&](int64_t rank, Parcel& parcel) {
+    out.matrix.carry_rows(starts[rank], starts[rank + 1] - starts[rank], parcel);
+  });
   out.sums = error_against(source, out.matrix.view(), backend);
   release_mapped(source);
   return out;
@@ -138,6 +158,24 @@ void LayerWork::quantize_plainly(Slot slot) {
   DampedHessian none;
   if (target(slot).spec)
     result.tensors[slot][0] = quantize_to({source.matrix(slot), target(slot), settings.dtype}, none, backend);
+}
+
+void LayerWork::share_experts(std::span<const Slot> slots, std::vector<int64_t> experts,
+                              FunctionRef<void(std::span<const int64_t>)> fit) {
+  Team& team = backend.team();
+  // On unlike processors a few tokens are routed differently, which may change the order.
+  team.broadcast([&](Parcel& parcel) { parcel.list(experts); });
+  std::vector<int64_t> own;
+  for (size_t i = team.rank(); i < experts.size(); i += team.size()) own.push_back(experts[i]);
+  const int64_t earlier = fallbacks_.exchange(0);
+  team.apart([&] { fit(own); });
+  const std::vector<int64_t> fallbacks = team.gather(fallbacks_.load());
+  fallbacks_ = std::accumulate(fallbacks.begin(), fallbacks.end(), earlier);
+  team.exchange(std::ssize(experts), [&](int64_t i, Parcel& parcel) {
+    for (const Slot slot : slots) {
+      if (target(slot).spec) result.tensors[slot][experts[i]].carry(parcel);
+    }
+  });
 }
 
 void LayerWork::adopt(Slot slot) {

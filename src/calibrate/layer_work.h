@@ -40,7 +40,7 @@ struct MatrixJob {
 };
 
 // Quantizes by the target's method. Without an informative Hessian, or for weights that lie on a grid, kCalibrated is
-// kSearch.
+// kSearch. Several ranks share out the rows.
 Quantized quantize_to(const MatrixJob& job, DampedHessian& hessian, Backend& backend);
 
 // At most `count` rows, spread over matrices of one shape.
@@ -62,6 +62,10 @@ class LayerWork {
                       std::span<const HeadFeedback> heads = {});
   // Without statistics.
   void quantize_plainly(Slot slot);
+  // Deals out some experts, in this order. `fit` quantizes this rank's matrices of `slots`, and then all ranks have
+  // all.
+  void share_experts(std::span<const Slot> slots, std::vector<int64_t> experts,
+                     FunctionRef<void(std::span<const int64_t>)> fit);
   // Puts a tensor's finished matrices into the student's weights.
   void adopt(Slot slot);
 

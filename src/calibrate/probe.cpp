@@ -33,10 +33,16 @@ class ErrorSampler {
     const SplitInputs all_tokens = split_inputs({work_, branch.inlet}, tokens);
     const Hessian* prior = &all_tokens.fitted();
     const ExpertSamples samples = sample_experts(work_, branch, tokens);
-    for (const int64_t expert : pilot_experts(samples)) {
-      add_block({samples.branch, samples.routed[expert], expert, mixture->has_latent() ? nullptr : prior, nullptr,
-                 samples.rows()});
-    }
+    std::vector<int64_t> pilots = pilot_experts(samples);
+    Team& team = work_.backend.team();
+    team.broadcast([&](Parcel& parcel) { parcel.list(pilots); });
+    std::vector<ErrorSampler> each(pilots.size(), ErrorSampler(work_));
+    const auto sample_pilot = [&](int64_t i) {
+      each[i].add_block({samples.branch, samples.routed[pilots[i]], pilots[i], mixture->has_latent() ? nullptr : prior,
+                         nullptr, samples.rows()});
+    };
+    team.share(std::ssize(pilots), sample_pilot, [&](int64_t i, Parcel& parcel) { each[i].carry(parcel); });
+    for (const ErrorSampler& pilot : each) add_sums(pilot);
     if (mixture->shared()) add_block({{branch.inlet, mixture->shared()}, samples.shared, 0, prior});
   }
 
@@ -90,6 +96,21 @@ class ErrorSampler {
   }
 
  private:
+  void carry(Parcel& parcel) {
+    for (std::vector<SpecError>& errors : calibrated_) parcel.list(errors);
+    parcel.list(plain_);
+  }
+
+  void add_sums(const ErrorSampler& other) {
+    for (size_t slot = 0; slot < plain_.size(); ++slot) {
+      plain_[slot] += other.plain_[slot];
+      for (size_t e = 0; e < other.calibrated_[slot].size(); ++e) {
+        if (e == calibrated_[slot].size()) calibrated_[slot].push_back({other.calibrated_[slot][e].spec});
+        calibrated_[slot][e].ratio += other.calibrated_[slot][e].ratio;
+      }
+    }
+  }
+
   void add_block(const BlockJob& job) {
     const Block& block = *job.branch.block;
     if (work_.calibrates_any(block.input_projections())) {

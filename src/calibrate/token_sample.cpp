@@ -46,18 +46,19 @@ TokenSample thinned(const TokenSample& sample, int64_t most) {
   return kept;
 }
 
-void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit) {
+std::vector<TokenBatch> batches_of(const TokenSample& sample) {
+  std::vector<TokenBatch> batches;
   for (int half = 0; half < 2; ++half) {
     const int64_t end = sample.size() * (half + 1) / 2;
     for (int64_t first = sample.size() * half / 2; first < end; first += kBatchRows) {
-      check_interrupt();
-      const int64_t count = std::min(kBatchRows, end - first);
-      visit(sample.batch(first, count));
+      batches.push_back(sample.batch(first, std::min(kBatchRows, end - first)));
     }
   }
+  return batches;
 }
 
 Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer, ThreadPool& pool) {
+  check_interrupt();
   const Rows out = buffer.resize(std::ssize(rows), store.cols());
   // Neighbours are read together, which saves system calls when the store is on disk.
   constexpr int64_t kLongestRun = 32;

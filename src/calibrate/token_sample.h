@@ -29,7 +29,8 @@ TokenSample unweighted_tokens(const LayerSweep& sweep);
 // threshold, so that every sum is right on average.
 TokenSample thinned(const TokenSample& sample, int64_t most);
 
-void for_each_batch(const TokenSample& sample, FunctionRef<void(const TokenBatch&)> visit);
+// None lies in both halves.
+std::vector<TokenBatch> batches_of(const TokenSample& sample);
 // Safe from any thread.
 Rows gather_rows(const RowStore& store, std::span<const int64_t> rows, RowBuffer& buffer, ThreadPool& pool);
 // out = a − b, where `out` may be either.

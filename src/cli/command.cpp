@@ -55,7 +55,7 @@ int parse_and_run(int argc, const char* const* argv) {
   std::vector<CommandInfo> infos = registered_commands();
   std::ranges::sort(infos, {}, &CommandInfo::name);
   std::optional<int> threads;
-  std::string device = "cpu";
+  std::string device = "auto";
   std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
   for (const CommandInfo& info : infos) {
     CLI::App* subcommand = app.add_subcommand(std::string(info.name), std::string(info.summary));
@@ -63,7 +63,11 @@ int parse_and_run(int argc, const char* const* argv) {
     commands.emplace_back(subcommand, info.make());
     for (const Argument& argument : commands.back().second->arguments()) add_argument(*subcommand, argument);
     add_argument(*subcommand, {"--threads", &threads, "Threads; by default, the cores that the process may use"});
-    add_argument(*subcommand, {"--device", &device, "Where to compute"});
+    add_argument(*subcommand,
+                 {.names = "--device",
+                  .target = &device,
+                  .help = "Where to compute; auto takes a GPU that passes a check, if the MLX plug-in is installed",
+                  .value_name = "auto|cpu|gpu|metal|cuda|mlx-cpu"});
   }
 
   try {

@@ -1,8 +1,11 @@
 #include <fmt/ranges.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "backend/mlx/launched_team.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
@@ -12,6 +15,14 @@
 namespace bitsmith {
 
 namespace {
+
+// mlx.launch ends the other ranks in this way as soon as one fails.
+void report_stopped_rank(int) {
+  constexpr std::string_view kMessage =
+      "error: another rank or mlx.launch has stopped; run the same command to resume, on any number of machines\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(1);
+}
 
 template <Commands kCommand>
 class JobCommand : public Command {
@@ -42,7 +53,10 @@ class JobCommand : public Command {
       if (!words.empty()) options_.all()[i]->set(words);
     }
     const double start = monotonic_seconds();
+    backend.join(launched_team());
+    if (backend.team().size() > 1 && backend.team().leads()) std::signal(SIGTERM, report_stopped_rank);
     const Json result = run_job(options_, backend);
+    if (!backend.team().leads()) return;
     if (options_.is(Options::kWriting) && !options_.dry_run) {
       note("{} in {}, peak memory {}", options_.is(cmd::kBuild) ? "built" : "wrote " + *options_.output,
            format_duration(monotonic_seconds() - start), format_size(peak_memory_bytes()));

@@ -11,6 +11,7 @@
 #include "eval/eval_input.h"
 #include "model/peak_activation.h"
 #include "store/result_cache.h"
+#include "store/shared_state.h"
 
 namespace bitsmith {
 
@@ -55,14 +56,19 @@ struct ModelPass {
 // Each model's pass is saved, so a run that is killed loses only one. An empty `identity` saves none.
 ModelPass run_or_load(Backend& backend, const TensorSource& files, const std::string& identity, const std::string& name,
                       const Passages& passages, const EvalSettings& settings) {
-  const std::vector<fs::path> folders = identity.empty() ? std::vector<fs::path>() : settings.cache_folders;
+  Team& team = backend.team();
+  const std::vector<fs::path> folders =
+      identity.empty() || !team.leads() ? std::vector<fs::path>() : settings.cache_folders;
   const std::string key = fmt::format("head rows {} {} {} {}", identity, backend.name(),
                                       static_cast<int>(settings.sweep.activations), passages.fingerprint());
-  for (const fs::path& folder : folders) {
+  {
     RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,
                   settings.sweep.spill_folder);
-    if (ResultCache(folder).load_rows(key, rows)) {
-      note("Using the saved pass of {} from {}", name, folder.string());
+    const auto saved =
+        std::ranges::find_if(folders, [&](const fs::path& folder) { return ResultCache(folder).load_rows(key, rows); });
+    if (saved != folders.end()) note("Using the saved pass of {} from {}", name, saved->string());
+    if (team.gather(int{saved != folders.end()}).front() != 0) {
+      broadcast_rows(team, rows);
       return {std::move(rows), true};
     }
   }

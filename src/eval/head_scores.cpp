@@ -13,7 +13,8 @@ namespace bitsmith {
 namespace {
 
 constexpr int64_t kTileRows = 512;
-constexpr int64_t kTileColumns = 1024;
+// A CPU's tile stays in its cache, and a device's is worth a call.
+constexpr int64_t kTileColumns = 1024, kDeviceTileColumns = 8192;
 constexpr int64_t kRowsPerTask = 16;
 // Releasing pages is a system call, so it waits for this much of the vocabulary.
 constexpr int64_t kColumnsPerRelease = 16 * kTileColumns;
@@ -54,7 +55,21 @@ Rescale add_tile(RunningSoftmax& row, std::span<const float> logits, int64_t fir
 class BlockScorer {
  public:
   BlockScorer(Backend& backend, std::span<const HeadInput> models)
-      : backend_(backend), models_(models), kernels_(score_kernels(active_isa())), spilled_(models.size()) {}
+      : backend_(backend),
+        models_(models),
+        kernels_(score_kernels(active_isa())),
+        tile_columns_(backend.device() != nullptr ? kDeviceTileColumns : kTileColumns),
+        tiles_(models.size()),
+        spilled_(models.size()) {
+    for (size_t m = 0; m < models.size(); ++m) {
+      const MatrixView& head = models[m].head;
+      for (int64_t first = 0; first < head.rows; first += tile_columns_)
+        tiles_[m].push_back(head.slice_rows(first, std::min(tile_columns_, head.rows - first)));
+      for (const MatrixView& tile : tiles_[m]) held_.push_back(backend.hold({&tile, 1}));
+    }
+  }
+
+  int64_t tile_columns() const { return tile_columns_; }
 
   void start(int64_t first_row, std::span<const Token> targets) {
     targets_ = targets;
@@ -76,7 +91,7 @@ class BlockScorer {
     for (size_t m = 1; m < models_.size(); ++m) {
       const Rows logits = make_logits(m, first, count, logits_);
       for_each_row([&](int64_t r) {
-        float unused_exps[kTileColumns];
+        float unused_exps[kDeviceTileColumns];
         RunningSoftmax& row = softmax_[m][r];
         add_tile(row, logits.row(r), first, targets_[r], kernels_.summarize(logits[r], count, unused_exps));
         row.difference = row.difference * rescale_[r].earlier +
@@ -85,7 +100,7 @@ class BlockScorer {
     }
   }
 
-  void finish(std::vector<std::vector<TokenScore>>& scores) const {
+  void finish(int64_t first_row, std::vector<std::vector<TokenScore>>& scores) const {
     for (size_t m = 0; m < models_.size(); ++m) {
       for (size_t r = 0; r < targets_.size(); ++r) {
         const RunningSoftmax& teacher = softmax_[0][r];
@@ -96,7 +111,7 @@ class BlockScorer {
                "{} gives logits that are NaN or infinite; its weights are damaged, so make or fetch it again",
                models_[m].name);
         }
-        scores[m].push_back({std::max(kl, 0.0), row.target_logit - row.log_sum(), row.likeliest});
+        scores[m][first_row + r] = {std::max(kl, 0.0), row.target_logit - row.log_sum(), row.likeliest};
       }
     }
   }
@@ -104,7 +119,7 @@ class BlockScorer {
  private:
   Rows make_logits(size_t model, int64_t first, int64_t count, RowBuffer& buffer) {
     const Rows logits = buffer.resize(inputs_[model].rows, count);
-    backend_.matmul(models_[model].head.slice_rows(first, count), inputs_[model], logits,
+    backend_.matmul(tiles_[model][first / tile_columns_], inputs_[model], logits,
                     {.activations = models_[model].activations, .bulk = true});
     if (models_[model].cap != 0) backend_.soft_cap(logits, models_[model].cap);
     return logits;
@@ -120,6 +135,9 @@ class BlockScorer {
   Backend& backend_;
   std::span<const HeadInput> models_;
   const ScoreKernels& kernels_;
+  int64_t tile_columns_;
+  std::vector<std::vector<MatrixView>> tiles_;  // of each head
+  std::vector<DeviceHold> held_;
   std::span<const Token> targets_;
   std::vector<RowBuffer> spilled_;
   std::vector<ConstRows> inputs_;
@@ -136,14 +154,19 @@ std::vector<std::vector<TokenScore>> score_heads(Backend& backend, std::span<con
   const int64_t rows = std::ssize(targets);
   for (const HeadInput& model : models) BITSMITH_CHECK(model.head.rows == vocabulary && model.rows->rows() == rows);
 
-  std::vector<std::vector<TokenScore>> scores(models.size());
+  std::vector<std::vector<TokenScore>> scores(models.size(), std::vector<TokenScore>(rows));
   BlockScorer scorer(backend, models);
-  Progress progress("Comparing logits", rows * vocabulary);
-  for (int64_t first_row = 0; first_row < rows; first_row += kTileRows) {
-    const int64_t row_count = std::min(kTileRows, rows - first_row);
+  Team& team = backend.team();
+  // Ranks share out the blocks, which are cut so that each has as many.
+  const int64_t block_rows =
+      std::max<int64_t>(ceil_div(rows, round_up(std::max<int64_t>(ceil_div(rows, kTileRows), 1), team.size())), 1);
+  const auto rows_in = [&](int64_t block) { return std::min(block_rows, rows - block * block_rows); };
+  Progress progress("Comparing logits", rows * vocabulary / team.size());
+  const auto score_block = [&](int64_t block) {
+    const int64_t first_row = block * block_rows, row_count = rows_in(block);
     scorer.start(first_row, targets.subspan(first_row, row_count));
-    for (int64_t column = 0; column < vocabulary; column += kTileColumns) {
-      const int64_t end = std::min(column + kTileColumns, vocabulary);
+    for (int64_t column = 0; column < vocabulary; column += scorer.tile_columns()) {
+      const int64_t end = std::min(column + scorer.tile_columns(), vocabulary);
       scorer.add_columns(column, end - column);
       progress.advance(row_count * (end - column));
       if (end % kColumnsPerRelease != 0 && end != vocabulary) continue;
@@ -151,15 +174,18 @@ std::vector<std::vector<TokenScore>> score_heads(Backend& backend, std::span<con
         if (model.mapped) release_mapped(model.head.slice_rows(0, end));
       }
     }
-    scorer.finish(scores);
-  }
+    scorer.finish(first_row, scores);
+  };
+  team.share(ceil_div(rows, block_rows), score_block, [&](int64_t block, Parcel& parcel) {
+    for (std::vector<TokenScore>& model : scores)
+      parcel.bytes(&model[block * block_rows], rows_in(block) * sizeof(TokenScore));
+  });
   return scores;
 }
 
 int64_t head_scoring_bytes(int64_t models, int64_t rows, int64_t hidden) {
   constexpr int64_t kFloat = sizeof(float), kSoftmax = sizeof(RunningSoftmax), kScore = sizeof(TokenScore);
-  // A vector that grows may have room for twice its scores.
-  const int64_t each = std::min(kTileRows, rows) * (kFloat * hidden + kSoftmax) + 2 * rows * kScore;
+  const int64_t each = std::min(kTileRows, rows) * (kFloat * hidden + kSoftmax) + rows * kScore;
   return models * each + 3 * kTileRows * kTileColumns * kFloat;
 }
 

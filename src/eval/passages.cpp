@@ -1,6 +1,7 @@
 #include "eval/passages.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -42,6 +43,28 @@ RowStore Passages::scored_rows(LayerSweep sweep, const Weights& outer, const Swe
 
 RowStore Passages::run(Backend& backend, const TensorSource& files, const SweepOptions& options,
                        const std::string& label) const {
+  Team& team = backend.team();
+  if (team.size() == 1) return run_alone(backend, files, options, label);
+  Passages own;
+  for (int64_t p = team.rank(); p < size(); p += team.size()) {
+    Sequence tokens = inputs_[p];
+    tokens.push_back(scored_in(p) > 0 ? targets_[first_targets_[p + 1] - 1] : 0);
+    own.add(tokens, std::ssize(inputs_[p]) - scored_in(p));
+  }
+  std::optional<RowStore> own_rows;
+  if (own.size() > 0) team.apart([&] { own_rows = own.run_alone(backend, files, options, label); });
+  RowStore all(std::ssize(targets_), files.config().hidden, options.max_memory, options.spill_folder);
+  RowBuffer buffer;
+  team.exchange(size(), [&](int64_t p, Parcel& parcel) {
+    if (team.owns(p))
+      all.write(first_targets_[p], own_rows.value().read(own.first_targets_[p / team.size()], scored_in(p), buffer));
+    all.carry(first_targets_[p], scored_in(p), parcel);
+  });
+  return all;
+}
+
+RowStore Passages::run_alone(Backend& backend, const TensorSource& files, const SweepOptions& options,
+                             const std::string& label) const {
   const Weights outer(files, kOutsideLayers);
   LayerSweep sweep(backend, outer, inputs_, options);
   outer.release();

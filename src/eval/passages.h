@@ -26,11 +26,16 @@ class Passages {
 
   // The head's input at each scored position, from a sweep of inputs() that has passed the last layer.
   RowStore scored_rows(LayerSweep sweep, const Weights& outer, const SweepOptions& options) const;
-  // The same for a whole model, with one layer resident at a time. `label` goes on the progress bar.
+  // The same for a whole model, with one layer resident at a time. Several ranks share out the passages. `label` goes
+  // on the progress bar.
   RowStore run(Backend& backend, const TensorSource& files, const SweepOptions& options,
                const std::string& label) const;
 
  private:
+  RowStore run_alone(Backend& backend, const TensorSource& files, const SweepOptions& options,
+                     const std::string& label) const;
+  int64_t scored_in(int64_t passage) const { return first_targets_[passage + 1] - first_targets_[passage]; }
+
   std::vector<Sequence> inputs_;
   std::vector<Token> targets_;
   std::vector<int64_t> first_targets_{0};

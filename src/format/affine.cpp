@@ -54,6 +54,21 @@ void AffineMatrix::set_rows(int64_t first_row, const AffineMatrix& part) {
   copy_affine_rows(part, 0, part.rows, *this, first_row);
 }
 
+void AffineMatrix::carry(Parcel& parcel) {
+  parcel.value(rows);
+  parcel.value(cols);
+  parcel.value(spec);
+  parcel.value(scale_type);
+  for (std::vector<uint8_t>* part : {&codes, &scales, &biases}) parcel.list(*part);
+}
+
+void AffineMatrix::carry_rows(int64_t first, int64_t count, Parcel& parcel) {
+  for (std::vector<uint8_t>* part : {&codes, &scales, &biases}) {
+    const int64_t bytes = std::ssize(*part) / rows;
+    parcel.bytes(part->data() + first * bytes, count * bytes);
+  }
+}
+
 MatrixView AffineMatrix::view() const {
   return {rows, cols, Affine{spec, codes, {scale_type, scales}, {scale_type, biases}}};
 }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/team.h"
 #include "format/matrix.h"
 
 namespace bitsmith {
@@ -29,6 +30,9 @@ struct AffineMatrix {
   // `part` has the same form and width.
   void set_rows(int64_t first_row, const AffineMatrix& part);
   void set_row(int64_t row, const AffineMatrix& from, int64_t from_row);
+  // From one rank to the others: all of it with its form, or some rows of one that all have.
+  void carry(Parcel& parcel);
+  void carry_rows(int64_t first, int64_t count, Parcel& parcel);
 };
 
 }  // namespace bitsmith

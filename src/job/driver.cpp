@@ -7,8 +7,11 @@
 #include "base/system.h"
 #include "base/units.h"
 #include "hub/settings.h"
+#include "job/agreement.h"
+#include "job/reserved_memory.h"
 #include "job/results.h"
 #include "job/steps/steps.h"
+#include "store/shared_state.h"
 
 namespace bitsmith {
 
@@ -25,12 +28,24 @@ std::vector<Step> working_steps(Commands command) {
   }
 }
 
+double seconds_of(const JobPhase& phase, const Job& job, MachineRates& rates) {
+  // What every rank does for itself, with the exchanges.
+  constexpr double kUnshared = 0.1;
+  if (!phase.bulk) return rates.seconds(phase.work);
+  return rates.bulk_seconds(phase.work) * (kUnshared + (1 - kUnshared) / job.team().size());
+}
+
 void price(Job& job, MachineRates& rates) {
   const int64_t opening = MemoryModel(job.files()).opening;
   PhaseCost cost;
   int64_t kept_disk = 0;
-  for (const JobPhase& phase : job.phases) {
-    cost = {phase.name, cost.seconds + rates.seconds(phase.work),
+  for (JobPhase& phase : job.phases) {
+    if (phase.bulk) {
+      phase.footprint.least_memory += job.reserved_memory;
+      phase.footprint.memory += job.reserved_memory;
+      if (job.backend.device() != nullptr) phase.way_out = "pass --device cpu";
+    }
+    cost = {phase.name, cost.seconds + seconds_of(phase, job, rates),
             std::max({cost.memory_bytes, phase.footprint.memory, opening}), kept_disk + phase.footprint.disk,
             phase.detail};
     kept_disk += phase.kept_disk;
@@ -47,7 +62,7 @@ void price_other_efforts(Job& job, MachineRates& rates) {
     job.effort = effort;
     double seconds = 0;
     for (const Step step : working_steps(job.options.command())) step(job);
-    for (const JobPhase& phase : job.phases) seconds += rates.seconds(phase.work);
+    for (const JobPhase& phase : job.phases) seconds += seconds_of(phase, job, rates);
     job.needs.other_efforts.emplace_back(effort.name, seconds);
     job.phases.resize(earlier_phases);
     job.text.clear();
@@ -84,7 +99,7 @@ void check_disk(const Job& job) {
     require_space(work, job.needs.disk_bytes() + (with_download ? job.needs.download_bytes : 0) -
                             (job.options.dry_run ? 0 : job.work->bytes()));
     for (const Output& output : job.outputs) {
-      if (!share_a_disk(work, output.path)) require_space(output.path, output.budget_bytes);
+      if (job.team().leads() && !share_a_disk(work, output.path)) require_space(output.path, output.budget_bytes);
     }
   } catch (const Error& error) {
     if (!job.options.dry_run) throw;
@@ -152,13 +167,21 @@ void run_phases(Job& job, bool announce) {
   }
 }
 
-}  // namespace
+void choose_device(Job& job) {
+  reserve_memory(job);
+  if (!job.runs_model()) return;
+  job.needs.device = job.backend.description();
+  job.needs.why_no_gpu = job.backend.why_no_gpu();
+  job.needs.ranks = job.team().size();
+}
 
-Json run_job(Options& options, Backend& backend) {
+// Null on a rank other than the first.
+Json run_on_this_rank(Options& options, Backend& backend) {
   Job job(options, backend);
   fetch(job);
   merge(job);
   if (!options.is(cmd::kEval)) lay_out(job);
+  choose_device(job);
   MachineRates rates(backend);
   if (options.dry_run && (job.calibrates || job.plans())) price_other_efforts(job, rates);
   for (const Step step : working_steps(options.command())) step(job);
@@ -169,10 +192,33 @@ Json run_job(Options& options, Backend& backend) {
   for (const std::string& line : options.dry_run ? Words() : job.notes) note("note: {}", line);
   for (const std::string& line : job.findings.problems) warn("{}", line);
   for (const std::string& line : job.findings.notes) note("note: {}", line);
-  if (options.dry_run) return job_result(job);
-  if (takes_a_while(job)) note_needs(job.needs);
-  run_phases(job, takes_a_while(job));
-  return job_result(job);
+  if (!options.dry_run) {
+    takes_a_while(job) ? note_needs(job.needs) : note_device(job.needs);
+    run_phases(job, takes_a_while(job));
+  }
+  return job.team().leads() ? job_result(job) : Json();
+}
+
+}  // namespace
+
+Json run_job(Options& options, Backend& backend) {
+  Team& team = backend.team();
+  if (team.size() > 1) agree_on_command(options, team);
+  if (team.leads()) {
+    const Json result = run_on_this_rank(options, backend);
+    try {
+      from_first_rank(team, result);
+    } catch (const Error&) {
+      // The output is in place, whatever has become of the others.
+    }
+    return result;
+  }
+  try {
+    const MutedLog muted;
+    return from_first_rank(team, run_on_this_rank(options, backend));
+  } catch (const Error& error) {
+    fail(error.kind(), "on rank {}: {}", team.rank(), error.what());
+  }
 }
 
 }  // namespace bitsmith

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/isa.h"
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/system.h"
@@ -10,6 +11,7 @@
 #include "model/mtp_weights.h"
 #include "store/checksum.h"
 #include "store/result_cache.h"
+#include "store/shared_state.h"
 
 namespace bitsmith {
 
@@ -18,6 +20,7 @@ namespace {
 // The sizes of a ladder share one, whatever their number: "{}/model" gives "{}-model".
 fs::path work_place(const Job& job) {
   const Options& options = job.options;
+  if (job.rank_folder) return job.rank_folder->path();
   if (options.dry_run || options.is(cmd::kEval)) return {};
   std::string place = *options.output;
   if (const size_t first = place.find("{}"); options.is(cmd::kBuild) && first != std::string::npos) {
@@ -39,11 +42,16 @@ OutputFolders output_folders(const Job& job) {
   }
   if (job.options.is(cmd::kConvert)) folders.advice = "remove it, or choose another --mlx-path";
   for (const Output& output : job.outputs) {
-    if (job.options.is(cmd::kPlan) || output.path.empty()) continue;
+    if (job.options.is(cmd::kPlan) || output.path.empty() || !job.team().leads()) continue;
     folders.paths.emplace_back(output.path);
     if (job.options.keep_mtp) folders.paths.push_back(mtp_folder_of(output.path));
   }
   return folders;
+}
+
+// Ranks on one machine divide it among them.
+int64_t default_memory_limit(Team& team) {
+  return total_memory_bytes() / 4 * 3 / std::ranges::count(team.gather(host_name()), host_name());
 }
 
 void add_inputs(Job& job) {
@@ -59,7 +67,7 @@ void add_inputs(Job& job) {
     }
   }
   if (job.options.recipe) job.inputs.add_file(*job.options.recipe);
-  check_cards(job);
+  if (job.team().leads()) check_cards(job);
   for (const std::string& model : *job.options.models) add_scored_model(job.inputs, model);
 }
 
@@ -68,11 +76,14 @@ void add_inputs(Job& job) {
 Job::Job(Options& given, Backend& device)
     : options(given),
       backend(device),
-      memory_limit(options.max_memory.number().value_or(total_memory_bytes() / 4 * 3)),
+      memory_limit(options.max_memory.number().value_or(default_memory_limit(team()))),
+      most_threads(std::ranges::max(team().gather(backend.pool().size()))),
       effort(*std::ranges::find(kBuildEfforts, *options.effort, &BuildEffort::name)) {
   apply_option_rules(*this);
   add_inputs(*this);
   check_result_files(*this);
+  if (!options.dry_run && (!options.no_cache || team().size() > 1)) RankFolder::remove_abandoned();
+  if (!team().leads() && !options.dry_run && !options.is(cmd::kEval)) rank_folder.emplace();
   try {
     work.emplace(work_place(*this), output_folders(*this), inputs, backend.pool());
   } catch (const Error&) {
@@ -98,7 +109,8 @@ std::string Job::sha256_of(const std::string& file) const {
 }
 
 Json Job::key(Changes what, const Json& more) const {
-  Json parts = {source_key, backend.name(), more};
+  // Without a pass through the model, no GPU is looked for.
+  Json parts = {source_key, runs_model() ? backend.name() : isa_name(active_isa()), more};
   for (const Option* option : options.all()) {
     if ((option->traits.changes & what) == 0) continue;
     for (const std::string& word : option->words()) {
@@ -114,19 +126,30 @@ Json Job::key(Changes what, const Json& more) const {
 
 fs::path Job::cache_folder() const { return options.no_cache ? fs::path() : default_cache_folder(); }
 
-Json Job::remember(const std::string& step, const Json& step_key, FunctionRef<Json(const StepFolder&)> compute) {
+StepFolder Job::shared_step(const std::string& name, const Json& step_key) {
+  StepFolder folder = work->step(name, step_key);
+  broadcast_step(team(), folder);
+  return folder;
+}
+
+Json Job::remember(const std::string& step, const Json& step_key, bool together,
+                   FunctionRef<Json(const StepFolder&)> compute) {
   const StepFolder folder = work->step(step, step_key);
-  const ResultCache cache(cache_folder());
+  const ResultCache cache(team().leads() ? cache_folder() : fs::path());
   Json result = member_or_null(member_or_null(StepFolder::read_record(folder.path()), "state"), "result");
   const std::optional<std::string> cached =
       result.is_null() ? cache.load_bytes(step + dump_json(step_key)) : std::nullopt;
   if (cached) result = parse_json(*cached, cache_folder().string());
-  if (result.is_null()) {
-    result = compute(folder);
-  } else {
+  if (from_first_rank(team(), !result.is_null()) == true) {
     note("Using the saved {} from {}", step, (cached ? cache_folder() : work->path()).string());
     ++remembered;
+  } else if (together) {
+    broadcast_step(team(), folder);
+    result = compute(folder);
+  } else if (team().leads()) {
+    team().apart([&] { result = compute(folder); });
   }
+  result = from_first_rank(team(), result);
   inputs.check_unchanged();
   folder.save({{"result", result}});
   // What was needed only to resume goes.

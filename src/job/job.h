@@ -15,6 +15,7 @@
 #include "model/memory_model.h"
 #include "plan/plan.h"
 #include "report/report.h"
+#include "store/rank_folder.h"
 
 namespace bitsmith {
 
@@ -27,6 +28,7 @@ struct JobPhase {
   int64_t kept_disk = 0;                    // the part of those that stays in use after it
   std::string activity = {}, way_out = {};  // for a refusal: "calibrating", and what to do but allow more memory
   std::function<void()> run = [] {};
+  bool bulk = false;  // it passes text through the layers, so a device and other ranks take part
 };
 
 // One model that the job makes: a size of a ladder, or the only one.
@@ -56,7 +58,11 @@ struct Job {
   Job(Options& given, Backend& device);
 
   const ModelFiles& files() const { return source.value().files(); }
-  int threads() const { return backend.pool().size(); }
+  Team& team() const { return backend.team(); }
+  // Of the rank that has most, so that all cut up their work alike.
+  int threads() const { return most_threads; }
+  // Whether it has bulk phases. It is known after lay_out.
+  bool runs_model() const { return calibrates || plans() || options.is(cmd::kEval); }
   bool plans() const { return options.target_size || options.target_bpw; }
   int64_t probe_tokens() const { return options.probe_tokens.number().value_or(effort.probe_tokens); }
   PlanSettings plan_settings(const Output& output) const { return {output.limits, recipe.method, type, overrides}; }
@@ -66,8 +72,12 @@ struct Job {
   // A key: the source, the device, the options that change `what`, and `more`.
   Json key(Changes what, const Json& more = {}) const;
 
+  // A step's folder that on every rank holds what rank 0 has saved.
+  StepFolder shared_step(const std::string& name, const Json& step_key);
   // A result from the step's folder, or else from the cache, or else computed in that folder. Both keep it.
-  Json remember(const std::string& step, const Json& step_key, FunctionRef<Json(const StepFolder&)> compute);
+  // All ranks get rank 0's, and with `together` all take part in computing it.
+  Json remember(const std::string& step, const Json& step_key, bool together,
+                FunctionRef<Json(const StepFolder&)> compute);
   fs::path cache_folder() const;
   // Of an input file: as it was when the job began, if it was hashed then.
   std::string sha256_of(const std::string& file) const;
@@ -75,6 +85,9 @@ struct Job {
   Options& options;
   Backend& backend;
   int64_t memory_limit;  // --max-memory, or its default
+  // What the device and the transport take in bulk phases, and what that leaves on the rank that has least.
+  int64_t reserved_memory = 0, bulk_memory_limit = 0;
+  int most_threads;
   BuildEffort effort;
   Recipe recipe;  // with the method and the overrides. A plan takes its place
   std::vector<Rule> overrides;
@@ -83,6 +96,7 @@ struct Job {
   Inputs inputs;
   Json file_hashes;  // the SHA-256 of each input file, taken before it is read
 
+  std::optional<RankFolder> rank_folder;
   std::optional<WorkFolder> work;  // a temporary one in a dry run
   std::vector<JobPhase> phases;
   Needs needs;

@@ -52,6 +52,38 @@ double MachineRates::seconds(const Work& work) {
          seconds(Unit::kRound, work.rounded) + seconds(Unit::kSearch, work.searched) + work.waiting;
 }
 
+double MachineRates::bulk_seconds(const Work& work) {
+  // The share of the CPU's own time for products that stays with it: the steps between them, and the small ones.
+  constexpr double kLeftOnCpu = 0.25;
+  if (backend_.device() == nullptr) return seconds(work);
+  if (!exact_device_rate_) exact_device_rate_ = measure_on_device(Activations::kFloat);
+  if (!rounded_device_rate_) rounded_device_rate_ = measure_on_device(Activations::kInt8);
+  Work left = work;
+  for (const auto kind : {&Work::products, &Work::mixed, &Work::shorts, &Work::bytes}) left.*kind *= kLeftOnCpu;
+  return seconds(left) + (work.products + work.shorts) / *exact_device_rate_ +
+         (work.mixed + work.bytes) / *rounded_device_rate_;
+}
+
+// By the clock and with the copying, on ever larger products until one takes long enough to time.
+double MachineRates::measure_on_device(Activations activations) const {
+  constexpr int64_t kLargest = 2048;
+  constexpr double kLongEnough = 0.02;
+  for (int64_t size = 256;; size *= 2) {
+    const RowBuffer x = random_rows(size, size);
+    const MatrixView weights = dense_view(x);
+    const DeviceHold held = backend_.hold({&weights, 1});
+    RowBuffer y(size, size);
+    double least = 1e9;
+    // The first trial also sends the weights, and may compile a kernel.
+    for (int trial = 0; trial < 3; ++trial) {
+      const double start = monotonic_seconds();
+      backend_.matmul(weights, x, y, {.activations = activations, .bulk = true});
+      least = std::min(least, monotonic_seconds() - start);
+    }
+    if (least >= kLongEnough || size == kLargest) return real(size * size * size) / least;
+  }
+}
+
 double MachineRates::seconds(Unit unit, double amount) {
   constexpr double kWorthMeasuring = 1;
   const auto index = static_cast<size_t>(unit);

@@ -35,15 +35,19 @@ class MachineRates {
 
   // A rate is measured, in a few hundredths of a second, once there is enough work for it to matter.
   double seconds(const Work& work);
+  // The same, with its products on the back end's device, if that has one.
+  double bulk_seconds(const Work& work);
 
  private:
   enum class Unit { kProduct, kBf16Product, kInt16Product, kInt8Product, kDecode, kRound, kSearch };
 
   double seconds(Unit unit, double amount);
   double measure(Unit unit) const;
+  double measure_on_device(Activations activations) const;
 
   Backend& backend_;
   std::array<std::optional<double>, static_cast<size_t>(Unit::kSearch) + 1> rates_;
+  std::optional<double> exact_device_rate_, rounded_device_rate_;
 };
 
 }  // namespace bitsmith

@@ -180,6 +180,7 @@ void check_cards(const Job& job) {
 }
 
 void check_result_files(const Job& job) {
+  if (!job.team().leads()) return;
   const Options& options = job.options;
   const auto check = [&](const Options::Text& file) {
     return check_output_file(*file, file.flag(), job.inputs, static_cast<bool>(options.overwrite));

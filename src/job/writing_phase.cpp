@@ -54,8 +54,9 @@ std::vector<Sequence> write_or_recall(Job& job, TextModel model, std::span<const
   model.folder = job.writer->folder();
   model.reader = job.files().folder();
   const Json key = job.key(changes::kText, {prompts.front(), model.total_tokens, job.writer_key});
-  const std::vector<Sequence> text = job.remember(
-      "text", key, [&](const StepFolder& saved) { return Json(write_text(model, prompts, saved, job.backend)); });
+  const std::vector<Sequence> text = job.remember("text", key, false, [&](const StepFolder& saved) {
+    return Json(write_text(model, prompts, saved, job.backend));
+  });
   for (const Sequence& reply : text) check_token_range(reply, job.files().config(), job.source->published_name());
   return text;
 }

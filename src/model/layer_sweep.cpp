@@ -36,10 +36,10 @@ LayerSweep::LayerSweep(Backend& backend, const Weights& outer, std::span<const S
   cut_into_chunks();
   Sequence tokens;
   for (const Sequence& sequence : sequences) tokens.insert(tokens.end(), sequence.begin(), sequence.end());
-  std::span<const Token> left = tokens;
-  update([&](Rows hidden, const Pass& pass) {
-    embed(outer, left.first(hidden.rows), hidden, pass);
-    left = left.subspan(hidden.rows);
+  backend.team().apart([&] {
+    update([&](const Chunk& chunk, Rows hidden, const Pass& pass) {
+      embed(outer, std::span(tokens).subspan(chunk.first_row, chunk.rows), hidden, pass);
+    });
   });
 }
 
@@ -65,9 +65,9 @@ void LayerSweep::cut_into_chunks() {
   }
 }
 
-void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const {
+void LayerSweep::for_each_pass(std::span<const Chunk> chunks, FunctionRef<void(const Chunk&, Pass)> step) const {
   SequenceState state;
-  for (const Chunk& chunk : chunks_) {
+  for (const Chunk& chunk : chunks) {
     check_interrupt();
     Slice part = chunk.slices.front();
     if (part.position == 0) state = {};
@@ -77,20 +77,39 @@ void LayerSweep::for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const
   }
 }
 
-void LayerSweep::update(FunctionRef<void(Rows, const Pass&)> step) {
-  for_each_pass([&](const Chunk& chunk, Pass pass) {
-    const Rows hidden = hidden_.open(chunk.first_row, chunk.rows, scratch_->spilled);
-    pass.carried = carried_.open(chunk.first_row, chunk.rows, scratch_->carried);
-    step(hidden, pass);
-    carried_.write(chunk.first_row, pass.carried);
-    hidden_.write(chunk.first_row, hidden);
+void LayerSweep::carry_rows(int64_t first, int64_t count, Parcel& parcel) {
+  hidden_.carry(first, count, parcel);
+  carried_.carry(first, count, parcel);
+}
+
+void LayerSweep::update(FunctionRef<void(const Chunk&, Rows, const Pass&)> step) {
+  // The parts of a long sequence go to one rank.
+  std::vector<std::span<const Chunk>> runs;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.slices.front().position == 0) runs.emplace_back(&chunk, 0);
+    runs.back() = {runs.back().data(), runs.back().size() + 1};
+  }
+  const auto pass_run = [&](int64_t run) {
+    for_each_pass(runs[run], [&](const Chunk& chunk, Pass pass) {
+      const Rows hidden = hidden_.open(chunk.first_row, chunk.rows, scratch_->spilled);
+      pass.carried = carried_.open(chunk.first_row, chunk.rows, scratch_->carried);
+      step(chunk, hidden, pass);
+      carried_.write(chunk.first_row, pass.carried);
+      hidden_.write(chunk.first_row, hidden);
+    });
+  };
+  backend_->team().share(std::ssize(runs), pass_run, [&](int64_t run, Parcel& parcel) {
+    for (const Chunk& chunk : runs[run]) carry_rows(chunk.first_row, chunk.rows, parcel);
   });
 }
 
-void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
+std::span<const LayerSweep::Chunk> LayerSweep::chunks_before(int64_t end_row) const {
+  return {chunks_.begin(), std::ranges::lower_bound(chunks_, end_row, {}, &Chunk::first_row)};
+}
+
+void LayerSweep::try_each(std::span<const Chunk> chunks, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
   RowBuffer copy;
-  for_each_pass([&](const Chunk& chunk, Pass pass) {
-    if (chunk.first_row >= end_row) return;
+  for_each_pass(chunks, [&](const Chunk& chunk, Pass pass) {
     backend_->copy(hidden_.read(chunk.first_row, chunk.rows, scratch_->spilled),
                    copy.resize(chunk.rows, hidden_.cols()));
     RowBuffer carried(carried_.read(chunk.first_row, chunk.rows, scratch_->carried));
@@ -99,39 +118,64 @@ void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, con
   });
 }
 
+void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
+  try_each(chunks_before(end_row), visit);
+}
+
+void LayerSweep::relay_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit,
+                              FunctionRef<void(Parcel&)> carry, FunctionRef<void(int64_t)> take) const {
+  const std::span<const Chunk> chunks = chunks_before(end_row);
+  // A part of a long sequence needs the state that the one before it left.
+  if (backend_->team().size() == 1 || std::ranges::any_of(chunks, &Chunk::partial)) {
+    return try_each(chunks, [&](int64_t first, Rows rows, const Pass& pass) {
+      visit(first, rows, pass);
+      take(first);
+    });
+  }
+  backend_->team().relay(
+      std::ssize(chunks), [&](int64_t i) { try_each(chunks.subspan(i, 1), visit); }, carry,
+      [&](int64_t i) { take(chunks[i].first_row); });
+}
+
 void LayerSweep::run_branch(const Branch& branch, const Tensors& tensors, const Routes& forced) {
-  size_t chunk = 0;
-  update([&](Rows hidden, Pass pass) {
-    if (!forced.empty()) pass.forced_routing = &forced[chunk++];
+  const auto held = tensors.hold(*backend_);
+  update([&](const Chunk& chunk, Rows hidden, Pass pass) {
+    if (!forced.empty()) pass.forced_routing = &forced[&chunk - chunks_.data()];
     branch.forward(tensors, hidden, pass);
   });
 }
 
 Routes LayerSweep::run_branch_and_record(const Branch& branch, const Tensors& tensors) {
+  const auto held = tensors.hold(*backend_);
   Routes routes;
-  update([&](Rows hidden, const Pass& pass) {
-    branch.forward(tensors, hidden, pass);
-    if (branch.block->as_mixture() != nullptr) routes.push_back(pass.scratch.routing);
+  backend_->team().apart([&] {
+    update([&](const Chunk&, Rows hidden, const Pass& pass) {
+      branch.forward(tensors, hidden, pass);
+      if (branch.block->as_mixture() != nullptr) routes.push_back(pass.scratch.routing);
+    });
   });
   return routes;
 }
 
 void LayerSweep::finish_branch(const Branch& branch, const Tensors& tensors,
                                FunctionRef<ConstRows(int64_t, int64_t)> known) {
-  int64_t first = 0;
-  update([&](Rows hidden, Pass pass) {
-    pass.output_input = known(std::exchange(first, first + hidden.rows), hidden.rows);
+  const auto held = tensors.hold(*backend_);
+  update([&](const Chunk& chunk, Rows hidden, Pass pass) {
+    pass.output_input = known(chunk.first_row, chunk.rows);
     branch.forward(tensors, hidden, pass);
   });
 }
 
 void LayerSweep::run_layer(const Weights& layer) {
-  update([&](Rows hidden, const Pass& pass) { bitsmith::run_layer(layer, hidden, pass); });
+  const auto held = layer.hold(*backend_);
+  update([&](const Chunk&, Rows hidden, const Pass& pass) { bitsmith::run_layer(layer, hidden, pass); });
 }
 
 void LayerSweep::run_head_input(const Weights& outer) {
-  update([&](Rows hidden, const Pass& pass) {
-    backend_->copy(head_input(outer, hidden, pass), hidden.slice_cols(0, outer.config().hidden));
+  backend_->team().apart([&] {
+    update([&](const Chunk&, Rows hidden, const Pass& pass) {
+      backend_->copy(head_input(outer, hidden, pass), hidden.slice_cols(0, outer.config().hidden));
+    });
   });
 }
 

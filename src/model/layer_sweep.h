@@ -30,6 +30,8 @@ struct SweepOptions {
 //
 // Rows go through in chunks: whole sequences, or consecutive parts of one that is longer than a chunk. Two sweeps over
 // the same sequences have the same chunks. Copies share their scratch, so use them from one thread.
+//
+// Several ranks share out the chunks of each branch, and all keep all the rows.
 class LayerSweep {
  public:
   // Starts from the embedding in `outer`. Tokens must be below config.vocab.
@@ -48,6 +50,7 @@ class LayerSweep {
   // The caller releases the layer when it has done with it.
   // `forced`, unless it is empty, comes from another sweep over the same sequences.
   void run_branch(const Branch& branch, const Tensors& tensors, const Routes& forced = {});
+  // Each rank does all of this one.
   Routes run_branch_and_record(const Branch& branch, const Tensors& tensors);
   // `known(first row, count)` gives Pass::output_input for a chunk, or no rows. It gives all of a sequence or none.
   void finish_branch(const Branch& branch, const Tensors& tensors, FunctionRef<ConstRows(int64_t, int64_t)> known);
@@ -57,6 +60,12 @@ class LayerSweep {
   // Calls visit(first row, a copy of the rows, a pass over them) for each chunk in order that starts before `end_row`.
   // The sweep's own rows stay as they are.
   void try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const;
+  // The same, with each chunk visited by one rank. `carry` brings what that made of it to the others, and all then call
+  // take(first row), in order.
+  void relay_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit,
+                    FunctionRef<void(Parcel&)> carry, FunctionRef<void(int64_t)> take) const;
+  // Takes all the rows from one rank to the others.
+  void carry(Parcel& parcel) { carry_rows(0, rows(), parcel); }
 
   const RowStore& hidden() const { return hidden_; }
   // For restoring saved rows.
@@ -79,8 +88,11 @@ class LayerSweep {
   };
 
   void cut_into_chunks();
-  void for_each_pass(FunctionRef<void(const Chunk&, Pass)> step) const;
-  void update(FunctionRef<void(Rows, const Pass&)> step);
+  void for_each_pass(std::span<const Chunk> chunks, FunctionRef<void(const Chunk&, Pass)> step) const;
+  void try_each(std::span<const Chunk> chunks, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const;
+  std::span<const Chunk> chunks_before(int64_t end_row) const;
+  void update(FunctionRef<void(const Chunk&, Rows, const Pass&)> step);
+  void carry_rows(int64_t first, int64_t count, Parcel& parcel);
 
   Backend* backend_;
   SweepOptions options_;

@@ -15,10 +15,21 @@ std::vector<float> summed_probabilities(const HeadInput& model, Backend& backend
   const ScoreKernels& kernels = score_kernels(active_isa());
   const int64_t vocabulary = model.head.rows;
   std::vector<float> sums(vocabulary);
+  // In tiles, since a device holds the weights of a product as floats.
+  constexpr int64_t kTileTokens = 16'384;
+  std::vector<MatrixView> tiles;
+  for (int64_t token = 0; token < vocabulary; token += kTileTokens)
+    tiles.push_back(model.head.slice_rows(token, std::min(kTileTokens, vocabulary - token)));
+  std::vector<DeviceHold> held;
+  for (const MatrixView& tile : tiles) held.push_back(backend.hold({&tile, 1}));
   RowBuffer spilled, logits;
   for (int64_t first = 0; first < model.rows->rows(); first += kLogitRows) {
     const ConstRows x = model.rows->read(first, std::min(kLogitRows, model.rows->rows() - first), spilled);
-    backend.matmul(model.head, x, logits.resize(x.rows, vocabulary), {.activations = model.activations, .bulk = true});
+    logits.resize(x.rows, vocabulary);
+    std::vector<Product> products;
+    for (const MatrixView& tile : tiles)
+      products.push_back({&tile, logits.view().slice_cols(std::ssize(products) * kTileTokens, tile.rows)});
+    backend.matmul(x, products, {.activations = model.activations, .bulk = true});
     if (model.cap != 0) backend.soft_cap(logits, model.cap);
     backend.pool().parallel_for(x.rows, [&](int64_t row, int) {
       const LogitSummary summary = kernels.summarize(logits[row], vocabulary, logits[row]);

@@ -62,7 +62,21 @@ Probes::Probes(std::span<const TensorChoice> all_trials, std::vector<int> probe_
       movements(trials.size(), 1.0),
       teacher(std::move(start)),
       sweeps(std::ranges::max(probe_of) + 1),
-      backend(device) {}
+      backend(device) {
+  for (size_t p = backend.team().rank(); p < sweeps.size(); p += backend.team().size()) own_probes_.push_back(p);
+}
+
+void Probes::gather() {
+  backend.team().exchange(std::ssize(sweeps), [&](int64_t p, Parcel& parcel) {
+    bool started = sweeps[p].has_value();
+    parcel.value(started);
+    if (!started) return;
+    (sweeps[p] ? *sweeps[p] : sweeps[p].emplace(teacher)).carry(parcel);
+    for (size_t t = 0; t < trials.size(); ++t) {
+      if (probe_of[t] == p) parcel.value(movements[t]);
+    }
+  });
+}
 
 MatricesBySlot Probes::quantize(const Weights& weights, Slot only) const {
   MatricesBySlot quantized(weights.layer().tensors.size());
@@ -78,8 +92,9 @@ MatricesBySlot Probes::quantize(const Weights& weights, Slot only) const {
 void Probes::start_embedding_probes(const Weights& outer, const Passages& passages, const SweepOptions& options) {
   for (const size_t t : trials_in(trials, outer)) {
     const Slot slot = trials[t].tensor.slot;
-    if (slot == kHeadSlot) continue;
-    const MatricesBySlot quantized = quantize(outer, slot);
+    if (slot == kHeadSlot || !backend.team().owns(probe_of[t])) continue;
+    MatricesBySlot quantized;
+    backend.team().apart([&] { quantized = quantize(outer, slot); });
     Weights swapped = outer;
     swapped.replace(slot, views_of(quantized[slot]));
     sweeps[probe_of[t]].emplace(backend, swapped, passages.inputs(), options);
@@ -88,36 +103,43 @@ void Probes::start_embedding_probes(const Weights& outer, const Passages& passag
 
 void Probes::run_layer(const Weights& layer, FunctionRef<void(const Branch&, const Routes&)> follow) {
   const MatricesBySlot quantized = quantize(layer);
+  const auto held = layer.hold(backend);
   for (int index = 0; index < std::ssize(layer.layer().branches); ++index) {
-    const Branch& branch = layer.layer().branches[index];
-    const LayerSweep before = teacher;
-    const Routes routes = teacher.run_branch_and_record(branch, layer);
-    follow(branch, routes);
-    for (size_t p = 0; p < sweeps.size(); ++p) {
-      std::vector<size_t> own = trials_in(trials, layer);
-      std::erase_if(own,
-                    [&](size_t t) { return std::cmp_not_equal(probe_of[t], p) || trials[t].tensor.branch != index; });
-      Weights swapped = layer;
-      for (const size_t t : own) {
-        const TensorChoice& trial = trials[t];
-        if (trial.tensor.streamed) {
-          swapped.set_rounding(trial.tensor.slot, row_rounding(trial.spec.value(), trial.type, trial.method));
-        } else {
-          swapped.replace(trial.tensor.slot, views_of(quantized[trial.tensor.slot]));
-        }
+    backend.team().apart([&] { run_own(layer, index, quantized, follow); });
+  }
+}
+
+void Probes::run_own(const Weights& layer, int branch_index, const MatricesBySlot& quantized,
+                     FunctionRef<void(const Branch&, const Routes&)> follow) {
+  const Branch& branch = layer.layer().branches[branch_index];
+  const LayerSweep before = teacher;
+  const Routes routes = teacher.run_branch_and_record(branch, layer);
+  follow(branch, routes);
+  for (const size_t p : own_probes_) {
+    std::vector<size_t> own = trials_in(trials, layer);
+    std::erase_if(
+        own, [&](size_t t) { return std::cmp_not_equal(probe_of[t], p) || trials[t].tensor.branch != branch_index; });
+    Weights swapped = layer;
+    for (const size_t t : own) {
+      const TensorChoice& trial = trials[t];
+      if (trial.tensor.streamed) {
+        swapped.set_rounding(trial.tensor.slot, row_rounding(trial.spec.value(), trial.type, trial.method));
+      } else {
+        swapped.replace(trial.tensor.slot, views_of(quantized[trial.tensor.slot]));
       }
-      const auto run = [&](LayerSweep& sweep) {
-        sweep.run_branch(branch, swapped, routes);
-        if (trials.front().method == Method::kCalibrated) copy_first_rows(teacher, sweep);
-      };
-      if (sweeps[p]) run(*sweeps[p]);
-      if (own.empty()) continue;
-      LayerSweep alone = before;
-      run(alone);
-      const double movement = relative_movement(teacher, alone, branch);
-      for (const size_t t : own) movements[t] = movement;
-      if (!sweeps[p]) sweeps[p] = std::move(alone);
     }
+    const auto held = swapped.hold(backend);
+    const auto run = [&](LayerSweep& sweep) {
+      sweep.run_branch(branch, swapped, routes);
+      if (trials.front().method == Method::kCalibrated) copy_first_rows(teacher, sweep);
+    };
+    if (sweeps[p]) run(*sweeps[p]);
+    if (own.empty()) continue;
+    LayerSweep alone = before;
+    run(alone);
+    const double movement = relative_movement(teacher, alone, branch);
+    for (const size_t t : own) movements[t] = movement;
+    if (!sweeps[p]) sweeps[p] = std::move(alone);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "plan/sensitivity.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -38,6 +39,8 @@ struct MeasuringState {
   }
 
   void save(LayerSaver& saver, int layers) {
+    if (!saver.is_due()) return;
+    probes.gather();
     Json state{
         {"started", Json::array()}, {"movements", probes.movements}, {"gains", gains.gains}, {"ratios", gains.ratios}};
     for (size_t p = 0; p < probes.sweeps.size(); ++p) {
@@ -65,7 +68,7 @@ void run_layers(MeasuringState& state, const ModelFiles& source, int finished, c
   // The probes start one after another, so the work of a layer grows with its index.
   const auto work_before = [&](int64_t index) { return index * (layers + index) / 2; };
   Progress progress("Measuring sensitivity", work_before(layers), work_before(finished));
-  LayerSaver saver(folder, "probe");
+  LayerSaver saver(folder, "probe", state.probes.backend.team());
   for (int index = finished; index < layers; ++index) {
     const Weights layer(source, index);
     if (state.calibration) state.gains.measure(*state.calibration, layer, state.probes.trials);
@@ -85,15 +88,21 @@ std::vector<TensorSensitivity> share_out(const std::vector<double>& kl, const Me
   const Probes& probes = state.probes;
   std::vector<double> totals(kl.size());
   for (size_t t = 0; t < probes.trials.size(); ++t) totals[probes.probe_of[t]] += probes.movements[t];
-  std::vector<TensorSensitivity> tensors;
-  for (size_t t = 0; t < probes.trials.size(); ++t) {
-    const TensorInfo& tensor = probes.trials[t].tensor;
-    const double share = probes.movements[t] > 0 ? probes.movements[t] / totals[probes.probe_of[t]] : 0;
-    std::vector<SpecError> errors = measure_error_ratios(source.matrices(tensor), probes.trials[t], probes.backend);
-    const size_t measured = state.gains.stand_ins[t];
-    for (size_t e = 0; e < state.gains.ratios[measured].size(); ++e) errors[e].ratio = state.gains.ratios[measured][e];
-    tensors.push_back({tensor.name, kl[probes.probe_of[t]] * share * state.gains.gains[measured], std::move(errors)});
+  std::vector<TensorSensitivity> tensors(probes.trials.size());
+  const auto measure_ratios = [&](int64_t t) {
+    tensors[t].errors =
+        measure_error_ratios(source.matrices(probes.trials[t].tensor), probes.trials[t], probes.backend);
     source.release();
+  };
+  probes.backend.team().share(std::ssize(tensors), measure_ratios,
+                              [&](int64_t t, Parcel& parcel) { parcel.list(tensors[t].errors); });
+  for (size_t t = 0; t < tensors.size(); ++t) {
+    const double share = probes.movements[t] > 0 ? probes.movements[t] / totals[probes.probe_of[t]] : 0;
+    const size_t measured = state.gains.stand_ins[t];
+    tensors[t].name = probes.trials[t].tensor.name;
+    tensors[t].kl = kl[probes.probe_of[t]] * share * state.gains.gains[measured];
+    for (size_t e = 0; e < state.gains.ratios[measured].size(); ++e)
+      tensors[t].errors[e].ratio = state.gains.ratios[measured][e];
   }
   return tensors;
 }
@@ -118,7 +127,7 @@ Measurements measure_sensitivity(const ModelFiles& source, std::span<const Tenso
                        CalibrationGains(trials, probe_of)};
   if (trials.front().method == Method::kCalibrated)
     state.calibration.emplace(source, text.fitted, backend, budget.fitting);
-  if (backend.has_bf16_products()) {
+  if (std::ranges::max(backend.team().gather(int{backend.has_bf16_products()})) != 0) {
     SweepOptions exact = budget.probe;
     exact.activations = Activations::kInt16;
     state.exact_teacher.emplace(backend, outer, passages.inputs(), exact);
@@ -130,6 +139,7 @@ Measurements measure_sensitivity(const ModelFiles& source, std::span<const Tenso
   run_layers(state, source, finished, options.saved);
   if (state.calibration) state.gains.measure(*state.calibration, outer, trials);
   state.calibration.reset();
+  state.probes.gather();
 
   const std::vector<double> kl = score_probes(state.probes, state.exact_teacher, outer, passages, budget.probe);
   return {trials.front().spec.value().bits, probes, std::ssize(passages.targets()), share_out(kl, state, source)};

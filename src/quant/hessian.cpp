@@ -19,9 +19,23 @@ constexpr float kRoundingMargin = 1.001F;
 
 }  // namespace
 
+std::vector<Hessian> Hessian::of_choices(DeviceRows& x, int64_t inputs, std::span<const WeightedRows> choices) {
+  std::vector<Hessian> hessians;
+  std::vector<Rows> sums;
+  for (const WeightedRows& choice : choices) {
+    hessians.emplace_back(inputs).count(choice.weights);
+    sums.push_back(hessians.back().sum_.values());
+  }
+  x.add_squares(choices, sums);
+  return hessians;
+}
+
 void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend) {
-  backend.gemm(x, x, sum_,
-               {.transpose_a = true, .accumulate = true, .lower_only = true, .rounding = Activations::kInt8});
+  sum_.add(x, x, backend);
+  count(weights);
+}
+
+void Hessian::count(std::span<const float> weights) {
   for (const double weight : weights) {
     weight_ += weight;
     squared_weight_ += weight * weight;
@@ -30,7 +44,7 @@ void Hessian::add(ConstRows x, std::span<const float> weights, Backend& backend)
 
 double Hessian::mean_energy() const {
   double trace = 0;
-  for (int64_t i = 0; i < inputs(); ++i) trace += sum_[i][i];
+  for (int64_t i = 0; i < inputs(); ++i) trace += sum()[i][i];
   return trace / static_cast<double>(inputs());
 }
 
@@ -55,7 +69,7 @@ RowBuffer Hessian::estimate(double shrinkage, const Hessian* prior, ThreadPool& 
   RowBuffer result;
   result.resize(inputs(), inputs());
   pool.for_each_row(inputs(), inputs(), [&](int64_t i) {
-    const float *own = sum_[i], *other = prior != nullptr ? prior->sum_[i] : own;
+    const float *own = sum()[i], *other = prior != nullptr ? prior->sum()[i] : own;
     float* row = result[i];
     for (int64_t j = 0; j <= i; ++j) row[j] = own_share * own[j] + prior_share * other[j];
     std::fill(row + i + 1, row + inputs(), 0);

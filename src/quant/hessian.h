@@ -1,8 +1,9 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
-#include "backend/backend.h"
+#include "quant/product_sum.h"
 
 namespace bitsmith {
 
@@ -12,13 +13,17 @@ inline constexpr double kCalibrationShrinkage = 5;
 // H = Σ weight · x xᵀ over the inputs x of one matrix. A row's error e changes the outputs by e H eᵀ, squared.
 class Hessian {
  public:
-  explicit Hessian(int64_t inputs) : sum_(inputs, inputs) {}
+  explicit Hessian(int64_t inputs) : sum_(inputs, inputs, true) {}
+  // One for each choice of the rows, all in one product.
+  static std::vector<Hessian> of_choices(DeviceRows& x, int64_t inputs, std::span<const WeightedRows> choices);
 
   // Row i of `x` has been multiplied by √weights[i] already.
   void add(ConstRows x, std::span<const float> weights, Backend& backend);
+  // After the last rows, and before anything is read.
+  void finish(Backend& backend) { sum_.finish(backend); }
 
   int64_t inputs() const { return sum_.rows(); }
-  ConstRows sum() const { return sum_; }
+  ConstRows sum() const { return sum_.values(); }
   // How many equally weighted tokens would give as steady an estimate.
   double effective_tokens() const { return squared_weight_ > 0 ? weight_ * weight_ / squared_weight_ : 0; }
   // Of the diagonal.
@@ -32,7 +37,9 @@ class Hessian {
   RowBuffer estimate(double shrinkage, const Hessian* prior, ThreadPool& pool) const;
 
  private:
-  RowBuffer sum_;  // lower triangle
+  void count(std::span<const float> weights);
+
+  ProductSum sum_;  // lower triangle
   double weight_ = 0, squared_weight_ = 0;
 };
 

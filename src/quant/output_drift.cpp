@@ -36,15 +36,17 @@ RowBuffer fold_columns(ConstRows values, int64_t cols, Backend& backend) {
 
 void OutputDrift::add(ConstRows x, Rows errors, int64_t first_half, Backend& backend) {
   limit_outliers(errors, backend);
-  const GemmOptions options{.transpose_a = true, .accumulate = true, .rounding = Activations::kInt8};
-  backend.gemm(x, errors, sum_, options);
-  backend.gemm(x.slice_rows(0, first_half), fold_columns(errors.slice_rows(0, first_half), first_half_.cols(), backend),
-               first_half_, options);
+  sum_.add(x, errors, backend);
+  first_half_.add(x.slice_rows(0, first_half),
+                  fold_columns(errors.slice_rows(0, first_half), first_half_.cols(), backend), backend);
 }
 
-double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& backend) const {
-  RowBuffer sum = factor.whiten(sum_, backend);
-  const RowBuffer both = fold_columns(sum, first_half_.cols(), backend), first = factor.whiten(first_half_, backend);
+double OutputDrift::correct(Rows weights, const HessianFactor& factor, Backend& backend) {
+  sum_.finish(backend);
+  first_half_.finish(backend);
+  RowBuffer sum = factor.whiten(sum_.values(), backend);
+  const RowBuffer both = fold_columns(sum, first_half_.cols(), backend),
+                  first = factor.whiten(first_half_.values(), backend);
   // Each half is half the signal plus noise of its own, so their product measures the signal alone.
   double signal = 0, total = 0;
   for (int64_t i = 0; i < both.rows(); ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "quant/hessian_factor.h"
+#include "quant/product_sum.h"
 
 namespace bitsmith {
 
@@ -20,13 +21,13 @@ class OutputDrift {
 
   // Adds the least-squares change to `weights`, shrunk by how far the two halves disagree on it.
   // Returns the share that was applied.
-  double correct(Rows weights, const HessianFactor& factor, Backend& backend) const;
+  double correct(Rows weights, const HessianFactor& factor, Backend& backend);
 
  private:
   // The halves are compared with their outputs added up into this many, which keeps inner products on average.
   static constexpr int64_t kFoldedOutputs = 256;
 
-  RowBuffer sum_, first_half_;  // Σ x errorᵀ; the second is folded
+  ProductSum sum_, first_half_;  // Σ x errorᵀ; the second is folded
 };
 
 }  // namespace bitsmith

@@ -41,6 +41,11 @@ struct ErrorSums {
 struct Quantized {
   AffineMatrix matrix;
   ErrorSums sums;  // never weighted by column
+
+  void carry(Parcel& parcel) {
+    matrix.carry(parcel);
+    parcel.value(sums);
+  }
 };
 
 // Runs on the calling thread. weights.cols is a multiple of spec.group; scale_type is BF16, F16 or F32.

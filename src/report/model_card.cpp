@@ -280,11 +280,13 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
                                        provenance.at("report").contains("vision"));
   text += "\n" + introduction(provenance) + (evaluation ? evaluation_section(*evaluation) + "\n\n" : "");
   text += usage(provenance) + loader_section(provenance) + recipe_section(provenance) + calibration_section(provenance);
+  const std::string device = escape_markdown(text_at(provenance, "device"));
   text += fmt::format(
-      "## Make it again\n\nWith bitsmith {} on a processor of the same instruction set, this gives the same weights. "
-      "Any "
-      "file or folder that it names must be in the working folder.\n\n{}\n",
-      text_at(provenance, "bitsmith"), code_line(provenance.at("command").get<std::vector<std::string>>()));
+      "## Make it again\n\n{}With bitsmith {} on {}, this gives the same weights. Any file or folder that it names "
+      "must be in the working folder.\n\n{}\n",
+      device.empty() ? "" : "It was made on " + device + ". ", text_at(provenance, "bitsmith"),
+      device.empty() ? "a processor of the same instruction set" : "the same kind of machine",
+      code_line(provenance.at("command").get<std::vector<std::string>>()));
   text += other_files(provenance);
   return evaluation ? text.substr(0, text.size() - 1) : text + evaluation_section(how_to_evaluate(provenance)) + "\n";
 }

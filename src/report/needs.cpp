@@ -26,6 +26,7 @@ Json needs_json(const Needs& needs) {
   json["disk_bytes"] = needs.disk_bytes();
   json["download_bytes"] = needs.download_bytes;
   json["seconds"] = needs.seconds();
+  if (!needs.device.empty()) json.update({{"device", needs.device}, {"ranks", needs.ranks}});
   for (const auto& [effort, seconds] : needs.other_efforts) json["other_efforts"][effort] = seconds;
   for (const PhaseCost& phase : needs.phases) {
     Json& entry = json["phases"].emplace_back();
@@ -38,13 +39,23 @@ Json needs_json(const Needs& needs) {
   return json;
 }
 
+namespace {
+
+std::string device_line(const Needs& needs) {
+  return fmt::format("runs on {}{}{}", needs.device,
+                     needs.ranks > 1 ? fmt::format(", as the first of {} ranks", needs.ranks) : "",
+                     needs.why_no_gpu.empty() ? "" : ", since " + printable(needs.why_no_gpu));
+}
+
+}  // namespace
+
 std::string format_needs(const Needs& needs) {
   Table table = {{"phase", "time", "memory", "disk"}};
   for (const PhaseCost& phase : needs.phases) {
     table.push_back({phase.detail.empty() ? phase.name : fmt::format("{} ({})", phase.name, phase.detail),
                      format_duration(phase.seconds), format_size(phase.memory_bytes), format_size(phase.disk_bytes)});
   }
-  std::string others;
+  std::string others = needs.device.empty() ? "" : device_line(needs) + "\n";
   for (const auto& [effort, seconds] : needs.other_efforts)
     others += fmt::format("with --effort {}, about {}\n", effort, format_duration(seconds));
   return fmt::format("{}needs about {} of memory and {} of disk{}, and takes about {} on this machine\n{}",
@@ -56,6 +67,10 @@ std::string format_needs(const Needs& needs) {
 void note_needs(const Needs& needs) {
   std::istringstream lines(format_needs(needs));
   for (std::string line; std::getline(lines, line);) note("{}", line);
+}
+
+void note_device(const Needs& needs) {
+  if (!needs.device.empty()) note("{}", device_line(needs));
 }
 
 }  // namespace bitsmith

@@ -20,6 +20,8 @@ struct PhaseCost {
 struct Needs {
   std::vector<PhaseCost> phases;
   int64_t download_bytes = 0;
+  std::string device, why_no_gpu;  // as the back end gives them; empty for a job that runs no model
+  int ranks = 1;
   std::vector<std::pair<std::string, double>> other_efforts;  // in a dry run, the seconds with each
 
   double seconds() const;
@@ -32,5 +34,7 @@ Json needs_json(const Needs& needs);
 std::string format_needs(const Needs& needs);
 // The same on standard error.
 void note_needs(const Needs& needs);
+// Only its line on the device.
+void note_device(const Needs& needs);
 
 }  // namespace bitsmith

@@ -50,6 +50,13 @@ void RowStore::write(int64_t first, ConstRows values) {
   }
 }
 
+void RowStore::carry(int64_t first, int64_t count, Parcel& parcel) {
+  RowBuffer buffer;
+  const Rows values = open(first, count, buffer);
+  parcel.rows(values);
+  if (parcel.arriving()) write(first, values);
+}
+
 void RowStore::export_bytes(FunctionRef<void(const void*, int64_t)> take) const {
   RowBuffer buffer;
   for (int64_t first = 0; first < rows_ && cols_ > 0; first += kRowsPerCopy) {

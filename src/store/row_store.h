@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/function_ref.h"
 #include "base/rows.h"
+#include "base/team.h"
 
 namespace bitsmith {
 
@@ -29,6 +30,9 @@ class RowStore {
   ConstRows read(int64_t first, int64_t count, RowBuffer& buffer) const;
   // Costs nothing for rows that open() gave in place.
   void write(int64_t first, ConstRows values);
+
+  // Takes rows first… from one rank to the others.
+  void carry(int64_t first, int64_t count, Parcel& parcel);
 
   // All the rows in order, a piece at a time.
   void export_bytes(FunctionRef<void(const void*, int64_t)> take) const;

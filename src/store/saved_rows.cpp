@@ -7,11 +7,17 @@
 
 namespace bitsmith {
 
+bool LayerSaver::is_due() {
+  asked_ = monotonic_seconds();
+  bool due = folder_.saves() && asked_ >= due_;
+  team_.broadcast([&](Parcel& parcel) { parcel.value(due); });
+  return due;
+}
+
 void LayerSaver::save(int layers, Json state, std::span<RowStore* const> stores) {
   constexpr int64_t kSmallBytes = 32 << 20;
   constexpr double kWorkPerSave = 20;
-  const double start = monotonic_seconds();
-  if (!folder_.saves() || start < due_) return;
+  if (!team_.leads()) return;
   std::string name = name_ + "-rows-1.f32", last = name_ + "-rows-0.f32";
   if (fs::exists(folder_.path() / name)) std::swap(name, last);
   const File file(folder_.path() / name, File::Open::kCreate);
@@ -25,7 +31,7 @@ void LayerSaver::save(int layers, Json state, std::span<RowStore* const> stores)
   state["checksums"].push_back(folder_.checksum_of(name));
   folder_.save(state);
   fs::remove(folder_.path() / last);
-  if (const double end = monotonic_seconds(); offset > kSmallBytes) due_ = end + kWorkPerSave * (end - start);
+  if (const double end = monotonic_seconds(); offset > kSmallBytes) due_ = end + kWorkPerSave * (end - asked_);
 }
 
 void load_layer(const StepFolder& folder, const Json& state, std::span<RowStore* const> stores) {

@@ -17,16 +17,16 @@ TEST_P(Kernels, Mxfp4ProductsMatch) {
       const int64_t rows = cols > 1024 ? 5 : 37, count = step * rows * cols;
       const MatrixView weight =
           mxfp4_matrix(rows, cols, step, random_bytes(count / 2), random_bytes(count / 32)).slice_rows(1, rows - 1);
-      RowBuffer decoded(weight.rows, cols), defined(weight.rows, cols);
+      RowBuffer decoded(weight.rows, cols), plain(weight.rows, cols);
       tuned_->decode(weight, 0, decoded);
-      reference_->decode(weight, 0, defined);
-      EXPECT_TRUE(rows_match(decoded, defined, 0));
+      reference_->decode(weight, 0, plain);
+      EXPECT_TRUE(rows_match(decoded, plain, 0));
       RowBuffer x = random_rows(7, cols);
       fill_rows(x.view().slice_rows(0, 1), 1);  // the largest sums
       for (const Mode mode : kAllModes) {
         RowBuffer actual(7, weight.rows), expected(7, weight.rows);
         tuned_->matmul(weight, x, actual, mode);
-        reference_->matmul(weight, x, expected, mode);
+        reference_->matmul(weight, x, expected, defined(mode));
         EXPECT_TRUE(rows_match(actual, expected, 2e-5F)) << describe(mode) << ", " << cols << " columns, step " << step;
       }
     }
@@ -86,7 +86,7 @@ TEST_P(Kernels, ExpertsWithBiasesMatch) {
   for (const Mode mode : kAllModes) {
     RowBuffer actual(5, 160), expected(5, 160);
     tuned_->add_experts(experts, routing, x, actual, mode);
-    reference_->add_experts(experts, routing, x, expected, mode);
+    reference_->add_experts(experts, routing, x, expected, defined(mode));
     // A hidden value on a rounding border may land one int8 step away.
     EXPECT_TRUE(rows_match(actual, expected, mode.activations == Activations::kInt8 ? 3e-3F : 2e-5F)) << describe(mode);
   }

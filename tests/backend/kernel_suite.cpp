@@ -3,13 +3,30 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/mlx/plugin_loader.h"
+
 namespace bitsmith::testing {
 
 void Kernels::SetUp() {
-  if (!isa_supported(GetParam())) GTEST_SKIP() << "this processor lacks " << isa_name(GetParam());
   reference_ = make_reference_backend(one_thread_);
-  tuned_ = make_cpu_backend(GetParam(), three_threads_);
-  tuned_alone_ = make_cpu_backend(GetParam(), one_thread_);
+  if (const auto* isa = std::ranges::find(kAllIsas, GetParam(), isa_name); isa != std::end(kAllIsas)) {
+    if (!isa_supported(*isa)) GTEST_SKIP() << "this processor lacks " << GetParam();
+    tuned_ = std::make_unique<CpuBackend>(*isa, three_threads_);
+    tuned_alone_ = std::make_unique<CpuBackend>(*isa, one_thread_);
+    return;
+  }
+  if (find_plugin().empty()) GTEST_SKIP() << "the MLX plug-in is not built, or BITSMITH_PLUGIN does not name it";
+  DeviceRules rules = kAllOnDevice;
+  rules.allows_tf32 = false;
+  tuned_ = device_backend(three_threads_, rules);
+  tuned_alone_ = device_backend(one_thread_, rules);
+  if (!on_device() && GetParam() == "gpu") GTEST_SKIP() << tuned_->why_no_gpu();
+  ASSERT_TRUE(on_device()) << tuned_->why_no_gpu();
+}
+
+std::unique_ptr<Backend> Kernels::device_backend(ThreadPool& pool, DeviceRules rules) const {
+  return std::make_unique<MlxBackend>(
+      pool, rules, [&pool, gpu = GetParam() == "gpu"] { return MlxDevice(load_plugin(), gpu, pool); });
 }
 
 RowBuffer Kernels::random_rows(int64_t rows, int64_t cols, float spread) {
@@ -54,12 +71,27 @@ MatrixView Kernels::affine_matrix(int64_t rows, int64_t cols, AffineSpec spec, D
                  random_dense(scale_type, groups, 0.1F)}};
 }
 
+void Kernels::expect_products_match(const MatrixView& weight, ConstRows x) {
+  RowBuffer decoded(weight.rows, weight.cols), plain(weight.rows, weight.cols);
+  tuned_->decode(weight, 0, decoded);
+  reference_->decode(weight, 0, plain);
+  EXPECT_TRUE(rows_match(decoded, plain, 0));
+  for (const Mode mode : kAllModes) {
+    RowBuffer actual(x.rows, weight.rows), expected(x.rows, weight.rows);
+    fill_rows(actual, 99);
+    tuned_->matmul(weight, x, actual, mode);
+    reference_->matmul(weight, x, expected, defined(mode));
+    EXPECT_TRUE(rows_match(actual, expected, 2e-5F)) << describe(mode);
+  }
+}
+
 std::string describe(Mode mode) {
   return std::string(mode.activations == Activations::kInt8 ? "int8" : "float") +
          (mode.phase == Phase::kDecode ? " decode" : " prompt");
 }
 
-::testing::AssertionResult rows_match(ConstRows actual, ConstRows expected, float tolerance) {
+::testing::AssertionResult Kernels::rows_match(ConstRows actual, ConstRows expected, float tolerance) const {
+  if (tolerance == 0 && on_device()) tolerance = 5e-6F;
   float largest = 0;
   for (int64_t r = 0; r < expected.rows; ++r) {
     for (const float value : expected.row(r)) largest = std::max(largest, std::abs(value));
@@ -75,8 +107,14 @@ std::string describe(Mode mode) {
   return ::testing::AssertionSuccess();
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Kernels, ::testing::ValuesIn(kAllIsas), [](const auto& instance) {
-  std::string name(isa_name(instance.param));
+std::vector<std::string_view> kernel_sets() {
+  std::vector<std::string_view> names = {"mlx-cpu", "gpu"};
+  for (const Isa isa : kAllIsas) names.push_back(isa_name(isa));
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Kernels, ::testing::ValuesIn(kernel_sets()), [](const auto& instance) {
+  std::string name(instance.param);
   std::erase(name, '-');
   return name;
 });

@@ -16,20 +16,6 @@ constexpr std::pair<Activations, float> kRoundings[] = {{Activations::kFloat, kS
                                                         {Activations::kBf16, 0x1p-7F},
                                                         {Activations::kInt8, 0.03F}};
 
-void expect_products_match(Backend& tuned, Backend& reference, const MatrixView& weight, ConstRows x) {
-  RowBuffer decoded(weight.rows, weight.cols), defined(weight.rows, weight.cols);
-  tuned.decode(weight, 0, decoded);
-  reference.decode(weight, 0, defined);
-  EXPECT_TRUE(rows_match(decoded, defined, 0));
-  for (const Mode mode : kAllModes) {
-    RowBuffer actual(x.rows, weight.rows), expected(x.rows, weight.rows);
-    fill_rows(actual, 99);
-    tuned.matmul(weight, x, actual, mode);
-    reference.matmul(weight, x, expected, mode);
-    EXPECT_TRUE(rows_match(actual, expected, kSumTolerance)) << describe(mode);
-  }
-}
-
 TEST_P(Kernels, AffineProductsMatchAtEveryWidthAndGroup) {
   int round = 0;
   for (const int bits : kAffineBits) {
@@ -40,8 +26,8 @@ TEST_P(Kernels, AffineProductsMatchAtEveryWidthAndGroup) {
         SCOPED_TRACE(fmt::format("{} bits, group {}, {} x {}, {} tokens", bits, group, rows, cols, tokens));
         const MatrixView weight = affine_matrix(rows, cols, {bits, group}, kFloatTypes[round++ % 3]);
         const RowBuffer x = random_rows(tokens, cols);
-        expect_products_match(*tuned_, *reference_, weight, x);
-        expect_products_match(*tuned_, *reference_, weight, x.view().slice_rows(0, 1));
+        expect_products_match(weight, x);
+        expect_products_match(weight, x.view().slice_rows(0, 1));
       }
     }
   }
@@ -56,7 +42,7 @@ TEST_P(Kernels, LargestCodesAndActivationsDoNotSaturate) {
       RowBuffer x(3, 128);
       fill_rows(x.view().slice_rows(0, 1), 1);
       fill_rows(x.view().slice_rows(1, 1), -1);
-      expect_products_match(*tuned_, *reference_, weight, x);
+      expect_products_match(weight, x);
     }
   }
 }
@@ -66,9 +52,8 @@ TEST_P(Kernels, DenseAndFp8ProductsMatchOnOddShapes) {
     for (const int64_t cols : {1, 45, 301}) {
       SCOPED_TRACE(fmt::format("{}, {} columns", dtype_name(type), cols));
       const RowBuffer x = random_rows(7, cols);
-      expect_products_match(*tuned_, *reference_, dense_matrix(70, cols, type), x);
-      expect_products_match(*tuned_, *reference_, fp8_matrix(70, cols, cols > 128 ? 128 : 20, type).slice_rows(23, 41),
-                            x);
+      expect_products_match(dense_matrix(70, cols, type), x);
+      expect_products_match(fp8_matrix(70, cols, cols > 128 ? 128 : 20, type).slice_rows(23, 41), x);
     }
   }
 }
@@ -155,7 +140,7 @@ TEST_P(Kernels, GemmFillsTheWholeLowerTriangle) {
   for (const auto& [rounding, tolerance] : kRoundings) {
     tuned_->gemm(x, x, actual, {.transpose_a = true, .lower_only = true, .rounding = rounding});
     tuned_alone_->gemm(x, x, expected, {.transpose_a = true, .rounding = rounding});
-    for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(std::equal(actual[r], actual[r] + r + 1, expected[r])) << r;
+    for (int64_t r = 0; r < 531; ++r) ASSERT_TRUE(rows_match({actual[r], 1, r + 1}, {expected[r], 1, r + 1}, 0)) << r;
   }
 }
 
@@ -193,7 +178,7 @@ TEST_P(Kernels, ExpertsMatchAndKeepRowsApart) {
     RowBuffer actual(start.view()), alone(start.view().slice_rows(307, 3)), expected(alone.view());
     tuned_->add_experts(experts, routing, x, actual, mode);
     tuned_alone_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), alone, mode);
-    reference_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), expected, mode);
+    reference_->add_experts(experts, last_rows, x.view().slice_rows(307, 3), expected, defined(mode));
     EXPECT_TRUE(rows_match(actual.view().slice_rows(307, 3), alone, 0)) << describe(mode);
     // A hidden value on a rounding border may land one int8 step away.
     EXPECT_TRUE(rows_match(alone, expected, mode.activations == Activations::kInt8 ? 2e-3F : kSumTolerance))

@@ -35,6 +35,7 @@ class Gptq : public ::testing::Test {
   Hessian hessian_of(ConstRows x) {
     Hessian hessian(x.cols);
     hessian.add(x, std::vector<float>(x.rows, 1), *backend_);
+    hessian.finish(*backend_);
     return hessian;
   }
 
@@ -148,6 +149,7 @@ TEST_F(Gptq, ThreadsDoNotChangeTheBytes) {
     const auto backend = make_backend("cpu", pool);
     Hessian hessian(kInputs);
     hessian.add(x, std::vector<float>(x.rows(), 1), *backend);
+    hessian.finish(*backend);
     return gptq(weights, 3, DType::kF16,
                 HessianFactor(hessian.estimate(kShrinkage, nullptr, backend->pool()), 32, *backend), *backend);
   };

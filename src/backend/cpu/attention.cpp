@@ -38,6 +38,29 @@ int64_t head_bytes(const KvHead& head) {
   return head.scales_offset + strips * kKvPositions * int64_t{sizeof(float)};
 }
 
+// The inverse of append_kv and append_integer_kv.
+template <class Entry>
+void read_kv(const KvHead& cache, int64_t position, float* key, float* value) {
+  const uint8_t* head = cache.blocks[position / kKvPositions] + cache.offset;
+  const auto *keys = reinterpret_cast<const Entry*>(head),
+             *values = reinterpret_cast<const Entry*>(head + cache.values_offset);
+  const int64_t place = position % kKvPositions;
+  if constexpr (std::is_same_v<Entry, float>) {
+    for (int64_t i = 0; i < cache.head_dim; ++i) key[i] = keys[i * kKvPositions + place];
+    std::copy_n(values + place * cache.value_stride, cache.value_dim, value);
+  } else {
+    const float* scales = reinterpret_cast<const float*>(head + cache.scales_offset) + place;
+    for (int64_t i = 0; i < cache.head_dim; ++i) {
+      key[i] = scales[i / kKvStrip * kKvPositions] * keys[(i / 2 * kKvPositions + place) * 2 + i % 2];
+    }
+    scales += ceil_div(cache.head_dim, kKvStrip) * kKvPositions;
+    for (int64_t i = 0; i < cache.value_dim; ++i) {
+      const int64_t strip = i / kKvStrip, pair = strip * kKvPositions / 2 + place / 2;
+      value[i] = scales[strip * kKvPositions] * values[(pair * kKvStrip + i % kKvStrip) * 2 + place % 2];
+    }
+  }
+}
+
 class AttentionCall {
  public:
   AttentionCall(const Cpu& cpu, const AttentionShape& shape, std::span<const AttentionSlice> slices, Mode mode,
@@ -95,6 +118,26 @@ class AttentionCall {
     if (parts == 1) return;
     cpu_.pool.for_each_row(tasks, work_.tasks.back().first_partial / tasks + 1,
                            [&](int64_t index) { cpu_.kernels.merge_segments(with_partials(work_.tasks[index])); });
+  }
+
+  void read(Rows keys, Rows values) const {
+    const auto read_one = in_floats() ? read_kv<float> : layout_.bits == 8 ? read_kv<int8_t> : read_kv<int16_t>;
+    for (int64_t index = 0, row = 0; index < std::ssize(slices_); ++index) {
+      const AttentionSlice& slice = slices_[index];
+      const int64_t first = shape_.first_visible(slice.position), count = slice.position + slice.length - first;
+      cpu_.pool.for_each_row(count, 4 * keys.cols, [&](int64_t i) {
+        for (int64_t head = 0; head < shape_.kv_heads; ++head) {
+          read_one(head_of(index, head), first + i, keys[row + i] + head * layout_.head_dim,
+                   values[row + i] + head * layout_.value_dim);
+        }
+      });
+      row += count;
+    }
+  }
+
+  void drop_behind_windows() const {
+    for (const AttentionSlice& slice : slices_)
+      slice.cache->drop_before(shape_.first_visible(slice.position + slice.length - slice.drafts));
   }
 
  private:
@@ -193,8 +236,16 @@ void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const 
   const AttentionCall call(cpu, shape, slices, mode, work);
   call.append(k, v);
   call.attend(q, out);
-  for (const AttentionSlice& slice : slices)
-    slice.cache->drop_before(shape.first_visible(slice.position + slice.length - slice.drafts));
+  call.drop_behind_windows();
+}
+
+void cpu_extend_caches(const Cpu& cpu, const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows k,
+                       ConstRows v, Rows seen_keys, Rows seen_values, Mode mode) {
+  AttentionWork work;
+  const AttentionCall call(cpu, shape, slices, mode, work);
+  call.append(k, v);
+  call.read(seen_keys, seen_values);
+  call.drop_behind_windows();
 }
 
 }  // namespace bitsmith

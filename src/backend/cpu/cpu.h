@@ -40,6 +40,10 @@ void cpu_route_by_sigmoid(const Cpu& cpu, ConstRows logits, int top_k, const Sig
 void cpu_add_experts(const Cpu& cpu, const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode);
 void cpu_attention(const Cpu& cpu, const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q,
                    ConstRows k, ConstRows v, Rows out, Mode mode);
+// For attending elsewhere: does to the caches what cpu_attention does, and gives the keys and values that the slices
+// see, as the caches hold them. Each slice has its rows from the first position that it sees to its last.
+void cpu_extend_caches(const Cpu& cpu, const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows k,
+                       ConstRows v, Rows seen_keys, Rows seen_values, Mode mode);
 void cpu_convolve(const Cpu& cpu, ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out);
 void cpu_delta_net(const Cpu& cpu, const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
                    Rows out);

@@ -1,6 +1,5 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include "backend/cpu/cpu.h"
 #include "base/error.h"
 
 namespace bitsmith {
@@ -8,6 +7,7 @@ namespace bitsmith {
 namespace {
 
 CpuKernels kernels_for(Isa isa) {
+  BITSMITH_CHECK(isa_supported(isa));
   CpuKernels kernels = cpu_kernels(isa);
 #if defined(__x86_64__)
   if (has_vnni(isa)) {
@@ -30,135 +30,115 @@ CpuKernels kernels_for(Isa isa) {
   return kernels;
 }
 
-class CpuBackend final : public Backend {
- public:
-  CpuBackend(Isa isa, ThreadPool& pool, Sgemm blas)
-      : isa_(isa), cpu_{kernels_for(isa), pool, blas, isa == Isa::kAvx512Amx} {}
-
-  std::string_view name() const override { return isa_name(isa_); }
-  ThreadPool& pool() const override { return cpu_.pool; }
-  bool has_bf16_products() const override { return cpu_.kernels.bf16_gemm != nullptr; }
-  int cuts_for_gemm() const override { return cpu_.blas != nullptr ? kCutsForBlas : pool().width(); }
-
-  void decode(const MatrixView& weight, int64_t first_row, Rows out) override {
-    BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
-    if (weight.is_foreign()) {
-      // In bands, since a transposed matrix is read whole for any number of rows.
-      constexpr int64_t kBand = 128;
-      return cpu_.pool.for_each_row(ceil_div(out.rows, kBand), kBand * out.cols, [&](int64_t band) {
-        const int64_t first = band * kBand;
-        decode_rows(weight, first_row + first, out.slice_rows(first, std::min(kBand, out.rows - first)));
-      });
-    }
-    const KernelWeight flat = flatten(weight);
-    for_each_row(out, [&](int64_t r) { cpu_.kernels.decode(flat, first_row + r, 0, out.cols, out[r]); });
-  }
-
-  void matmul(ConstRows x, std::span<const Product> products, Mode mode) override {
-    cpu_matmul(cpu_, x, products, mode);
-  }
-
-  void matmul_by_head(std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) override {
-    cpu_matmul_by_head(cpu_, weights, x, y, mode);
-  }
-
-  void gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) override { cpu_gemm(cpu_, a, b, c, options); }
-
-  void route(ConstRows logits, int top_k, bool renormalize, Routing& routing) override {
-    cpu_route(cpu_, logits, top_k, renormalize, routing);
-  }
-
-  void route_by_sigmoid(ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) override {
-    cpu_route_by_sigmoid(cpu_, logits, top_k, choice, routing);
-  }
-
-  void add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) override {
-    cpu_add_experts(cpu_, experts, routing, x, y, mode);
-  }
-
-  void rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) override {
-    const int64_t width = std::ssize(gain);
-    for_each_row(x, [&](int64_t r) {
-      for (int64_t c = 0; c < x.cols; c += width)
-        cpu_.kernels.rms_norm(x[r] + c, gain.data(), epsilon, width, y[r] + c);
-    });
-  }
-
-  void glu(Nonlinearity f, Rows gate, ConstRows up) override {
-    for_each_row(gate, [&](int64_t r) { cpu_.kernels.glu(f, gate[r], up.rows > 0 ? up[r] : nullptr, 1, gate.cols); });
-  }
-
-  void sigmoid_gate(Rows x, ConstRows gate) override {
-    for_each_row(x, [&](int64_t r) { cpu_.kernels.sigmoid_gate(x[r], gate[r], gate.cols == 1, x.cols); });
-  }
-
-  void add(ConstRows x, Rows y) override {
-    for_each_row(y, [&](int64_t r) { cpu_.kernels.add(x[r], y.cols, y[r]); });
-  }
-
-  void multiply(ConstRows x, Rows y) override {
-    for_each_row(y, [&](int64_t r) { cpu_.kernels.multiply(x[r], y.cols, y[r]); });
-  }
-
-  void soft_cap(Rows x, float cap) override {
-    for_each_row(x, [&](int64_t r) { cpu_.kernels.soft_cap(x[r], cap, x.cols); });
-  }
-
-  void gather_columns(ConstRows x, std::span<const int32_t> order, Rows y) override {
-    for_each_row(y, [&](int64_t r) { std::ranges::transform(order, y[r], [&](int32_t c) { return x[r][c]; }); });
-  }
-
-  void copy(ConstRows x, Rows y) override {
-    for_each_row(y, [&](int64_t r) { std::copy_n(x[r], y.cols, y[r]); });
-  }
-
-  void scale(Rows x, float factor) override {
-    for_each_row(x, [&](int64_t r) { cpu_.kernels.scale(x[r], factor, x.cols); });
-  }
-
-  void fill(Rows x, float value) override {
-    for_each_row(x, [&](int64_t r) { fill_rows(x.slice_rows(r, 1), value); });
-  }
-
-  void rope(Rows x, int head_dim, ConstRows turns) override {
-    for_each_row(x, [&](int64_t r) {
-      for (int64_t c = 0; c < x.cols; c += head_dim) cpu_.kernels.rope(x[r] + c, turns[r], turns.cols / 2);
-    });
-  }
-
-  void attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q, ConstRows k,
-                 ConstRows v, Rows out, Mode mode) override {
-    cpu_attention(cpu_, shape, slices, q, k, v, out, mode);
-  }
-
-  void convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) override {
-    cpu_convolve(cpu_, taps, slices, x, out);
-  }
-
-  void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
-                 Rows out) override {
-    cpu_delta_net(cpu_, net, slices, inputs, out);
-  }
-
-  void scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
-            Rows out) override {
-    cpu_scan(cpu_, space, slices, xbc, dt, out);
-  }
-
- private:
-  void for_each_row(ConstRows shape, FunctionRef<void(int64_t)> body) const {
-    cpu_.pool.for_each_row(shape.rows, shape.cols, body);
-  }
-
-  Isa isa_;
-  Cpu cpu_;
-};
-
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(Isa isa, ThreadPool& pool, Sgemm blas) {
-  BITSMITH_CHECK(isa_supported(isa));
-  return std::make_unique<CpuBackend>(isa, pool, blas);
+CpuBackend::CpuBackend(Isa isa, ThreadPool& pool, Sgemm blas)
+    : cpu_{kernels_for(isa), pool, blas, isa == Isa::kAvx512Amx}, isa_(isa) {}
+
+void CpuBackend::decode(const MatrixView& weight, int64_t first_row, Rows out) {
+  BITSMITH_CHECK(out.cols == weight.cols && first_row + out.rows <= weight.rows);
+  if (weight.is_foreign()) {
+    // In bands, since a transposed matrix is read whole for any number of rows.
+    constexpr int64_t kBand = 128;
+    return cpu_.pool.for_each_row(ceil_div(out.rows, kBand), kBand * out.cols, [&](int64_t band) {
+      const int64_t first = band * kBand;
+      decode_rows(weight, first_row + first, out.slice_rows(first, std::min(kBand, out.rows - first)));
+    });
+  }
+  const KernelWeight flat = flatten(weight);
+  for_each_row(out, [&](int64_t r) { cpu_.kernels.decode(flat, first_row + r, 0, out.cols, out[r]); });
+}
+
+void CpuBackend::matmul(ConstRows x, std::span<const Product> products, Mode mode) {
+  cpu_matmul(cpu_, x, products, mode);
+}
+
+void CpuBackend::matmul_by_head(std::span<const MatrixView> weights, ConstRows x, Rows y, Mode mode) {
+  cpu_matmul_by_head(cpu_, weights, x, y, mode);
+}
+
+void CpuBackend::gemm(ConstRows a, ConstRows b, Rows c, const GemmOptions& options) {
+  cpu_gemm(cpu_, a, b, c, options);
+}
+
+void CpuBackend::route(ConstRows logits, int top_k, bool renormalize, Routing& routing) {
+  cpu_route(cpu_, logits, top_k, renormalize, routing);
+}
+
+void CpuBackend::route_by_sigmoid(ConstRows logits, int top_k, const SigmoidChoice& choice, Routing& routing) {
+  cpu_route_by_sigmoid(cpu_, logits, top_k, choice, routing);
+}
+
+void CpuBackend::add_experts(const Experts& experts, const Routing& routing, ConstRows x, Rows y, Mode mode) {
+  cpu_add_experts(cpu_, experts, routing, x, y, mode);
+}
+
+void CpuBackend::rms_norm(ConstRows x, std::span<const float> gain, float epsilon, Rows y) {
+  const int64_t width = std::ssize(gain);
+  for_each_row(x, [&](int64_t r) {
+    for (int64_t c = 0; c < x.cols; c += width) cpu_.kernels.rms_norm(x[r] + c, gain.data(), epsilon, width, y[r] + c);
+  });
+}
+
+void CpuBackend::glu(Nonlinearity f, Rows gate, ConstRows up) {
+  for_each_row(gate, [&](int64_t r) { cpu_.kernels.glu(f, gate[r], up.rows > 0 ? up[r] : nullptr, 1, gate.cols); });
+}
+
+void CpuBackend::sigmoid_gate(Rows x, ConstRows gate) {
+  for_each_row(x, [&](int64_t r) { cpu_.kernels.sigmoid_gate(x[r], gate[r], gate.cols == 1, x.cols); });
+}
+
+void CpuBackend::add(ConstRows x, Rows y) {
+  for_each_row(y, [&](int64_t r) { cpu_.kernels.add(x[r], y.cols, y[r]); });
+}
+
+void CpuBackend::multiply(ConstRows x, Rows y) {
+  for_each_row(y, [&](int64_t r) { cpu_.kernels.multiply(x[r], y.cols, y[r]); });
+}
+
+void CpuBackend::soft_cap(Rows x, float cap) {
+  for_each_row(x, [&](int64_t r) { cpu_.kernels.soft_cap(x[r], cap, x.cols); });
+}
+
+void CpuBackend::gather_columns(ConstRows x, std::span<const int32_t> order, Rows y) {
+  for_each_row(y, [&](int64_t r) { std::ranges::transform(order, y[r], [&](int32_t c) { return x[r][c]; }); });
+}
+
+void CpuBackend::copy(ConstRows x, Rows y) {
+  for_each_row(y, [&](int64_t r) { std::copy_n(x[r], y.cols, y[r]); });
+}
+
+void CpuBackend::scale(Rows x, float factor) {
+  for_each_row(x, [&](int64_t r) { cpu_.kernels.scale(x[r], factor, x.cols); });
+}
+
+void CpuBackend::fill(Rows x, float value) {
+  for_each_row(x, [&](int64_t r) { fill_rows(x.slice_rows(r, 1), value); });
+}
+
+void CpuBackend::rope(Rows x, int head_dim, ConstRows turns) {
+  for_each_row(x, [&](int64_t r) {
+    for (int64_t c = 0; c < x.cols; c += head_dim) cpu_.kernels.rope(x[r] + c, turns[r], turns.cols / 2);
+  });
+}
+
+void CpuBackend::attention(const AttentionShape& shape, std::span<const AttentionSlice> slices, ConstRows q,
+                           ConstRows k, ConstRows v, Rows out, Mode mode) {
+  cpu_attention(cpu_, shape, slices, q, k, v, out, mode);
+}
+
+void CpuBackend::convolve(ConstRows taps, std::span<const ConvolutionSlice> slices, ConstRows x, Rows out) {
+  cpu_convolve(cpu_, taps, slices, x, out);
+}
+
+void CpuBackend::delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
+                           Rows out) {
+  cpu_delta_net(cpu_, net, slices, inputs, out);
+}
+
+void CpuBackend::scan(const StateSpace& space, std::span<const ScanSlice> slices, ConstRows xbc, ConstRows dt,
+                      Rows out) {
+  cpu_scan(cpu_, space, slices, xbc, dt, out);
 }
 
 }  // namespace bitsmith

@@ -1,4 +1,5 @@
 #include "base/units.h"
+#include "job/agreement.h"
 #include "job/option_rules.h"
 #include "job/steps/steps.h"
 #include "store/result_cache.h"
@@ -7,10 +8,11 @@ namespace bitsmith {
 
 namespace {
 
-// A change of permissions or a backup's hard link must not cost hours, so slow work goes by the contents.
+// A change of permissions or a backup's hard link must not cost hours, so slow work goes by the contents. So do ranks,
+// which each have a copy.
 std::string identity_for(const Job& job, const fs::path& folder) {
   const std::string stamps = model_identity(folder);
-  if (!job.calibrates && !job.plans() && !job.options.adapter) return stamps;
+  if (!job.calibrates && !job.plans() && !job.options.adapter && job.team().size() == 1) return stamps;
   const ResultCache cache(job.cache_folder());
   if (const std::optional<std::string> known = cache.load_bytes("contents " + stamps)) return *known;
   const std::string contents = content_identity(folder, job.backend.pool());
@@ -38,6 +40,7 @@ void fetch(Job& job) {
                           job.source_key = identity_for(job, job.source->folder());
                           if (options.adapter) job.source_key += identity_for(job, *options.adapter);
                           if (job.writer) job.writer_key = identity_for(job, job.writer->folder());
+                          agree_on_models(job);
                         }});
 }
 

@@ -9,6 +9,7 @@
 #include "checkpoint/model_writer.h"
 #include "checkpoint/stream.h"
 #include "corpus/calibration_text.h"
+#include "job/agreement.h"
 #include "job/steps/steps.h"
 #include "report/folder_check.h"
 
@@ -43,12 +44,11 @@ CalibrationSettings calibration_settings(const Job& job, const Blueprint& bluepr
     const TensorChoice& choice = blueprint.choice(tensor);
     return TensorTarget{choice.spec, choice.method};
   };
-  return {target_of, blueprint.type, job.memory_limit, std::move(saved)};
+  return {target_of, blueprint.type, job.bulk_memory_limit, std::move(saved)};
 }
 
-std::string weights_identity(const Job& job, const Blueprint& blueprint) {
+std::string fingerprint_of(const Blueprint& blueprint) {
   Sha256 hash;
-  hash.add(dump_json(job.key(changes::kWeights, job.calibrates ? text_fingerprint(job.text) : "")));
   for (const TensorChoice& choice : blueprint.tensors) {
     const AffineSpec spec = choice.spec.value_or(AffineSpec{0, 0});
     hash.add(fmt::format("{} {} {} {} {}\n", spec.bits, spec.group, choice.copies(), method_name(choice.method),
@@ -64,7 +64,7 @@ void calibrate_outputs(Job& job, std::span<Output> outputs, std::deque<ModelWrit
   std::vector<ModelWriter*> unfinished;
   std::vector<StepFolder> scratch;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const StepFolder& rows = scratch.emplace_back(job.work->step("scratch", outputs[i].identity));
+    const StepFolder& rows = scratch.emplace_back(job.shared_step("scratch", outputs[i].identity));
     if (!writers[i].resumed()) rows.clear();
     if (!writers[i].notes().is_null()) continue;
     jobs.push_back(
@@ -85,8 +85,14 @@ void write_weights(Job& job, std::span<Output> outputs) {
   std::deque<ModelWriter> writers;
   for (Output& output : outputs) {
     for (const std::string& line : output.blueprint.fallbacks) warn("{}", line);
-    output.identity = weights_identity(job, output.blueprint);
-    output.weights = job.work->step("weights", output.identity);
+    const std::string choices = fingerprint_of(output.blueprint);
+    if (job.calibrates) agree_on(job.team(), "recipe", choices);
+    output.identity = Sha256()
+                          .add(dump_json(job.key(changes::kWeights, job.calibrates ? text_fingerprint(job.text) : "")))
+                          .add(choices)
+                          .finish();
+    output.weights =
+        job.calibrates ? job.shared_step("weights", output.identity) : job.work->step("weights", output.identity);
     writers.emplace_back(job.files(), output.blueprint, output.weights, keep_vision);
   }
   if (job.calibrates) calibrate_outputs(job, outputs, writers);
@@ -148,7 +154,8 @@ void add_calibration_phases(Job& job) {
   const CalibrationBudget budget =
       budget_calibration(job.files(), calibration_settings(job, widest), job.tokens, job.threads());
   const int64_t stream_memory = estimate_stream_memory(job.files(), job.threads());
-  const size_t at_once = 1 + std::max<int64_t>(job.memory_limit - budget.footprint.memory, 0) / budget.further_memory;
+  const size_t at_once =
+      1 + std::max<int64_t>(job.bulk_memory_limit - budget.footprint.memory, 0) / budget.further_memory;
   const ModelConfig& config = job.files().config();
   for (size_t first = 0; first < job.outputs.size(); first += at_once) {
     const auto outputs = std::span(job.outputs).subspan(first, std::min(at_once, job.outputs.size() - first));
@@ -170,6 +177,7 @@ void add_calibration_phases(Job& job) {
         std::max(budget.footprint.memory + (std::ssize(outputs) - 1) * budget.further_memory, stream_memory),
         std::ssize(outputs) * budget.footprint.disk + phase.kept_disk};
     phase.activity = "calibrating";
+    phase.bulk = true;
     if (!job.options.is(cmd::kBuild)) phase.way_out = "use --method search";
     phase.run = [&job, outputs] { write_weights(job, outputs); };
     job.phases.push_back(std::move(phase));
@@ -204,6 +212,8 @@ JobPhase quantizing_phase(const Job& job, const Blueprint& blueprint) {
 
 void fit(Job& job) {
   if (job.calibrates) return add_calibration_phases(job);
+  // Rounding alone is bound by the disk, which other ranks cannot help with.
+  if (!job.team().leads()) return;
   JobPhase& phase = job.phases.emplace_back(quantizing_phase(job, job.outputs.front().blueprint));
   phase.footprint.disk = job.folder_bytes(job.outputs.front().budget_bytes);
   phase.run = [&job] { write_weights(job, job.outputs); };

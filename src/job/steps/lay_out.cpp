@@ -72,7 +72,7 @@ void check_names(const Job& job) {
   names.insert({kCardName, std::string(kProvenanceName)});
   if (job.options.is(cmd::kBuild)) names.insert(kCardChartName);
   for (const Output& output : job.outputs) {
-    if (output.path.empty()) continue;
+    if (output.path.empty() || !job.team().leads()) continue;
     check_output_names(output.path, job.inputs, names);
     if (job.options.keep_mtp)
       check_output_names(mtp_folder_of(output.path), job.inputs, {kConfigName, std::string(kShardIndexName)});
@@ -130,7 +130,7 @@ void lay_out(Job& job) {
     phase.footprint.least_memory = phase.footprint.memory = peak_search_memory(job.files(), job.threads());
   }
   job.phases.push_back(std::move(phase));
-  if (options.keep_mtp) add_mtp_phase(job, blueprint.type);
+  if (options.keep_mtp && job.team().leads()) add_mtp_phase(job, blueprint.type);
 }
 
 }  // namespace bitsmith

@@ -42,14 +42,15 @@ void measure_and_plan(Job& job) {
   const Json key = job.key(changes::kMeasurements, {text_fingerprint(job.text), method_name(job.recipe.method),
                                                     dtype_name(trials.front().type)});
   const int remembered = job.remembered;
-  const Measurements measurements = parse_measurements(job.remember("measurements", key, [&](const StepFolder& saved) {
-    move_off_their_grids(trials, source, job.backend);
-    const ProbeText text = split_probe_text(job.text, job.probe_tokens(), job.calibrates,
-                                            fitted_tokens(source.config(), token_count(job.text)));
-    note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(text.scored)));
-    return measurements_json(
-        measure_sensitivity(source, trials, text, {max_probes(job), job.memory_limit, saved}, job.backend));
-  }));
+  const Measurements measurements =
+      parse_measurements(job.remember("measurements", key, true, [&](const StepFolder& saved) {
+        move_off_their_grids(trials, source, job.backend);
+        const ProbeText text = split_probe_text(job.text, job.probe_tokens(), job.calibrates,
+                                                fitted_tokens(source.config(), token_count(job.text)));
+        note("Measuring {} tensors on {} tokens", trials.size(), format_count(token_count(text.scored)));
+        return measurements_json(
+            measure_sensitivity(source, trials, text, {max_probes(job), job.bulk_memory_limit, saved}, job.backend));
+      }));
   for (Output& output : job.outputs) {
     Plan& plan = output.plan.emplace(solve_plan(source, job.plan_settings(output), measurements));
     plan.measurements_cached = job.remembered > remembered;
@@ -73,14 +74,15 @@ void measure(Job& job) {
   const std::vector<TensorChoice> trials = probe_trials(job.files(), job.plan_settings(job.outputs.front()));
   const ProbeLoad load{std::ranges::max(assign_probes(trials, max_probes(job))) + 1,
                        std::min(job.probe_tokens(), job.calibrates ? job.tokens / 2 : job.tokens),
-                       fitted_tokens(job.files().config(), job.tokens), job.memory_limit, job.threads()};
+                       fitted_tokens(job.files().config(), job.tokens), job.bulk_memory_limit, job.threads()};
   job.phases.push_back({.name = "measure",
                         .detail = fmt::format("{} probes of {} tokens", load.probes, format_count(load.scored_tokens)),
                         .work = measuring_work(job.files(), load, job.calibrates ? load.fitted_tokens : 0),
                         .footprint = budget_probes(job.files(), trials, load).footprint,
                         .kept_disk = job.folder_bytes(0),
                         .activity = "planning",
-                        .run = [&job] { measure_and_plan(job); }});
+                        .run = [&job] { measure_and_plan(job); },
+                        .bulk = true});
 }
 
 }  // namespace bitsmith

@@ -43,6 +43,7 @@ void publish_scores(Job& job) {
 }  // namespace
 
 void publish(Job& job) {
+  if (!job.team().leads()) return;
   job.phases.push_back({.run = [&job] {
     if (!job.options.is(cmd::kPlan | cmd::kEval)) return publish_models(job);
     job.inputs.check_unchanged();

@@ -9,6 +9,7 @@
 #include "job/provenance.h"
 #include "job/rounded_build.h"
 #include "job/steps/steps.h"
+#include "store/shared_state.h"
 
 namespace bitsmith {
 
@@ -17,6 +18,11 @@ namespace {
 struct Rivals {
   std::optional<Rounding> nearest, baseline;
 };
+
+// Cards bring rivals to score, so all ranks must count the same ones.
+bool takes_card_on_first_rank(const Job& job, const std::string& model) {
+  return job.options.update_card && from_first_rank(job.team(), takes_card(job.options, model)) == true;
+}
 
 // For each card. Until the outputs are there, their budgets stand for their sizes.
 std::vector<Rivals> rivals_of_cards(const Job& job) {
@@ -27,8 +33,7 @@ std::vector<Rivals> rivals_of_cards(const Job& job) {
                       rounding_of_at_least(job.files(), output.plan ? output.blueprint.bytes() : budget)});
   }
   for (const std::string& model : *job.options.models) {
-    if (!job.options.update_card || !takes_card(job.options, model)) continue;
-
+    if (!takes_card_on_first_rank(job, model)) continue;
     rivals.push_back(
         {{}, job.files().is_affine() ? std::nullopt : rounding_of_at_least(job.files(), ModelFiles(model).bytes())});
   }
@@ -109,7 +114,7 @@ void evaluate_models(Job& job) {
       warn("{} was calibration text of {}, so its figures flatter it; score text that it never saw", file, model.name);
     }
     models.push_back(model);
-    if (job.options.update_card && takes_card(job.options, model.name)) with_cards.push_back(models.size());
+    if (takes_card_on_first_rank(job, model.name)) with_cards.push_back(models.size());
   }
   const auto place_of = [&](std::optional<Rounding> rounding) -> std::optional<size_t> {
     if (!rounding) return {};
@@ -147,7 +152,7 @@ void score(Job& job) {
   }
   const std::set<Rounding> roundings = roundings_of(rivals_of_cards(job));
   const EvalLoad load = scoring_load(job, roundings);
-  EvalBudget budget = budget_evaluation(job.files(), load, job.memory_limit, job.threads());
+  EvalBudget budget = budget_evaluation(job.files(), load, job.bulk_memory_limit, job.threads());
   job.eval_settings.sweep = budget.sweep;
   // The work folder keeps the passes too.
   if (!job.outputs.empty())
@@ -158,7 +163,8 @@ void score(Job& job) {
        .work = scoring_work(job.files(), load, roundings.size(), job.eval_settings.activations == Activations::kFloat),
        .footprint = budget.footprint,
        .activity = "evaluating",
-       .run = [&job] { evaluate_models(job); }});
+       .run = [&job] { evaluate_models(job); },
+       .bulk = true});
 }
 
 }  // namespace bitsmith

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "corpus/calibration_text.h"
 #include "corpus/text_sample.h"
+#include "job/agreement.h"
 #include "job/steps/steps.h"
 #include "job/writing_phase.h"
 
@@ -116,9 +117,11 @@ void get_text(Job& job) {
   }
   const int64_t to_write = job.writer && !options.calibration ? job.tokens : 0;
   if (job.tokens > to_write) read_calibration_files(job);
-  if (to_write + job.held_out_to_write == 0) return;
-  job.phases.push_back(writing_phase(job, to_write, job.held_out_to_write,
-                                     [&job](const Sequence& text) { read_held_out(job, {}, 0, text); }));
+  if (to_write + job.held_out_to_write > 0) {
+    job.phases.push_back(writing_phase(job, to_write, job.held_out_to_write,
+                                       [&job](const Sequence& text) { read_held_out(job, {}, 0, text); }));
+  }
+  job.phases.push_back({.run = [&job] { agree_on_text(job); }});
 }
 
 }  // namespace bitsmith

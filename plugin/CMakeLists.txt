@@ -1,0 +1,41 @@
+# The plug-in that joins bitsmith to libmlx. It is part of the main build if BITSMITH_MLX is set, and a project of its
+# own for its Python package.
+cmake_minimum_required(VERSION 3.24)
+project(bitsmith_mlx LANGUAGES CXX)
+
+set(BITSMITH_MLX "" CACHE PATH "The folder `mlx` of an installed or unpacked mlx-metal, mlx-cuda or mlx-cpu wheel")
+if(PROJECT_IS_TOP_LEVEL)
+  include(../cmake/Compiler.cmake)
+endif()
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import mlx; print(mlx.__path__[0])" OUTPUT_VARIABLE BITSMITH_MLX
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endif()
+# MLX's own CMake files ask for the CUDA toolkit, or for frameworks in Xcode, and we need neither.
+set(library ${BITSMITH_MLX}/lib/libmlx${CMAKE_SHARED_LIBRARY_SUFFIX})
+if(NOT EXISTS ${library})
+  message(FATAL_ERROR "There is no ${library}. Set BITSMITH_MLX to the folder `mlx` of MLX's wheel, or to nothing.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS ../src/backend/mlx/plugin/*.cpp)
+add_library(bitsmith_mlx MODULE ${sources})
+target_include_directories(bitsmith_mlx PRIVATE ../src)
+target_include_directories(bitsmith_mlx SYSTEM PRIVATE ${BITSMITH_MLX}/include)
+# The wheel's library was built so, and its classes differ otherwise.
+target_compile_definitions(bitsmith_mlx PRIVATE NDEBUG)
+find_package(Threads REQUIRED)
+target_link_libraries(bitsmith_mlx PRIVATE ${library} Threads::Threads)
+if(APPLE)
+  set(own_folder @loader_path)
+else()
+  set(own_folder $ORIGIN)
+  target_link_options(bitsmith_mlx PRIVATE LINKER:--no-undefined)
+endif()
+set_target_properties(bitsmith_mlx PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR} INSTALL_RPATH ${BITSMITH_MLX}/lib)
+if(SKBUILD)
+  set_target_properties(bitsmith_mlx PROPERTIES INSTALL_RPATH ${own_folder}/../mlx/lib)
+  install(TARGETS bitsmith_mlx LIBRARY DESTINATION bitsmith_mlx)
+else()
+  install(TARGETS bitsmith_mlx LIBRARY DESTINATION lib)
+endif()
