@@ -1,7 +1,9 @@
 #include "base/team.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -15,9 +17,14 @@ namespace {
 // Of one rank in one transfer.
 constexpr size_t kTransferBytes = 4 << 20;
 
+// A round of exchange ends with the item that passes this size.
+constexpr size_t kRoundBytes = 1 << 20;
+
+// It carries the start of the items, so that small ones need no second transfer.
 struct RoundHeader {
   size_t bytes;
-  int64_t items;
+  int64_t packed, total;
+  std::array<uint8_t, 2024> start;
 };
 
 [[noreturn]] void fail_out_of_step() {
@@ -52,33 +59,37 @@ void Team::apart(FunctionRef<void()> work) {
   work();
 }
 
-std::vector<Bytes> Team::send_round(int64_t items) {
+std::vector<Team::Delivery> Team::send_round(int64_t packed, int64_t total) {
   check_interrupt();
-  const RoundHeader own{outgoing_.size(), items};
+  RoundHeader own{outgoing_.size(), packed, total, {}};
+  std::copy_n(outgoing_.begin(), std::min(own.bytes, own.start.size()), own.start.begin());
   std::vector<RoundHeader> headers(size());
   const Bytes gathered = transport_->all_gather({reinterpret_cast<const uint8_t*>(&own), sizeof own}, false);
   std::memcpy(headers.data(), gathered.data(), gathered.size());
-  if (std::ranges::count(headers, items, &RoundHeader::items) != size()) fail_out_of_step();
+  if (std::ranges::count(headers, total, &RoundHeader::total) != size()) fail_out_of_step();
 
-  const size_t longest = std::ranges::max(headers, {}, &RoundHeader::bytes).bytes;
+  const size_t longest = std::ranges::max_element(headers, {}, &RoundHeader::bytes)->bytes;
   outgoing_.resize(longest);
   std::vector<size_t> starts{0};
   for (const RoundHeader& header : headers) starts.push_back(starts.back() + header.bytes);
   auto* all = incoming_.reserve<uint8_t>(static_cast<int64_t>(starts.back()));
-  for (size_t sent = 0; sent < longest; sent += kTransferBytes) {
+  const auto receive = [&](int from, size_t offset, Bytes part) {
+    if (from == rank() || offset >= headers[from].bytes) return;
+    std::memcpy(all + starts[from] + offset, part.data(), std::min(part.size(), headers[from].bytes - offset));
+  };
+  for (int from = 0; from < size(); ++from) receive(from, 0, headers[from].start);
+  for (size_t sent = own.start.size(); sent < longest; sent += kTransferBytes) {
     const size_t count = std::min(kTransferBytes, longest - sent);
     const Bytes parts = transport_->all_gather(Bytes(outgoing_).subspan(sent, count), true);
-    for (int from = 0; from < size(); ++from) {
-      if (from == rank() || sent >= headers[from].bytes) continue;
-      std::memcpy(all + starts[from] + sent, &parts[from * count], std::min(count, headers[from].bytes - sent));
-    }
+    for (int from = 0; from < size(); ++from) receive(from, sent, parts.subspan(from * count, count));
   }
-  std::vector<Bytes> parcels;
-  parcels.reserve(size());
+  std::vector<Delivery> deliveries;
+  deliveries.reserve(size());
   for (int from = 0; from < size(); ++from) {
-    parcels.emplace_back(from == rank() ? outgoing_.data() : all + starts[from], headers[from].bytes);
+    deliveries.push_back(
+        {{from == rank() ? outgoing_.data() : all + starts[from], headers[from].bytes}, headers[from].packed});
   }
-  return parcels;
+  return deliveries;
 }
 
 // The usual ones stay, since the system clears fresh memory slowly.
@@ -90,12 +101,20 @@ void Team::free_buffers() {
 
 void Team::exchange(int64_t items, Carry carry) {
   if (size() == 1) return;
-  for (int64_t first = 0; first < items; first += size()) {
+  std::vector<int64_t> next(size());  // of each rank's items
+  std::iota(next.begin(), next.end(), 0);
+  while (std::ranges::min(next) < items) {
     outgoing_.clear();
-    if (Parcel own(outgoing_); first + rank() < items) carry(first + rank(), own);
-    const std::vector<Bytes> parcels = send_round(items);
-    for (int from = 0; from < size() && first + from < items; ++from) {
-      if (Parcel other(parcels[from]); from != rank()) carry(first + from, other);
+    int64_t packed = 0;
+    for (Parcel own(outgoing_); next[rank()] < items && outgoing_.size() < kRoundBytes;
+         next[rank()] += size(), ++packed) {
+      carry(next[rank()], own);
+    }
+    const std::vector<Delivery> deliveries = send_round(packed, items);
+    for (int from = 0; from < size(); ++from) {
+      Parcel other(deliveries[from].bytes);
+      for (int64_t i = 0; from != rank() && i < deliveries[from].items; ++i, next[from] += size())
+        carry(next[from], other);
     }
   }
   free_buffers();
@@ -117,11 +136,11 @@ void Team::relay(int64_t items, FunctionRef<void(int64_t)> make, FunctionRef<voi
     }
     outgoing_.clear();
     if (Parcel own(outgoing_); has_item) carry(own);
-    const std::vector<Bytes> parcels = send_round(items);
+    const std::vector<Delivery> deliveries = send_round(has_item ? 1 : 0, items);
     // `take` may exchange things of its own.
     std::pair held(std::move(outgoing_), std::move(incoming_));
     for (int from = 0; from < size() && first + from < items; ++from) {
-      Parcel parcel(parcels[from]);
+      Parcel parcel(deliveries[from].bytes);
       carry(parcel);
       take(first + from);
     }

@@ -96,8 +96,12 @@ class Team {
   }
 
  private:
-  // Returns the bytes of each rank, which may differ in number.
-  std::vector<Bytes> send_round(int64_t items);
+  struct Delivery {
+    Bytes bytes;
+    int64_t items;
+  };
+  // Sends the `packed` items in outgoing_, and returns each rank's. All must give the same `total`.
+  std::vector<Delivery> send_round(int64_t packed, int64_t total);
   void free_buffers();
 
   std::unique_ptr<Transport> transport_;
