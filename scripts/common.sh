@@ -40,6 +40,7 @@ brew_packages() {
       echo cmake ninja pkgconf nlohmann-json cli11 fmt boost openssl@3 pcre2 utf8proc libedit simdjson libzip \
         protozero yaml-cpp
       ;;
+    python) echo python@3.12 ;;
     test) echo googletest python@3.12 ;;
     check) die "scripts/check needs Debian's packages; on macOS run scripts/test" ;;
   esac
@@ -66,7 +67,7 @@ apt_install() {
   "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "apt could not install: $*"
 }
 
-# Installs what is missing of these groups: build, test, check.
+# Installs what is missing of these groups: build, python, test, check.
 install_packages() {
   local group package missing=()
   if have apt-get && have dpkg-query; then
@@ -146,4 +147,17 @@ install_python_packages() {
   # A download can break half way.
   "${install[@]}" || "${install[@]}"
   cp tests/requirements.txt .venv/requirements.txt
+}
+
+mlx_version() { sed -n 's/^dependencies = \["mlx==\(.*\)"\]$/\1/p' plugin/pyproject.toml; }
+
+# install_mlx PACKAGE [PIP_OPTION...]: puts one of MLX's libraries, with its headers, in build-tools/PACKAGE/mlx.
+install_mlx() {
+  local folder=build-tools/$1 wanted
+  wanted="$1==$(mlx_version)"
+  [ "$wanted ${*:2}" != "$(cat "$folder/recipe" 2>/dev/null)" ] || return 0
+  say "Installing $wanted into $folder"
+  rm -rf "$folder"
+  "$(find_python)" -m pip install --quiet --disable-pip-version-check --target "$folder" "${@:2}" "$wanted" >&2 || return 1
+  echo "$wanted ${*:2}" >"$folder/recipe"
 }

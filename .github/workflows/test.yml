@@ -24,3 +24,6 @@ jobs:
       - uses: actions/checkout@v5
       # On macOS this is bash 3.2, as users have it.
       - run: /bin/bash scripts/test
+      # These runners have Metal, though too little of it to time.
+      - if: ${{ runner.os == 'macOS' && !cancelled() }}
+        run: /bin/bash scripts/check-gpu kernels calibration

@@ -13,6 +13,7 @@
 #include "support/errors.h"
 #include "support/families.h"
 #include "synth/synth.h"
+#include "thread_ranks.h"
 
 namespace bitsmith::testing {
 namespace {
@@ -109,6 +110,21 @@ TEST_P(CalibrateFamily, WritesEachTensorOnceAndBeatsTheSearchOnOtherText) {
 }
 
 std::vector<float> values_of(ConstRows rows) { return {rows.data, rows.data + rows.rows * rows.cols}; }
+
+TEST_P(CalibrateFamily, ThreeRanksAllGetTheBytesOfOne) {
+  make(GetParam());
+  // A chunk takes 64 sequences at most, so these make two.
+  const std::vector<Sequence> text = random_text(70, 3, 1);
+  const MemorySink alone = run(uniform(4), text);
+  ThreadRanks(3).run([&](Team& team) {
+    ThreadPool pool(1);
+    const auto backend = make_backend("cpu", pool);
+    backend->join(team);
+    MemorySink sink;
+    EXPECT_EQ(to_json(calibrate_one(*source_, text, {uniform(4), sink}, *backend)), to_json(report_));
+    EXPECT_TRUE(sink.same_as(alone));
+  });
+}
 
 TEST_P(CalibrateFamily, WithNothingRoundedBothStreamsEqualTheForwardPass) {
   const Model model(make(GetParam()).folder());

@@ -10,6 +10,8 @@ import pytest
 
 # MLX would otherwise call a C++ compiler at run time for each fused operation.
 os.environ.setdefault("MLX_DISABLE_COMPILE", "1")
+# Most tests ask for equal bits, which only the CPU promises. Those of devices and ranks use the fixture `plugin`.
+os.environ["BITSMITH_PLUGIN"] = "none"
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
@@ -29,6 +31,16 @@ def program() -> Path:
     path = Path(os.environ.get("BITSMITH_PROGRAM", ROOT / "build" / "bitsmith")).resolve()
     if not path.is_file():
         pytest.fail(f"{path} is not built; run scripts/setup", pytrace=False)
+    return path
+
+
+@pytest.fixture
+def plugin(program, monkeypatch) -> Path:
+    """Lets the program find the MLX plug-in beside it."""
+    path = program.with_name("libbitsmith_mlx.so")
+    if not path.is_file():
+        pytest.skip(f"{path} is not built; scripts/test builds it")
+    monkeypatch.delenv("BITSMITH_PLUGIN")
     return path
 
 

@@ -58,7 +58,8 @@ TEST(LayerSaver, SavesSmallRowsAfterEveryLayerAndLargeOnesAtMostATwentiethOfTheT
       EXPECT_EQ(store.read(rows - 1, 1, spare)[0][0], state["layers"].get<float>());
       return state["layers"].get<int>();
     };
-    LayerSaver first(step, "test"), resumed(step, "test");
+    Team alone;
+    LayerSaver first(step, "test", alone), resumed(step, "test", alone);
     save(first, 1);
     first.save(2, Json::object(), stores);
     EXPECT_EQ(step.load()["layers"], rows == 8 ? 2 : 1);
