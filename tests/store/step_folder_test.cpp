@@ -50,7 +50,7 @@ TEST(LayerSaver, SavesSmallRowsAfterEveryLayerAndLargeOnesAtMostATwentiethOfTheT
     const auto save = [&](LayerSaver& saver, int layers) {
       std::fill_n(values[0], rows * 1024, static_cast<float>(layers));
       store.write(0, values);
-      saver.save(layers, Json::object(), stores);
+      if (saver.is_due()) saver.save(layers, Json::object(), stores);
     };
     const auto saved_layers = [&] {
       const Json state = step.load();
@@ -61,7 +61,7 @@ TEST(LayerSaver, SavesSmallRowsAfterEveryLayerAndLargeOnesAtMostATwentiethOfTheT
     Team alone;
     LayerSaver first(step, "test", alone), resumed(step, "test", alone);
     save(first, 1);
-    first.save(2, Json::object(), stores);
+    if (first.is_due()) first.save(2, Json::object(), stores);
     EXPECT_EQ(step.load()["layers"], rows == 8 ? 2 : 1);
     save(resumed, 3);
     EXPECT_EQ(saved_layers(), 3);
