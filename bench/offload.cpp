@@ -16,7 +16,8 @@ namespace {
 // Counts the multiply-adds that each operation needs, by where it ran.
 class CountingBackend final : public MlxBackend {
  public:
-  explicit CountingBackend(ThreadPool& pool) : MlxBackend(pool, {}, [&pool] { return MlxDevice(stand_in::kApi, true, pool); }) {}
+  explicit CountingBackend(ThreadPool& pool)
+      : MlxBackend(pool, {}, [&pool] { return MlxDevice(stand_in::kApi, true, pool); }) {}
 
   void matmul(ConstRows x, std::span<const Product> products, Mode mode) override {
     int64_t outputs = 0;
@@ -44,7 +45,8 @@ class CountingBackend final : public MlxBackend {
     count(pairs * (q.cols + out.cols), [&] { MlxBackend::attention(shape, slices, q, k, v, out, mode); });
   }
 
-  void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs, Rows out) override {
+  void delta_net(const DeltaNet& net, std::span<const DeltaSlice> slices, const DeltaInputs& inputs,
+                 Rows out) override {
     // Recall, update and output.
     count(3 * out.rows * out.cols * net.key_dim, [&] { MlxBackend::delta_net(net, slices, inputs, out); });
   }
@@ -81,17 +83,23 @@ int main(int argc, char** argv) try {
   run_job(options, backend);
 
   const stand_in::Counts& counts = stand_in::counts;
-  const double layers = ModelFiles(words[0]).config().layer_count(), cpu_seconds = thread_cpu_seconds() - counts.seconds;
+  const double layers = ModelFiles(words[0]).config().layer_count(),
+               cpu_seconds = thread_cpu_seconds() - counts.seconds;
   const double on_device = backend.on_device + counts.hessian_work / 2;
   fmt::print("Through the plug-in: {:.1f}% of the multiply-adds\n", 100 * on_device / (on_device + backend.on_cpu));
-  fmt::print("For each layer: {:.0f} calls, {:.1f} GB sent, {:.1f} GB fetched, {:.1f} T multiply-adds exact and {:.1f} T in TF32\n",
-             counts.calls / layers, counts.bytes_sent / layers / 1e9, counts.bytes_fetched / layers / 1e9,
-             counts.exact_work / layers / 1e12, counts.rounded_work / layers / 1e12);
-  fmt::print("Processor seconds for each layer on {}: {:.0f} that remain, and {:.0f} in the stand-in\n", processor_name(), cpu_seconds / layers, counts.seconds / layers);
+  fmt::print(
+      "For each layer: {:.0f} calls, {:.1f} GB sent, {:.1f} GB fetched, {:.1f} T multiply-adds exact and {:.1f} T in "
+      "TF32\n",
+      counts.calls / layers, counts.bytes_sent / layers / 1e9, counts.bytes_fetched / layers / 1e9,
+      counts.exact_work / layers / 1e12, counts.rounded_work / layers / 1e12);
+  fmt::print("Processor seconds for each layer on {}: {:.0f} that remain, and {:.0f} in the stand-in\n",
+             processor_name(), cpu_seconds / layers, counts.seconds / layers);
   for (const Machine& machine : kMachines) {
-    const double device = counts.exact_work / machine.exact_rate + counts.rounded_work / machine.rounded_rate + counts.calls * machine.call_seconds +
+    const double device = counts.exact_work / machine.exact_rate + counts.rounded_work / machine.rounded_rate +
+                          counts.calls * machine.call_seconds +
                           (machine.link_rate > 0 ? (counts.bytes_sent + counts.bytes_fetched) / machine.link_rate : 0);
-    fmt::print("Derived for an {}, seconds for each layer: {:.1f} on the GPU and {:.1f} on the CPU\n", machine.name, device / layers, cpu_seconds / machine.cores_of_ours / layers);
+    fmt::print("Derived for an {}, seconds for each layer: {:.1f} on the GPU and {:.1f} on the CPU\n", machine.name,
+               device / layers, cpu_seconds / machine.cores_of_ours / layers);
   }
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

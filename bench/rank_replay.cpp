@@ -50,11 +50,13 @@ int main(int argc, char** argv) try {
   const int size = std::stoi(words[0]);
   const double narrowing = std::stod(words[1]);
   const Replayed one = replay(std::span(words).subspan(2), 1), many = replay(std::span(words).subspan(2), size);
-  fmt::print("One rank: {:.1f} s. {} ranks: {:.1f} s of computing, and {:.2f} GB over each link\n", one.computing, size, many.computing, many.bytes / 1e9);
+  fmt::print("One rank: {:.1f} s. {} ranks: {:.1f} s of computing, and {:.2f} GB over each link\n", one.computing, size,
+             many.computing, many.bytes / 1e9);
   // Products grow with the cube of the width, and rows and weights with its square.
   const double sending = (many.bytes / kLinkBytesPerSecond + many.hops * kHopSeconds) / narrowing;
   fmt::print("| Cores of each machine | Speed-up at 10 Gb/s |\n| ---: | ---: |\n");
-  for (const int cores : {1, 2, 8, 16}) fmt::print("| {} | {:.2f} |\n", cores, one.computing / (many.computing + cores * sending));
+  for (const int cores : {1, 2, 8, 16})
+    fmt::print("| {} | {:.2f} |\n", cores, one.computing / (many.computing + cores * sending));
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

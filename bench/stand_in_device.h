@@ -11,15 +11,20 @@
 namespace bitsmith {
 
 struct plugin::Array {
-  Array(Type value_type, std::vector<int64_t> sizes) : type(kTypes[static_cast<int>(value_type)]), shape(std::move(sizes)) {
+  Array(Type value_type, std::vector<int64_t> sizes)
+      : type(kTypes[static_cast<int>(value_type)]), shape(std::move(sizes)) {
     storage.reserve<uint8_t>(bytes());
   }
 
-  int64_t bytes() const { return std::accumulate(shape.begin(), shape.end(), int64_t{dtype_bytes(type)}, std::multiplies()); }
+  int64_t bytes() const {
+    return std::accumulate(shape.begin(), shape.end(), int64_t{dtype_bytes(type)}, std::multiplies());
+  }
   Rows rows() const { return {storage.as<float>(), shape[0], bytes() / 4 / shape[0]}; }
   std::span<const uint32_t> indices() const { return {storage.as<uint32_t>(), static_cast<size_t>(bytes() / 4)}; }
   std::span<const float> floats() const { return {storage.as<float>(), static_cast<size_t>(bytes() / 4)}; }
-  Dense part(int64_t index) const { return {type, {storage.as<uint8_t>() + index * bytes() / shape[0], static_cast<size_t>(bytes() / shape[0])}}; }
+  Dense part(int64_t index) const {
+    return {type, {storage.as<uint8_t>() + index * bytes() / shape[0], static_cast<size_t>(bytes() / shape[0])}};
+  }
 
   static constexpr DType kTypes[] = {DType::kF32, DType::kF16, DType::kBf16, DType::kFp8, DType::kU32};
   DType type;
@@ -46,7 +51,8 @@ inline Backend& cpu() {
   return backend;
 }
 
-inline Array* computed(const Target* target, int64_t rows, int64_t cols, const Array* sum, FunctionRef<int64_t(Rows)> compute) {
+inline Array* computed(const Target* target, int64_t rows, int64_t cols, const Array* sum,
+                       FunctionRef<int64_t(Rows)> compute) {
   const double start = thread_cpu_seconds();
   auto* result = new Array(plugin::Type::kF32, {rows, cols});
   sum != nullptr ? copy_rows(sum->rows(), result->rows()) : fill_rows(result->rows(), 0);
@@ -63,7 +69,8 @@ inline std::vector<MatrixView> matrices(const plugin::Weights& weights) {
     MatrixView& matrix = all.emplace_back(MatrixView{weights.values->shape[1], weights.values->shape[2], values});
     if (weights.biases != nullptr) {
       matrix.cols = matrix.cols * 32 / weights.bits;
-      matrix.data = Affine{{weights.bits, weights.group}, values.values, weights.scales->part(i), weights.biases->part(i)};
+      matrix.data =
+          Affine{{weights.bits, weights.group}, values.values, weights.scales->part(i), weights.biases->part(i)};
     } else if (weights.scales != nullptr) {
       matrix.data = Fp8Block{1, weights.group, 0, values.values, weights.scales->part(i)};
     }
@@ -75,9 +82,12 @@ inline Mode quickest(const Target* target, const plugin::Weights& weights) {
   return {target->exact ? Activations::kInt16 : weights.biases != nullptr ? Activations::kInt8 : Activations::kBf16};
 }
 
-inline Array* product(const Target* target, const Array* a, bool transpose_a, const Array* b, bool transpose_b, const Array* sum) {
+inline Array* product(const Target* target, const Array* a, bool transpose_a, const Array* b, bool transpose_b,
+                      const Array* sum) {
   return computed(target, a->shape[transpose_a], b->shape[!transpose_b], sum, [&](Rows c) {
-    cpu().gemm(a->rows(), b->rows(), c, {transpose_a, transpose_b, 1, true, a == b && !target->exact, target->exact ? Activations::kInt16 : Activations::kInt8});
+    cpu().gemm(a->rows(), b->rows(), c,
+               {transpose_a, transpose_b, 1, true, a == b && !target->exact,
+                target->exact ? Activations::kInt16 : Activations::kInt8});
     return c.rows * c.cols * a->shape[!transpose_a];
   });
 }
@@ -107,7 +117,8 @@ inline Array* experts(const Target* target, const plugin::ExpertCall* call, cons
 // Of whole sequences, without sinks.
 inline Array* attend(const Target* target, const plugin::AttentionCall* call) {
   const auto size = [](const Array* array, int axis) { return static_cast<int>(array->shape[axis]); };
-  const AttentionShape shape{size(call->q, 1), size(call->k, 1), size(call->q, 2), call->scale, call->window, size(call->v, 2)};
+  const AttentionShape shape{size(call->q, 1), size(call->k, 1), size(call->q, 2),
+                             call->scale,      call->window,     size(call->v, 2)};
   return computed(target, call->q->shape[0], shape.heads * shape.value_size(), nullptr, [&](Rows out) {
     std::vector<KvCache> caches(call->count);
     std::vector<AttentionSlice> slices;
@@ -122,7 +133,8 @@ inline Array* attend(const Target* target, const plugin::AttentionCall* call) {
   });
 }
 
-inline Array* hessians(const Target* target, const Array* x, const Array* rows, const Array* factors, const Array* segments) {
+inline Array* hessians(const Target* target, const Array* x, const Array* rows, const Array* factors,
+                       const Array* segments) {
   const int64_t width = x->shape[1], work = rows->shape[0] * width * width;
   counts.hessian_work += static_cast<double>(work);
   return computed(target, segments->shape[0] * width, width, nullptr, [&](Rows sums) {
@@ -134,7 +146,8 @@ inline Array* hessians(const Target* target, const Array* x, const Array* rows, 
         decode_floats(x->type, x->part(rows->indices()[first + r]).values.data(), weighted.row(r));
         cpu().scale(weighted.slice_rows(r, 1), factors->floats()[first + r]);
       }
-      cpu().gemm(weighted, weighted, sums.slice_rows(i * width, width), {.transpose_a = true, .lower_only = true, .rounding = Activations::kInt8});
+      cpu().gemm(weighted, weighted, sums.slice_rows(i * width, width),
+                 {.transpose_a = true, .lower_only = true, .rounding = Activations::kInt8});
     }
     return work;
   });
@@ -142,20 +155,22 @@ inline Array* hessians(const Target* target, const Array* x, const Array* rows, 
 
 // A card of 12 GB.
 inline constexpr plugin::Api kApi{
-    .open = [](bool, plugin::DeviceFacts* facts) {
+    .open =
+        [](bool, plugin::DeviceFacts* facts) {
           *facts = {"cuda", "a stand-in", 12'000'000'000};
           return true;
         },
-    .allocate = [](const Target*, plugin::Type type, const int32_t* shape, int32_t dimensions, void** data) {
+    .allocate =
+        [](const Target*, plugin::Type type, const int32_t* shape, int32_t dimensions, void** data) {
           auto* array = new Array(type, {shape, shape + dimensions});
           counts.bytes_sent += static_cast<double>(array->bytes());
           *data = array->storage.as<void>();
           return array;
         },
     .read = [](const Array* array) -> const void* {
-          if (!std::exchange(array->fetched, true)) counts.bytes_fetched += static_cast<double>(array->bytes());
-          return array->storage.as<void>();
-        },
+      if (!std::exchange(array->fetched, true)) counts.bytes_fetched += static_cast<double>(array->bytes());
+      return array->storage.as<void>();
+    },
     .release = [](Array* array) { delete array; },
     .product = product,
     .project = project,

@@ -16,6 +16,10 @@ namespace bitsmith {
 
 namespace {
 
+fs::path path_of(const nb::object& text) {
+  return nb::bytes(nb::module_::import_("os").attr("fsencode")(text)).c_str();
+}
+
 void translate_error(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
@@ -66,15 +70,11 @@ NB_MODULE(_core, module) {
   module.attr("version") = bitsmith::version();
   // Then the package's `parquet` extra is all that a Parquet file needs.
   const nanobind::object python = nanobind::module_::import_("sys").attr("executable");
-  if (nanobind::bool_(python)) {
-    bitsmith::set_default_python(nanobind::bytes(nanobind::module_::import_("os").attr("fsencode")(python)).c_str());
-  }
+  if (nanobind::bool_(python)) bitsmith::set_default_python(bitsmith::path_of(python));
   // The package bitsmith-mlx, wherever it is installed.
   const nanobind::object plugin = nanobind::module_::import_("importlib.util").attr("find_spec")("bitsmith_mlx");
-  if (!plugin.is_none() && nanobind::bool_(plugin.attr("origin"))) {
-    const nanobind::bytes origin(nanobind::module_::import_("os").attr("fsencode")(plugin.attr("origin")));
-    bitsmith::set_plugin_folder(bitsmith::fs::path(origin.c_str()).parent_path());
-  }
+  const nanobind::object origin = nanobind::getattr(plugin, "origin", nanobind::none());
+  if (!origin.is_none()) bitsmith::set_plugin_folder(bitsmith::path_of(origin).parent_path());
   bitsmith::bind_text(module);
   bitsmith::bind_generation(module);
   bitsmith::bind_jobs(module);

@@ -283,7 +283,8 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
   const std::string device = escape_markdown(text_at(provenance, "device"));
   const bool on_cpu = device.empty() || device.starts_with("the CPU");
   text += fmt::format(
-      "## Make it again\n\n{}With bitsmith {}{}. Any file or folder that it names must be in the working folder.\n\n{}\n",
+      "## Make it again\n\n{}With bitsmith {}{}. Any file or folder that it names must be in the working "
+      "folder.\n\n{}\n",
       device.empty() ? "" : "It was made on " + device + ". ", text_at(provenance, "bitsmith"),
       on_cpu ? " on a processor of the same instruction set, this gives the same weights"
              : ", this repeats the build, though a GPU's last bits may vary and change some weights",

@@ -16,9 +16,14 @@ double Needs::seconds() const {
   return sum;
 }
 
-int64_t Needs::memory_bytes() const { return std::ranges::max(phases, {}, &PhaseCost::memory_bytes).memory_bytes; }
+// A rank that only waits for the first has no phases.
+int64_t Needs::memory_bytes() const {
+  return phases.empty() ? 0 : std::ranges::max(phases, {}, &PhaseCost::memory_bytes).memory_bytes;
+}
 
-int64_t Needs::disk_bytes() const { return std::ranges::max(phases, {}, &PhaseCost::disk_bytes).disk_bytes; }
+int64_t Needs::disk_bytes() const {
+  return phases.empty() ? 0 : std::ranges::max(phases, {}, &PhaseCost::disk_bytes).disk_bytes;
+}
 
 Json needs_json(const Needs& needs) {
   Json json;

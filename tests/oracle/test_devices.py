@@ -37,10 +37,14 @@ def test_a_build_through_the_plugin_is_as_close_as_one_without(run_json, plugin,
     assert (tmp_path / "mlx/model.safetensors").read_bytes() != (tmp_path / "cpu/model.safetensors").read_bytes()
     scores = run_json("eval", tmp_path / "mlx", tmp_path / "cpu", "--teacher", source, *SCORED, "--device", "cpu")
     theirs, ours = (model["kl"] for model in scores["models"])
-    assert figure("KL through the plug-in, standard errors off", abs(theirs["mean"] - ours["mean"]) / ours["stderr"]) < 1
+    assert (
+        figure("KL through the plug-in, standard errors off", abs(theirs["mean"] - ours["mean"]) / ours["stderr"]) < 1
+    )
 
 
-@pytest.mark.parametrize(("family", "dtype"), [("qwen3_5_moe", "fp8"), ("gpt_oss", "bfloat16"), ("deepseek_v3", "bfloat16")])
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("qwen3_5_moe", "fp8"), ("gpt_oss", "bfloat16"), ("deepseek_v3", "bfloat16")]
+)
 def test_eval_gives_the_same_figures(run, run_json, plugin, tiny_model, tmp_path, family, dtype):
     source = tiny_model(family, dtype)
     run("quantize", source, "-o", tmp_path / "out")
@@ -52,7 +56,7 @@ def test_eval_gives_the_same_figures(run, run_json, plugin, tiny_model, tmp_path
 
 
 def test_a_prompt_on_the_device_leads_into_decoding_on_the_cpu(run, plugin, tiny_model, tmp_path):
-    source = tiny_model("gemma3_text")
+    source = tiny_model("gemma3")
     (tmp_path / "ids.json").write_text(json.dumps([7 * i % 250 for i in range(150)]))
     for name in ("cpu", "mlx-cpu"):
         run("logits", "--model", source, "--ids", tmp_path / "ids.json", "-o", tmp_path / name, "--device", name)
@@ -102,7 +106,7 @@ def test_running_out_of_device_memory_is_an_error_and_the_run_resumes(run, plugi
     run(*command, "whole")
     # The limits rise until one is enough, so some run fails in each phase that needs more than those before it.
     failures = []
-    for limit in (100_000 * 2**step for step in range(12)):
+    for limit in (600_000 * 3**step // 2**step for step in range(16)):
         result = run(*command, "out", env={"BITSMITH_DEVICE_MEMORY": str(limit)}, status=(0, 1))
         if result.returncode == 0:
             break
@@ -128,5 +132,7 @@ before = mx.default_device(), mx.default_stream(mx.cpu)
 bitsmith.quantize("src", "out", calibration="text.txt", calibration_tokens=128, device="mlx-cpu")
 assert (mx.default_device(), mx.default_stream(mx.cpu)) == before and mx.ones(3).sum().item() == 3
 """
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(program.parent / "python")}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(program.parent / "python")}, check=True
+    )
     assert "mlx-cpu" in json.loads(Path("out/bitsmith.json").read_text())["device"]

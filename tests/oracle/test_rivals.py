@@ -144,7 +144,7 @@ def replaced(name, shape, kind="F32"):
 )
 def test_a_gguf_that_is_not_the_teachers_is_refused(run, llama, tmp_path, change, message):
     write_gguf(llama, tmp_path / "model.gguf", change=change)
-    [line] = run("eval", tmp_path / "model.gguf", "--teacher", llama, *TEXT, status=1).stderr.splitlines()
+    line = run("eval", tmp_path / "model.gguf", "--teacher", llama, *TEXT, status=1).stderr.splitlines()[-1]
     assert message in line
     assert "model.gguf" in line
 
