@@ -169,6 +169,8 @@ class Backend {
   // The ranks that loops over sequences, experts and probes are dealt out to. The operations here are each rank's own.
   Team& team() const { return *team_; }
   void join(Team& ranks) { team_ = &ranks; }
+  // Each kind of description() among the ranks, for a sentence or a key. All ranks must call it.
+  std::string team_description() const;
 
   // Null if all is done on the CPU. The next four then do nothing.
   virtual const DeviceInfo* device() const { return nullptr; }

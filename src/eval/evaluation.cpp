@@ -59,7 +59,7 @@ ModelPass run_or_load(Backend& backend, const TensorSource& files, const std::st
   Team& team = backend.team();
   const std::vector<fs::path> folders =
       identity.empty() || !team.leads() ? std::vector<fs::path>() : settings.cache_folders;
-  const std::string key = fmt::format("head rows {} {} {} {}", identity, backend.name(),
+  const std::string key = fmt::format("head rows {} {} {} {}", identity, backend.team_description(),
                                       static_cast<int>(settings.sweep.activations), passages.fingerprint());
   {
     RowStore rows(std::ssize(passages.targets()), files.config().hidden, settings.sweep.max_memory,

@@ -33,9 +33,7 @@ void agree_on_command(const Options& options, Team& team) {
   agree_on(team, "command line", dump_json(words));
 }
 
-void agree_on_models(const Job& job) {
-  if (job.team().size() == 1) return;
-  agree_on(job.team(), "source", job.source_key);
+void agree_on_scored_models(const Job& job) {
   std::string contents;
   for (const NamedModel& model : job.scored->models()) {
     if (!is_gguf_path(model.path)) {

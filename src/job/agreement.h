@@ -7,8 +7,8 @@ namespace bitsmith {
 
 // The program and its flags. It comes before anything else that they exchange.
 void agree_on_command(const Options& options, Team& team);
-// The contents of the source and of every other model that is read.
-void agree_on_models(const Job& job);
+// By their contents.
+void agree_on_scored_models(const Job& job);
 void agree_on_text(const Job& job);
 // `what` is for the error: "plan".
 void agree_on(Team& team, std::string_view what, const std::string& own);

@@ -170,7 +170,7 @@ void run_phases(Job& job, bool announce) {
 void choose_device(Job& job) {
   reserve_memory(job);
   if (!job.runs_model()) return;
-  job.needs.device = job.backend.description();
+  job.needs.device = job.backend.team_description();
   job.needs.why_no_gpu = job.backend.why_no_gpu();
   job.needs.ranks = job.team().size();
 }

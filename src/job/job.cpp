@@ -136,9 +136,10 @@ Json Job::remember(const std::string& step, const Json& step_key, bool together,
                    FunctionRef<Json(const StepFolder&)> compute) {
   const StepFolder folder = work->step(step, step_key);
   const ResultCache cache(team().leads() ? cache_folder() : fs::path());
+  // The step's key names only the first rank's device, so that it resumes without the others.
+  const std::string cache_key = step + dump_json(step_key) + needs.device;
   Json result = member_or_null(member_or_null(StepFolder::read_record(folder.path()), "state"), "result");
-  const std::optional<std::string> cached =
-      result.is_null() ? cache.load_bytes(step + dump_json(step_key)) : std::nullopt;
+  const std::optional<std::string> cached = result.is_null() ? cache.load_bytes(cache_key) : std::nullopt;
   if (cached) result = parse_json(*cached, cache_folder().string());
   if (from_first_rank(team(), !result.is_null()) == true) {
     note("Using the saved {} from {}", step, (cached ? cache_folder() : work->path()).string());
@@ -154,7 +155,7 @@ Json Job::remember(const std::string& step, const Json& step_key, bool together,
   folder.save({{"result", result}});
   // What was needed only to resume goes.
   folder.load();
-  if (!cached) cache.save_bytes(step + dump_json(step_key), dump_json(result));
+  if (!cached) cache.save_bytes(cache_key, dump_json(result));
   return_freed_memory();
   return result;
 }

@@ -80,7 +80,9 @@ double MachineRates::measure_on_device(Activations activations) const {
       backend_.matmul(weights, x, y, {.activations = activations, .bulk = true});
       least = std::min(least, monotonic_seconds() - start);
     }
-    if (least >= kLongEnough || size == kLargest) return real(size * size * size) / least;
+    const bool next_fits =
+        size < kLargest && 8 * int64_t{sizeof(float)} * (2 * size) * (2 * size) <= backend_.device()->memory;
+    if (least >= kLongEnough || !next_fits) return real(size * size * size) / least;
   }
 }
 

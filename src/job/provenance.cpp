@@ -139,7 +139,7 @@ Json provenance_record(const Job& job, const Output& output) {
   if (options.repo) record["repo"] = output.repo;
   if (options.base_model) record["base_model"] = *options.base_model;
   record["command"] = command_words(job, output);
-  if (job.runs_model()) record["device"] = job.backend.description();
+  if (job.runs_model()) record["device"] = job.needs.device;
   add_input_files(job, record);
   if (job.calibrates && job.writer && !options.calibration) {
     record["calibration_writer"] = job.text_model;

@@ -41,8 +41,11 @@ struct MeasuringState {
   void save(LayerSaver& saver, int layers) {
     if (!saver.is_due()) return;
     probes.gather();
-    Json state{
-        {"started", Json::array()}, {"movements", probes.movements}, {"gains", gains.gains}, {"ratios", gains.ratios}};
+    Json state{{"started", Json::array()},
+               {"movements", probes.movements},
+               {"gains", gains.gains},
+               {"ratios", gains.ratios},
+               {"exact", exact_teacher.has_value()}};
     for (size_t p = 0; p < probes.sweeps.size(); ++p) {
       if (probes.sweeps[p]) state["started"].push_back(p);
     }
@@ -50,8 +53,7 @@ struct MeasuringState {
   }
 
   // Returns the number of layers that an earlier run finished.
-  int resume(const StepFolder& folder) {
-    const Json state = folder.load();
+  int resume(const StepFolder& folder, const Json& state) {
     if (state.is_null()) return 0;
     for (const size_t p : state["started"]) probes.sweeps[p] = probes.teacher;
     state["movements"].get_to(probes.movements);
@@ -127,14 +129,17 @@ Measurements measure_sensitivity(const ModelFiles& source, std::span<const Tenso
                        CalibrationGains(trials, probe_of)};
   if (trials.front().method == Method::kCalibrated)
     state.calibration.emplace(source, text.fitted, backend, budget.fitting);
-  if (std::ranges::max(backend.team().gather(int{backend.has_bf16_products()})) != 0) {
+  const Json saved = options.saved.load();
+  const bool rounds = std::ranges::max(backend.team().gather(int{backend.has_bf16_products()})) != 0;
+  // A run goes on as it began, also on ranks of other kinds.
+  if (saved.is_null() ? rounds : saved["exact"].get<bool>()) {
     SweepOptions exact = budget.probe;
     exact.activations = Activations::kInt16;
     state.exact_teacher.emplace(backend, outer, passages.inputs(), exact);
   }
   outer.release();
 
-  const int finished = state.resume(options.saved);
+  const int finished = state.resume(options.saved, saved);
   if (finished == 0) state.probes.start_embedding_probes(outer, passages, budget.probe);
   run_layers(state, source, finished, options.saved);
   if (state.calibration) state.gains.measure(*state.calibration, outer, trials);

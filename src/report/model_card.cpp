@@ -281,13 +281,14 @@ std::string render_model_card(const Json& provenance, const fs::path& source_fol
   text += "\n" + introduction(provenance) + (evaluation ? evaluation_section(*evaluation) + "\n\n" : "");
   text += usage(provenance) + loader_section(provenance) + recipe_section(provenance) + calibration_section(provenance);
   const std::string device = escape_markdown(text_at(provenance, "device"));
-  const bool on_cpu = device.empty() || device.starts_with("the CPU");
+  const bool on_one_cpu =
+      device.empty() || (device.starts_with("the CPU") && device.find(" and ") == std::string::npos);
   text += fmt::format(
       "## Make it again\n\n{}With bitsmith {}{}. Any file or folder that it names must be in the working "
       "folder.\n\n{}\n",
       device.empty() ? "" : "It was made on " + device + ". ", text_at(provenance, "bitsmith"),
-      on_cpu ? " on a processor of the same instruction set, this gives the same weights"
-             : ", this repeats the build, though a GPU's last bits may vary and change some weights",
+      on_one_cpu ? " on a processor of the same instruction set, this gives the same weights"
+                 : ", this repeats the build, though the last bits of its products may vary and change some weights",
       code_line(provenance.at("command").get<std::vector<std::string>>()));
   text += other_files(provenance);
   return evaluation ? text.substr(0, text.size() - 1) : text + evaluation_section(how_to_evaluate(provenance)) + "\n";

@@ -5,6 +5,7 @@
 #include "backend/mlx/device_check.h"
 #include "backend/mlx/plugin_loader.h"
 #include "base/error.h"
+#include "format/affine.h"
 
 namespace bitsmith::testing {
 
@@ -61,6 +62,24 @@ TEST_P(Device, ExpertsOfEveryFormMatchInOneProductOrInPieces) {
       tuned_->add_experts(experts, routing, x, actual, {});
       EXPECT_TRUE(rows_match(actual, expected, 2e-5F)) << "form " << form << ", pieces of " << piece;
     }
+  }
+}
+
+// From some hundreds of rows on, the device turns codes into floats first.
+TEST_P(Device, AffineWeightsMatchOnManyRows) {
+  const RowBuffer x = random_rows(1100, 128);
+  Routing routing;
+  reference_->route(random_rows(1100, 2), 1, true, routing);
+  for (const int bits : kAffineBits) {
+    const std::array stack{affine_matrix(128, 128, {bits, 32}, DType::kBf16),
+                           affine_matrix(128, 128, {bits, 32}, DType::kBf16)};
+    const auto compute = [&](Backend& backend) {
+      RowBuffer y(1100, 128);
+      backend.matmul(stack[0], x, y);
+      backend.add_experts({stack, stack, stack}, routing, x, y, {});
+      return y;
+    };
+    EXPECT_TRUE(rows_match(compute(*tuned_), compute(*reference_), 2e-5F)) << bits << " bits";
   }
 }
 

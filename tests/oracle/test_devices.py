@@ -129,8 +129,10 @@ def test_the_python_package_finds_the_plugins_and_leaves_mlx_as_it_was(program, 
     script = """
 import bitsmith, mlx.core as mx
 before = mx.default_device(), mx.default_stream(mx.cpu)
+mx.set_cache_limit(12345)
 bitsmith.quantize("src", "out", calibration="text.txt", calibration_tokens=128, device="mlx-cpu")
 assert (mx.default_device(), mx.default_stream(mx.cpu)) == before and mx.ones(3).sum().item() == 3
+assert mx.set_cache_limit(0) == 12345
 """
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(program.parent / "python")}, check=True

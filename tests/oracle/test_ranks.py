@@ -61,6 +61,12 @@ def together(program, count, *command):
     return first
 
 
+def wait_for(path, process):
+    while not Path(path).exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.001)
+
+
 def rank_folders():
     return list(Path("cache").glob("bitsmith-rank-*"))
 
@@ -78,9 +84,7 @@ def test_any_number_of_ranks_write_the_same_bytes_also_after_one_is_killed(progr
     # A rank dies while measuring and another while calibrating, and each time another number of ranks goes on.
     for count, victim, saved in [(2, 1, "measurements.saved"), (3, 0, "scratch.saved")]:
         with started(program, [[*command, "out"]] * count) as ranks:
-            while not Path("out.partial-bitsmith", saved).exists():
-                assert ranks[0].poll() is None, ranks[0].stderr.read()
-                time.sleep(0.001)
+            wait_for(f"out.partial-bitsmith/{saved}", ranks[0])
             ranks[victim].send_signal(signal.SIGKILL)
             for _, log in finish(ranks[:victim] + ranks[victim + 1 :], status=1):
                 assert "another rank has stopped" in log.splitlines()[-1]
@@ -89,6 +93,28 @@ def test_any_number_of_ranks_write_the_same_bytes_also_after_one_is_killed(progr
     assert tree("out") == tree("1")
     assert not rank_folders()
     assert not list(Path().glob("*.partial-bitsmith"))
+
+
+def test_a_job_begun_on_unlike_devices_names_both_and_resumes_on_one(program, run, monkeypatch):
+    # These kernels have no bf16 products, so only the other rank makes measuring keep an exact teacher.
+    monkeypatch.setenv("BITSMITH_ISA", "portable")
+    run("synth", "tiny.json", "-o", "model", "--layers", 8)
+    command = ["quantize", "model", "--target-bpw", 5, *CALIBRATED, "--probe-tokens", 128, "--no-cache", "-o"]
+
+    def on_both(output):
+        return started(program, [[*command, output, "--device", device] for device in ("cpu", "mlx-cpu")])
+
+    def record(output):
+        return json.loads(Path(output, "bitsmith.json").read_text())
+
+    with on_both("whole") as ranks:
+        finish(ranks)
+    assert record("whole")["device"] == "MLX's CPU device (mlx-cpu+portable) and the CPU (portable)"
+    assert "same weights" not in Path("whole/README.md").read_text()
+    with on_both("out") as ranks:
+        wait_for("out.partial-bitsmith/measurements.saved", ranks[0])
+    assert "Resuming the measurements" in run(*command, "out", "--device", "cpu").stderr
+    assert record("out")["plan"]["predicted_kl"] == pytest.approx(record("whole")["plan"]["predicted_kl"], rel=0.05)
 
 
 def test_mlx_launch_runs_a_job_on_mlxs_device(program, run):
@@ -111,6 +137,7 @@ def test_other_jobs_give_what_one_rank_gives(program, run):
         expected = run(*command, "--no-cache").stdout
         assert together(program, 3, *command)[0] == expected
         assert "Using the saved" in together(program, 2, *command)[1]
+        assert "Using the saved" in run(*command).stderr
 
 
 @pytest.mark.parametrize("what", ["source", "calibration text", "command line"])

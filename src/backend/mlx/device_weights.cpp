@@ -103,11 +103,6 @@ int64_t device_bytes(std::span<const MatrixView> stack) {
   return weights * form.bits / 8 + (form.group > 0 ? weights / form.group * group_bytes : 0);
 }
 
-int64_t working_bytes(std::span<const MatrixView> stack) {
-  const bool is_affine = common_form(stack).value_or(StoredForm{}).type == DType::kU32;
-  return is_affine ? device_bytes(stack) : stack.front().rows * stack.front().cols * int64_t{sizeof(float)};
-}
-
 struct WeightStore::Held {
   struct Piece {
     DeviceWeights weights;

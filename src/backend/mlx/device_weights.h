@@ -17,9 +17,8 @@ struct DeviceWeights {
   plugin::Weights view() const { return {values.get(), scales.get(), biases.get(), bits, group}; }
 };
 
-// What one of these matrices takes on the device, and what it takes while it is multiplied.
+// What one of these matrices takes on the device.
 int64_t device_bytes(std::span<const MatrixView> stack);
-int64_t working_bytes(std::span<const MatrixView> stack);
 
 // Sends weights to a device, and keeps those that are held for as long as its budget allows. It goes by the address of
 // a MatrixView and only during a hold, since other weights may later lie where these did.

@@ -187,8 +187,8 @@ void MlxBackend::add_experts(const Experts& experts, const Routing& routing, Con
                                                        upload_bytes(experts.up) + upload_bytes(experts.down));
   if (device == nullptr) return CpuBackend::add_experts(experts, routing, x, y, mode);
 
-  const int64_t largest = std::max(
-      {working_bytes(experts.gate), experts.up.empty() ? 0 : working_bytes(experts.up), working_bytes(experts.down)});
+  // The device may hold a piece of one stack as floats.
+  const int64_t largest = width * std::max(x.cols, y.cols) * int64_t{sizeof(float)};
   const int64_t at_once = std::clamp<int64_t>(device->budget().piece_bytes / largest, 1, all);
   const DeviceArray input = device->upload(x);
   DeviceArray sum;

@@ -8,16 +8,18 @@ namespace bitsmith {
 
 namespace {
 
-// A change of permissions or a backup's hard link must not cost hours, so slow work goes by the contents. So do ranks,
-// which each have a copy.
-std::string identity_for(const Job& job, const fs::path& folder) {
+std::string contents_of(const Job& job, const fs::path& folder) {
   const std::string stamps = model_identity(folder);
-  if (!job.calibrates && !job.plans() && !job.options.adapter && job.team().size() == 1) return stamps;
   const ResultCache cache(job.cache_folder());
   if (const std::optional<std::string> known = cache.load_bytes("contents " + stamps)) return *known;
   const std::string contents = content_identity(folder, job.backend.pool());
   cache.save_bytes("contents " + stamps, contents);
   return contents;
+}
+
+// A change of permissions or a backup's hard link must not cost hours, so slow work goes by the contents.
+std::string identity_for(const Job& job, const fs::path& folder) {
+  return job.calibrates || job.plans() || job.options.adapter ? contents_of(job, folder) : model_identity(folder);
 }
 
 }  // namespace
@@ -40,7 +42,11 @@ void fetch(Job& job) {
                           job.source_key = identity_for(job, job.source->folder());
                           if (options.adapter) job.source_key += identity_for(job, *options.adapter);
                           if (job.writer) job.writer_key = identity_for(job, job.writer->folder());
-                          agree_on_models(job);
+                          if (job.team().size() == 1) return;
+                          // Each rank has a copy, with stamps of its own.
+                          agree_on(job.team(), "source", contents_of(job, job.source->folder()));
+                          if (options.adapter) agree_on(job.team(), "adapter", contents_of(job, *options.adapter));
+                          agree_on_scored_models(job);
                         }});
 }
 

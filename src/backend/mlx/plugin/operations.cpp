@@ -16,8 +16,22 @@ mx::array rows_of(const mx::array& all, int first, int end, mx::Stream s) {
   return mx::slice(all, start, stop, s);
 }
 
-// Of weights that are not affine: [count, cols, rows].
+// MLX's products with affine codes spare the copy as floats, which pays for few rows. With CUDA they are slow in
+// float32, and gather at most 65,535 rows.
+bool multiplies_codes(const Weights& weights, const mx::array& x, mx::Stream s) {
+  constexpr int kRowsThatRepayFloats = 512;
+  const bool on_cuda = s.device == mx::Device::gpu && !mx::metal::is_available();
+  return weights.biases != nullptr && !on_cuda && x.shape(0) / weights.values->value.shape(0) < kRowsThatRepayFloats;
+}
+
+// [count, cols, rows]
 mx::array transposed_floats(const Weights& weights, mx::Stream s) {
+  if (weights.biases != nullptr) {
+    const mx::array all =
+        mx::dequantize(weights.values->value, as_floats(weights.scales, s), as_floats(weights.biases, s), weights.group,
+                       weights.bits, "affine", std::nullopt, mx::float32, s);
+    return mx::swapaxes(all, 1, 2, s);
+  }
   if (weights.scales == nullptr) return mx::swapaxes(as_floats(weights.values, s), 1, 2, s);
   const mx::array groups =
       mx::unflatten(mx::from_fp8(weights.values->value, mx::float32, s), 2, {-1, weights.group}, s);
@@ -36,7 +50,7 @@ mx::array product(const Session& session, const Array* a, bool transpose_a, cons
 mx::array project(const Session& session, const Array* x, const Weights* weights) {
   const mx::Stream s = session.stream;
   const auto only = [&](const mx::array& stack) { return mx::squeeze(stack, 0, s); };
-  if (weights->biases == nullptr) return mx::matmul(x->value, only(transposed_floats(*weights, s)), s);
+  if (!multiplies_codes(*weights, x->value, s)) return mx::matmul(x->value, only(transposed_floats(*weights, s)), s);
   return mx::quantized_matmul(x->value, only(weights->values->value), only(as_floats(weights->scales, s)),
                               only(as_floats(weights->biases, s)), true, weights->group, weights->bits, "affine", s);
 }
@@ -46,7 +60,7 @@ mx::array project_picks(const Session& session, const mx::array& x, const mx::ar
                         const Array* bias) {
   const mx::Stream s = session.stream;
   mx::array y =
-      weights.biases == nullptr
+      !multiplies_codes(weights, x, s)
           ? mx::gather_mm(x, transposed_floats(weights, s), std::nullopt, experts, true, s)
           : mx::gather_qmm(x, weights.values->value, as_floats(weights.scales, s), as_floats(weights.biases, s),
                            std::nullopt, experts, true, weights.group, weights.bits, "affine", std::nullopt, true, s);

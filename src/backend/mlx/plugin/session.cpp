@@ -13,6 +13,10 @@ constexpr const char* kPinnedVersion = "0.32.5";
 std::mutex device_mutex;
 thread_local std::string error_message;
 
+std::mutex limit_mutex;
+int64_t living_limits = 0;
+size_t earlier_limit = 0;
+
 mx::Stream stream_of(bool gpu) {
   if (gpu) {
     static const mx::Stream on_gpu = mx::new_thread_unsafe_stream(mx::Device::gpu);
@@ -61,7 +65,7 @@ Array* allocate(const Target* target, Type type, const int32_t* shape, int32_t d
     mx::array value(mx::allocator::malloc(bytes), mx::Shape(shape, shape + dimensions), dtype);
     *data = value.data<void>();
     if (*data == nullptr) throw std::bad_alloc();
-    return new Array{std::move(value)};
+    return new Array{CacheLimit(target->cache_bytes), std::move(value)};
   });
 }
 
@@ -75,18 +79,28 @@ const void* read_array(const Array* array) {
 
 }  // namespace
 
+CacheLimit::CacheLimit(int64_t bytes) {
+  const std::scoped_lock lock(limit_mutex);
+  const size_t earlier = mx::set_cache_limit(bytes);
+  if (living_limits++ == 0) earlier_limit = earlier;
+}
+
+CacheLimit::~CacheLimit() {
+  const std::scoped_lock lock(limit_mutex);
+  if (--living_limits == 0) mx::set_cache_limit(earlier_limit);
+}
+
 Session::Session(const Target& target)
     : turn_(device_mutex),
       precision_({{"MLX_ENABLE_TF32", target.exact ? 0 : 1}}),
-      memory_limit_(target.memory_limit),
+      target_(target),
       stream(stream_of(target.gpu)) {
-  mx::set_cache_limit(target.cache_bytes);
-  if (memory_limit_ > 0) mx::reset_peak_memory();
+  if (target.memory_limit > 0) mx::reset_peak_memory();
 }
 
 mx::array Session::evaluate(const mx::array& value) const {
   mx::eval(value);
-  check_limit(mx::get_peak_memory(), memory_limit_);
+  check_limit(mx::get_peak_memory(), target_.memory_limit);
   return value;
 }
 

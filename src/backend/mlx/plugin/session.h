@@ -11,7 +11,18 @@ namespace bitsmith::plugin {
 
 namespace mx = mlx::core;
 
+// MLX has one limit on the freed memory that it keeps. It is ours while one of these lives, and then again that of any
+// Python program around us.
+class CacheLimit {
+ public:
+  explicit CacheLimit(int64_t bytes);
+  CacheLimit(const CacheLimit&) = delete;
+  CacheLimit& operator=(const CacheLimit&) = delete;
+  ~CacheLimit();
+};
+
 struct Array {
+  CacheLimit limit;
   mx::array value;
 };
 
@@ -23,12 +34,14 @@ class Session {
 
   // Computes it now, which frees what it was made from.
   mx::array evaluate(const mx::array& value) const;
-  Array* finish(const mx::array& value) const { return new Array{evaluate(mx::contiguous(value, false, stream))}; }
+  Array* finish(const mx::array& value) const {
+    return new Array{CacheLimit(target_.cache_bytes), evaluate(mx::contiguous(value, false, stream))};
+  }
 
  private:
   std::scoped_lock<std::mutex> turn_;
   mx::config::ScopedUpdate precision_;
-  int64_t memory_limit_;
+  Target target_;
 
  public:
   const mx::Stream stream;
