@@ -53,21 +53,31 @@ ExpertSamples sample_experts(const LayerWork& work, const Branch& branch, const 
     samples.branch.inlet = {};
   }
   const auto held = work.student.hold(work.backend);
-  RowBuffer gates;
-  work.streams.student.try_chunks(work.streams.student.rows(), [&](int64_t first, Rows residual, Pass pass) {
+  // Of one chunk.
+  Routing routing;
+  RowBuffer gates, inputs;
+  const auto route = [&](int64_t, Rows residual, Pass pass) {
     const Rows x = branch.inlet.read(work.student, residual, pass);
-    if (samples.inputs) samples.inputs->write(first, mixture.expert_input(work.student, x, pass));
+    if (samples.inputs) inputs = RowBuffer(mixture.expert_input(work.student, x, pass));
     pass.residual = residual;
-    const Routing& routing = mixture.rank(work.student, x, ranks, pass);
-    for (int64_t pick = 0; pick < x.rows * ranks; ++pick) {
+    routing = mixture.rank(work.student, x, ranks, pass);
+    work.backend.fill(gates.resize(x.rows, 1), 1);
+    if (mixture.shared()) mixture.apply_shared_gate(work.student, x, gates, pass);
+  };
+  const auto carry = [&](Parcel& parcel) {
+    parcel.list(routing.experts);
+    parcel.list(routing.weights);
+    parcel.buffer(gates);
+    parcel.buffer(inputs);
+  };
+  work.streams.student.relay_chunks(work.streams.student.rows(), route, carry, [&](int64_t first) {
+    if (samples.inputs) samples.inputs->write(first, inputs);
+    for (int64_t pick = 0; pick < gates.rows() * ranks; ++pick) {
       Candidates& expert = candidates[routing.experts[pick]];
       (pick % ranks < mixture.top_k() ? expert.chosen : expert.passed_over)
           .push_back({static_cast<int32_t>(first + pick / ranks), routing.weights[pick]});
     }
-    if (!mixture.shared()) return;
-    work.backend.fill(gates.resize(x.rows, 1), 1);
-    mixture.apply_shared_gate(work.student, x, gates, pass);
-    for (int64_t row = 0; row < std::min(x.rows, teacher_rows.size() - first); ++row) {
+    for (int64_t row = 0; row < std::min(gates.rows(), teacher_rows.size() - first); ++row) {
       samples.shared.weights[first + row] *= gates[row][0] * gates[row][0];
     }
   });

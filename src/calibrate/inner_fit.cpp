@@ -10,7 +10,7 @@ namespace {
 class InnerInputs : public Observer {
  public:
   InnerInputs(const TensorInfo& tensor, const TokenSample& sample, Backend& backend)
-      : slot_(tensor.slot), sample_(sample), backend_(backend) {
+      : slot_(tensor.slot), sample_(sample), backend_(backend), relayed_(backend.team().size() > 1) {
     for (int64_t head = 0; head < tensor.count; ++head) hessians.emplace_back(tensor.cols);
   }
 
@@ -18,6 +18,20 @@ class InnerInputs : public Observer {
 
   bool on_inner_input(Slot slot, ConstRows x) override {
     if (slot != slot_) return true;
+    relayed_ ? backend_.copy(x, waiting_.resize(x.rows, x.cols)) : add(x);
+    return false;
+  }
+
+  // Among ranks, a chunk's inputs go to all before they are added.
+  void carry(Parcel& parcel) { parcel.buffer(waiting_); }
+  void add_relayed() {
+    if (relayed_) add(waiting_);
+  }
+
+  std::vector<Hessian> hessians;
+
+ private:
+  void add(ConstRows x) {
     const int64_t heads = std::ssize(hessians);
     const TokenBatch batch = sample_.batch(seen_, std::min(x.rows / heads, sample_.size() - seen_));
     const Rows rows = buffer_.resize(std::ssize(batch.rows), x.cols);
@@ -27,17 +41,14 @@ class InnerInputs : public Observer {
       hessians[head].add(rows, batch.weights, backend_);
     }
     seen_ += rows.rows;
-    return false;
   }
 
-  std::vector<Hessian> hessians;
-
- private:
   Slot slot_;
   const TokenSample& sample_;
   Backend& backend_;
+  bool relayed_;
   int64_t seen_ = 0;
-  RowBuffer buffer_;
+  RowBuffer buffer_, waiting_;
 };
 
 void fit_on_observed_inputs(LayerWork& work, std::span<const Slot> slots, const TokenSample& sample, Tensors& tensors,
@@ -47,10 +58,13 @@ void fit_on_observed_inputs(LayerWork& work, std::span<const Slot> slots, const 
     InnerInputs inputs(work.source.layer().tensors[slot], sample, work.backend);
     if (work.target(slot).calibrated()) {
       const auto held = tensors.hold(work.backend);
-      work.streams.student.try_chunks(sample.size(), [&](int64_t, Rows residual, Pass pass) {
+      const auto observe = [&](int64_t, Rows residual, Pass pass) {
         pass.observer = &inputs;
         run(residual, pass);
-      });
+      };
+      work.streams.student.relay_chunks(
+          sample.size(), observe, [&](Parcel& parcel) { inputs.carry(parcel); },
+          [&](int64_t) { inputs.add_relayed(); });
     }
     std::vector<MatrixView> fitted;
     for (Hessian& each : inputs.hessians) {

@@ -163,7 +163,7 @@ void LayerWork::quantize_plainly(Slot slot) {
 void LayerWork::share_experts(std::span<const Slot> slots, std::vector<int64_t> experts,
                               FunctionRef<void(std::span<const int64_t>)> fit) {
   Team& team = backend.team();
-  // On unlike processors a few tokens are routed differently, which may change the order.
+  // On unlike processors the tokens of long sequences may be routed differently, and that changes the order.
   team.broadcast([&](Parcel& parcel) { parcel.list(experts); });
   std::vector<int64_t> own;
   for (size_t i = team.rank(); i < experts.size(); i += team.size()) own.push_back(experts[i]);

@@ -10,7 +10,12 @@ std::vector<Quantized> quantize_stack(std::span<const MatrixView> matrices, Affi
   const int64_t rows = matrices.front().rows, cols = matrices.front().cols;
   const int64_t tile_rows = round_up(ceil_div(kTileWeights, cols), 16);
   std::vector<Quantized> result(matrices.size());
-  backend.pool().parallel_for(std::ssize(matrices), [&](int64_t index, int) {
+  Team& team = backend.team();
+  // A lone matrix is not worth sending.
+  const bool shared = matrices.size() > 1;
+  const int64_t first_own = shared ? team.rank() : 0, step = shared ? team.size() : 1;
+  backend.pool().parallel_for(ceil_div(std::ssize(matrices) - first_own, step), [&](int64_t own, int) {
+    const int64_t index = first_own + own * step;
     Quantized& out = result[index] = {AffineMatrix(rows, cols, spec, scale_type), {}};
     std::vector<ErrorSums> sums(ceil_div(rows, tile_rows));
     backend.pool().parallel_for(std::ssize(sums), [&](int64_t tile, int) {
@@ -24,6 +29,7 @@ std::vector<Quantized> quantize_stack(std::span<const MatrixView> matrices, Affi
     for (const ErrorSums& part : sums) out.sums += part;
     if (release) release_mapped(matrices[index]);
   });
+  if (shared) team.exchange(std::ssize(result), [&](int64_t index, Parcel& parcel) { result[index].carry(parcel); });
   return result;
 }
 

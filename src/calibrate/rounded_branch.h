@@ -8,7 +8,8 @@
 
 namespace bitsmith {
 
-// Each matrix by itself, without statistics. They must lie in mapped files if `release` is set.
+// Each matrix by itself, without statistics, and shared out among the ranks. They must lie in mapped files if `release`
+// is set.
 std::vector<Quantized> quantize_stack(std::span<const MatrixView> matrices, AffineSpec spec, DType scale_type,
                                       Method method, Backend& backend, bool release = false);
 std::vector<MatrixView> views_of(std::span<const Quantized> matrices);

@@ -16,6 +16,7 @@ struct Extremes {
     for (const TensorInfo& tensor : files.tensors()) {
       if (!tensor.is_matrix() || tensor.streamed) continue;
       input = std::max(input, tensor.cols);
+      inputs_of_token = std::max(inputs_of_token, tensor.cols * (tensor.active == tensor.count ? tensor.count : 1));
       if (tensor.layer == kOutsideLayers) continue;
       layers[tensor.layer] += tensor.parameters();
       matrix = std::max(matrix, tensor.rows * tensor.cols);
@@ -25,6 +26,7 @@ struct Extremes {
   }
 
   int64_t layer = 0, stack = 0, matrix = 0, input = 0;
+  int64_t inputs_of_token = 0;  // where each head has a matrix, of them all
 };
 
 int64_t reserve_for_device(Job& job, const DeviceInfo& device, const Extremes& most) {
@@ -62,7 +64,7 @@ void reserve_memory(Job& job) {
   if (const int ranks = job.team().size(); ranks > 1) {
     // A chunk from each rank and one more on its way out, and the transport's own copies.
     constexpr int64_t kTransportBytes = 100'000'000, kPerRank = 16 << 20;
-    const int64_t chunk = kFloatBytes * kChunkRows * (most.input + job.files().config().row_floats());
+    const int64_t chunk = kFloatBytes * kChunkRows * (most.inputs_of_token + job.files().config().row_floats());
     job.reserved_memory += kTransportBytes + (ranks + 2) * (std::max(chunk, most.stack / ranks) + kPerRank);
   }
   job.bulk_memory_limit =

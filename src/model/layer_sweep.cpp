@@ -118,10 +118,6 @@ void LayerSweep::try_each(std::span<const Chunk> chunks, FunctionRef<void(int64_
   });
 }
 
-void LayerSweep::try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const {
-  try_each(chunks_before(end_row), visit);
-}
-
 void LayerSweep::relay_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit,
                               FunctionRef<void(Parcel&)> carry, FunctionRef<void(int64_t)> take) const {
   const std::span<const Chunk> chunks = chunks_before(end_row);

@@ -57,11 +57,9 @@ class LayerSweep {
   void run_layer(const Weights& layer);
   // Turns the rows, or their first stream, into the head's input.
   void run_head_input(const Weights& outer);
-  // Calls visit(first row, a copy of the rows, a pass over them) for each chunk in order that starts before `end_row`.
-  // The sweep's own rows stay as they are.
-  void try_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit) const;
-  // The same, with each chunk visited by one rank. `carry` brings what that made of it to the others, and all then call
-  // take(first row), in order.
+  // Calls visit(first row, a copy of the rows, a pass over them) for each chunk that starts before `end_row`.
+  // Each chunk is visited by one rank. `carry` brings what that made of it to the others, and all then call
+  // take(first row), in order. The sweep's own rows stay as they are.
   void relay_chunks(int64_t end_row, FunctionRef<void(int64_t, Rows, const Pass&)> visit,
                     FunctionRef<void(Parcel&)> carry, FunctionRef<void(int64_t)> take) const;
   // Takes all the rows from one rank to the others.

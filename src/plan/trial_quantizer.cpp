@@ -1,6 +1,7 @@
 #include "plan/trial_quantizer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "calibrate/layer_work.h"
@@ -23,23 +24,7 @@ void check_finite(const Quantized& result, const TensorChoice& choice) {
 
 std::vector<Quantized> quantize_for_trial(std::span<const MatrixView> matrices, const TensorChoice& choice,
                                           Backend& backend) {
-  // Ranks share out the experts of a stack.
-  constexpr size_t kExpertsAtOnce = 16;
-  const size_t step = backend.team().size() == 1
-                          ? matrices.size()
-                          : std::clamp<size_t>(matrices.size() / backend.team().size(), 1, kExpertsAtOnce);
-  std::vector<Quantized> result(matrices.size());
-  const auto count_of = [&](int64_t part) { return std::min(step, matrices.size() - part * step); };
-  const auto quantize_part = [&](int64_t part) {
-    std::ranges::move(quantize_stack(matrices.subspan(part * step, count_of(part)), choice.spec.value(), choice.type,
-                                     choice.method, backend),
-                      &result[part * step]);
-  };
-  backend.team().share(ceil_div(std::ssize(matrices), static_cast<int64_t>(step)), quantize_part,
-                       [&](int64_t part, Parcel& parcel) {
-                         for (Quantized& matrix : std::span(result).subspan(part * step, count_of(part)))
-                           matrix.carry(parcel);
-                       });
+  std::vector<Quantized> result = quantize_stack(matrices, choice.spec.value(), choice.type, choice.method, backend);
   for (const Quantized& matrix : result) check_finite(matrix, choice);
   return result;
 }

@@ -75,10 +75,11 @@ TEST_F(LayerSweepTest, ATrialShowsAnObserverEveryRowAndLeavesThemUnchanged) {
   } counter;
   LayerSweep sweep(*backend_, model_->outer, sequences_, {.chunk_rows = 16});
   for (const Weights& layer : model_->layers) {
-    sweep.try_chunks(sweep.rows(), [&](int64_t, Rows residual, Pass pass) {
+    const auto observe = [&](int64_t, Rows residual, Pass pass) {
       pass.observer = &counter;
       layer.layer().branches.front().forward(layer, residual, pass);
-    });
+    };
+    sweep.relay_chunks(sweep.rows(), observe, [](Parcel&) {}, [](int64_t) {});
     sweep.run_layer(layer);
   }
   EXPECT_EQ(counter.rows, 134 * model_->config().layer_count());
