@@ -11,7 +11,6 @@ import contextlib
 import http.client
 import itertools
 import json
-import re
 import subprocess
 import tempfile
 from collections import Counter
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from process import PROGRAM
+from server_client import serving
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 MOST_SPELLINGS = 200
@@ -72,15 +72,8 @@ def write_model(program: Path, folder: Path, texts: Iterable[str]) -> tuple[dict
 def serve_texts(program: Path, texts: Iterable[str]) -> Iterator[Grammars]:
     with tempfile.TemporaryDirectory() as work:
         tokens, end = write_model(program, Path(work, "model"), texts)
-        command = [str(program), "serve", "--model", f"{work}/model", "--port", "0", "--threads", "1"]
-        with subprocess.Popen([*command, "--log-level", "critical"], stderr=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stderr is not None
-                port = next(found[1] for line in server.stderr if (found := re.search(r":(\d+)/v1", line)))
-                with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
-                    yield Grammars(connection, tokens, end)
-            finally:
-                server.terminate()
+        with serving(str(program), f"{work}/model", "--threads", "1") as server, server.connect() as connection:
+            yield Grammars(connection, tokens, end)
 
 
 def spellings(value: Any, schema_text: str | None) -> Iterator[str]:

@@ -90,9 +90,9 @@ void fit_input_projections(LayerWork& work, const BlockJob& job, Tensors& tensor
   const auto heads = attention_heads(work, job.branch, job.sample);
   DampedHessian hessian;
   if (work.calibrates_any(inputs)) {
-    hessian = {job.input_hessian != nullptr ? std::move(*job.input_hessian)
-                                            : InletRows(work, job.branch.inlet, job.rows).hessian(job.sample),
-               job.layer_hessian, work.backend};
+    const Hessian sum = job.input_hessian != nullptr ? std::move(*job.input_hessian)
+                                                     : InletRows(work, job.branch.inlet, job.rows).hessian(job.sample);
+    hessian = {sum, job.layer_hessian, work.backend};
   }
   for (const Slot slot : inputs) tensors.replace(slot, {work.quantize(slot, job.index, hessian, {}, heads[slot])});
 }

@@ -95,8 +95,6 @@ Automaton multiples_of(const Json& step) {
 }  // namespace
 
 Automaton number_automaton(const Json& schema, bool whole) {
-  const Json& step = member_or_null(schema, "multipleOf");
-  whole = whole || !step.is_null();
   Automaton numbers = pattern_automaton(whole ? R"(^(0|-?[1-9]\d*)$)" : R"(^((0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*)$)");
   for (const auto& [inclusive, exclusive, side] :
        {std::tuple("minimum", "exclusiveMinimum", 1), std::tuple("maximum", "exclusiveMaximum", -1)}) {
@@ -114,6 +112,7 @@ Automaton number_automaton(const Json& schema, bool whole) {
   if (numbers.states.empty()) {
     throw Unenforceable(fmt::format("no {} lies between minimum and maximum", whole ? "integer" : "number"));
   }
+  const Json& step = member_or_null(schema, "multipleOf");
   if (step.is_null()) return numbers;
   try {
     numbers = intersection(numbers, multiples_of(step));

@@ -3,7 +3,9 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace bitsmith {
 
@@ -21,5 +23,12 @@ inline constexpr std::array kBuildEfforts = {
     BuildEffort{"standard", 1, 1024, {}, 8192},
     BuildEffort{"best", 4, 8192, {}, 8192},
 };
+
+inline std::vector<std::string> build_effort_names() {
+  std::vector<std::string> names;
+  names.reserve(kBuildEfforts.size());
+  for (const BuildEffort& effort : kBuildEfforts) names.emplace_back(effort.name);
+  return names;
+}
 
 }  // namespace bitsmith

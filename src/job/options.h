@@ -1,6 +1,7 @@
 #pragma once
 
 #include "corpus/shipped_text.h"
+#include "job/build_effort.h"
 #include "job/option.h"
 
 namespace bitsmith {
@@ -43,12 +44,12 @@ struct Options : OptionTable {
       {.preset = "64", .changes = changes::kFiles, .choices = {"32", "64", "128"},
        .variants = {{cmd::kConvert, "--q-group-size"}}}};
   Text effort{*this, "--effort", kPlanning, "How much text to measure, fit and score on; a dry run gives the time of each",
-      {.preset = "standard", .changes = changes::kMeasurements, .choices = {"quick", "standard", "best"}}};
+      {.preset = "standard", .changes = changes::kMeasurements, .choices = build_effort_names()}};
   Size max_decode_size{*this, "--max-decode-size", kPlanning, "With a target: the most weight bytes that one token may read",
       {.value = "SIZE", .changes = changes::kFiles}};
   Count probes{*this, "--probes", kPlanning, "With a target: the most probes; with standard effort, five for each role",
       {.changes = changes::kMeasurements, .most = 900}};  // each may hold a file open
-  Count probe_tokens{*this, "--probe-tokens", kPlanning, "With a target: the tokens that each probe runs on; 2048 with standard effort",
+  Count probe_tokens{*this, "--probe-tokens", kPlanning, "With a target: the tokens that each probe runs on; by default, --effort decides",
       {.changes = changes::kMeasurements, .least = 16, .most = 1'048'576}};
   List overrides{*this, "--set", kPlanning, "Fix the bits of the modules that match; may be repeated",
       {.value = "PATTERN=BITS[/GROUP]", .changes = changes::kFiles, .one_value_each = true}};

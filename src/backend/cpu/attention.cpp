@@ -51,7 +51,8 @@ void read_kv(const KvHead& cache, int64_t position, float* key, float* value) {
   } else {
     const float* scales = reinterpret_cast<const float*>(head + cache.scales_offset) + place;
     for (int64_t i = 0; i < cache.head_dim; ++i) {
-      key[i] = scales[i / kKvStrip * kKvPositions] * keys[(i / 2 * kKvPositions + place) * 2 + i % 2];
+      const int64_t strip = i / kKvStrip, pair = i / 2 * kKvPositions + place;
+      key[i] = scales[strip * kKvPositions] * keys[pair * 2 + i % 2];
     }
     scales += ceil_div(cache.head_dim, kKvStrip) * kKvPositions;
     for (int64_t i = 0; i < cache.value_dim; ++i) {
