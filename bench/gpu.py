@@ -71,8 +71,8 @@ def run_benchmark(options: argparse.Namespace, work: Path) -> bool:
 
     fewer = ["--calibration-tokens", options.tokens, "--effort", "quick"] if options.tokens else []
     theirs, ours = (
-        timed(device, "build", source, "-o", work / device, "--target-bpw", 4.6, *fewer)
-        for device in (options.device, "cpu")
+        timed(device, "build", source, "-o", work / name, "--target-bpw", 4.6, *fewer)
+        for name, device in (("device", options.device), ("cpu", "cpu"))
     )
     (work / "text.txt").write_bytes(b"\n".join(path.read_bytes() for path in TEXTS))
     tokens = options.tokens or EVALUATED_TOKENS
