@@ -49,7 +49,8 @@ int main(int argc, char** argv) try {
   }
   const int size = std::stoi(words[0]);
   const double narrowing = std::stod(words[1]);
-  const Replayed one = replay(std::span(words).subspan(2), 1), many = replay(std::span(words).subspan(2), size);
+  // Many ranks first, since they are what may not fit in memory.
+  const Replayed many = replay(std::span(words).subspan(2), size), one = replay(std::span(words).subspan(2), 1);
   fmt::print("One rank: {:.1f} s. {} ranks: {:.1f} s of computing, and {:.2f} GB over each link\n", one.computing, size,
              many.computing, many.bytes / 1e9);
   // Products grow with the cube of the width, and rows and weights with its square.
