@@ -41,13 +41,23 @@ inline __attribute__((always_inline)) T* row_at(const RowSet& rows, int64_t t) {
   return reinterpret_cast<T*>(rows.base + (rows.index == nullptr ? t : rows.index[t]) * rows.stride);
 }
 
-// A row of int8 activations, x ≈ d · z: all z, then each group's d, then each group's d · Σz.
-// The two float arrays are padded with zeros to whole cache lines.
+// The order in which codes unpack fastest, which activations then take too. By nibbles, each 32 hold the even columns
+// and then the odd ones. By pairs, neighbours trade places on the instruction sets that gain by it.
+enum class CodeOrder : uint8_t { kAsStored, kByNibbles, kByPairs };
+constexpr CodeOrder code_order(int bits) {
+  return bits == 8                         ? CodeOrder::kAsStored
+         : bits == 4 || bits == kE2m1Codes ? CodeOrder::kByNibbles
+                                           : CodeOrder::kByPairs;
+}
+
+// A row of int8 activations, x ≈ d · z: all z, then each group's d, then each group's d · Σz, then a byte for
+// each group that says if it has headroom (see codes.h). The two float arrays are padded with zeros to whole cache
+// lines.
 struct Int8Layout {
   int64_t cols = 0;
   int group = 0;
-  bool by_nibbles = false;  // each 32 of z hold the even columns and then the odd ones, as 4-bit codes unpack
-  int64_t scales_offset = 0, sums_offset = 0, row_bytes = 0;
+  CodeOrder order = CodeOrder::kAsStored;
+  int64_t scales_offset = 0, sums_offset = 0, headroom_offset = 0, row_bytes = 0;
 };
 
 // y[t][i] = x[t] · weight[first + i] for i < count, or += the same.

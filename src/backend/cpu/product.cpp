@@ -102,9 +102,15 @@ Int8Layout int8_layout(const MatrixView& weight, Mode mode) {
   if (mode.activations != Activations::kInt8 || (affine == nullptr && !weight.is_mxfp4())) return {};
   const int group = affine != nullptr ? std::min(affine->spec.group, kLargestInt8Group) : kMxfp4->group;
   const int64_t codes = round_up(weight.cols, 64), floats = round_up(weight.cols / group * int64_t{sizeof(float)}, 64);
-  // An odd number of lines spreads a tile's rows over the cache sets.
-  return {weight.cols, group,          affine == nullptr || affine->spec.bits == 4,
-          codes,       codes + floats, (codes + 2 * floats) | 64};
+  const int64_t flags = round_up(weight.cols / group, 64);
+  return {.cols = weight.cols,
+          .group = group,
+          .order = code_order(affine != nullptr ? affine->spec.bits : kE2m1Codes),
+          .scales_offset = codes,
+          .sums_offset = codes + floats,
+          .headroom_offset = codes + 2 * floats,
+          // An odd number of lines spreads a tile's rows over the cache sets.
+          .row_bytes = (codes + 2 * floats + flags) | 64};
 }
 
 RowSet row_set(ConstRows rows) {
@@ -125,7 +131,7 @@ void Operands::reset(ConstRows x) {
 const Operand& Operands::for_weight(const Cpu& cpu, const MatrixView& weight, Mode mode) {
   BITSMITH_CHECK(weight.cols == x_.cols);
   const Int8Layout layout = int8_layout(weight, mode);
-  const int index = layout.group / 32 + (layout.by_nibbles ? 2 : 0);
+  const int index = layout.group / 32 + 2 * static_cast<int>(layout.order);
   Operand& form = forms_[index];
   if (form.layout.group == layout.group) return form;
   form = {{storage_[index].reserve<uint8_t>(x_.rows * layout.row_bytes), layout.row_bytes}, layout};

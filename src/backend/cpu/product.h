@@ -29,8 +29,8 @@ class Operands {
 
  private:
   ConstRows x_;
-  Operand forms_[5];  // float; groups of 32 and of 64; the same by nibbles
-  AlignedBuffer storage_[5];
+  Operand forms_[7];  // float, then groups of 32 and of 64 in each CodeOrder
+  AlignedBuffer storage_[7];
 };
 
 // y[t][i] = x[t] · weight[first + i], or += the same, on this thread.

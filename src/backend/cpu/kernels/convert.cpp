@@ -70,7 +70,10 @@ void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, i
     for (int q = 0; q < kQuads; ++q) runs[q] = codes + smaller(col + 32 * q, end - 32) / 8 * stored_bits(kBits);
     VecI pieces[2];
     unpack<kBits>(runs, 0, pieces);
-    if constexpr (stored_bits(kBits) == 4) interleave_pieces(pieces[0], pieces[1]);
+    if constexpr (code_order(kBits) == CodeOrder::kByNibbles) interleave_pieces(pieces[0], pieces[1]);
+    if constexpr (code_order(kBits) == CodeOrder::kByPairs && kSwapsPairs) {
+      for (VecI& piece : pieces) piece = (VecI)swap_pairs((VecWords)piece);
+    }
     const auto* bytes = reinterpret_cast<const uint8_t*>(pieces);
     for (int q = 0; q < kQuads && col < end; ++q, col += 32, out += 32) {
       const auto [scale, bias] = splat_group<kBits>(weight, row, col >> group_shift);
@@ -132,7 +135,12 @@ void quantize(const float* x, int64_t first_col, int64_t count, const Int8Layout
     scales[group] = scale;
     sums[group] = scale * sum_lanes(sum);
   }
-  for (int64_t i = 0; i < count && layout.by_nibbles; i += 32) order_by_nibbles(row + first_col + i);
+  for (uint8_t* z = row + first_col; z < row + first_col + count; z += 32) {
+    if (layout.order == CodeOrder::kByNibbles) order_by_nibbles(z);
+    if (layout.order == CodeOrder::kByPairs && kSwapsPairs) store(z, swap_pairs(load<VecWords>(z)));
+  }
+  for (int64_t col = first_col; col < first_col + count; col += width)
+    row[layout.headroom_offset + col / width] = has_headroom(row + col, width) ? 1 : 0;
   if (first_col + count < layout.cols) return;
   for (; group % 16 != 0; ++group) scales[group] = sums[group] = 0;
 }

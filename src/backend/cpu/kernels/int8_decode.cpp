@@ -1,12 +1,12 @@
-// Few tokens times affine weights. Memory bounds it, so rows are read as they lie in the file. With one row in each
-// quad, a whole group adds up in integers before it is scaled, which halves the work for each further token.
+// Few tokens times affine weights. Memory bounds it, so rows are read as they lie in the file, one in each quad. A
+// group adds up in integers, and four groups' sums then share a quad, so one float product scales them all.
 #include "backend/cpu/kernels/codes.h"
 
 namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-constexpr int64_t kCodePrefetchBytes = 512, kScalePrefetchBytes = 128;
+constexpr int64_t kCodePrefetchBytes = 384, kScalePrefetchBytes = 128;
 // Into the second cache. Only the fastest kernel outruns the nearer request.
 #if defined(__AVX512VNNI__)
 constexpr int64_t kFarPrefetchBytes = 2048;
@@ -14,7 +14,9 @@ constexpr int64_t kFarPrefetchBytes = 2048;
 constexpr int64_t kFarPrefetchBytes = 0;
 #endif
 // Tokens that share one unpacking of the codes.
-constexpr int kMostDecodeTokens = kManyRegisters || kLanes == 8 ? 6 : 3;
+constexpr int kMostDecodeTokens = 16;
+// Vectors of rows that share each load of activations.
+constexpr int kRowSets = kQuads == 4 ? 1 : 2, kStreams = kRowSets * kQuads;
 
 // How one group of activations' worth of codes is stored and unpacked.
 template <int kCodeBits, int kGroupPieces, bool kByBytes = false>
@@ -70,121 +72,155 @@ BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t 
   transpose_quads(to.biases);
 }
 
-template <int kBits, int kPieces, int kTokens>
-BITSMITH_INLINE void add_group(const VecI (&w)[kPieces], const uint8_t* const (&x)[kTokens], int64_t group, VecF scales,
-                               int64_t scales_offset, VecF (&sums)[kTokens]) {
+template <int kBits, int kPieces>
+BITSMITH_INLINE void dot_group(const VecI (&w)[kRowSets][kPieces], const uint8_t* z, VecI (&dots)[kRowSets]) {
   constexpr int kRun = dot_run(kBits) > 0 && dot_run(kBits) < kPieces ? dot_run(kBits) : kPieces;
-  VecI dots[kTokens] = {};
+  VecI sums[kRowSets] = {};
   BITSMITH_UNROLL
   for (int first = 0; first < kPieces; first += kRun) {
-    VecI running[kTokens] = {};
+    VecI running[kRowSets] = {};
     BITSMITH_UNROLL
     for (int p = first; p < first + kRun; ++p) {
+      VecI codes[kRowSets];
       BITSMITH_UNROLL
-      for (int t = 0; t < kTokens; ++t) {
-        running[t] = dot<is_centred(kBits)>(running[t], w[p], broadcast_quad(x[t] + (group * kPieces + p) * 16));
-      }
+      for (int set = 0; set < kRowSets; ++set) codes[set] = w[set][p];
+      dot<is_centred(kBits)>(running, codes, broadcast_quad(z + 16 * p));
     }
-    BITSMITH_UNROLL
-    for (int t = 0; t < kTokens; ++t) dots[t] += widen(running[t]);
+    widen(sums, running);
   }
   BITSMITH_UNROLL
-  for (int t = 0; t < kTokens; ++t) {
-    const VecF both = kTokens == 1 ? scales : scales * load<float>(x[t] + scales_offset + 4 * group);
-    sums[t] = fma(to_float(dots[t]), both, sums[t]);
-  }
-}
-
-// Quad r of sums[t] gathers the product of rows[r] and x[t].
-template <class Form, int kTokens>
-BITSMITH_INLINE void multiply_quads(const KernelWeight& weight, const int64_t (&rows)[kQuads], const Int8Layout& layout,
-                                    const uint8_t* const (&x)[kTokens], VecF (&sums)[kTokens]) {
-  // Unpacking runs a group ahead: its long chain would otherwise fill the processor's queues.
-  constexpr bool kAhead = stored_bits(Form::kBits) != 4;
-  const int64_t groups = weight.cols / (16 * Form::kPieces);
-  const uint8_t* codes[kQuads];
-  BITSMITH_UNROLL
-  for (int r = 0; r < kQuads; ++r) codes[r] = weight.values + rows[r] * weight.row_bytes;
-  VecI w[Form::kPieces], next[Form::kPieces];
-  if constexpr (kAhead) Form::unpack(codes, 0, next);
-  for (int64_t first = 0; first < groups; first += kLanes) {
-    QuadScales stored;
-    load_quad_scales<Form::kBits>(weight, rows, first, stored);
-    BITSMITH_UNROLL
-    for (const int64_t row : rows) {
-      const int64_t wanted =
-          row * weight.scale_row_bytes + (Form::kBits == kE2m1Codes ? 1 : 2) * first + kScalePrefetchBytes;
-      __builtin_prefetch(weight.scales + wanted);
-      __builtin_prefetch(weight.biases + wanted);
-    }
-    BITSMITH_UNROLL
-    for (int q = 0; q < kQuads; ++q) {
-      BITSMITH_UNROLL
-      for (int t = 0; t < kTokens; ++t) {
-        sums[t] = fma(stored.biases[q], (VecF)broadcast_quad(x[t] + layout.sums_offset + 4 * first + 16 * q), sums[t]);
-      }
-      // A lone token's scales join the weights' here, four groups at a time.
-      if constexpr (kTokens == 1)
-        stored.scales[q] *= (VecF)broadcast_quad(x[0] + layout.scales_offset + 4 * first + 16 * q);
-    }
-    const int64_t end = smaller(first + kLanes, groups);
-    VecI lane{};
-    for (int64_t group = first; group < end; ++group, lane += 1) {
-      BITSMITH_UNROLL
-      for (const uint8_t* row : codes) {
-        __builtin_prefetch(row + group * Form::kBytes + kCodePrefetchBytes);
-        if constexpr (kFarPrefetchBytes > 0) __builtin_prefetch(row + group * Form::kBytes + kFarPrefetchBytes, 0, 2);
-      }
-      if constexpr (kAhead) {
-        BITSMITH_UNROLL
-        for (int p = 0; p < Form::kPieces; ++p) w[p] = next[p];
-        Form::unpack(codes, smaller(group + 1, groups - 1), next);
-      } else {
-        Form::unpack(codes, group, w);
-      }
-      const VecF scales = spread_lane(stored.scales[(group >> 2) & (kQuads - 1)], lane);
-      add_group<Form::kBits>(w, x, group, scales, layout.scales_offset, sums);
-    }
-  }
+  for (int set = 0; set < kRowSets; ++set) dots[set] = sums[set];
 }
 
 // Each quad walks its own part of the block's rows: a core draws more from memory on several streams than on one.
-BITSMITH_INLINE int64_t rows_of_quad(const ProductBlock& block) { return (block.count + kQuads - 1) / kQuads; }
+BITSMITH_INLINE int64_t rows_of_stream(const ProductBlock& block) { return (block.count + kStreams - 1) / kStreams; }
 
-// Rows [begin, end) of each quad's part.
-template <class Form, int kTokens>
-__attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t first_token, int64_t begin, int64_t end) {
-  const uint8_t* x[kTokens];
-  float* y[kTokens];
-  BITSMITH_UNROLL
-  for (int t = 0; t < kTokens; ++t) {
-    x[t] = row_at<uint8_t>(block.x, first_token + t);
-    y[t] = row_at<float>(block.y, first_token + t);
+// Some of a block's tokens, up to kMostTokens, times one row of each stream after another.
+template <class Form, int kMostTokens>
+class RowStreams {
+ public:
+  BITSMITH_INLINE RowStreams(const ProductBlock& block, int64_t first_token, int64_t tokens)
+      : block_(block), weight_(*block.weight), tokens_(tokens), groups_(weight_.cols / (16 * Form::kPieces)) {
+    for (int64_t t = 0; t < tokens; ++t) {
+      x_[t] = row_at<uint8_t>(block.x, first_token + t);
+      y_[t] = row_at<float>(block.y, first_token + t);
+      // Groups past a row's end have a scale of zero, and keep whatever is here.
+      __builtin_memset(dots_[t], 0, sizeof(dots_[t]));
+    }
   }
-  const int64_t apart = rows_of_quad(block);
-  for (int64_t i = begin; i < end; ++i) {
-    int64_t rows[kQuads];
+
+  BITSMITH_INLINE void multiply_row(int64_t index) {
+    const int64_t apart = rows_of_stream(block_);
+    int64_t rows[kRowSets][kQuads];
+    const uint8_t* codes[kRowSets][kQuads];
     BITSMITH_UNROLL
-    for (int r = 0; r < kQuads; ++r) rows[r] = block.first + smaller(i + r * apart, block.count - 1);
-    VecF sums[kTokens] = {};
-    multiply_quads<Form>(*block.weight, rows, block.layout, x, sums);
-    BITSMITH_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      const VecF totals = sum_quads(sums[t]);
+    for (int r = 0; r < kStreams; ++r) {
+      const int64_t row = rows[r / kQuads][r % kQuads] = block_.first + smaller(index + r * apart, block_.count - 1);
+      codes[r / kQuads][r % kQuads] = weight_.values + row * weight_.row_bytes;
+    }
+    // Quad r of sums[set][t] gathers the product of rows[set][r] and token t.
+    VecF sums[kRowSets][kMostTokens];
+    for (int64_t t = 0; t < tokens(); ++t) {
       BITSMITH_UNROLL
-      for (int r = 0; r < kQuads; ++r) {
-        const int64_t row = i + r * apart;
-        if (row < block.count) y[t][row] = block.accumulate ? y[t][row] + totals[4 * r] : totals[4 * r];
+      for (int set = 0; set < kRowSets; ++set) sums[set][t] = VecF{};
+    }
+    VecI next[Form::kPieces];
+    if constexpr (kAhead) Form::unpack(codes[0], 0, next);
+    for (int64_t first = 0; first < groups_; first += kLanes) {
+      dot_groups(codes, first, next);
+      BITSMITH_UNROLL
+      for (int set = 0; set < kRowSets; ++set) scale_groups(rows[set], set, first, sums[set]);
+    }
+    for (int64_t t = 0; t < tokens(); ++t) {
+      BITSMITH_UNROLL
+      for (int r = 0; r < kStreams; ++r) {
+        const float total = sum_quads(sums[r / kQuads][t])[4 * (r % kQuads)];
+        const int64_t row = index + r * apart;
+        if (row < block_.count) y_[t][row] = block_.accumulate ? y_[t][row] + total : total;
       }
     }
   }
+
+ private:
+  // A lone set is unpacked a group ahead: its long chain would otherwise fill the processor's queues.
+  static constexpr bool kAhead = kRowSets == 1 && stored_bits(Form::kBits) != 4;
+
+  BITSMITH_INLINE int64_t tokens() const { return kMostTokens == 1 ? 1 : tokens_; }
+
+  // Up to kLanes groups.
+  BITSMITH_INLINE void dot_groups(const uint8_t* const (&codes)[kRowSets][kQuads], int64_t first,
+                                  VecI (&next)[Form::kPieces]) {
+    const int64_t end = smaller(first + kLanes, groups_), count = tokens();
+    for (int64_t group = first; group < end; ++group) {
+      VecI w[kRowSets][Form::kPieces];
+      BITSMITH_UNROLL
+      for (int set = 0; set < kRowSets; ++set) {
+        BITSMITH_UNROLL
+        for (const uint8_t* row : codes[set]) {
+          __builtin_prefetch(row + group * Form::kBytes + kCodePrefetchBytes);
+          if constexpr (kFarPrefetchBytes > 0) __builtin_prefetch(row + group * Form::kBytes + kFarPrefetchBytes, 0, 2);
+        }
+        if constexpr (kAhead) {
+          BITSMITH_UNROLL
+          for (int p = 0; p < Form::kPieces; ++p) w[set][p] = next[p];
+          Form::unpack(codes[set], smaller(group + 1, groups_ - 1), next);
+        } else {
+          Form::unpack(codes[set], group, w[set]);
+        }
+      }
+      for (int64_t t = 0; t < count; ++t) {
+        dot_group<Form::kBits>(w, x_[t] + group * 16 * Form::kPieces, dots_[t][group - first]);
+      }
+    }
+  }
+
+  BITSMITH_INLINE void scale_groups(const int64_t (&rows)[kQuads], int set, int64_t first,
+                                    VecF (&sums)[kMostTokens]) const {
+    QuadScales stored;
+    load_quad_scales<Form::kBits>(weight_, rows, first, stored);
+    BITSMITH_UNROLL
+    for (const int64_t row : rows) {
+      const int64_t wanted =
+          row * weight_.scale_row_bytes + (Form::kBits == kE2m1Codes ? 1 : 2) * first + kScalePrefetchBytes;
+      __builtin_prefetch(weight_.scales + wanted);
+      __builtin_prefetch(weight_.biases + wanted);
+    }
+    for (int64_t t = 0; t < tokens(); ++t) {
+      VecF sum = sums[t];
+      BITSMITH_UNROLL
+      for (int q = 0; q < kQuads; ++q) {
+        if (kQuads > 2 && first + 4 * q >= groups_) break;
+        const auto* four = dots_[t] + 4 * q;
+        const VecF dots = to_float(sum_in_quads(four[0][set], four[1][set], four[2][set], four[3][set]));
+        const uint8_t* floats = x_[t] + 4 * first + 16 * q;
+        sum = fma(stored.biases[q], (VecF)broadcast_quad(floats + block_.layout.sums_offset), sum);
+        sum = fma(dots, stored.scales[q] * (VecF)broadcast_quad(floats + block_.layout.scales_offset), sum);
+      }
+      sums[t] = sum;
+    }
+  }
+
+  const ProductBlock& block_;
+  const KernelWeight& weight_;
+  int64_t tokens_, groups_;
+  const uint8_t* x_[kMostTokens];
+  float* y_[kMostTokens];
+  VecI dots_[kMostTokens][kLanes][kRowSets];
+};
+
+// Rows [begin, end) of each stream.
+template <class Form, int kMostTokens>
+__attribute__((noinline)) void stream_rows(const ProductBlock& block, int64_t first_token, int64_t tokens,
+                                           int64_t begin, int64_t end) {
+  RowStreams<Form, kMostTokens> streams(block, first_token, tokens);
+  for (int64_t i = begin; i < end; ++i) streams.multiply_row(i);
 }
 
 // The first rows, which no earlier row has asked for. An expert is only some ten microseconds of work.
 void request_start(const ProductBlock& block) {
   const KernelWeight& weight = *block.weight;
-  for (int r = 0; r < kQuads; ++r) {
-    const int64_t row = block.first + r * rows_of_quad(block);
+  for (int r = 0; r < kStreams; ++r) {
+    const int64_t row = block.first + r * rows_of_stream(block);
     for (int64_t offset = 0; offset < kScalePrefetchBytes; offset += 64) {
       __builtin_prefetch(weight.scales + row * weight.scale_row_bytes + offset);
       __builtin_prefetch(weight.biases + row * weight.scale_row_bytes + offset);
@@ -197,13 +233,14 @@ void request_start(const ProductBlock& block) {
 
 template <class Form>
 void multiply_streaming(const ProductBlock& block) {
-  // With more tokens than one pass takes, a few rows at a time stay in the first cache for all passes.
-  const int64_t rows = rows_of_quad(block), run = block.tokens <= kMostDecodeTokens ? rows : 4 / kQuads;
+  const int64_t rows = rows_of_stream(block);
+  if (block.tokens == 1) return stream_rows<Form, 1>(block, 0, 1, 0, rows);
+  // With more tokens than one pass takes, a few rows at a time stay in the cache for all passes.
+  const int64_t run = block.tokens <= kMostDecodeTokens ? rows : 32 / kStreams;
   for (int64_t begin = 0; begin < rows; begin += run) {
     for (int64_t t = 0, tile = 0; t < block.tokens; t += tile) {
       tile = next_tile(block.tokens - t, kMostDecodeTokens);
-      with_constant<kMostDecodeTokens>(
-          tile, [&](auto tokens) { stream_rows<Form, tokens.value>(block, t, begin, smaller(begin + run, rows)); });
+      stream_rows<Form, kMostDecodeTokens>(block, t, tile, begin, smaller(begin + run, rows));
     }
   }
 }

@@ -83,25 +83,26 @@ void pack_scales(const ProductBlock& block, const PanelPlace& place, Int8Panel& 
   }
 }
 
+// dot_group multiplies one group of kWidth inputs, to which `z` points for each token.
 #if defined(BITSMITH_I8MM)
 
 // One instruction multiplies two tokens by two rows, over eight inputs. An odd token is paired with itself.
-template <bool kCentred, int kRun, int kTokens>
-BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
-                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
+template <bool kCentred, int kRun, int kWidth, int kTokens>
+BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&z)[kTokens],
+                               VecI (&dots)[kTokens][kInt8Vectors]) {
   constexpr int kPairs = (kTokens + 1) / 2;
   int32x4_t sums[kPairs][kInt8Vectors][2] = {};
-  for (int64_t col = first_col; col < first_col + width; col += 16, codes += 4) {
+  for (int col = 0; col < kWidth; col += 16, codes += 4) {
     BITSMITH_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      const auto first = load<int64x2_t>(x[2 * pair] + col),
-                 second = load<int64x2_t>(x[smaller(2 * pair + 1, kTokens - 1)] + col);
-      const int8x16_t z[2] = {(int8x16_t)vzip1q_s64(first, second), (int8x16_t)vzip2q_s64(first, second)};
+      const auto first = load<int64x2_t>(z[2 * pair] + col),
+                 second = load<int64x2_t>(z[smaller(2 * pair + 1, kTokens - 1)] + col);
+      const int8x16_t both[2] = {(int8x16_t)vzip1q_s64(first, second), (int8x16_t)vzip2q_s64(first, second)};
       BITSMITH_UNROLL
       for (int i = 0; i < 4; ++i) {
         BITSMITH_UNROLL
         for (int v = 0; v < kInt8Vectors; ++v)
-          sums[pair][v][i % 2] = vmmlaq_s32(sums[pair][v][i % 2], z[i / 2], (int8x16_t)codes[i][v]);
+          sums[pair][v][i % 2] = vmmlaq_s32(sums[pair][v][i % 2], both[i / 2], (int8x16_t)codes[i][v]);
       }
     }
   }
@@ -118,40 +119,63 @@ BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t*
 #else
 
 // Each step takes four inputs.
-template <bool kCentred, int kSteps, int kTokens>
-BITSMITH_INLINE void dot_steps(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t col,
-                               VecI (&running)[kTokens][kInt8Vectors]) {
+template <bool kCentred, int kTokens>
+BITSMITH_INLINE void dot_step(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&z)[kTokens], int col,
+                              VecI (&running)[kTokens][kInt8Vectors]) {
+  VecI w[kInt8Vectors];
   BITSMITH_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    BITSMITH_UNROLL
-    for (int t = 0; t < kTokens; ++t) {
-      const VecI z = VecI{} + load<int32_t>(x[t] + col + 4 * step);
-      BITSMITH_UNROLL
-      for (int v = 0; v < kInt8Vectors; ++v) running[t][v] = dot<kCentred>(running[t][v], codes[step][v], z);
-    }
-  }
+  for (int v = 0; v < kInt8Vectors; ++v) w[v] = in_order(codes[col / 4][v]);
+  BITSMITH_UNROLL
+  for (int t = 0; t < kTokens; ++t) dot<kCentred>(running[t], w, VecI{} + load<int32_t>(z[t] + col));
 }
 
-template <bool kCentred, int kRun, int kTokens>
-BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens], int64_t first_col,
-                               int width, VecI (&dots)[kTokens][kInt8Vectors]) {
-  constexpr int kSteps = kRun > 0 ? kRun : 2;
-  for (int64_t col = first_col; col < first_col + width; col += 4 * kSteps, codes += kSteps) {
-    if constexpr (kRun == 0) {
-      dot_steps<kCentred, kSteps>(codes, x, col, dots);
-    } else {
+template <bool kCentred, int kRun, int kWidth, int kTokens>
+BITSMITH_INLINE void dot_group(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&z)[kTokens],
+                               VecI (&dots)[kTokens][kInt8Vectors]) {
+  if constexpr (kRun == 0) {
+    for (int col = 0; col < kWidth; col += 8) {
+      dot_step<kCentred>(codes, z, col, dots);
+      dot_step<kCentred>(codes, z, col + 4, dots);
+    }
+  } else {
+    constexpr int kSteps = kRun < kWidth / 4 ? kRun : kWidth / 4;
+    BITSMITH_UNROLL
+    for (int first = 0; first < kWidth / 4; first += kSteps) {
       VecI running[kTokens][kInt8Vectors] = {};
-      dot_steps<kCentred, kSteps>(codes, x, col, running);
       BITSMITH_UNROLL
-      for (int t = 0; t < kTokens; ++t) {
-        BITSMITH_UNROLL
-        for (int v = 0; v < kInt8Vectors; ++v) dots[t][v] += widen(running[t][v]);
-      }
+      for (int step = first; step < first + kSteps; ++step)
+        dot_step<kCentred>(codes, z, column_of_step(step, kWidth), running);
+      BITSMITH_UNROLL
+      for (int t = 0; t < kTokens; ++t) widen(dots[t], running[t]);
     }
   }
 }
 
 #endif
+
+// Hides where a pointer came from. GCC would otherwise work out every address of a group in advance, on the stack.
+BITSMITH_INLINE const uint8_t* opaque(const uint8_t* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+template <bool kCentred, int kRun, int kWidth, int kTokens>
+BITSMITH_INLINE void dot_in_longest_runs(const VecI (*codes)[kInt8Vectors], const uint8_t* const (&x)[kTokens],
+                                         const Int8Layout& layout, int64_t group, VecI (&dots)[kTokens][kInt8Vectors]) {
+  const auto in_runs_of = [&](auto run) BITSMITH_INLINE_LAMBDA {
+    const uint8_t* z[kTokens];
+    BITSMITH_UNROLL
+    for (int t = 0; t < kTokens; ++t) z[t] = opaque(x[t] + group * kWidth);
+    dot_group<kCentred, run.value, kWidth>(codes, z, dots);
+  };
+  if constexpr (!kCentred && kRun > 0 && kRun < kWidth / 4) {
+    uint8_t headroom = 1;
+    BITSMITH_UNROLL
+    for (const uint8_t* row : x) headroom &= row[layout.headroom_offset + group];
+    if (__builtin_expect(headroom, 1) != 0) return in_runs_of(Constant<2 * kRun>{});
+  }
+  in_runs_of(Constant<kRun>{});
+}
 
 // The weights of the next panel, requested a few lines at a time while this one is multiplied.
 struct Lookahead {
@@ -163,39 +187,46 @@ struct Lookahead {
   }
 };
 
-template <bool kCentred, int kRun, int kTokens>
+template <bool kCentred, int kRun, int kWidth, int kTokens>
 __attribute__((noinline)) void multiply_int8_tile(const ProductBlock& block, const PanelPlace& place,
                                                   int64_t first_token, Int8Panel& panel, Lookahead& lookahead) {
   const Int8Layout layout = block.layout;
   const bool last = place.first_col + place.cols == layout.cols;
+  const int64_t first_group = place.first_col / kWidth, groups = place.cols / kWidth;
   const uint8_t *x[kTokens], *upcoming[kTokens];
   VecF sums[kTokens][kInt8Vectors];
   BITSMITH_UNROLL
   for (int t = 0; t < kTokens; ++t) {
     x[t] = row_at<uint8_t>(block.x, first_token + t);
     upcoming[t] = row_at<uint8_t>(block.x, smaller(first_token + kTokens + t, block.tokens - 1));
+    __builtin_prefetch(upcoming[t] + layout.scales_offset + 4 * first_group);
+    __builtin_prefetch(upcoming[t] + layout.sums_offset + 4 * first_group);
+    __builtin_prefetch(upcoming[t] + layout.headroom_offset + first_group);
     BITSMITH_UNROLL
     for (int v = 0; v < kInt8Vectors; ++v) {
       sums[t][v] = place.first_col == 0 ? VecF{} : panel.partial[first_token + t][v];
       if (last) __builtin_prefetch(row_at<float>(block.y, first_token + t) + place.first_row + v * kLanes, 1);
     }
   }
-  const int64_t first_group = place.first_col / layout.group;
-  for (int64_t g = 0, col = 0; col < place.cols; ++g, col += layout.group) {
+
+  Lookahead weights = lookahead;  // in registers
+  for (int64_t g = 0; g < groups; ++g) {
+    const int64_t group = first_group + g;
     VecI dots[kTokens][kInt8Vectors] = {};
-    dot_group<kCentred, kRun>(panel.codes + col / 4, x, place.first_col + col, layout.group, dots);
-    lookahead.advance();
+    dot_in_longest_runs<kCentred, kRun, kWidth>(panel.codes + g * (kWidth / 4), x, layout, group, dots);
+    weights.advance();
     BITSMITH_UNROLL
     for (int t = 0; t < kTokens; ++t) {
-      __builtin_prefetch(upcoming[t] + place.first_col + col);
-      const VecF scale = splat(load<float>(x[t] + layout.scales_offset + 4 * (first_group + g)));
-      const VecF total = splat(load<float>(x[t] + layout.sums_offset + 4 * (first_group + g)));
+      __builtin_prefetch(upcoming[t] + group * kWidth);
+      const VecF scale = splat(load<float>(x[t] + layout.scales_offset + 4 * group));
+      const VecF total = splat(load<float>(x[t] + layout.sums_offset + 4 * group));
       BITSMITH_UNROLL
       for (int v = 0; v < kInt8Vectors; ++v) {
         sums[t][v] = fma(to_float(dots[t][v]), panel.scales[g][v] * scale, fma(panel.biases[g][v], total, sums[t][v]));
       }
     }
   }
+  lookahead = weights;
   BITSMITH_UNROLL
   for (int t = 0; t < kTokens; ++t) {
     float* y = row_at<float>(block.y, first_token + t) + place.first_row;
@@ -234,8 +265,11 @@ void int8_prompt(const ProductBlock& block) {
         tile = next_tile(block.tokens - t, kInt8Tokens);
         with_constant<kInt8Tokens>(tile, [&](auto tokens) {
           with_bits(weight.bits, [&](auto bits) {
-            multiply_int8_tile<is_centred(bits.value), dot_run(bits.value), decltype(tokens)::value>(block, place, t,
-                                                                                                     panel, lookahead);
+            constexpr int kBits = decltype(bits)::value, kTokens = decltype(tokens)::value;
+            constexpr bool kCentred = is_centred(kBits);
+            (block.layout.group == 32
+                 ? multiply_int8_tile<kCentred, dot_run(kBits), 32, kTokens>
+                 : multiply_int8_tile<kCentred, dot_run(kBits), 64, kTokens>)(block, place, t, panel, lookahead);
           });
         });
       }

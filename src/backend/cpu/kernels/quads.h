@@ -8,13 +8,11 @@ namespace bitsmith::BITSMITH_ISA {
 inline constexpr int kQuads = kLanes / 4;
 
 // broadcast_quad: the same 16 bytes in every quad.
-// spread_lane: each quad filled with its own lane `lane` mod 4.
 // transpose_quads: quad j of vector i trades places with quad i of vector j.
 // zip_quads_low and _high: a0 b0 a1 b1, or a2 b2 a3 b3, inside each quad.
 #if defined(__AVX512F__)
 
 BITSMITH_INLINE VecI broadcast_quad(const void* from) { return (VecI)_mm512_broadcast_i32x4(load<__m128i>(from)); }
-BITSMITH_INLINE VecF spread_lane(VecF value, VecI lane) { return _mm512_permutevar_ps(value, (__m512i)lane); }
 BITSMITH_INLINE VecF zip_quads_low(VecF a, VecF b) { return _mm512_unpacklo_ps(a, b); }
 BITSMITH_INLINE VecF zip_quads_high(VecF a, VecF b) { return _mm512_unpackhi_ps(a, b); }
 BITSMITH_INLINE void transpose_quads(VecF (&v)[kQuads]) {
@@ -29,7 +27,6 @@ BITSMITH_INLINE void transpose_quads(VecF (&v)[kQuads]) {
 #elif defined(__AVX2__)
 
 BITSMITH_INLINE VecI broadcast_quad(const void* from) { return (VecI)_mm256_broadcastsi128_si256(load<__m128i>(from)); }
-BITSMITH_INLINE VecF spread_lane(VecF value, VecI lane) { return _mm256_permutevar_ps(value, (__m256i)lane); }
 BITSMITH_INLINE VecF zip_quads_low(VecF a, VecF b) { return _mm256_unpacklo_ps(a, b); }
 BITSMITH_INLINE VecF zip_quads_high(VecF a, VecF b) { return _mm256_unpackhi_ps(a, b); }
 BITSMITH_INLINE void transpose_quads(VecF (&v)[kQuads]) {
@@ -41,7 +38,6 @@ BITSMITH_INLINE void transpose_quads(VecF (&v)[kQuads]) {
 #else
 
 BITSMITH_INLINE VecI broadcast_quad(const void* from) { return load<VecI>(from); }
-BITSMITH_INLINE VecF spread_lane(VecF value, VecI lane) { return splat(value[lane[0] & 3]); }
 BITSMITH_INLINE VecF zip_quads_low(VecF a, VecF b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); }
 BITSMITH_INLINE VecF zip_quads_high(VecF a, VecF b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); }
 BITSMITH_INLINE void transpose_quads(VecF (&)[kQuads]) {}
@@ -52,6 +48,18 @@ BITSMITH_INLINE void transpose_quads(VecF (&)[kQuads]) {}
 BITSMITH_INLINE VecF sum_quads(VecF value) {
   const VecF halves = zip_quads_low(value, value) + zip_quads_high(value, value);
   return halves + zip_quads_high(halves, halves);
+}
+
+// Inside each quad, lane i becomes the sum of vector i's lanes.
+BITSMITH_INLINE VecI sum_in_quads(VecI a, VecI b, VecI c, VecI d) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
+#else
+  const auto fold = [](VecI first, VecI second) BITSMITH_INLINE_LAMBDA {
+    return (VecI)zip_quads_low((VecF)first, (VecF)second) + (VecI)zip_quads_high((VecF)first, (VecF)second);
+  };
+  return fold(fold(a, c), fold(b, d));
+#endif
 }
 
 // Inside each quad, lane j of vector i trades places with lane i of vector j.

@@ -81,18 +81,30 @@ BITSMITH_INLINE void gather_pieces(const uint8_t* const* rows, int64_t offset, V
 }
 #endif
 
-// Two neighbouring codes always fit in the 16 bits that start at their first byte. For each such pair:
-// which two bytes of its window to fetch, how many bits precede it, and the factor that moves it to the top.
+// AVX2 cannot shift 16-bit lanes each by its own count. Products stand in, and can only make two neighbours trade
+// places.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+inline constexpr bool kSwapsPairs = true;
+#else
+inline constexpr bool kSwapsPairs = false;
+#endif
+
+BITSMITH_INLINE VecWords swap_pairs(VecWords pairs) { return pairs << 8 | pairs >> 8; }
+
+// Two neighbouring codes always fit in the 16 bits that start at their first byte. For each such pair: which two bytes
+// of its window to fetch, how many bits precede it, the factor that moves its first code to the high byte, and the one
+// whose product's upper half starts with its second.
 template <int kBits, int kPieces>
 struct PairPlaces {
   alignas(64) uint8_t bytes[kPieces][4 * kLanes];
-  alignas(64) uint16_t shifts[2 * kLanes], factors[2 * kLanes];
+  alignas(64) uint16_t shifts[2 * kLanes], first_up[2 * kLanes], second_down[2 * kLanes];
 
-  constexpr PairPlaces() : bytes(), shifts(), factors() {
+  constexpr PairPlaces() : bytes(), shifts(), first_up(), second_down() {
     for (int pair = 0; pair < 2 * kLanes; ++pair) {
       const int bit = pair % 8 * 2 * kBits;
       shifts[pair] = static_cast<uint16_t>(bit % 8);
-      factors[pair] = static_cast<uint16_t>(1 << (16 - 2 * kBits - bit % 8));
+      first_up[pair] = static_cast<uint16_t>(1 << (8 - bit % 8));
+      second_down[pair] = static_cast<uint16_t>(1 << (16 - kBits - bit % 8));
       for (int p = 0; p < kPieces; ++p) {
         const int first = 2 * kBits * p - window_start(p, 2 * kBits, 2 * kBits * kPieces) + bit / 8;
         bytes[p][2 * pair] = static_cast<uint8_t>(first);
@@ -112,22 +124,25 @@ BITSMITH_INLINE VecI spread_codes(VecI window, int piece) {
   constexpr uint16_t kMask = (1 << kBits) - 1;
   return (VecI)_mm512_ternarylogic_epi32((__m512i)low, _mm512_set1_epi16(kMask),
                                          (__m512i)(low << (8 - kBits) & static_cast<uint16_t>(kMask << 8)), 0xEA);
-#else
-#if defined(__AVX2__)
-  const auto pairs = (VecWords)_mm256_shuffle_epi8((__m256i)window, load<__m256i>(places));
+#elif defined(__AVX2__)
+  const __m256i pairs = _mm256_shuffle_epi8((__m256i)window, load<__m256i>(places));
+  const __m256i low = _mm256_mulhi_epu16(pairs, load<__m256i>(kPlaces.second_down)),
+                high = _mm256_mullo_epi16(pairs, load<__m256i>(kPlaces.first_up));
+  return (VecI)_mm256_blendv_epi8(low, high, _mm256_set1_epi16(-256)) & 0x01010101 * ((1 << kBits) - 1);
 #elif defined(__ARM_FEATURE_DOTPROD)
-  const auto pairs = (VecWords)vqtbl1q_u8((uint8x16_t)window, load<uint8x16_t>(places));
+  // A negative count shifts to the right.
+  const auto pairs = (uint16x8_t)vqtbl1q_u8((uint8x16_t)window, load<uint8x16_t>(places));
+  const auto shifts = load<int16x8_t>(kPlaces.shifts);
+  const uint16x8_t joined = vsliq_n_u16(vshlq_u16(pairs, -shifts), vshlq_u16(pairs, -kBits - shifts), 8);
+  return (VecI)joined & 0x01010101 * ((1 << kBits) - 1);
 #else
   VecWords pairs;
   uint8_t bytes[17] = {};
   store(bytes, window);
   BITSMITH_UNROLL
-  for (int i = 0; i < 8; ++i) pairs[i] = load<uint16_t>(bytes + places[2 * i]);
-#endif
-  // A product stands in for a shift by lane, which AVX2 lacks.
-  const VecWords top = pairs * load<VecWords>(kPlaces.factors);
+  for (int i = 0; i < 8; ++i) pairs[i] = load<uint16_t>(bytes + places[2 * i]) >> kPlaces.shifts[i];
   constexpr uint16_t kMask = (1 << kBits) - 1;
-  return (VecI)((top >> (16 - 2 * kBits) & kMask) | (top >> (8 - kBits) & static_cast<uint16_t>(kMask << 8)));
+  return (VecI)((pairs & kMask) | (pairs << (8 - kBits) & static_cast<uint16_t>(kMask << 8)));
 #endif
 }
 
@@ -169,7 +184,7 @@ BITSMITH_INLINE VecI look_up_e2m1(VecI codes) {
 constexpr int stored_bits(int bits) { return bits == kE2m1Codes ? 4 : bits; }
 
 // Two or four pieces of each row, starting `offset` bytes into it. It reads no byte outside them.
-// Codes of 4 bits come as Int8Layout::by_nibbles has the activations.
+// Codes come in their width's CodeOrder.
 template <int kBits, int kPieces>
 BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t offset, VecI (&pieces)[kPieces]) {
   if constexpr (kBits == kE2m1Codes) {
