@@ -47,6 +47,28 @@ TEST_P(Kernels, LargestCodesAndActivationsDoNotSaturate) {
   }
 }
 
+// Sums in 16 bits run longer where a group's activations leave room. These lie on both sides of that border.
+TEST_P(Kernels, LargestCodesDoNotOverflowOnActivationsOfOneSign) {
+  for (const int bits : {4, 5, 6}) {
+    for (const int group : {32, 64}) {
+      MatrixView weight = affine_matrix(3, 512, {bits, group}, DType::kBf16);
+      const std::vector<uint8_t> codes(3 * 512 * bits / 8, 0xFF);
+      std::get<Affine>(weight.data).codes = codes;
+      for (int level = 50; level < 70; ++level) {
+        SCOPED_TRACE(fmt::format("{} bits, groups of {}, near {}", bits, group, level));
+        RowBuffer x(2, 512);
+        for (int col = 0; col < 512; ++col) {
+          const int spread = col / 64 * 7, size = level - spread + static_cast<int>(random_() % (2 * spread + 1));
+          // One value of the other sign makes each step exactly 1.
+          x[0][col] = static_cast<float>(col % group == 0 ? -127 : size);
+          x[1][col] = -x[0][col];
+        }
+        for (const int row : {0, 1}) expect_products_match(weight, x.view().slice_rows(row, 1));
+      }
+    }
+  }
+}
+
 TEST_P(Kernels, DenseAndFp8ProductsMatchOnOddShapes) {
   for (const DType type : kFloatTypes) {
     for (const int64_t cols : {1, 45, 301}) {

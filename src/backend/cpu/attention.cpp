@@ -29,7 +29,8 @@ struct AttentionWork {
 
 KvHead head_layout(const AttentionShape& shape, int bits) {
   const int64_t dim = shape.head_dim, stride = round_up(shape.value_size(), kKvStrip);
-  const int64_t channel_bytes = kKvPositions * bits / 8, key_bytes = round_up(dim, bits == 32 ? 1 : 2) * channel_bytes;
+  const int64_t channel_bytes = kKvPositions * bits / 8,
+                key_bytes = round_up(dim, bits == 32 ? 1 : kKvDepthStep) * channel_bytes;
   return {nullptr, 0, dim, shape.value_size(), stride, bits, key_bytes, key_bytes + stride * channel_bytes};
 }
 
@@ -51,13 +52,14 @@ void read_kv(const KvHead& cache, int64_t position, float* key, float* value) {
   } else {
     const float* scales = reinterpret_cast<const float*>(head + cache.scales_offset) + place;
     for (int64_t i = 0; i < cache.head_dim; ++i) {
-      const int64_t strip = i / kKvStrip, pair = i / 2 * kKvPositions + place;
-      key[i] = scales[strip * kKvPositions] * keys[pair * 2 + i % 2];
+      const int64_t strip = i / kKvStrip,
+                    entry = place_in_square(i % kKvStrip, place, key_depth(cache.head_dim, strip));
+      key[i] = scales[strip * kKvPositions] * keys[strip * kKvStrip * kKvPositions + entry];
     }
     scales += ceil_div(cache.head_dim, kKvStrip) * kKvPositions;
     for (int64_t i = 0; i < cache.value_dim; ++i) {
-      const int64_t strip = i / kKvStrip, pair = strip * kKvPositions / 2 + place / 2;
-      value[i] = scales[strip * kKvPositions] * values[(pair * kKvStrip + i % kKvStrip) * 2 + place % 2];
+      const int64_t strip = i / kKvStrip, entry = place_in_square(place, i % kKvStrip, kKvPositions);
+      value[i] = scales[strip * kKvPositions] * values[strip * kKvStrip * kKvPositions + entry];
     }
   }
 }

@@ -121,10 +121,20 @@ inline constexpr int64_t kMaxBlockRows = 288;
 inline constexpr int64_t kProductScratchBytes = 512 * 1024;
 
 // One head's part of each cache block. In floats it holds keys as [head_dim, 64 positions], then values as
-// [64 positions, value_stride]. In integers, neighbours along the depth of each product lie side by side: keys are
-// [head_dim / 2, 64 positions, 2], each strip of values is [32, 64 channels, 2], and then come 64 float scales for each
-// strip of the keys and of the values.
-inline constexpr int64_t kKvPositions = 64;
+// [64 positions, value_stride]. In integers it holds a square for each strip of the keys, with a column for each
+// position, then one for each strip of the values, with a column for each channel, and then 64 float scales for each
+// square. The last square of keys is only as deep as its channels, rounded up to kKvDepthStep.
+inline constexpr int64_t kKvPositions = 64, kKvPanel = 16, kKvDepthStep = 8;
+
+// A square is cut into panels of columns, which a product reads in order. Neighbours along the depth lie side by side.
+inline __attribute__((always_inline)) constexpr int64_t place_in_square(int64_t row, int64_t column, int64_t depth) {
+  return (column / kKvPanel * depth + row / 2 * 2) * kKvPanel + column % kKvPanel * 2 + row % 2;
+}
+inline __attribute__((always_inline)) constexpr int64_t key_depth(int64_t head_dim, int64_t strip) {
+  const int64_t left = head_dim - strip * kKvStrip;
+  return left >= kKvStrip ? kKvStrip : (left + kKvDepthStep - 1) / kKvDepthStep * kKvDepthStep;
+}
+
 struct KvHead {
   uint8_t* const* blocks;
   int64_t offset;  // of the head inside each block, in bytes

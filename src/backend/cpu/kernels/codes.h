@@ -165,6 +165,18 @@ BITSMITH_INLINE GroupScales load_group_scales(const KernelWeight& weight, int64_
   return result;
 }
 
+// Whether rows up to `last_row` can take load_usual_scales, which has none of load_group_scales' branches. Short rows
+// would spend a third of their time there.
+BITSMITH_INLINE bool has_usual_scales(const KernelWeight& weight, int64_t last_row, int64_t first_group) {
+  return weight.scale_type == DType::kBf16 && weight.group != 128 && !is_centred(weight.bits) &&
+         last_row * weight.scale_row_bytes + 2 * (first_group + kLanes) <= weight.scale_bytes;
+}
+
+BITSMITH_INLINE GroupScales load_usual_scales(const KernelWeight& weight, int64_t row, int64_t first_group) {
+  const int64_t offset = row * weight.scale_row_bytes + 2 * first_group;
+  return {load_as<DType::kBf16>(weight.scales + offset), load_as<DType::kBf16>(weight.biases + offset)};
+}
+
 // Calls body(Constant<bits>).
 template <class Body>
 BITSMITH_INLINE void with_bits(int bits, const Body& body) {

@@ -60,8 +60,7 @@ void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* va
   }
   for (int64_t t = 0; t < run.length; ++t, values += block.value_heads * block.value_dim, out += block.value_dim) {
     const float *q = run.q + t * keys, *k = run.k + t * keys, *next_k = t + 1 < run.length ? k + keys : k;
-    // The last pass of a run has time to fetch the next strip.
-    const float* ahead = t + 1 < run.length ? nullptr : strip + keys * width;
+
     float* updated_state = t < run.first_draft ? strip : run.spare_strip;
     const VecF decay = splat(run.decays[t]);
     VecF correction[kVectors], result[kVectors] = {};
@@ -70,18 +69,22 @@ void advance_strip(const DeltaBlock& block, const DeltaRun& run, const float* va
       correction[v] = run.betas[t] * (load_some(values + v * kLanes, left) - decay * recalled[v]);
       recalled[v] = VecF{};
     }
-    for (int64_t i = 0; i < keys; ++i) {
-      const VecF key = splat(k[i]), query = splat(q[i]), next_key = splat(next_k[i]);
-      BITSMITH_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const int64_t cell = i * width + v * kLanes;
-        if (ahead != nullptr && v * kLanes % 16 == 0) __builtin_prefetch(ahead + cell, 0, 2);
-        const VecF updated = fma(key, correction[v], decay * load_some(state + cell, left));
-        store_some(updated_state + cell, updated, left);
-        result[v] = fma(updated, query, result[v]);
-        recalled[v] = fma(updated, next_key, recalled[v]);
+    const auto pass = [&](auto fetches) BITSMITH_INLINE_LAMBDA {
+      for (int64_t i = 0; i < keys; ++i) {
+        const VecF key = splat(k[i]), query = splat(q[i]), next_key = splat(next_k[i]);
+        BITSMITH_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const int64_t cell = i * width + v * kLanes;
+          if (fetches.value && v * kLanes % 16 == 0) __builtin_prefetch(strip + keys * width + cell, 0, 2);
+          const VecF updated = fma(key, correction[v], decay * load_some(state + cell, left));
+          store_some(updated_state + cell, updated, left);
+          result[v] = fma(updated, query, result[v]);
+          recalled[v] = fma(updated, next_key, recalled[v]);
+        }
       }
-    }
+    };
+    // The last pass of a run has time to fetch the next strip.
+    t + 1 < run.length ? pass(Constant<0>{}) : pass(Constant<1>{});
     state = updated_state;
     BITSMITH_UNROLL
     for (int v = 0; v < kVectors; ++v) store_some(out + v * kLanes, result[v], left);
@@ -99,7 +102,7 @@ void advance_head(const DeltaBlock& block, const DeltaRun& run, int64_t first_ro
     for (int64_t i = 0; i < dim; i += 16) __builtin_prefetch(block.z + row * block.z_stride + head * dim + i, 0, 2);
   }
   // At most 32 columns, so that a strip of 128 keys takes half of a small first cache.
-  constexpr int kVectors = kManyRegisters && kLanes < 16 ? 4 : 2;
+  constexpr int kVectors = kLanes == 16 ? 2 : 4;
   for (int64_t col = 0, width = 0; col < dim; col += width) {
     float* strip = block.state + (head * dim + col) * block.key_dim;
     const float* values = run.v + head * dim + col;

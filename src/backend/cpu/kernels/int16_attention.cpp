@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kPairRows = 6, kPairVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kSquare = kKvPositions * kKvStrip, kSegmentBlocks = kKvSegment / kKvPositions;
+// Loops over scores take two vectors at a time, so that no sum waits for the one before.
+constexpr int64_t kStep = 2 * int64_t{kLanes};
 constexpr float kLog2E = 1.44269504F, kRoundedLength = 32767, kMinusInfinity = -__builtin_inff();
 static_assert(kKvStrip == kKvPositions && kKvSegment <= 16 * 16 && (16 * 32767.0 + kKvSegment) * kv_steps(16) < 0x1p31);
 
@@ -23,15 +25,19 @@ BITSMITH_INLINE VecF power_of_two(VecF x) {
 // For rounding value(i), in the vectors from `first` to `end`.
 template <class Value>
 BITSMITH_INLINE float step_by_length(int64_t first, int64_t end, const Value& value) {
-  VecF squares{};
-  for (int64_t i = first; i < end; i += kLanes) squares = fma(value(i), value(i), squares);
-  return __builtin_sqrtf(sum_lanes(squares) + 1e-36F) * (1 / kRoundedLength);
+  VecF even{}, odd{};
+  for (int64_t i = first; i < end; i += kStep) {
+    even = fma(value(i), value(i), even);
+    odd = fma(value(i + kLanes), value(i + kLanes), odd);
+  }
+  return __builtin_sqrtf(sum_lanes(even + odd) + 1e-36F) * (1 / kRoundedLength);
 }
 
 template <class Value>
 BITSMITH_INLINE void round_to_steps(int64_t first, int64_t end, float step, int16_t* to, const Value& value) {
   const float inverse = 1 / step;
-  for (int64_t i = first; i < end; i += kLanes) store_as_shorts(to + i, round_to_int(value(i) * inverse));
+  for (int64_t i = first; i < end; i += kStep)
+    store_as_shorts(to + i, round_to_int(value(i) * inverse), round_to_int(value(i + kLanes) * inverse));
 }
 
 // c[rows, 64] = steps[row] · column_scales[column] · a · b, or += the same. The depth runs through several squares of
@@ -44,46 +50,67 @@ struct PairProduct {
   int64_t steps_stride;
   float* c;
   int64_t c_stride;
-  int64_t pairs = kKvStrip / 2, squares = 1;
+  int64_t depth = kKvStrip, squares = 1;
   const float* column_scales = nullptr;
   bool accumulate = false;
-  const Entry *b[kSegmentBlocks] = {}, *upcoming[kSegmentBlocks] = {};
+  const Entry* b[kSegmentBlocks] = {};
+  // As much as it reads is requested from here on, a quarter from each: memory is fastest on several streams.
+  const Entry* upcoming[kSegmentBlocks] = {};
 };
 
 template <int kRows, class Entry>
+BITSMITH_INLINE void add_pair(const int16_t* a, int64_t a_stride, const Entry* b, int64_t depth,
+                              PairSums (&sums)[kRows][kPairVectors]) {
+  VecShorts columns[kPairVectors];
+  BITSMITH_UNROLL
+  for (int v = 0; v < kPairVectors; ++v) columns[v] = load_pairs(b + place_in_square(0, int64_t{v} * kLanes, depth));
+  BITSMITH_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const auto pair = (VecShorts)(VecI{} + load<int32_t>(a + r * a_stride));
+    BITSMITH_UNROLL
+    for (int v = 0; v < kPairVectors; ++v) sums[r][v].add(pair, columns[v]);
+  }
+}
+
+template <int kRows, bool kRequests, class Entry>
 __attribute__((noinline)) void multiply_pairs(const PairProduct<Entry>& product) {
-  const int64_t a_stride = product.a_stride;
-  for (int64_t col = 0; col < kKvStrip; col += int64_t{kPairVectors} * kLanes) {
+  constexpr int64_t kColumns = int64_t{kPairVectors} * kLanes, kLine = 64 / sizeof(Entry);
+  static_assert(kKvDepthStep == 2 * kSegmentBlocks);
+  const int64_t a_stride = product.a_stride, depth = product.depth;
+  int64_t requested = 0;
+  for (int64_t col = 0; col < kKvStrip; col += kColumns) {
     PairSums sums[kRows][kPairVectors] = {};
     for (int64_t square = 0; square < product.squares; ++square) {
-      // Each pass over some columns requests one stretch of the upcoming square, since memory is fastest in order.
-      const Entry *b = product.b[square] + 2 * col, *upcoming = product.upcoming[square] + kKvPositions * col;
-      const int16_t *a = product.a + square * kKvStrip, *end = a + 2 * product.pairs;
-      for (; a < end; a += 2, b += 2 * kKvStrip, upcoming += int64_t{2} * kPairVectors * kLanes) {
-        VecShorts columns[kPairVectors];
-        BITSMITH_UNROLL
-        for (int v = 0; v < kPairVectors; ++v) {
-          if (2 * v * kLanes * sizeof(Entry) % 64 == 0) __builtin_prefetch(upcoming + 2 * v * kLanes, 0, 2);
-          columns[v] = load_pairs(b + 2 * v * kLanes);
-        }
-        BITSMITH_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          const auto pair = (VecShorts)(VecI{} + load<int32_t>(a + r * a_stride));
+      const Entry* b = product.b[square] + place_in_square(0, col, depth);
+      const int16_t *a = product.a + square * kKvStrip, *end = a + depth;
+      for (; a < end; a += kKvDepthStep, b += kKvDepthStep * kKvPanel, requested += 2 * kColumns) {
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < kSegmentBlocks; ++i) {
           BITSMITH_UNROLL
-          for (int v = 0; v < kPairVectors; ++v) sums[r][v].add(pair, columns[v]);
+          for (int64_t entry = 0; kRequests && entry < 2 * kColumns; entry += kLine)
+            __builtin_prefetch(product.upcoming[i] + requested + entry, 0, 2);
+          add_pair(a + 2 * i, a_stride, b + 2 * i * kKvPanel, depth, sums);
         }
       }
     }
+    VecF scales[kPairVectors];
     BITSMITH_UNROLL
-    for (int v = 0; v < kPairVectors; ++v) {
-      const VecF scales = product.column_scales != nullptr ? load(product.column_scales + col + v * kLanes) : splat(1);
+    for (int v = 0; v < kPairVectors; ++v)
+      scales[v] = product.column_scales != nullptr ? load(product.column_scales + col + v * kLanes) : splat(1);
+    const auto write = [&, steps = product.steps, steps_stride = product.steps_stride, c = product.c + col,
+                        c_stride = product.c_stride](auto accumulate) BITSMITH_INLINE_LAMBDA {
       BITSMITH_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        float* out = product.c + r * product.c_stride + col + v * kLanes;
-        const VecF value = to_float(sums[r][v].total()) * (scales * product.steps[r * product.steps_stride]);
-        store(out, product.accumulate ? value + load(out) : value);
+        const float step = steps[r * steps_stride];
+        BITSMITH_UNROLL
+        for (int v = 0; v < kPairVectors; ++v) {
+          float* out = c + r * c_stride + v * kLanes;
+          const VecF total = to_float(sums[r][v].total()), factor = scales[v] * step;
+          store(out, accumulate.value ? fma(total, factor, load(out)) : total * factor);
+        }
       }
-    }
+    };
+    product.accumulate ? write(Constant<1>{}) : write(Constant<0>{});
   }
 }
 
@@ -177,8 +204,19 @@ class IntegerAttention {
     return reinterpret_cast<const float*>(head(position) + cache_.scales_offset) + strip * kKvPositions;
   }
 
-  static void multiply(int64_t rows, const PairProduct<Entry>& product) {
-    with_constant<kPairRows>(rows, [&](auto count) { multiply_pairs<count.value>(product); });
+  // The first rows ask for memory, and the others find it in the cache.
+  static void multiply(int64_t row, int64_t rows, const PairProduct<Entry>& product) {
+    with_constant<kPairRows>(rows, [&](auto count) {
+      row == 0 ? multiply_pairs<count.value, true>(product) : multiply_pairs<count.value, false>(product);
+    });
+  }
+
+  // A strip's square in each block of the segment that holds `position`, or in the last block that there is.
+  template <class SquareOf>
+  void aim_at_segment(PairProduct<Entry>& product, int64_t position, const SquareOf& square_of) const {
+    const int64_t last = smaller(block_.first_position + block_.positions, block_.end_segment * kKvSegment) - 1;
+    for (int64_t i = 0; i < kSegmentBlocks; ++i)
+      product.upcoming[i] = square_of(smaller(position + i * kKvPositions, last));
   }
 
   void round_queries() {
@@ -186,7 +224,8 @@ class IntegerAttention {
     for (int64_t r = 0; r < running_.count(); ++r) {
       const float* q = block_.q + r / block_.heads * block_.q_stride + r % block_.heads * dim;
       for (int64_t strip = 0, first = 0; strip < key_strips_; ++strip, first += kKvStrip) {
-        const auto value = [&](int64_t i) BITSMITH_INLINE_LAMBDA { return load_some(q + i, dim - i); };
+        const auto value = [&](int64_t i)
+                               BITSMITH_INLINE_LAMBDA { return i < dim ? load_some(q + i, dim - i) : VecF{}; };
         const int64_t end = smaller(first + kKvStrip, dim);
         const float step = step_by_length(first, end, value);
         round_to_steps(first, end, step, queries_ + r * key_strips_ * kKvStrip, value);
@@ -211,7 +250,7 @@ class IntegerAttention {
     for (int64_t r = 0; r < rows; ++r) tail(r)[0] = largest_score(scores_[r], spans[r]);
     for (int64_t r = 0; r < rows; ++r) tail(r)[1] = exponentiate(scores_[r], spans[r], tail(r)[0]);
     for (int64_t strip = 0; strip < value_strips_ && tile.first < tile.end; ++strip) {
-      weigh_values(start, tile, strip, spans, rows, partials);
+      weigh_values(start, tile, strip, spans, row, rows, partials);
     }
   }
 
@@ -220,17 +259,23 @@ class IntegerAttention {
       for (int64_t strip = 0; strip < key_strips_; ++strip) {
         const int64_t place = row * key_strips_ + strip;
         __builtin_prefetch(scales(start + first, strip));
-        multiply(rows, {.a = queries_ + place * kKvStrip,
-                        .a_stride = key_strips_ * kKvStrip,
-                        .steps = query_steps_ + place,
-                        .steps_stride = key_strips_,
-                        .c = scores_[0] + first,
-                        .c_stride = kKvSegment,
-                        .pairs = (smaller(kKvStrip, cache_.head_dim - strip * kKvStrip) + 1) / 2,
-                        .column_scales = scales(start + first, strip),
-                        .accumulate = strip > 0,
-                        .b = {keys(start + first, strip)},
-                        .upcoming = {values(start + first, smaller(strip, value_strips_ - 1))}});
+        PairProduct<Entry> product{.a = queries_ + place * kKvStrip,
+                                   .a_stride = key_strips_ * kKvStrip,
+                                   .steps = query_steps_ + place,
+                                   .steps_stride = key_strips_,
+                                   .c = scores_[0] + first,
+                                   .c_stride = kKvSegment,
+                                   .depth = key_depth(cache_.head_dim, strip),
+                                   .column_scales = scales(start + first, strip),
+                                   .accumulate = strip > 0,
+                                   .b = {keys(start + first, strip)}};
+        // Each block of keys requests its quarter of the segment's values.
+        const int64_t quarter = first / kKvPositions * (kSquare / kSegmentBlocks);
+        if (row == 0)
+          aim_at_segment(product, start + tile.first, [&](int64_t position) {
+            return values(position, smaller(strip, value_strips_ - 1)) + quarter;
+          });
+        multiply(row, rows, product);
       }
     }
   }
@@ -239,7 +284,7 @@ class IntegerAttention {
   BITSMITH_INLINE Span hide_unseen(int64_t r, Span seen) {
     if (seen.first > 0 || seen.end < kKvSegment) __builtin_memset(shares_[r], 0, sizeof(shares_[r]));
     if (seen.first >= seen.end) return {0, 0};
-    const Span span{seen.first / kLanes * kLanes, (seen.end + kLanes - 1) / kLanes * kLanes};
+    const Span span{seen.first / kStep * kStep, (seen.end + kStep - 1) / kStep * kStep};
     for (int64_t i = span.first; i < seen.first; ++i) scores_[r][i] = kMinusInfinity;
     for (int64_t i = seen.end; i < span.end; ++i) scores_[r][i] = kMinusInfinity;
     return span;
@@ -247,37 +292,43 @@ class IntegerAttention {
 
   static BITSMITH_INLINE float largest_score(const float* scores, Span span) {
     VecF largest = splat(kMinusInfinity);
-    for (int64_t i = span.first; i < span.end; i += kLanes) largest = max(largest, load(scores + i));
+    for (int64_t i = span.first; i < span.end; i += kStep)
+      largest = max(largest, max(load(scores + i), load(scores + i + kLanes)));
     return max_lane(largest);
   }
 
   // Turns scores into shares, and returns their sum.
   static BITSMITH_INLINE float exponentiate(float* scores, Span span, float largest) {
     VecF sum{};
-    for (int64_t i = span.first; i < span.end; i += kLanes) {
-      const VecF shares = power_of_two(load(scores + i) - largest);
-      store(scores + i, shares);
-      sum += shares;
+    for (int64_t i = span.first; i < span.end; i += kStep) {
+      const VecF even = power_of_two(load(scores + i) - largest),
+                 odd = power_of_two(load(scores + i + kLanes) - largest);
+      store(scores + i, even);
+      store(scores + i + kLanes, odd);
+      sum += even + odd;
     }
     return sum_lanes(sum);
   }
 
-  void weigh_values(int64_t start, Span tile, int64_t strip, const Span* spans, int64_t rows, float* partials) {
+  void weigh_values(int64_t start, Span tile, int64_t strip, const Span* spans, int64_t row, int64_t rows,
+                    float* partials) {
     alignas(64) float value_scales[kKvSegment];
     float steps[kPairRows];
     PairProduct<Entry> product{shares_[0] + tile.first,     kKvSegment,       steps, 1,
                                partials + strip * kKvStrip, running_.stride()};
-    const int64_t end = smaller(block_.first_position + block_.positions, block_.end_segment * kKvSegment);
     product.squares = 0;
     for (int64_t first = tile.first; first < tile.end; first += kKvPositions, ++product.squares) {
       __builtin_memcpy(value_scales + first, scales(start + first, key_strips_ + strip), sizeof(float) * kKvPositions);
-      const int64_t next = start + first + (start + first + kKvSegment < end ? kKvSegment : 0);
       product.b[product.squares] = values(start + first, strip);
-      product.upcoming[product.squares] = keys(next, strip);
-      for (int64_t i = 0; i < kKvPositions; i += 16) {
-        __builtin_prefetch(scales(next, strip) + i, 0, 2);
-        __builtin_prefetch(scales(next, key_strips_ + strip) + i, 0, 2);
-      }
+    }
+    if (row == 0) {
+      aim_at_segment(product, start + kKvSegment, [&](int64_t position) {
+        for (int64_t i = 0; i < kKvPositions; i += 16) {
+          __builtin_prefetch(scales(position, strip) + i, 0, 2);
+          __builtin_prefetch(scales(position, key_strips_ + strip) + i, 0, 2);
+        }
+        return keys(position, strip);
+      });
     }
     const auto shares_of = [&](int64_t r) BITSMITH_INLINE_LAMBDA {
       return [&, shares = scores_[r]](int64_t i)
@@ -285,7 +336,7 @@ class IntegerAttention {
     };
     for (int64_t r = 0; r < rows; ++r) steps[r] = step_by_length(spans[r].first, spans[r].end, shares_of(r));
     for (int64_t r = 0; r < rows; ++r) round_to_steps(spans[r].first, spans[r].end, steps[r], shares_[r], shares_of(r));
-    multiply(rows, product);
+    multiply(row, rows, product);
   }
 
   const AttentionBlock& block_;
@@ -307,7 +358,8 @@ float round_strip(const float* from, int64_t count, int bits, int16_t (&to)[kKvS
     magnitudes = max(magnitudes, abs(parts[v]));
   }
   const float largest = max_lane(magnitudes), steps = bits == 8 ? kv_steps(8) : kv_steps(16), inverse = steps / largest;
-  for (int64_t v = 0; v < kKvStrip / kLanes; ++v) store_as_shorts(to + v * kLanes, round_to_int(parts[v] * inverse));
+  for (int64_t v = 0; v < kKvStrip / kLanes; v += 2)
+    store_as_shorts(to + v * kLanes, round_to_int(parts[v] * inverse), round_to_int(parts[v + 1] * inverse));
   return largest / steps;
 }
 
@@ -320,16 +372,20 @@ void append_integers(const KvHead& cache, int64_t position, const float* key, co
   for (int64_t first = 0; first < cache.head_dim; first += kKvStrip, scale += kKvPositions) {
     const int64_t count = smaller(kKvStrip, cache.head_dim - first);
     *scale = round_strip(key + first, count, cache.bits, rounded);
-    Entry* to = reinterpret_cast<Entry*>(head) + first * kKvPositions + 2 * place;
-    for (int64_t i = 0; i < count; i += 2, to += 2 * kKvPositions) {
+    Entry* to = reinterpret_cast<Entry*>(head) + first * kKvPositions +
+                place_in_square(0, place, key_depth(cache.head_dim, first / kKvStrip));
+    for (int64_t i = 0; i < count; i += 2, to += 2 * kKvPanel) {
       to[0] = static_cast<Entry>(rounded[i]);
       to[1] = static_cast<Entry>(rounded[i + 1]);
     }
   }
   for (int64_t first = 0; first < cache.value_dim; first += kKvStrip, scale += kKvPositions) {
     *scale = round_strip(value + first, cache.value_dim - first, cache.bits, rounded);
-    Entry* to = reinterpret_cast<Entry*>(head + cache.values_offset) + (first + place / 2 * 2) * kKvStrip + place % 2;
-    for (int64_t i = 0; i < kKvStrip; ++i) to[2 * i] = static_cast<Entry>(rounded[i]);
+    Entry* to = reinterpret_cast<Entry*>(head + cache.values_offset) + first * kKvPositions +
+                place_in_square(place, 0, kKvPositions);
+    for (int64_t panel = 0; panel < kKvStrip; panel += kKvPanel, to += kKvPanel * kKvPositions) {
+      for (int64_t i = 0; i < kKvPanel; ++i) to[2 * i] = static_cast<Entry>(rounded[panel + i]);
+    }
   }
 }
 

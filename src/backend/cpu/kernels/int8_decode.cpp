@@ -6,7 +6,7 @@ namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-constexpr int64_t kCodePrefetchBytes = 384, kScalePrefetchBytes = 128;
+constexpr int64_t kCodePrefetchBytes = 512, kScalePrefetchBytes = 128;
 // Into the second cache. Only the fastest kernel outruns the nearer request.
 #if defined(__AVX512VNNI__)
 constexpr int64_t kFarPrefetchBytes = 2048;
@@ -48,7 +48,6 @@ __attribute__((noinline)) void load_any_scales(const KernelWeight& weight, const
 template <int kBits>
 BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t (&rows)[kQuads], int64_t first_group,
                                       QuadScales& to) {
-  const int64_t last_end = rows[kQuads - 1] * weight.scale_row_bytes + 2 * (first_group + kLanes);
   if constexpr (kBits == kE2m1Codes) {
     BITSMITH_UNROLL
     for (int r = 0; r < kQuads; ++r) {
@@ -56,14 +55,12 @@ BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t 
       to.scales[r] = stored.scales;
       to.biases[r] = stored.biases;
     }
-  } else if (!is_centred(kBits) && weight.scale_type == DType::kBf16 && weight.group != 128 &&
-             last_end <= weight.scale_bytes) {
-    // The usual form, with none of the general one's branches: short rows would spend a third of their time there.
+  } else if (has_usual_scales(weight, rows[kQuads - 1], first_group)) {
     BITSMITH_UNROLL
     for (int r = 0; r < kQuads; ++r) {
-      const int64_t offset = rows[r] * weight.scale_row_bytes + 2 * first_group;
-      to.scales[r] = load_as<DType::kBf16>(weight.scales + offset);
-      to.biases[r] = load_as<DType::kBf16>(weight.biases + offset);
+      const GroupScales stored = load_usual_scales(weight, rows[r], first_group);
+      to.scales[r] = stored.scales;
+      to.biases[r] = stored.biases;
     }
   } else {
     load_any_scales(weight, rows, first_group, to);

@@ -63,14 +63,22 @@ void pack_codes(const ProductBlock& block, const PanelPlace& place, Int8Panel& p
 
 void pack_scales(const ProductBlock& block, const PanelPlace& place, Int8Panel& panel) {
   const int64_t first_group = place.first_col / block.layout.group, groups = place.cols / block.layout.group;
+  const KernelWeight& weight = *block.weight;
+  const int64_t first_row = block.first + place.first_row, last_row = first_row + place.rows - 1;
   for (int v = 0; v < kInt8Vectors; ++v) {
     for (int64_t first = 0; first < groups; first += kLanes) {
       VecF scales[kLanes], biases[kLanes];
-      for (int r = 0; r < kLanes; ++r) {
-        const int64_t row = block.first + place.first_row + smaller(v * kLanes + r, place.rows - 1);
-        const GroupScales stored = load_group_scales(*block.weight, row, first_group + first);
+      const auto load_row = [&](int r, const auto& load_scales) BITSMITH_INLINE_LAMBDA {
+        const GroupScales stored =
+            load_scales(weight, smaller(first_row + v * kLanes + r, last_row), first_group + first);
         scales[r] = stored.scales;
         biases[r] = stored.biases;
+      };
+      if (has_usual_scales(weight, last_row, first_group + first)) {
+        BITSMITH_UNROLL
+        for (int r = 0; r < kLanes; ++r) load_row(r, load_usual_scales);
+      } else {
+        for (int r = 0; r < kLanes; ++r) load_row(r, load_group_scales);
       }
       transpose(scales);
       transpose(biases);

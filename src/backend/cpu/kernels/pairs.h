@@ -24,11 +24,12 @@ BITSMITH_INLINE VecShorts load_pairs(const int8_t* from) {
 }
 
 // The values must fit in 16 bits.
-BITSMITH_INLINE void store_as_shorts(int16_t* to, VecI values) {
+BITSMITH_INLINE void store_as_shorts(int16_t* to, VecI first, VecI second) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  store(to, _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1)));
+  store(to, _mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)first, (__m256i)second), 0xD8));
 #else
-  store(to, __builtin_convertvector(values, VecHalf));
+  store(to, __builtin_convertvector(first, VecHalf));
+  store(to + kLanes, __builtin_convertvector(second, VecHalf));
 #endif
 }
 
