@@ -69,6 +69,19 @@ TEST_P(Kernels, LargestCodesDoNotOverflowOnActivationsOfOneSign) {
   }
 }
 
+TEST_P(Kernels, AnActivationThatIsNotFiniteSpoilsItsOwnRowOnly) {
+  const MatrixView weight = affine_matrix(5, 192, {5, 64}, DType::kBf16);
+  for (const float bad : {NAN, INFINITY}) {
+    RowBuffer x = random_rows(2, 192), y(2, 5);
+    x[0][70] = bad;
+    for (const Mode mode : kAllModes) {
+      tuned_->matmul(weight, x, y, mode);
+      EXPECT_FALSE(std::isfinite(y[0][0])) << describe(mode);
+      EXPECT_TRUE(std::isfinite(y[1][0])) << describe(mode);
+    }
+  }
+}
+
 TEST_P(Kernels, DenseAndFp8ProductsMatchOnOddShapes) {
   for (const DType type : kFloatTypes) {
     for (const int64_t cols : {1, 45, 301}) {

@@ -85,15 +85,23 @@ void decode_affine(const KernelWeight& weight, int64_t row, int64_t first_col, i
   }
 }
 
-BITSMITH_INLINE void store_as_bytes(uint8_t* to, VecI values) {
+// 32 values.
+BITSMITH_INLINE void store_as_bytes(uint8_t* to, const VecI (&values)[32 / kLanes]) {
 #if defined(__AVX512F__)
-  store(to, _mm512_cvtepi32_epi8((__m512i)values));
+  store(to, _mm512_cvtepi32_epi8((__m512i)values[0]));
+  store(to + 16, _mm512_cvtepi32_epi8((__m512i)values[1]));
 #elif defined(__AVX2__)
-  const __m128i words =
-      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
-  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(words, words)));
+  const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)values[0], (__m256i)values[1]),
+                                           _mm256_packs_epi32((__m256i)values[2], (__m256i)values[3]));
+  store(to, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 #else
-  for (int i = 0; i < kLanes; ++i) to[i] = static_cast<uint8_t>(values[i]);
+  BITSMITH_UNROLL
+  for (int i = 0; i < 32; i += 2 * kLanes) {
+    using Bytes = uint8_t __attribute__((vector_size(2 * kLanes)));
+    const auto shorts = __builtin_shufflevector((VecWords)values[i / kLanes], (VecWords)values[i / kLanes + 1], 0, 2, 4,
+                                                6, 8, 10, 12, 14);
+    store(to + i, __builtin_convertvector(shorts, Bytes));
+  }
 #endif
 }
 
@@ -122,27 +130,44 @@ void quantize(const float* x, int64_t first_col, int64_t count, const Int8Layout
   auto* scales = reinterpret_cast<float*>(row + layout.scales_offset);
   auto* sums = reinterpret_cast<float*>(row + layout.sums_offset);
   const int width = layout.group;
-  int64_t group = first_col / width;
-  for (int64_t first = 0; first < count; first += width, ++group) {
-    VecF magnitudes = splat(kSmallestInt8Range), sum{};
-    for (int i = 0; i < width; i += kLanes) magnitudes = max(magnitudes, abs(load(x + first + i)));
-    const float largest = max_lane(magnitudes), inverse = 127 / largest, scale = largest / 127;
-    for (int i = 0; i < width; i += kLanes) {
-      const VecF z = round(load(x + first + i) * inverse);
-      store_as_bytes(row + first_col + first + i, round_to_int(z));
-      sum += z;
+  const int64_t first_group = first_col / width, end = first_group + count / width;
+  // Each loop goes through all groups, since within a group every step waits for the one before.
+  for (int64_t group = first_group; group < end; ++group) {
+    const float* values = x + (group - first_group) * width;
+    VecF magnitudes = splat(kSmallestInt8Range);
+    for (int part = 0; part < width; part += 32) {
+      BITSMITH_UNROLL
+      for (int i = 0; i < 32; i += kLanes) magnitudes = max(magnitudes, abs(load(values + part + i)));
     }
-    scales[group] = scale;
-    sums[group] = scale * sum_lanes(sum);
+    const float largest = max_lane(magnitudes);
+    scales[group] = largest / 127;
+    sums[group] = 127 / largest;  // for the next loop
+  }
+  for (int64_t group = first_group; group < end; ++group) {
+    const float *values = x + (group - first_group) * width, inverse = sums[group];
+    VecF sum{};
+    for (int part = 0; part < width; part += 32) {
+      VecI z[32 / kLanes];
+      VecF total{};  // in floats, so that a NaN reaches the product
+      BITSMITH_UNROLL
+      for (int v = 0; v < 32 / kLanes; ++v) {
+        const VecF rounded = round(load(values + part + v * kLanes) * inverse);
+        z[v] = round_to_int(rounded);
+        total += rounded;
+      }
+      store_as_bytes(row + group * width + part, z);
+      sum += total;
+    }
+    sums[group] = scales[group] * sum_lanes(sum);
   }
   for (uint8_t* z = row + first_col; z < row + first_col + count; z += 32) {
     if (layout.order == CodeOrder::kByNibbles) order_by_nibbles(z);
     if (layout.order == CodeOrder::kByPairs && kSwapsPairs) store(z, swap_pairs(load<VecWords>(z)));
   }
-  for (int64_t col = first_col; col < first_col + count; col += width)
-    row[layout.headroom_offset + col / width] = has_headroom(row + col, width) ? 1 : 0;
+  for (int64_t group = first_group; group < end; ++group)
+    row[layout.headroom_offset + group] = has_headroom(row + group * width, width) ? 1 : 0;
   if (first_col + count < layout.cols) return;
-  for (; group % 16 != 0; ++group) scales[group] = sums[group] = 0;
+  for (int64_t group = end; group % 16 != 0; ++group) scales[group] = sums[group] = 0;
 }
 
 }  // namespace bitsmith::BITSMITH_ISA

@@ -13,8 +13,8 @@ constexpr int64_t kFarPrefetchBytes = 2048;
 #else
 constexpr int64_t kFarPrefetchBytes = 0;
 #endif
-// Tokens that share one unpacking of the codes.
-constexpr int kMostDecodeTokens = 16;
+// Tokens that share one unpacking of the codes. Up to the second number, each count has a kernel of its own.
+constexpr int kMostDecodeTokens = 16, kMostUnrolledTokens = 6;
 // Vectors of rows that share each load of activations.
 constexpr int kRowSets = kQuads == 4 ? 1 : 2, kStreams = kRowSets * kQuads;
 
@@ -22,6 +22,9 @@ constexpr int kRowSets = kQuads == 4 ? 1 : 2, kStreams = kRowSets * kQuads;
 template <int kCodeBits, int kGroupPieces, bool kByBytes = false>
 struct GroupForm {
   static constexpr int kBits = kCodeBits, kPieces = kGroupPieces, kBytes = 2 * stored_bits(kBits) * kPieces;
+  static constexpr int kRun = dot_run(kBits) > 0 && dot_run(kBits) < kPieces ? dot_run(kBits) : kPieces;
+  // Where 16 bits hold two lanes' sums, they are added first, which halves the widening.
+  static constexpr bool kWidensLate = dot_run(kBits) >= 2 * kPieces;
 
   static BITSMITH_INLINE void unpack(const uint8_t* const* rows, int64_t group, VecI (&pieces)[kPieces]) {
 #if defined(__AVX512VNNI__)
@@ -69,24 +72,35 @@ BITSMITH_INLINE void load_quad_scales(const KernelWeight& weight, const int64_t 
   transpose_quads(to.biases);
 }
 
-template <int kBits, int kPieces>
-BITSMITH_INLINE void dot_group(const VecI (&w)[kRowSets][kPieces], const uint8_t* z, VecI (&dots)[kRowSets]) {
-  constexpr int kRun = dot_run(kBits) > 0 && dot_run(kBits) < kPieces ? dot_run(kBits) : kPieces;
-  VecI sums[kRowSets] = {};
+template <class Form>
+BITSMITH_INLINE void dot_group(const VecI (&w)[kRowSets][Form::kPieces], const uint8_t* z, VecI (&dots)[kRowSets]) {
+  VecI sums[kRowSets] = {}, running[kRowSets];
   BITSMITH_UNROLL
-  for (int first = 0; first < kPieces; first += kRun) {
-    VecI running[kRowSets] = {};
+  for (int first = 0; first < Form::kPieces; first += Form::kRun) {
     BITSMITH_UNROLL
-    for (int p = first; p < first + kRun; ++p) {
+    for (VecI& value : running) value = VecI{};
+    BITSMITH_UNROLL
+    for (int p = first; p < first + Form::kRun; ++p) {
       VecI codes[kRowSets];
       BITSMITH_UNROLL
       for (int set = 0; set < kRowSets; ++set) codes[set] = w[set][p];
-      dot<is_centred(kBits)>(running, codes, broadcast_quad(z + 16 * p));
+      dot<is_centred(Form::kBits)>(running, codes, broadcast_quad(z + 16 * p));
     }
-    widen(sums, running);
+    if constexpr (!Form::kWidensLate) widen(sums, running);
   }
   BITSMITH_UNROLL
-  for (int set = 0; set < kRowSets; ++set) dots[set] = sums[set];
+  for (int set = 0; set < kRowSets; ++set) dots[set] = Form::kWidensLate ? running[set] : sums[set];
+}
+
+// From what dot_group gave for four groups to their totals, side by side in each quad.
+template <class Form>
+BITSMITH_INLINE VecI totals_of_groups(VecI a, VecI b, VecI c, VecI d) {
+  if constexpr (Form::kWidensLate) {
+    VecI sums[2] = {};
+    widen(sums, {fold_in_quads<VecWords>(a, c), fold_in_quads<VecWords>(b, d)});
+    return fold_in_quads(sums[0], sums[1]);
+  }
+  return sum_in_quads(a, b, c, d);
 }
 
 // Each quad walks its own part of the block's rows: a core draws more from memory on several streams than on one.
@@ -142,7 +156,7 @@ class RowStreams {
   // A lone set is unpacked a group ahead: its long chain would otherwise fill the processor's queues.
   static constexpr bool kAhead = kRowSets == 1 && stored_bits(Form::kBits) != 4;
 
-  BITSMITH_INLINE int64_t tokens() const { return kMostTokens == 1 ? 1 : tokens_; }
+  BITSMITH_INLINE int64_t tokens() const { return kMostTokens <= kMostUnrolledTokens ? kMostTokens : tokens_; }
 
   // Up to kLanes groups.
   BITSMITH_INLINE void dot_groups(const uint8_t* const (&codes)[kRowSets][kQuads], int64_t first,
@@ -165,8 +179,14 @@ class RowStreams {
           Form::unpack(codes[set], group, w[set]);
         }
       }
-      for (int64_t t = 0; t < count; ++t) {
-        dot_group<Form::kBits>(w, x_[t] + group * 16 * Form::kPieces, dots_[t][group - first]);
+      const auto dot_token = [&](int64_t t) BITSMITH_INLINE_LAMBDA {
+        dot_group<Form>(w, x_[t] + group * 16 * Form::kPieces, dots_[t][group - first]);
+      };
+      if constexpr (kMostTokens <= kMostUnrolledTokens) {
+        BITSMITH_UNROLL
+        for (int t = 0; t < kMostTokens; ++t) dot_token(t);
+      } else {
+        for (int64_t t = 0; t < count; ++t) dot_token(t);
       }
     }
   }
@@ -188,7 +208,7 @@ class RowStreams {
       for (int q = 0; q < kQuads; ++q) {
         if (kQuads > 2 && first + 4 * q >= groups_) break;
         const auto* four = dots_[t] + 4 * q;
-        const VecF dots = to_float(sum_in_quads(four[0][set], four[1][set], four[2][set], four[3][set]));
+        const VecF dots = to_float(totals_of_groups<Form>(four[0][set], four[1][set], four[2][set], four[3][set]));
         const uint8_t* floats = x_[t] + 4 * first + 16 * q;
         sum = fma(stored.biases[q], (VecF)broadcast_quad(floats + block_.layout.sums_offset), sum);
         sum = fma(dots, stored.scales[q] * (VecF)broadcast_quad(floats + block_.layout.scales_offset), sum);
@@ -231,7 +251,10 @@ void request_start(const ProductBlock& block) {
 template <class Form>
 void multiply_streaming(const ProductBlock& block) {
   const int64_t rows = rows_of_stream(block);
-  if (block.tokens == 1) return stream_rows<Form, 1>(block, 0, 1, 0, rows);
+  if (block.tokens <= kMostUnrolledTokens) {
+    return with_constant<kMostUnrolledTokens>(
+        block.tokens, [&](auto tokens) { stream_rows<Form, tokens.value>(block, 0, tokens.value, 0, rows); });
+  }
   // With more tokens than one pass takes, a few rows at a time stay in the cache for all passes.
   const int64_t run = block.tokens <= kMostDecodeTokens ? rows : 32 / kStreams;
   for (int64_t begin = 0; begin < rows; begin += run) {

@@ -50,15 +50,18 @@ BITSMITH_INLINE VecF sum_quads(VecF value) {
   return halves + zip_quads_high(halves, halves);
 }
 
+// Inside each quad: a0 + a2, b0 + b2, a1 + a3, b1 + b3, added as the lanes of Vec.
+template <class Vec = VecI>
+BITSMITH_INLINE VecI fold_in_quads(VecI a, VecI b) {
+  return (VecI)((Vec)zip_quads_low((VecF)a, (VecF)b) + (Vec)zip_quads_high((VecF)a, (VecF)b));
+}
+
 // Inside each quad, lane i becomes the sum of vector i's lanes.
 BITSMITH_INLINE VecI sum_in_quads(VecI a, VecI b, VecI c, VecI d) {
 #if defined(__ARM_FEATURE_DOTPROD)
   return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
 #else
-  const auto fold = [](VecI first, VecI second) BITSMITH_INLINE_LAMBDA {
-    return (VecI)zip_quads_low((VecF)first, (VecF)second) + (VecI)zip_quads_high((VecF)first, (VecF)second);
-  };
-  return fold(fold(a, c), fold(b, d));
+  return fold_in_quads(fold_in_quads(a, c), fold_in_quads(b, d));
 #endif
 }
 
