@@ -51,7 +51,7 @@ constexpr CodeOrder code_order(int bits) {
 }
 
 // A row of int8 activations, x ≈ d · z: all z, then each group's d, then each group's d · Σz, then a byte for
-// each group that says if it has headroom (see codes.h). The two float arrays are padded with zeros to whole cache
+// each group that says if it has headroom (see dots.h). The two float arrays are padded with zeros to whole cache
 // lines.
 struct Int8Layout {
   int64_t cols = 0;

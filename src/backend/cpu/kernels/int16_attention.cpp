@@ -1,13 +1,11 @@
 // Attention over a cache of integers, for generation. Queries and softmax shares are rounded to 16 bits, at a length
 // that keeps every sum within 32. A few rows at a time pass a segment, so their scores stay in the first cache.
-#include "backend/cpu/kernels/pairs.h"
+#include "backend/cpu/kernels/pair_product.h"
 
 namespace bitsmith::BITSMITH_ISA {
 
 namespace {
 
-constexpr int kPairRows = 6, kPairVectors = kLanes == 16 ? 4 : 2;
-constexpr int64_t kSquare = kKvPositions * kKvStrip, kSegmentBlocks = kKvSegment / kKvPositions;
 // Loops over scores take two vectors at a time, so that no sum waits for the one before.
 constexpr int64_t kStep = 2 * int64_t{kLanes};
 constexpr float kLog2E = 1.44269504F, kRoundedLength = 32767, kMinusInfinity = -__builtin_inff();
@@ -38,80 +36,6 @@ BITSMITH_INLINE void round_to_steps(int64_t first, int64_t end, float step, int1
   const float inverse = 1 / step;
   for (int64_t i = first; i < end; i += kStep)
     store_as_shorts(to + i, round_to_int(value(i) * inverse), round_to_int(value(i + kLanes) * inverse));
-}
-
-// c[rows, 64] = steps[row] · column_scales[column] · a · b, or += the same. The depth runs through several squares of
-// b.
-template <class Entry>
-struct PairProduct {
-  const int16_t* a;
-  int64_t a_stride;
-  const float* steps;
-  int64_t steps_stride;
-  float* c;
-  int64_t c_stride;
-  int64_t depth = kKvStrip, squares = 1;
-  const float* column_scales = nullptr;
-  bool accumulate = false;
-  const Entry* b[kSegmentBlocks] = {};
-  // As much as it reads is requested from here on, a quarter from each: memory is fastest on several streams.
-  const Entry* upcoming[kSegmentBlocks] = {};
-};
-
-template <int kRows, class Entry>
-BITSMITH_INLINE void add_pair(const int16_t* a, int64_t a_stride, const Entry* b, int64_t depth,
-                              PairSums (&sums)[kRows][kPairVectors]) {
-  VecShorts columns[kPairVectors];
-  BITSMITH_UNROLL
-  for (int v = 0; v < kPairVectors; ++v) columns[v] = load_pairs(b + place_in_square(0, int64_t{v} * kLanes, depth));
-  BITSMITH_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const auto pair = (VecShorts)(VecI{} + load<int32_t>(a + r * a_stride));
-    BITSMITH_UNROLL
-    for (int v = 0; v < kPairVectors; ++v) sums[r][v].add(pair, columns[v]);
-  }
-}
-
-template <int kRows, bool kRequests, class Entry>
-__attribute__((noinline)) void multiply_pairs(const PairProduct<Entry>& product) {
-  constexpr int64_t kColumns = int64_t{kPairVectors} * kLanes, kLine = 64 / sizeof(Entry);
-  static_assert(kKvDepthStep == 2 * kSegmentBlocks);
-  const int64_t a_stride = product.a_stride, depth = product.depth;
-  int64_t requested = 0;
-  for (int64_t col = 0; col < kKvStrip; col += kColumns) {
-    PairSums sums[kRows][kPairVectors] = {};
-    for (int64_t square = 0; square < product.squares; ++square) {
-      const Entry* b = product.b[square] + place_in_square(0, col, depth);
-      const int16_t *a = product.a + square * kKvStrip, *end = a + depth;
-      for (; a < end; a += kKvDepthStep, b += kKvDepthStep * kKvPanel, requested += 2 * kColumns) {
-#pragma GCC unroll 1
-        for (int64_t i = 0; i < kSegmentBlocks; ++i) {
-          BITSMITH_UNROLL
-          for (int64_t entry = 0; kRequests && entry < 2 * kColumns; entry += kLine)
-            __builtin_prefetch(product.upcoming[i] + requested + entry, 0, 2);
-          add_pair(a + 2 * i, a_stride, b + 2 * i * kKvPanel, depth, sums);
-        }
-      }
-    }
-    VecF scales[kPairVectors];
-    BITSMITH_UNROLL
-    for (int v = 0; v < kPairVectors; ++v)
-      scales[v] = product.column_scales != nullptr ? load(product.column_scales + col + v * kLanes) : splat(1);
-    const auto write = [&, steps = product.steps, steps_stride = product.steps_stride, c = product.c + col,
-                        c_stride = product.c_stride](auto accumulate) BITSMITH_INLINE_LAMBDA {
-      BITSMITH_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const float step = steps[r * steps_stride];
-        BITSMITH_UNROLL
-        for (int v = 0; v < kPairVectors; ++v) {
-          float* out = c + r * c_stride + v * kLanes;
-          const VecF total = to_float(sums[r][v].total()), factor = scales[v] * step;
-          store(out, accumulate.value ? fma(total, factor, load(out)) : total * factor);
-        }
-      }
-    };
-    product.accumulate ? write(Constant<1>{}) : write(Constant<0>{});
-  }
 }
 
 // The rows' results so far, at the start of the block's scratch.
@@ -350,50 +274,7 @@ class IntegerAttention {
   alignas(64) int16_t shares_[kPairRows][kKvSegment];
 };
 
-// Up to a strip of a key or a value. Returns its scale.
-float round_strip(const float* from, int64_t count, int bits, int16_t (&to)[kKvStrip]) {
-  VecF parts[kKvStrip / kLanes], magnitudes = splat(kSmallestInt8Range);
-  for (int64_t v = 0; v < kKvStrip / kLanes; ++v) {
-    parts[v] = v * kLanes < count ? load_some(from + v * kLanes, count - v * kLanes) : VecF{};
-    magnitudes = max(magnitudes, abs(parts[v]));
-  }
-  const float largest = max_lane(magnitudes), steps = bits == 8 ? kv_steps(8) : kv_steps(16), inverse = steps / largest;
-  for (int64_t v = 0; v < kKvStrip / kLanes; v += 2)
-    store_as_shorts(to + v * kLanes, round_to_int(parts[v] * inverse), round_to_int(parts[v + 1] * inverse));
-  return largest / steps;
-}
-
-template <class Entry>
-void append_integers(const KvHead& cache, int64_t position, const float* key, const float* value) {
-  uint8_t* head = cache.blocks[position / kKvPositions] + cache.offset;
-  const int64_t place = position % kKvPositions;
-  float* scale = reinterpret_cast<float*>(head + cache.scales_offset) + place;
-  int16_t rounded[kKvStrip];
-  for (int64_t first = 0; first < cache.head_dim; first += kKvStrip, scale += kKvPositions) {
-    const int64_t count = smaller(kKvStrip, cache.head_dim - first);
-    *scale = round_strip(key + first, count, cache.bits, rounded);
-    Entry* to = reinterpret_cast<Entry*>(head) + first * kKvPositions +
-                place_in_square(0, place, key_depth(cache.head_dim, first / kKvStrip));
-    for (int64_t i = 0; i < count; i += 2, to += 2 * kKvPanel) {
-      to[0] = static_cast<Entry>(rounded[i]);
-      to[1] = static_cast<Entry>(rounded[i + 1]);
-    }
-  }
-  for (int64_t first = 0; first < cache.value_dim; first += kKvStrip, scale += kKvPositions) {
-    *scale = round_strip(value + first, cache.value_dim - first, cache.bits, rounded);
-    Entry* to = reinterpret_cast<Entry*>(head + cache.values_offset) + first * kKvPositions +
-                place_in_square(place, 0, kKvPositions);
-    for (int64_t panel = 0; panel < kKvStrip; panel += kKvPanel, to += kKvPanel * kKvPositions) {
-      for (int64_t i = 0; i < kKvPanel; ++i) to[2 * i] = static_cast<Entry>(rounded[panel + i]);
-    }
-  }
-}
-
 }  // namespace
-
-void append_integer_kv(const KvHead& cache, int64_t position, const float* key, const float* value) {
-  (cache.bits == 8 ? append_integers<int8_t> : append_integers<int16_t>)(cache, position, key, value);
-}
 
 void attend_integers(const AttentionBlock& block) {
   [[maybe_unused]] const FlushSubnormals flush;
