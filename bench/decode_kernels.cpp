@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "backend/backend.h"
@@ -17,9 +18,16 @@ using namespace bitsmith;
 constexpr int64_t kRows = 256, kCols = 2048, kCopies = 3000;
 constexpr int kRounds = 9;
 
+// Zeros would have scales so small that their products are subnormal, and slow.
+RowBuffer varied_rows(int64_t rows) {
+  RowBuffer values(rows, kCols);
+  for (int64_t i = 0; i < rows * kCols; ++i) values[0][i] = std::sin(static_cast<float>(i));
+  return values;
+}
+
 // Each task takes copy number task mod `distinct`.
 double gigabytes_per_second(const std::vector<AffineMatrix>& copies, int64_t distinct, Backend& backend) {
-  const RowBuffer x(1, kCols);
+  const RowBuffer x = varied_rows(1);
   const double start = monotonic_seconds();
   backend.pool().parallel_for(kCopies, [&](int64_t task, int) {
     float y[kRows];
@@ -38,7 +46,7 @@ int main() {
   fmt::print("| ---: | ---: | ---: | ---: | --- |\n");
   for (const int bits : {4, 5, 6}) {
     const std::vector<AffineMatrix> copies(
-        kCopies, quantize_matrix(RowBuffer(kRows, kCols), {bits, 64}, DType::kBf16, Method::kRtn).matrix);
+        kCopies, quantize_matrix(varied_rows(kRows), {bits, 64}, DType::kBf16, Method::kRtn).matrix);
     std::vector<double> cached, uncached, ratios;
     for (int round = 0; round < kRounds; ++round) {
       cached.push_back(gigabytes_per_second(copies, 1, *backend));
