@@ -28,18 +28,31 @@ def compile_library(folder, code):
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_moe"])
 def test_a_build_through_the_plugin_is_as_close_as_one_without(run_json, plugin, tiny_model, tmp_path, figure, family):
     source = tiny_model(family)
-    flags = ["--target-bpw", 4.5, "--calibration-tokens", 1024, "--probe-tokens", 128, "--probes", 4, "--no-cache"]
-    build = run_json("build", source, "-o", tmp_path / "mlx", *flags, "--max-tokens", 256, "--device", "mlx-cpu")
-    assert "mlx-cpu" in build["needs"]["device"]
-    assert "MLX's CPU device" in (tmp_path / "mlx/README.md").read_text()
-    run_json("build", source, "-o", tmp_path / "cpu", *flags, "--max-tokens", 256, "--device", "cpu")
-    assert "the CPU" in json.loads((tmp_path / "cpu/bitsmith.json").read_text())["device"]
-    assert (tmp_path / "mlx/model.safetensors").read_bytes() != (tmp_path / "cpu/model.safetensors").read_bytes()
-    scores = run_json("eval", tmp_path / "mlx", tmp_path / "cpu", "--teacher", source, *SCORED, "--device", "cpu")
-    theirs, ours = (model["kl"] for model in scores["models"])
-    assert (
-        figure("KL through the plug-in, standard errors off", abs(theirs["mean"] - ours["mean"]) / ours["stderr"]) < 1
-    )
+    flags = [
+        "--target-bpw",
+        4.5,
+        "--probe-tokens",
+        128,
+        "--probes",
+        4,
+        "--no-cache",
+        "--max-tokens",
+        256,
+        "--overwrite",
+    ]
+    gaps = []
+    # Any change in the last bits redraws a tiny build, and moves its KL by half a standard error. So this takes three.
+    for tokens in (1024, 768, 512):
+        command = ["build", source, *flags, "--calibration-tokens", tokens, "-o"]
+        assert "mlx-cpu" in run_json(*command, tmp_path / "mlx", "--device", "mlx-cpu")["needs"]["device"]
+        assert "MLX's CPU device" in (tmp_path / "mlx/README.md").read_text()
+        run_json(*command, tmp_path / "cpu", "--device", "cpu")
+        assert "the CPU" in json.loads((tmp_path / "cpu/bitsmith.json").read_text())["device"]
+        assert (tmp_path / "mlx/model.safetensors").read_bytes() != (tmp_path / "cpu/model.safetensors").read_bytes()
+        scores = run_json("eval", tmp_path / "mlx", tmp_path / "cpu", "--teacher", source, *SCORED, "--device", "cpu")
+        theirs, ours = (model["kl"] for model in scores["models"])
+        gaps.append((theirs["mean"] - ours["mean"]) / ours["stderr"])
+    assert figure("KL through the plug-in, standard errors off", abs(np.mean(gaps))) < 1
 
 
 @pytest.mark.parametrize(
