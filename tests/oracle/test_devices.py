@@ -28,18 +28,8 @@ def compile_library(folder, code):
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_moe"])
 def test_a_build_through_the_plugin_is_as_close_as_one_without(run_json, plugin, tiny_model, tmp_path, figure, family):
     source = tiny_model(family)
-    flags = [
-        "--target-bpw",
-        4.5,
-        "--probe-tokens",
-        128,
-        "--probes",
-        4,
-        "--no-cache",
-        "--max-tokens",
-        256,
-        "--overwrite",
-    ]
+    flags = ["--target-bpw", 4.5, "--probe-tokens", 128, "--probes", 4]
+    flags += ["--no-cache", "--max-tokens", 256, "--overwrite"]
     gaps = []
     # Any change in the last bits redraws a tiny build, and moves its KL by half a standard error. So this takes three.
     for tokens in (1024, 768, 512):

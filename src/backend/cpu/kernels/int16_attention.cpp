@@ -128,14 +128,15 @@ class IntegerAttention {
     return reinterpret_cast<const float*>(head(position) + cache_.scales_offset) + strip * kKvPositions;
   }
 
-  // The first rows ask for memory, and the others find it in the cache.
-  static void multiply(int64_t row, int64_t rows, const PairProduct<Entry>& product) {
+  static void multiply(int64_t rows, const PairProduct<Entry>& product) {
     with_constant<kPairRows>(rows, [&](auto count) {
-      row == 0 ? multiply_pairs<count.value, true>(product) : multiply_pairs<count.value, false>(product);
+      product.upcoming[0] != nullptr ? multiply_pairs<count.value, true>(product)
+                                     : multiply_pairs<count.value, false>(product);
     });
   }
 
   // A strip's square in each block of the segment that holds `position`, or in the last block that there is.
+  // Only the first rows ask for memory; the others find it in the cache.
   template <class SquareOf>
   void aim_at_segment(PairProduct<Entry>& product, int64_t position, const SquareOf& square_of) const {
     const int64_t last = smaller(block_.first_position + block_.positions, block_.end_segment * kKvSegment) - 1;
@@ -199,7 +200,7 @@ class IntegerAttention {
           aim_at_segment(product, start + tile.first, [&](int64_t position) {
             return values(position, smaller(strip, value_strips_ - 1)) + quarter;
           });
-        multiply(row, rows, product);
+        multiply(rows, product);
       }
     }
   }
@@ -260,7 +261,7 @@ class IntegerAttention {
     };
     for (int64_t r = 0; r < rows; ++r) steps[r] = step_by_length(spans[r].first, spans[r].end, shares_of(r));
     for (int64_t r = 0; r < rows; ++r) round_to_steps(spans[r].first, spans[r].end, steps[r], shares_[r], shares_of(r));
-    multiply(row, rows, product);
+    multiply(rows, product);
   }
 
   const AttentionBlock& block_;

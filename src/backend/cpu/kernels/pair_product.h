@@ -22,7 +22,7 @@ struct PairProduct {
   const float* column_scales = nullptr;
   bool accumulate = false;
   const Entry* b[kSegmentBlocks] = {};
-  // As much as it reads is requested from here on, a quarter from each: memory is fastest on several streams.
+  // If set, as much as it reads is requested from here on, a quarter from each: memory is fastest on several streams.
   const Entry* upcoming[kSegmentBlocks] = {};
 };
 
@@ -52,7 +52,7 @@ __attribute__((noinline)) void multiply_pairs(const PairProduct<Entry>& product)
       const Entry* b = product.b[square] + place_in_square(0, col, depth);
       const int16_t *a = product.a + square * kKvStrip, *end = a + depth;
       for (; a < end; a += kKvDepthStep, b += kKvDepthStep * kKvPanel, requested += 2 * kColumns) {
-// Unrolled, a tile's sums no longer stay in registers.
+// Unrolled, prompts are slower on Zen 3.
 #pragma GCC unroll 1
         for (int64_t i = 0; i < kSegmentBlocks; ++i) {
           BITSMITH_UNROLL
